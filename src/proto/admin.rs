@@ -1,0 +1,479 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! The admin queue, through which the driver creates and destroys everything else.
+//!
+//! The driver chooses each object's index, from 1 to below the limit in [`DeviceInfo`].
+
+use super::command::AddressVector;
+use super::layout::{codes, layout, Layout};
+use super::memory::{Access, Table};
+use super::port::{
+    GuidSet, PkeySet, PortCounters, PortCountersQuery, PortInfo, PortQuery, PortSet,
+};
+
+/// The words in a request, and in a reply: a header, then the body.
+pub const MESSAGE_WORDS: usize = 16;
+/// The size of an entry of the queue: a request, then its reply.
+pub const ENTRY_SIZE: usize = 2 * MESSAGE_WORDS * 8;
+/// The greatest size of the queue.
+pub const MAX_ENTRIES: u32 = 256;
+
+/// The body of a request or a reply.
+pub type Body = [u64; MESSAGE_WORDS - 1];
+
+/// An admin command.
+pub trait Request: Layout {
+    /// Its opcode.
+    const OPCODE: Opcode;
+    /// What it returns.
+    type Reply: Layout;
+}
+
+macro_rules! requests {
+    ($($request:ident = $opcode:literal -> $reply:ident,)*) => {
+        codes! {
+            /// The admin opcodes, each named as its request.
+            enum Opcode {
+                $(#[doc = stringify!($request)] $request = $opcode,)*
+            }
+        }
+
+        $(impl Request for $request {
+            const OPCODE: Opcode = Opcode::$request;
+            type Reply = $reply;
+        })*
+    };
+}
+
+requests! {
+    QueryDevice = 0x01 -> DeviceInfo,
+    QueryCounters = 0x02 -> Empty,
+    NqCreate = 0x03 -> Empty,
+    GroupCreate = 0x10 -> Empty,
+    GroupDestroy = 0x11 -> Empty,
+    DomainCreate = 0x18 -> Empty,
+    DomainDestroy = 0x19 -> Empty,
+    DomainRevoke = 0x1a -> Empty,
+    MdCreate = 0x20 -> Empty,
+    MdDestroy = 0x21 -> Empty,
+    EqCreate = 0x28 -> Empty,
+    EqDestroy = 0x29 -> Empty,
+    EqResize = 0x2a -> Empty,
+    PteCreate = 0x30 -> Empty,
+    PteDestroy = 0x31 -> Empty,
+    PteModify = 0x32 -> Empty,
+    PteQuery = 0x33 -> PteInfo,
+    SharedModify = 0x34 -> Empty,
+    Multicast = 0x35 -> Empty,
+    CmdqCreate = 0x38 -> Empty,
+    CmdqDestroy = 0x39 -> Empty,
+    PortQuery = 0x40 -> PortInfo,
+    PortSet = 0x41 -> Empty,
+    PkeySet = 0x42 -> Empty,
+    GuidSet = 0x43 -> Empty,
+    PortCountersQuery = 0x44 -> PortCounters,
+}
+
+codes! {
+    /// How an admin command ended. One that fails changes nothing.
+    enum AdminStatus {
+        /// Success.
+        Ok = 1,
+        /// The opcode is unknown.
+        Unsupported = 2,
+        /// A field is out of range, or memory that it names is not accessible.
+        Invalid = 3,
+        /// An object that it names does not exist.
+        NotFound = 4,
+        /// The index, key or endpoint is in use.
+        Exists = 5,
+        /// Another object still depends on this one.
+        Busy = 6,
+        /// The device has run out of a resource.
+        NoSpace = 7,
+        /// It mixes groups or VNIs, needs a privileged group, or names a revoked domain.
+        Denied = 8,
+        /// The object's state does not allow it.
+        BadState = 9,
+    }
+
+    /// What an MD is.
+    enum MdKind {
+        /// Fixed pages.
+        Region = 0,
+        /// A window that every PTE of its domain serves.
+        Window1 = 1,
+        /// A window that only the PTE that bound it serves.
+        Window2 = 2,
+        /// Pages given later by REGISTER. Privileged.
+        FastReg = 3,
+        /// All memory, by bus address. Privileged.
+        Dma = 4,
+    }
+
+    /// What a PTE speaks.
+    enum Transport {
+        /// Reliable connected.
+        Rc = 0,
+        /// Unreliable connected.
+        Uc = 1,
+        /// Unreliable datagram.
+        Ud = 2,
+        /// Reliable unconnected.
+        Ru = 3,
+        /// The sending end of XRC.
+        XrcInitiator = 4,
+        /// The receiving end of XRC. It has no queue.
+        XrcTarget = 5,
+        /// Subnet management, at endpoint 0. Privileged.
+        Smi = 6,
+        /// General services, at endpoint 1. Privileged.
+        Gsi = 7,
+        /// No endpoint, but a list of receives that other PTEs share.
+        Shared = 8,
+    }
+
+    /// A PTE's state, numbered as a QP's.
+    enum PteState {
+        /// It holds no receive and executes no transmit command.
+        Reset = 0,
+        /// It takes receives.
+        Init = 1,
+        /// It also accepts messages.
+        ReadyToReceive = 2,
+        /// It also transmits.
+        ReadyToSend = 3,
+        /// It finishes the request that it has begun and starts no other.
+        Drained = 4,
+        /// It accepts messages and flushes transmit commands.
+        SendError = 5,
+        /// It flushes everything.
+        Error = 6,
+    }
+
+    /// What a command queue takes.
+    enum CmdqKind {
+        /// Transmit commands: a TXQ.
+        Transmit = 0,
+        /// Target commands: a TGQ.
+        Target = 1,
+    }
+
+    /// The traffic classes. When queues compete, each gets turns of its class's length.
+    enum TrafficClass {
+        /// Turns of 128 KiB.
+        BestEffort = 0,
+        /// Turns of 128 KiB, taken before the queues that are waiting when its doorbell rings.
+        LowLatency = 1,
+        /// Turns of 256 KiB.
+        BulkData = 2,
+        /// Turns of 512 KiB.
+        DedicatedAccess = 3,
+    }
+}
+
+layout! {
+    /// The first word of a request.
+    struct RequestHeader[8] {
+        /// The `Opcode`.
+        opcode: u8 = 0:8,
+        /// Returned in the reply.
+        tag: u32 = 32:32,
+    }
+
+    /// The first word of a reply. The device writes it last.
+    struct ReplyHeader[8] {
+        /// From the request.
+        opcode: u8 = 0:8,
+        /// The result.
+        status: AdminStatus = 8:8,
+        /// From the request.
+        tag: u32 = 32:32,
+    }
+
+    /// A reply with no body.
+    struct Empty[0] {}
+
+    /// Reads the device's identity and limits.
+    struct QueryDevice[0] {}
+
+    /// The device's identity and limits. Indices stay below the limit of their kind.
+    struct DeviceInfo[56] {
+        /// The node's and the system image's GUID.
+        node_guid: u64 = 0:64,
+        /// The port's GUID.
+        port_guid: u64 = 64:64,
+        /// Resource groups.
+        groups: u32 = 128:32,
+        /// Domains.
+        domains: u32 = 160:32,
+        /// Memory descriptors.
+        mds: u32 = 192:32,
+        /// Event queues.
+        eqs: u32 = 224:32,
+        /// Portal table entries.
+        ptes: u32 = 256:32,
+        /// Command queues.
+        cmdqs: u32 = 288:32,
+        /// The list entries that all PTEs together can reserve.
+        les: u32 = 320:32,
+        /// The regions that one PTE can hold.
+        regions_per_pte: u32 = 352:32,
+        /// Multicast groups.
+        multicast_groups: u16 = 384:16,
+        /// PTEs in one multicast group.
+        multicast_members: u16 = 400:16,
+    }
+
+    /// Writes the first counters to memory, 64 bits each; any that the device lacks are 0.
+    struct QueryCounters[16] {
+        /// The bus address.
+        addr: u64 = 0:64,
+        /// The number of counters, at most 512.
+        count: u16 = 64:16,
+    }
+
+    /// Starts a vector's notification queue, which lasts until reset.
+    struct NqCreate[16] {
+        /// The bus address of contiguous, zeroed memory, a multiple of 64.
+        addr: u64 = 0:64,
+        /// The number of entries, a power of two.
+        entries: u32 = 64:32,
+        /// The MSI-X vector.
+        vector: u8 = 96:8,
+    }
+
+    /// Creates a resource group and clears its doorbell page.
+    struct GroupCreate[8] {
+        /// Its index.
+        group: u16 = 0:16,
+        /// It is the kernel's.
+        privileged: bool = 16:1,
+    }
+
+    /// Destroys a group that owns nothing.
+    struct GroupDestroy[8] {
+        /// The group.
+        group: u16 = 0:16,
+    }
+
+    /// Creates a protection domain or an XRC domain, with the communication profile of its PTEs.
+    struct DomainCreate[8] {
+        /// Its index.
+        domain: u16 = 0:16,
+        /// Its owner.
+        group: u16 = 16:16,
+        /// The VNI of its keys and of all its traffic.
+        vni: u16 = 32:16,
+        /// The class of its traffic.
+        traffic_class: TrafficClass = 48:8,
+    }
+
+    /// Destroys a domain that no MD or PTE names.
+    struct DomainDestroy[8] {
+        /// The domain.
+        domain: u16 = 0:16,
+    }
+
+    /// Puts a domain's PTEs in error, for good: they can only be reset, and it gets no new one.
+    struct DomainRevoke[8] {
+        /// The domain.
+        domain: u16 = 0:16,
+    }
+
+    /// Creates an MD. A window or fast-registration MD starts invalid, and has no rights or pages.
+    struct MdCreate[56] {
+        /// Its local key: its index, shifted left by 8, and a tag.
+        lkey: u32 = 0:32,
+        /// Its domain.
+        domain: u16 = 32:16,
+        /// Its rights.
+        access: Access = 48:16,
+        /// Its key, shifted left by 16, and the domain's VNI.
+        wire_key: u64 = 64:64,
+        /// The virtual address of its first byte.
+        base: u64 = 128:64,
+        /// Its length.
+        length: u64 = 192:64,
+        /// Its pages.
+        table: Table = 256:128,
+        /// What it is.
+        kind: MdKind = 384:8,
+        /// A region stays off its domain's list: only PTEs that append it serve it.
+        detached: bool = 392:1,
+        /// It replaces, in one step, the region with this index, whose list entries are unlinked.
+        replace: bool = 393:1,
+    }
+
+    /// Destroys an MD that no window is bound to, and unlinks its list entries.
+    struct MdDestroy[8] {
+        /// The MD's index.
+        md: u32 = 0:24,
+    }
+
+    /// A ring's memory, which starts as zero.
+    struct RingMemory[24] {
+        /// Its pages. The first byte's address is a multiple of 64.
+        table: Table = 0:128,
+        /// Its number of slots, with the header's.
+        slots: u32 = 128:32,
+    }
+
+    /// Creates an event queue. The device sets the ring's read pointer.
+    struct EqCreate[40] {
+        /// Its index.
+        eq: u16 = 0:16,
+        /// Its owner.
+        group: u16 = 16:16,
+        /// Returned in notifications.
+        cookie: u32 = 32:32,
+        /// Its ring.
+        ring: RingMemory = 64:192,
+        /// The vector of its completion notifications.
+        vector: u8 = 256:8,
+    }
+
+    /// Destroys an event queue that nothing reports to.
+    struct EqDestroy[8] {
+        /// The queue.
+        eq: u16 = 0:16,
+    }
+
+    /// Moves the unread events and the arming words to the start of a new ring, if they fit.
+    struct EqResize[32] {
+        /// The queue, whose owner does not touch it meanwhile.
+        eq: u16 = 0:16,
+        /// The new ring.
+        ring: RingMemory = 64:192,
+    }
+
+    /// Creates a PTE, in `Reset` unless it is shared. It belongs to its domain's group.
+    struct PteCreate[32] {
+        /// Its index.
+        pte: u16 = 0:16,
+        /// Its protection domain, or an XRC target's XRC domain.
+        domain: u16 = 16:16,
+        /// Returned in notifications.
+        cookie: u32 = 32:32,
+        /// Its QPN: unique on the NIC, and from 2 to 0xfffffe unless it is for management.
+        endpoint: u32 = 64:24,
+        /// What it speaks.
+        transport: Transport = 96:8,
+        /// The number of receives to reserve for it, at most 65536.
+        receives: u32 = 128:32,
+        /// The EQ of its target events, or 0. Of shared PTEs, only those for XRC have one.
+        eq: u16 = 160:16,
+        /// The shared PTE that supplies its receives, or 0.
+        shared: u16 = 176:16,
+        /// For a shared PTE, the XRC domain whose targets may use it, or 0.
+        xrc_domain: u16 = 192:16,
+    }
+
+    /// Destroys a PTE that has no command queue and no PTE sharing it. It leaves multicast groups.
+    struct PteDestroy[8] {
+        /// The PTE.
+        pte: u16 = 0:16,
+    }
+
+    /// How a PTE communicates.
+    struct PteAttributes[48] {
+        /// Connected transports: the path to the peer.
+        av: AddressVector = 0:256,
+        /// Connected transports: the peer's endpoint.
+        peer: u32 = 256:24,
+        /// Datagrams: the Q_Key.
+        qkey: u32 = 288:32,
+        /// The most that peers may do to memory.
+        access: Access = 320:16,
+        /// The index of its P_Key.
+        pkey_index: u8 = 336:8,
+        /// An attempt lasts 4.096 µs times 2 to this power; with 0, for ever.
+        timeout: u8 = 344:5,
+        /// The attempts after the first.
+        retry_count: u8 = 352:3,
+        /// The retries when the target has no receive; with 7, no limit.
+        rnr_retry: u8 = 360:3,
+        /// InfiniBand's code for how long peers wait before those.
+        min_rnr_timer: u8 = 368:5,
+    }
+
+    /// Sets a PTE's state and all its attributes. From `Error` it goes only to `Reset` or `Error`.
+    struct PteModify[56] {
+        /// The PTE, which is not shared.
+        pte: u16 = 0:16,
+        /// The new state.
+        state: PteState = 16:8,
+        /// Leave the state as it is.
+        keep_state: bool = 24:1,
+        /// Notify when the transmit queue has drained.
+        notify_drained: bool = 25:1,
+        /// The new attributes.
+        attributes: PteAttributes = 64:384,
+    }
+
+    /// Reads a PTE's state.
+    struct PteQuery[8] {
+        /// The PTE.
+        pte: u16 = 0:16,
+    }
+
+    /// A PTE's state.
+    struct PteInfo[16] {
+        /// Its state.
+        state: PteState = 0:8,
+        /// It is `Drained` but has not finished its last request.
+        draining: bool = 8:1,
+        /// A shared PTE's limit.
+        limit: u32 = 32:32,
+        /// The receives that it holds.
+        receives: u32 = 64:32,
+        /// The regions that it holds.
+        regions: u32 = 96:32,
+    }
+
+    /// Changes a shared PTE.
+    struct SharedModify[40] {
+        /// The PTE.
+        pte: u16 = 0:16,
+        /// Set the limit.
+        set_limit: bool = 16:1,
+        /// Set the number of receives, and move the TGQ to the start of a new ring.
+        resize: bool = 17:1,
+        /// Notify once when fewer receives than this remain.
+        limit: u32 = 32:32,
+        /// The number of receives to reserve, no fewer than it holds.
+        receives: u32 = 64:32,
+        /// The new ring.
+        ring: RingMemory = 128:192,
+    }
+
+    /// Adds a datagram PTE to a multicast group, which may have it already, or removes it.
+    struct Multicast[24] {
+        /// The PTE.
+        pte: u16 = 0:16,
+        /// Add it.
+        attach: bool = 16:1,
+        /// The group's GID, in network order.
+        mgid: [u8; 16] = 64:128,
+    }
+
+    /// Creates a PTE's TXQ or TGQ. The device sets both of the ring's pointers.
+    struct CmdqCreate[32] {
+        /// Its index. Its bell is this modulo 2048.
+        cmdq: u16 = 0:16,
+        /// Its PTE.
+        pte: u16 = 16:16,
+        /// A TXQ's EQ.
+        eq: u16 = 32:16,
+        /// What it takes.
+        kind: CmdqKind = 48:8,
+        /// Its ring.
+        ring: RingMemory = 64:192,
+    }
+
+    /// Destroys a command queue. A transfer under way ends with no event.
+    struct CmdqDestroy[8] {
+        /// The queue.
+        cmdq: u16 = 0:16,
+    }
+}

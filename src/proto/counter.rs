@@ -1,0 +1,106 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! The device's counters, in the order in which `QueryCounters` writes them.
+
+macro_rules! counters {
+    ($($(#[$doc:meta])* $variant:ident = $name:literal,)*) => {
+        /// A counter. Those named `*_in_use` go down as well as up.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Counter {
+            $($(#[$doc])* $variant,)*
+        }
+
+        impl Counter {
+            /// Every counter, in order.
+            pub const ALL: &'static [Self] = &[$(Self::$variant,)*];
+            /// The number of counters.
+            pub const COUNT: usize = Self::ALL.len();
+
+            /// Returns the name that users see.
+            pub const fn name(self) -> &'static core::ffi::CStr {
+                match self {
+                    $(Self::$variant => $name,)*
+                }
+            }
+        }
+    };
+}
+
+counters! {
+    /// Requests that this NIC completed without error.
+    TxMessages = c"tx_messages",
+    /// Their bytes.
+    TxBytes = c"tx_bytes",
+    /// Requests that this NIC served.
+    RxMessages = c"rx_messages",
+    /// Their bytes.
+    RxBytes = c"rx_bytes",
+    /// Attempts that found no receive.
+    TxRnrRetries = c"tx_rnr_retries",
+    /// Attempts that did not reach their target.
+    TxRetries = c"tx_retries",
+    /// Requests that failed for lack of a receive.
+    TxRnrExceeded = c"tx_rnr_exceeded",
+    /// Requests that failed because their target could not be reached.
+    TxRetryExceeded = c"tx_retry_exceeded",
+    /// Requests that failed because their target is in another VNI.
+    TxVniMismatch = c"tx_vni_mismatch",
+    /// Requests that their target refused.
+    TxRemoteErrors = c"tx_remote_errors",
+    /// Requests and receives whose own buffer was not accessible.
+    LocalProtectionErrors = c"local_protection_errors",
+    /// Messages for an endpoint in another VNI.
+    RxVniMismatch = c"rx_vni_mismatch",
+    /// Messages for an endpoint that does not exist or is not ready.
+    RxNoEndpoint = c"rx_no_endpoint",
+    /// Messages from the wrong peer or transport.
+    RxWrongPeer = c"rx_wrong_peer",
+    /// Messages from another partition.
+    RxPkeyMismatch = c"rx_pkey_mismatch",
+    /// Datagrams with the wrong Q_Key.
+    RxQkeyMismatch = c"rx_qkey_mismatch",
+    /// Messages that found no receive.
+    RxNoReceive = c"rx_no_receive",
+    /// RDMA operations whose key matched no region.
+    RxBadKey = c"rx_bad_key",
+    /// RDMA operations beyond their region.
+    RxOutOfRange = c"rx_out_of_range",
+    /// RDMA operations without the right.
+    RxAccessDenied = c"rx_access_denied",
+    /// Messages too long for their receive, misaligned atomics and the like.
+    RxInvalidRequest = c"rx_invalid_request",
+    /// Commands that were unknown, malformed or not allowed on their queue.
+    CmdInvalid = c"cmd_invalid",
+    /// Commands that named another's PTE, EQ or memory.
+    CmdNotOwner = c"cmd_not_owner",
+    /// Appends with another VNI in their match bits.
+    AppendWrongVni = c"append_wrong_vni",
+    /// Appends that ignored bits of the VNI or of a region's key.
+    AppendIgnoreBits = c"append_ignore_bits",
+    /// Appends with a key that was not issued for their memory.
+    AppendWrongKey = c"append_wrong_key",
+    /// Appends of a range beyond its MD.
+    AppendOutOfRange = c"append_out_of_range",
+    /// Appends to a full list.
+    AppendNoSpace = c"append_no_space",
+    /// Event queues that overran.
+    EqOverruns = c"eq_overruns",
+    /// Writes to `WAKE`.
+    Wakeups = c"wakeups",
+    /// Writes to `YIELD`.
+    Yields = c"yields",
+    /// Resource groups.
+    GroupsInUse = c"groups_in_use",
+    /// Domains.
+    DomainsInUse = c"domains_in_use",
+    /// Memory descriptors.
+    MdsInUse = c"mds_in_use",
+    /// Event queues.
+    EqsInUse = c"eqs_in_use",
+    /// Portal table entries.
+    PtesInUse = c"ptes_in_use",
+    /// Command queues.
+    CmdqsInUse = c"cmdqs_in_use",
+    /// List entries that PTEs have reserved.
+    LesInUse = c"les_in_use",
+}

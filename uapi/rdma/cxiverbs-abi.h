@@ -1,0 +1,162 @@
+/* SPDX-License-Identifier: (GPL-2.0 WITH Linux-syscall-note) OR BSD-2-Clause */
+/*
+ * The driver data that cxiverbs adds to uverbs commands.
+ *
+ * Structures grow only at their ends. The kernel refuses a request with an
+ * unknown comp_mask bit or flag, a non-zero reserved field or a non-zero tail,
+ * and writes zero to the reserved fields of a response.
+ */
+#ifndef CXIVERBS_ABI_H
+#define CXIVERBS_ABI_H
+
+#include <linux/types.h>
+
+#define CXIVERBS_ABI_VERSION		1
+
+#define CXIVERBS_DEFAULT_SERVICE	1
+#define CXIVERBS_DEFAULT_VNI		1
+
+enum cxiverbs_traffic_class {
+	CXIVERBS_TC_BEST_EFFORT = 0,
+	CXIVERBS_TC_LOW_LATENCY = 1,
+	CXIVERBS_TC_BULK_DATA = 2,
+	CXIVERBS_TC_DEDICATED_ACCESS = 3,
+};
+
+/*
+ * A ring in the caller's memory: zeroed, page-aligned, of 64-byte slots with
+ * its header. The kernel pins it. Both fields are zero for a ring that the
+ * object lacks.
+ */
+struct cxiverbs_ring {
+	__aligned_u64 addr;
+	__u32 slots;
+	__u32 reserved;
+};
+
+/*
+ * service_id 0 selects the caller's service that grants vni, and vni 0 the
+ * service's first VNI. With both 0 the context has the default service.
+ */
+struct cxiverbs_alloc_ucontext {
+	__u32 comp_mask;
+	__u32 service_id;
+	__u16 vni;
+	__u16 reserved[3];
+};
+
+struct cxiverbs_alloc_ucontext_resp {
+	__u32 comp_mask;
+	__u32 interface_version;	/* the device's: major << 16 | minor */
+	__aligned_u64 doorbell_offset;	/* to mmap struct cxi_doorbell_page */
+	__aligned_u64 wake_offset;	/* to mmap struct cxi_wake_page */
+	__u32 group;
+	__u32 max_ptes;			/* above every PTE index */
+	__u32 max_qp_wr;
+	__u32 max_srq_wr;
+	__u32 max_cqe;
+	__u32 max_attached;		/* regions attached to one QP */
+};
+
+/* With service_id and vni both 0 the PD has what its context selected. */
+struct cxiverbs_alloc_pd {
+	__u32 comp_mask;
+	__u32 service_id;
+	__u16 vni;
+	__u8 traffic_class;		/* if CXIVERBS_ALLOC_PD_TRAFFIC_CLASS */
+	__u8 reserved[5];
+};
+
+enum cxiverbs_alloc_pd_mask {
+	CXIVERBS_ALLOC_PD_TRAFFIC_CLASS = 1 << 0,
+};
+
+struct cxiverbs_alloc_pd_resp {
+	__u32 comp_mask;
+	__u32 service_id;
+	__u16 vni;
+	__u8 traffic_class;
+	__u8 reserved[5];
+};
+
+enum cxiverbs_reg_mr_flags {
+	/* Use the given key. Otherwise key is 0 and the kernel generates one. */
+	CXIVERBS_REG_MR_CHOSEN_KEY = 1 << 0,
+	/* Generate a key of 48 bits, not 32. */
+	CXIVERBS_REG_MR_WIDE_KEY = 1 << 1,
+	/* Leave the region off the PD's list: only QPs that attach it serve it. */
+	CXIVERBS_REG_MR_DETACHED = 1 << 2,
+};
+
+struct cxiverbs_reg_mr {
+	__u32 flags;
+	__u16 vni;			/* 0, or the PD's */
+	__u16 reserved;
+	__aligned_u64 key;
+};
+
+/* Also the response to re-registration. The standard rkey is 0 if key does not fit it. */
+struct cxiverbs_reg_mr_resp {
+	__aligned_u64 key;
+	__aligned_u64 wire_key;		/* key << 16 | VNI */
+	__aligned_u64 lkey64;		/* lkey << 3 | LAC */
+	__aligned_u64 device_addr;	/* of the first byte, in that LAC */
+};
+
+/* Also the request to resize. The ring has at least cqe + CXI_EQ_SPARE_SLOTS slots. */
+struct cxiverbs_create_cq {
+	__u32 comp_mask;
+	__u32 reserved;
+	struct cxiverbs_ring ring;
+};
+
+struct cxiverbs_create_cq_resp {
+	__u32 comp_mask;
+	__u32 eq;
+};
+
+enum cxiverbs_qp_type {
+	CXIVERBS_QPT_NONE = 0,
+	CXIVERBS_QPT_RU = 1,		/* reliable unconnected */
+};
+
+struct cxiverbs_create_qp {
+	__u32 comp_mask;
+	__u32 driver_qp_type;		/* with IB_QPT_DRIVER: enum cxiverbs_qp_type */
+	struct cxiverbs_ring txq;
+	struct cxiverbs_ring tgq;	/* with an SRQ, it only attaches regions */
+};
+
+struct cxiverbs_create_qp_resp {
+	__u32 comp_mask;
+	__u32 pte;
+	__u16 txq_bell;
+	__u16 tgq_bell;
+	__u16 vni;
+	__u16 reserved;
+};
+
+/* Also the request to modify, where the ring is given with IB_SRQ_MAX_WR only. */
+struct cxiverbs_create_srq {
+	__u32 comp_mask;
+	__u32 reserved;
+	struct cxiverbs_ring tgq;
+};
+
+struct cxiverbs_create_srq_resp {
+	__u32 comp_mask;
+	__u32 pte;			/* also the XRC SRQ number */
+	__u16 tgq_bell;
+	__u16 vni;
+	__u32 reserved;
+};
+
+/* Driver-specific uverbs objects, methods and attributes have this bit in their ids. */
+#define CXIVERBS_ID_BASE		(1U << 12)
+
+enum cxiverbs_query_context_attrs {
+	/* Out: struct cxiverbs_alloc_ucontext_resp */
+	CXIVERBS_ATTR_QUERY_CONTEXT_RESP = CXIVERBS_ID_BASE,
+};
+
+#endif /* CXIVERBS_ABI_H */
