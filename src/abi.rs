@@ -1,0 +1,16 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The user ABI: what bindgen makes of `uapi/rdma/cxiverbs-abi.h`.
+
+#![allow(
+    dead_code,
+    non_camel_case_types,
+    non_upper_case_globals,
+    unreachable_pub,
+    unused_imports
+)]
+
+use kernel::ffi;
+use zerocopy_derive::{FromBytes, Immutable, IntoBytes};
+
+include!(concat!(env!("CXIVERBS_GENERATED"), "/abi_generated.rs"));
