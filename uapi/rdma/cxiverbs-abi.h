@@ -159,4 +159,116 @@ enum cxiverbs_query_context_attrs {
 	CXIVERBS_ATTR_QUERY_CONTEXT_RESP = CXIVERBS_ID_BASE,
 };
 
+/*
+ * Services: what a job may use. Their methods need a context and no handle.
+ *
+ * Creating a PD, CQ or XRCD fails with EPERM unless the selected service
+ * exists, is enabled, has the caller as a member, and grants the VNI and the
+ * traffic class. Creating anything past one of its limits fails with EDQUOT.
+ */
+
+/* The kernel's own service. It can be queried, and neither selected nor changed. */
+#define CXIVERBS_KERNEL_SERVICE		0
+
+#define CXIVERBS_SERVICE_MAX_RANGES	32
+#define CXIVERBS_SERVICE_MAX_MEMBERS	32
+#define CXIVERBS_SERVICE_RESOURCES	16
+
+struct cxiverbs_vni_range {
+	__u16 first;
+	__u16 last;
+};
+
+enum cxiverbs_member_type {
+	CXIVERBS_MEMBER_EVERYONE = 1,	/* id is 0 */
+	CXIVERBS_MEMBER_UID = 2,	/* the effective user */
+	CXIVERBS_MEMBER_GID = 3,	/* the effective group or a supplementary one */
+	CXIVERBS_MEMBER_NETNS = 4,	/* a network namespace, by its SO_NETNS_COOKIE */
+};
+
+struct cxiverbs_member {
+	__u32 type;			/* enum cxiverbs_member_type */
+	__u32 reserved;
+	__aligned_u64 id;
+};
+
+/* Indices of limits and used. The others are reserved. */
+enum cxiverbs_resource {
+	CXIVERBS_RESOURCE_CONTEXTS = 0,
+	CXIVERBS_RESOURCE_DOMAINS = 1,	/* PDs and XRCDs */
+	CXIVERBS_RESOURCE_PTES = 2,	/* QPs and SRQs */
+	CXIVERBS_RESOURCE_CMDQS = 3,	/* their rings */
+	CXIVERBS_RESOURCE_EQS = 4,	/* CQs */
+	CXIVERBS_RESOURCE_LES = 5,	/* the receives that QPs and SRQs have room for */
+	CXIVERBS_RESOURCE_MRS = 6,	/* regions and windows */
+};
+
+enum cxiverbs_service_flags {
+	/* It admits nobody until it is enabled. */
+	CXIVERBS_SERVICE_DISABLED = 1 << 0,
+	/* Its VNIs may be ones that other services have. */
+	CXIVERBS_SERVICE_SHARE_VNIS = 1 << 1,
+	/*
+	 * The calling context holds it, and it is destroyed when the last
+	 * context that holds it is closed. If an equal service is held
+	 * already, the context joins its holders and gets its id.
+	 */
+	CXIVERBS_SERVICE_HELD = 1 << 2,
+};
+
+/* The entries past each count are reserved. */
+struct cxiverbs_service {
+	__u32 flags;			/* enum cxiverbs_service_flags */
+	__u32 traffic_classes;		/* 1 << class for each; the lowest is the default */
+	__u32 num_ranges;		/* at least 1 */
+	__u32 num_members;		/* at least 1 */
+	__u32 limits[CXIVERBS_SERVICE_RESOURCES];	/* 0 for none */
+	/* They do not overlap, and the first VNI of the first is the default. */
+	struct cxiverbs_vni_range ranges[CXIVERBS_SERVICE_MAX_RANGES];
+	/* A process that matches any of them is a member. */
+	struct cxiverbs_member members[CXIVERBS_SERVICE_MAX_MEMBERS];
+};
+
+struct cxiverbs_service_status {
+	__u32 id;
+	__u32 holders;			/* with CXIVERBS_SERVICE_HELD */
+	__u32 used[CXIVERBS_SERVICE_RESOURCES];
+};
+
+enum cxiverbs_objects {
+	CXIVERBS_OBJECT_SERVICE = CXIVERBS_ID_BASE,
+};
+
+/*
+ * All but the query need CAP_NET_ADMIN in the initial user namespace. An id
+ * that does not exist is ENOENT. The device never gives out an id twice.
+ */
+enum cxiverbs_service_methods {
+	/*
+	 * In: SPEC. Out: ID. EADDRINUSE if another service has one of the VNIs,
+	 * ENOSPC if there are too many services.
+	 */
+	CXIVERBS_METHOD_SERVICE_CREATE = CXIVERBS_ID_BASE,
+	/* In: ID. It also revokes. EINVAL for the kernel's and the default service. */
+	CXIVERBS_METHOD_SERVICE_DESTROY,
+	/* In: ID. EINVAL for the kernel's service. */
+	CXIVERBS_METHOD_SERVICE_ENABLE,
+	/*
+	 * In: ID. It also revokes: the QPs of every PD and XRCD in the service are
+	 * in error, for good, when it returns. EINVAL for the kernel's service.
+	 */
+	CXIVERBS_METHOD_SERVICE_DISABLE,
+	/*
+	 * In: ID. Out: SPEC and STATUS of the first service with at least that
+	 * id. Without CAP_NET_ADMIN, only the caller's services are seen.
+	 */
+	CXIVERBS_METHOD_SERVICE_QUERY,
+};
+
+enum cxiverbs_service_attrs {
+	CXIVERBS_ATTR_SERVICE_ID = CXIVERBS_ID_BASE,	/* __u32 */
+	CXIVERBS_ATTR_SERVICE_SPEC,			/* struct cxiverbs_service */
+	CXIVERBS_ATTR_SERVICE_STATUS,			/* struct cxiverbs_service_status */
+};
+
 #endif /* CXIVERBS_ABI_H */
