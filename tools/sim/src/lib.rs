@@ -1,0 +1,10 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! A model of CXI NICs and the InfiniBand switch between them.
+//!
+//! The library has no socket and no QEMU in it: it works on plain memory and is told the time, in
+//! nanoseconds. The `cxi-sim` program serves it over vfio-user.
+
+#[path = "../../../src/proto/mod.rs"]
+pub mod proto;
+pub mod switch;

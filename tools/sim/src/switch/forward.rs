@@ -1,0 +1,162 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! The forwarding tables, and the counting of what they forward.
+
+use super::Switch;
+use crate::proto::port::{PortCounters, PortState};
+
+/// The number of unicast LIDs, which is also the first multicast LID.
+pub(super) const UNICAST_LIDS: usize = 0xc000;
+/// The number of multicast LIDs that the switch can forward.
+pub(super) const MULTICAST_LIDS: usize = 1024;
+/// The linear table's entry for a LID that leads nowhere.
+const NO_PORT: u8 = 0xff;
+
+/// The most payload in a packet.
+const MTU: u64 = 4096;
+/// What a packet adds to its payload: LRH, BTH and ICRC.
+const HEADER_BYTES: u64 = 24;
+
+/// The forwarding tables.
+pub(super) struct Tables {
+    /// The port of each unicast LID.
+    pub linear: Vec<u8>,
+    /// The highest entry of `linear` that is in use.
+    pub linear_top: u16,
+    /// The ports of each multicast LID, port 0 in bit 0.
+    pub multicast: Vec<u128>,
+}
+
+impl Tables {
+    /// Creates tables in which each LID from 1 to `lids` leads to the port of that number.
+    pub fn new(lids: usize) -> Self {
+        let mut linear = vec![NO_PORT; UNICAST_LIDS];
+        (1..=lids).for_each(|lid| linear[lid] = lid as u8);
+        Self {
+            linear,
+            linear_top: lids as u16,
+            multicast: vec![0; MULTICAST_LIDS],
+        }
+    }
+
+    /// Returns the NIC whose link the linear table names for `lid`, which may not exist.
+    #[inline]
+    pub fn lookup(&self, lid: u16) -> Option<usize> {
+        let port = self
+            .linear
+            .get(usize::from(lid))
+            .filter(|_| lid <= self.linear_top)?;
+        usize::from(*port).checked_sub(1)
+    }
+}
+
+/// The packets and bytes that a payload makes on a link.
+#[derive(Clone, Copy)]
+pub(super) struct Load {
+    packets: u64,
+    bytes: u64,
+    multicast: bool,
+}
+
+impl Load {
+    #[inline]
+    pub fn new(payload: u64, multicast: bool) -> Self {
+        let packets = payload.div_ceil(MTU).max(1);
+        Self {
+            packets,
+            bytes: payload.next_multiple_of(4) + packets * HEADER_BYTES,
+            multicast,
+        }
+    }
+
+    #[inline]
+    pub fn sent(self, counters: &mut PortCounters) {
+        counters.xmit_bytes += self.bytes;
+        if self.multicast {
+            counters.multicast_xmit_packets += self.packets;
+        } else {
+            counters.unicast_xmit_packets += self.packets;
+        }
+    }
+
+    #[inline]
+    pub fn received(self, counters: &mut PortCounters) {
+        counters.rcv_bytes += self.bytes;
+        if self.multicast {
+            counters.multicast_rcv_packets += self.packets;
+        } else {
+            counters.unicast_rcv_packets += self.packets;
+        }
+    }
+}
+
+impl Switch {
+    /// Returns the NIC that data from `from` to `dlid` reaches.
+    #[inline]
+    pub fn route(&self, from: usize, dlid: u16) -> Option<usize> {
+        let source = self.ports.get(from)?;
+        if dlid == source.info.lid {
+            return (source.info.state == PortState::Active && dlid != 0).then_some(from);
+        }
+        let to = self.tables.lookup(dlid)?;
+        let target = self.ports.get(to)?;
+        (target.info.lid == dlid && source.carries_data() && target.carries_data()).then_some(to)
+    }
+
+    /// Returns the other NICs that data from `from` to `mlid` reaches, NIC 0 in bit 0.
+    pub fn route_multicast(&self, from: usize, mlid: u16) -> u64 {
+        let Some(index) = usize::from(mlid).checked_sub(UNICAST_LIDS) else {
+            return 0;
+        };
+        if !self.ports[from].carries_data() {
+            return 0;
+        }
+        let members = match self.tables.multicast.get(index) {
+            _ if self.static_lids => u64::MAX,
+            Some(ports) => (ports >> 1) as u64,
+            None => 0,
+        };
+        let reached = self
+            .ports
+            .iter()
+            .enumerate()
+            .filter(|(_, port)| port.carries_data());
+        reached.fold(0, |set, (nic, _)| set | 1 << nic) & members & !(1 << from)
+    }
+
+    /// Counts a message. One that loops back counts at the NIC alone.
+    #[inline]
+    pub fn account(&mut self, from: usize, to: usize, payload_bytes: u64) {
+        let load = Load::new(payload_bytes, false);
+        if from == to {
+            load.sent(&mut self.ports[from].counters);
+            load.received(&mut self.ports[from].counters);
+        } else {
+            self.count_inbound(from, load);
+            self.count_outbound(to, load);
+        }
+    }
+
+    /// Counts a multicast message to the NICs that [`Switch::route_multicast`] returned.
+    pub fn account_multicast(&mut self, from: usize, set: u64, payload_bytes: u64) {
+        let load = Load::new(payload_bytes, true);
+        self.count_inbound(from, load);
+        for to in (0..self.ports.len()).filter(|&to| to != from && set >> to & 1 != 0) {
+            self.count_outbound(to, load);
+        }
+    }
+
+    #[inline]
+    pub(super) fn count_inbound(&mut self, from: usize, load: Load) {
+        let port = &mut self.ports[from];
+        load.sent(&mut port.counters);
+        load.received(&mut port.far.counters);
+    }
+
+    #[inline]
+    pub(super) fn count_outbound(&mut self, to: usize, load: Load) {
+        let port = &mut self.ports[to];
+        load.sent(&mut port.far.counters);
+        load.received(&mut port.counters);
+    }
+}

@@ -1,0 +1,167 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! Links: the states of their two ends, and what takes them up and down.
+
+use super::{Switch, SwitchEvent};
+use crate::proto::admin::AdminStatus;
+use crate::proto::port::{PhysState, PortCounters, PortInfo, PortSet, PortState, GUIDS, PKEYS};
+
+/// The link-local subnet prefix.
+pub(super) const DEFAULT_GID_PREFIX: u64 = 0xfe80 << 48;
+/// A P_Key table that holds only full membership of the default partition.
+pub(super) const DEFAULT_PKEYS: [u16; PKEYS] = {
+    let mut pkeys = [0; PKEYS];
+    pkeys[0] = 0xffff;
+    pkeys
+};
+
+/// A NIC's port, and the link from it to the switch.
+#[derive(Clone, Debug, Default)]
+pub struct Port {
+    /// Its address and states. [`Switch::set_port`] changes them.
+    pub info: PortInfo,
+    /// Its P_Key table.
+    pub pkeys: [u16; PKEYS],
+    /// Its GUID table. Entry 0 is its own.
+    pub guids: [u64; GUIDS],
+    /// Its counters.
+    pub counters: PortCounters,
+    pub(super) far: SwitchEnd,
+    present: bool,
+    unplugged: bool,
+}
+
+/// The switch's end of a link.
+#[derive(Clone, Debug, Default)]
+pub(super) struct SwitchEnd {
+    pub state: PortState,
+    pub phys_state: PhysState,
+    pub counters: PortCounters,
+}
+
+impl Port {
+    /// Whether a guest has this NIC.
+    pub fn present(&self) -> bool {
+        self.present
+    }
+
+    /// Whether its cable has been pulled.
+    pub fn unplugged(&self) -> bool {
+        self.unplugged
+    }
+
+    pub(super) fn is_up(&self) -> bool {
+        self.info.state != PortState::Down
+    }
+
+    /// Whether data crosses the link. An armed switch port forwards as an active one does.
+    #[inline]
+    pub(super) fn carries_data(&self) -> bool {
+        self.info.state == PortState::Active
+            && matches!(self.far.state, PortState::Armed | PortState::Active)
+    }
+}
+
+impl Switch {
+    /// Applies a NIC's `PortSet` command.
+    pub fn set_port(&mut self, nic: usize, set: &PortSet) -> Result<(), AdminStatus> {
+        let (info, new) = (&mut self.ports[nic].info, &set.info);
+        if (set.set_lid && new.lid >= 0xc000)
+            || (set.set_phys_state && new.phys_state == PhysState::LinkUp)
+            || (set.set_state && new.state == PortState::Init)
+        {
+            return Err(AdminStatus::Invalid);
+        }
+        if set.set_state && !may_enter(info.state, new.state) {
+            return Err(AdminStatus::BadState);
+        }
+
+        if set.set_gid_prefix {
+            info.gid_prefix = new.gid_prefix;
+        }
+        if set.set_lid {
+            info.lid = new.lid;
+        }
+        if set.set_phys_state || (set.set_state && new.state == PortState::Down) {
+            self.take_down(nic);
+            if set.set_phys_state {
+                self.ports[nic].info.phys_state = new.phys_state;
+            }
+            self.train(nic);
+        } else if set.set_state {
+            info.state = new.state;
+        }
+        Ok(())
+    }
+
+    /// Resets a NIC's port. Its link goes down, and comes up again if a guest is `present`.
+    pub fn reset_port(&mut self, nic: usize, present: bool) {
+        self.take_down(nic);
+        let mut guids = [0; GUIDS];
+        guids[0] = self.node_guid(nic) + 1;
+        let port = &mut self.ports[nic];
+        port.info = PortInfo {
+            gid_prefix: DEFAULT_GID_PREFIX,
+            lid: if self.static_lids { nic as u16 + 1 } else { 0 },
+            ..PortInfo::default()
+        };
+        port.pkeys = DEFAULT_PKEYS;
+        port.guids = guids;
+        port.counters = PortCounters::default();
+        port.present = present;
+        self.train(nic);
+    }
+
+    /// Pulls a NIC's cable or puts it back.
+    pub fn set_cable(&mut self, nic: usize, plugged: bool) {
+        if self.ports[nic].unplugged == plugged {
+            self.ports[nic].unplugged = !plugged;
+            self.retrain(nic);
+        }
+    }
+
+    /// Takes a link down, and up again if it can come up, and tells the NIC.
+    pub(super) fn retrain(&mut self, nic: usize) {
+        let was_up = self.ports[nic].is_up();
+        self.take_down(nic);
+        self.train(nic);
+        if was_up || self.ports[nic].is_up() {
+            self.events.push_back(SwitchEvent::PortChanged(nic));
+        }
+    }
+
+    fn take_down(&mut self, nic: usize) {
+        let port = &mut self.ports[nic];
+        if !port.is_up() {
+            return;
+        }
+        (port.info.state, port.far.state) = (PortState::Down, PortState::Down);
+        for phys_state in [&mut port.info.phys_state, &mut port.far.phys_state] {
+            if *phys_state == PhysState::LinkUp {
+                *phys_state = PhysState::Polling;
+            }
+        }
+        port.counters.link_downed += 1;
+        port.far.counters.link_downed += 1;
+    }
+
+    fn train(&mut self, nic: usize) {
+        let port = &mut self.ports[nic];
+        let polling = [port.info.phys_state, port.far.phys_state] == [PhysState::Polling; 2];
+        if !polling || !port.present || port.unplugged {
+            return;
+        }
+        let state = if self.static_lids {
+            PortState::Active
+        } else {
+            PortState::Init
+        };
+        (port.info.state, port.far.state) = (state, state);
+        (port.info.phys_state, port.far.phys_state) = (PhysState::LinkUp, PhysState::LinkUp);
+    }
+}
+
+fn may_enter(from: PortState, to: PortState) -> bool {
+    use PortState::{Active, Armed, Down, Init};
+    matches!((from, to), (_, Down) | (Init, Armed) | (Armed, Active))
+}
