@@ -1,26 +1,141 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-"""The command line."""
+"""The command line. Every action first enters the root, and does its work there."""
 
 import argparse
+import dataclasses
+import functools
 import os
+import signal
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
-from . import cache, kernel, rdma_core, sandbox
+from . import build, cache, kernel, rdma_core, sandbox, session
+from .cache import Failure
+from .options import MAX_CPUS, MAX_NICS, MAX_PORTS, Options
+
+TIMED_OUT = 124
+
+
+def number(low: int, high: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not (text.isdecimal() and low <= int(text) <= high):
+            raise argparse.ArgumentTypeError(f"{text!r} is not a number from {low} to {high}")
+        return int(text)
+    return parse
+
+
+def add_cluster_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--nodes", type=number(1, MAX_PORTS), metavar="N", help="guests (1)")
+    add("--cpus", type=number(1, MAX_CPUS), metavar="N", help="CPUs of each guest (1)")
+    add("--memory", type=number(512, 1 << 20), metavar="MIB", help="memory of each guest (2048)")
+    add("--nics", type=number(0, MAX_NICS), metavar="N", help="NICs of each guest (1)")
+    add("--iommu", action="store_true", help="put the NICs behind an emulated IOMMU")
+    add("--sm", action="store_true", help="run OpenSM and IPoIB in place of static LIDs")
+    add("--no-load", dest="load", action="store_false", help="do not load the module")
+    add("--timeout", type=number(1, 1 << 24), metavar="S",
+        help="fail if booting and the command take longer than this")
+    add("--accel", choices=["tcg", "kvm"], help="how QEMU runs guests ($CXIVM_ACCEL, or tcg)")
+    add("--pin", action="store_true", help="pin each virtual CPU to a core")
+    add("--append", metavar="WORDS", help="add to the kernel's command line")
+    add("--console", action="store_true", help="show the kernels' messages as they come")
+    add("--trace", action="store_true", help="show what the model does")
+    add("--pcap", type=Path, metavar="FILE", help="capture management traffic")
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="cxivm", description="Builds cxiverbs and its environment, and boots guests.")
+    actions = parser.add_subparsers(dest="action", required=True)
+    run, shell, execute, make = (
+        actions.add_parser(name, help=text, description=text, allow_abbrev=False)
+        for name, text in [
+            ("run", "build what is stale, boot, run CMD as root on every node, power off"),
+            ("shell", "build what is stale, boot, and give a shell on node0"),
+            ("exec", "run CMD in the build root, without a guest"),
+            ("build", "build what is stale")])
+    for action in [run, shell]:
+        add_cluster_options(action)
+    for action in [run, shell, make]:
+        action.add_argument("--kernel", choices=list(kernel.FRAGMENTS), default="fast")
+    for action in [run, shell, execute]:
+        action.add_argument("--share", action="append", type=Path, default=[], metavar="DIR",
+                            help="have DIR there too, writable, at the same path")
+        action.add_argument("--no-build", action="store_true", help="use what was built last")
+    for action in [run, execute]:
+        action.add_argument("command", nargs="+", metavar="CMD")
+    make.add_argument("parts", nargs="*", metavar="PART", help=", ".join(build.PARTS) + " (all)")
+    make.set_defaults(share=[])
+
+    arguments = parser.parse_args()
+    if arguments.action == "build" and (unknown := set(arguments.parts) - set(build.PARTS)):
+        make.error(f"no part is called {min(unknown)}")
+    if arguments.action in ["run", "shell"]:
+        if (arguments.nodes or 1) * (arguments.nics or 1) > MAX_PORTS:
+            parser.error(f"the switch has {MAX_PORTS} ports, too few for these nodes and NICs")
+        if arguments.sm and (arguments.nics == 0 or not arguments.load):
+            parser.error("--sm needs a NIC and the module")
+        if arguments.pcap:
+            arguments.share.append(arguments.pcap.parent)
+    return arguments
+
+
+def time_out(seconds: int, *_: object) -> None:
+    cache.say(f"timed out after {seconds} s")
+    sys.exit(TIMED_OUT)
+
+
+def boot(arguments: argparse.Namespace, shares: list[Path]) -> int:
+    sim = ["--trace"] * arguments.trace
+    if arguments.pcap:
+        sim += ["--pcap", str(arguments.pcap)]
+    given = {field.name: value for field in dataclasses.fields(Options)
+             if (value := getattr(arguments, field.name, None)) is not None}
+    options = Options(**given, shares=tuple(shares), sim=tuple(sim))
+    if options.accel not in ["tcg", "kvm"]:
+        raise Failure(f"CXIVM_ACCEL is {options.accel!r}, neither tcg nor kvm")
+
+    build.guest(options.kernel)
+    if not arguments.no_build:
+        build.parts(build.PARTS, options.kernel)
+    if arguments.timeout:
+        signal.signal(signal.SIGALRM, functools.partial(time_out, arguments.timeout))
+        signal.alarm(arguments.timeout)
+    if arguments.action == "shell":
+        return session.hold(options, session.shell, arguments.console)
+    return session.hold(options, lambda cluster: session.run(cluster, arguments.command),
+                        arguments.console)
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    command = arguments.command
+    os.environ.update(rdma_core.ensure(), KERNEL_SRC=str(kernel.source()))
+    if not arguments.no_build:
+        build.parts(["provider", *(part for part, name in build.CRATES.items()
+                                   if name in " ".join(command).split())])
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    try:
+        os.execvp(command[0], command)
+    except OSError as error:
+        cache.say(f"{command[0]}: {error.strerror}")
+        return 127 if isinstance(error, FileNotFoundError) else 126
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="cxivm")
-    parser.add_argument("action", choices=["exec"])
-    parser.add_argument("--share", action="append", type=Path, default=[])
-    split = sys.argv.index("--")
-    options = parser.parse_args(sys.argv[1:split])
+    arguments = parse()
+    for ending in [signal.SIGHUP, signal.SIGINT, signal.SIGTERM]:
+        signal.signal(ending, lambda caught, _: sys.exit(128 + caught))
     try:
+        shares = sorted({sandbox.check_share(path) for path in [Path.cwd(), *arguments.share]})
         if not sandbox.entered():
-            sandbox.enter([str(cache.CHECKOUT / "tools/cxivm"), *sys.argv[1:]],
-                          [sandbox.check_share(path) for path in [Path.cwd(), *options.share]])
-        os.environ.update(rdma_core.ensure(), KERNEL_SRC=str(kernel.source()))
-        os.execvp(sys.argv[split + 1], sys.argv[split + 1:])
-    except cache.Failure as error:
+            sandbox.enter(["python3", str(cache.CHECKOUT / "tools/cxivm"), *sys.argv[1:]], shares)
+        if arguments.action == "exec":
+            return execute(arguments)
+        if arguments.action == "build":
+            build.parts(arguments.parts or build.PARTS, arguments.kernel)
+            return 0
+        return boot(arguments, shares)
+    except (Failure, OSError) as error:
         cache.say(str(error))
         return 1

@@ -26,20 +26,13 @@ PASSED = re.compile(r"(?i:(https?|all|no)_proxy)|TERM|NO_COLOR|CXI.*|SLINGSHOT_.
 
 
 def entered() -> bool:
-    return "CXIVM_SHARES" in os.environ
-
-
-def shares() -> list[Path]:
-    """Returns the host's directories that this sandbox has."""
-    return [Path(name) for name in os.environ["CXIVM_SHARES"].split("\n")]
+    return "CXI_BUILD" in os.environ
 
 
 def check_share(path: Path) -> Path:
     path = path.resolve()
     if not path.is_dir():
         raise cache.Failure(f"cannot share {path}: not a directory")
-    if "\n" in str(path):
-        raise cache.Failure(f"cannot share {str(path)!r}: its name has a line break")
     if any(Path(name).is_relative_to(path) for name in RESERVED):
         raise cache.Failure(f"cannot share {path}, or work in it: the root has its own")
     return path
@@ -80,9 +73,8 @@ def enter(argv: list[str], shared: list[Path]) -> NoReturn:
                if not (tree / path.relative_to("/")).exists()]
     environment = {name: value for name, value in os.environ.items() if PASSED.fullmatch(name)} | {
         "PATH": PATH, "HOME": "/root", "LANG": "C.UTF-8", "CXIVM_CACHE": str(CACHE),
-        "CXIVM_SHARES": "\n".join(map(str, sorted(set(shared)))), "CXI_BUILD": str(build),
-        "CARGO_HOME": str(CACHE / "cargo"), "CARGO_TARGET_DIR": str(build / "cargo"),
-        "PYTHONPYCACHEPREFIX": str(CACHE / "pycache"),
+        "CXI_BUILD": str(build), "CARGO_HOME": str(CACHE / "cargo"),
+        "CARGO_TARGET_DIR": str(build / "cargo"), "PYTHONPYCACHEPREFIX": str(CACHE / "pycache"),
     }
 
     command = ["bwrap", "--die-with-parent", "--unshare-pid", "--unshare-ipc"]

@@ -1,0 +1,169 @@
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+"""One guest: starting it, running commands in it, and reading its kernel's log."""
+
+import contextlib
+import os
+import shlex
+import subprocess
+import uuid
+from collections.abc import Sequence
+from pathlib import Path
+
+from . import build, qemu
+from .agent import Agent, Process, Sink
+from .cache import Failure
+from .child import Child
+from .options import Options
+
+BOOT_SECONDS = 600
+KMEMLEAK = "/sys/kernel/debug/kmemleak"
+MPI_DEFAULTS = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "UCX_TLS": "rc_verbs,ud_verbs,self",
+}
+# UCX or nothing: Open MPI would otherwise fall back to TCP without a word.
+MPI_PARAMETERS = """\
+pml = ucx
+osc = ucx
+btl = self,tcp
+mtl = ^ofi
+opal_common_ucx_tls = any
+opal_common_ucx_devices = any
+btl_tcp_if_include = eth0
+"""
+
+
+def etc_files(options: Options) -> dict[str, str]:
+    nodes = range(options.nodes)
+    hosts = ["127.0.0.1 localhost", *(f"10.0.0.{n + 1} node{n}" for n in nodes)]
+    if options.sm:
+        hosts += [f"10.1.0.{n + 1} node{n}-ib" for n in nodes]
+    return {
+        "hosts": "\n".join(hosts) + "\n",
+        "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
+        "security/limits.d/cxivm.conf": "* - memlock unlimited\nroot - memlock unlimited\n",
+        "openmpi/openmpi-mca-params.conf": MPI_PARAMETERS,
+        "openmpi/prte-default-hostfile": "".join(f"node{n} slots={options.cpus}\n" for n in nodes),
+        "openmpi/prte-mca-params.conf":
+            f"plm_ssh_agent = {build.output('guest')}/bin/rsh\nprte_if_include = eth0\n",
+    }
+
+
+class Node:
+    def __init__(self, options: Options, index: int, cluster: Path) -> None:
+        self.options, self.index, self.cluster = options, index, cluster
+        self.name = f"node{index}"
+        self.directory = cluster / self.name
+        self.running = contextlib.ExitStack()
+        self.killed = False
+
+    def write_settings(self) -> None:
+        """Writes the files that guest/init reads."""
+        options = self.options
+        for name, text in etc_files(options).items():
+            path = self.directory / "etc" / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text)
+        exported = MPI_DEFAULTS | {
+            "NODE": str(self.index), "NODES": str(options.nodes), "NICS": str(options.nics),
+            "TERM": os.environ.get("TERM", "dumb"),
+            "CXI_MODULE": str(build.module_file(options.kernel)),
+        }
+        lines = [
+            [f"address=10.0.0.{self.index + 1}/24"],
+            [f"modules={build.output(f'modules-{options.kernel}')}/lib/modules"],
+            ["export", *(f"{name}={value}" for name, value in exported.items())],
+            *(["share", f"share{n}", str(path)] for n, path in enumerate(options.shares)),
+            ["cd", os.getcwd()],
+        ]
+        (self.directory / "node").write_text("\n".join(map(shlex.join, lines)) + "\n")
+
+    def power_on(self) -> None:
+        self.write_settings()
+        first = self.index * self.options.nics
+        nics = [self.cluster / f"sim/nic{first + n}.sock" for n in range(self.options.nics)]
+        argv = qemu.command(self.options, self.index, self.directory, nics, self.cluster / "switch")
+        self.qemu = Child(argv, self.directory / "qemu.log")
+        self.running.callback(self.qemu.stop)
+        self.killed = False
+        try:
+            self.monitor = qemu.Monitor(self.qemu.connect(self.directory / "monitor"))
+            self.running.callback(self.monitor.stream.close)
+            self.pin()
+        except ConnectionError:
+            self.qemu.wait()
+            raise Failure(f"QEMU did not start\n{self.qemu.log}".rstrip()) from None
+        self.connect()
+
+    def pin(self) -> None:
+        """Keeps polling virtual CPUs off each other's cores, where there is none to spare."""
+        cores = sorted(os.sched_getaffinity(0))
+        if self.options.pin or self.options.nodes * self.options.cpus == len(cores):
+            for cpu in self.monitor.execute("query-cpus-fast"):
+                number = self.index * self.options.cpus + cpu["cpu-index"]
+                os.sched_setaffinity(cpu["thread-id"], {cores[number % len(cores)]})
+
+    def connect(self) -> None:
+        self.agent = Agent(self.name, self.qemu.connect(self.directory / "agent"),
+                           self.cluster / "sim/control.sock")
+        self.running.callback(self.agent.close)
+
+    def wait_for_boot(self) -> None:
+        agent = self.agent
+        with agent.changed:
+            agent.changed.wait_for(lambda: agent.ready or not agent.alive, BOOT_SECONDS)
+        if not agent.ready:
+            raise Failure(f"{self.name} did not boot\n{self.log[-4000:]}{self.qemu.log}".rstrip())
+
+    def kill(self) -> None:
+        """Cuts the power."""
+        self.killed = True
+        self.running.close()
+
+    def reset(self) -> None:
+        """Presses the reset button. The virtual machine stays connected to the model."""
+        self.monitor.execute("stop")
+        self.agent.close()
+        self.monitor.execute("set-action", reboot="reset")
+        self.monitor.execute("system_reset")
+        self.connect()
+        self.monitor.execute("cont")
+        self.wait_for_boot()
+        self.monitor.execute("set-action", reboot="shutdown")
+
+    @property
+    def alive(self) -> bool:
+        return not self.killed and self.agent.alive
+
+    def start(self, command: str | Sequence[str], user: int = 0, interactive: bool = False,
+              sink: Sink | None = None) -> Process:
+        """Starts a list of words, or a string with `bash -e`. Only if interactive has it input."""
+        if isinstance(command, str):
+            process = self.agent.spawn(["bash", "-ec", command], user, command, sink)
+        else:
+            process = self.agent.spawn(command, user, shlex.join(command), sink)
+        if not interactive:
+            process.send(b"")
+        return process
+
+    def run(self, command: str | Sequence[str], timeout: float = 60, user: int = 0,
+            check: bool = True) -> subprocess.CompletedProcess[str]:
+        return self.start(command, user).wait(timeout, check)
+
+    @property
+    def log(self) -> str:
+        """What the kernel has printed so far, down to the informational level."""
+        console = self.directory / "console"
+        return console.read_text(errors="replace") if console.exists() else ""
+
+    def flush_log(self) -> None:
+        """Waits until `log` has all that the kernel has logged."""
+        mark = f"cxivm: mark {uuid.uuid4().hex[:8]}"
+        self.run(["sh", "-c", f"echo '<2>{mark}' >/dev/kmsg"])
+        self.qemu.wait_until(lambda: mark in self.log)
+
+    def scan_for_leaks(self) -> None:
+        """Has the debug kernel log the memory that it has lost."""
+        # An object is reported once it is five seconds old, and unchanged since the last scan.
+        self.run(f"echo scan >{KMEMLEAK}; sleep 5; echo scan >{KMEMLEAK}\n"
+                 f"while read -r line; do echo \"<3>$line\" >/dev/kmsg; done <{KMEMLEAK}", 600)

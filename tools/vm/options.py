@@ -1,0 +1,27 @@
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+"""What a cluster is made of."""
+
+import dataclasses
+import os
+from pathlib import Path
+
+MAX_PORTS = 64
+MAX_CPUS = 8
+MAX_NICS = 8
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    nodes: int = 1
+    cpus: int = 1
+    memory: int = 2048  # MiB
+    nics: int = 1
+    kernel: str = "fast"
+    iommu: bool = False
+    sm: bool = False
+    load: bool = True
+    pin: bool = False
+    accel: str = os.environ.get("CXIVM_ACCEL", "tcg")
+    shares: tuple[Path, ...] = ()
+    sim: tuple[str, ...] = ()  # further arguments for `cxi-sim serve`
+    append: str = ""  # further words for the kernel's command line
