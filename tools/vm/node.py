@@ -56,6 +56,9 @@ class Node:
         self.directory = cluster / self.name
         self.running = contextlib.ExitStack()
         self.killed = False
+        self.console = self.directory / "console"
+        self.directory.mkdir()
+        self.console.touch()
 
     def write_settings(self) -> None:
         """Writes the files that guest/init reads."""
@@ -153,8 +156,7 @@ class Node:
     @property
     def log(self) -> str:
         """What the kernel has printed so far, down to the informational level."""
-        console = self.directory / "console"
-        return console.read_text(errors="replace") if console.exists() else ""
+        return self.console.read_text(errors="replace")
 
     def flush_log(self) -> None:
         """Waits until `log` has all that the kernel has logged."""

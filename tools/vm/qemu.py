@@ -19,7 +19,7 @@ KERNEL_ARGUMENTS = [
     "oops=panic panic=-1 reboot=triple",
     # The host may keep a virtual CPU waiting for a long time.
     "no_timer_check tsc=reliable rcupdate.rcu_cpu_stall_timeout=120",
-    "hugepages=64 kunit.filter_glob=none",
+    "hugepages=64 8250.nr_uarts=1 kunit.filter_glob=none",
 ]
 
 
@@ -43,7 +43,8 @@ def command(options: Options, index: int, directory: Path, nics: list[Path],
         "-object", f"memory-backend-memfd,id=ram,size={options.memory}M,share=on",
         "-accel", options.accel, "-cpu", CPU[options.accel], "-smp", str(options.cpus),
         "-kernel", str(kernel.ensure(options.kernel) / "arch/x86/boot/bzImage"),
-        "-serial", f"file:{directory}/console",
+        "-chardev", f"file,id=console,path={directory}/console,append=on",
+        "-serial", "chardev:console",
         "-qmp", f"unix:{directory}/monitor,server=on,wait=off",
     ]
     if options.iommu:

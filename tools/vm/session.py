@@ -128,9 +128,7 @@ def hold(options: Options, work: Callable[[Cluster], int], console: bool) -> int
         if options.sim or console:
             followers.enter_context(following(cluster.sim_log, "cxi-sim: "))
         for node in cluster.nodes if console else []:
-            node.directory.mkdir()
-            (node.directory / "console").touch()
-            followers.enter_context(following(node.directory / "console", f"{node.name}: "))
+            followers.enter_context(following(node.console, f"{node.name}: "))
         try:
             cluster.boot()
             status = work(cluster)

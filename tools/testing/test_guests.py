@@ -1,0 +1,72 @@
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+"""What a guest promises to the commands that run in it, and what the runner does with guests."""
+
+import pytest
+
+from support.programs import client_server
+from vm.agent import Timeout
+from vm.cache import Failure
+
+pytestmark = pytest.mark.cluster(nics=0)
+
+
+def test_nodes_know_themselves_and_each_other(pair):
+    for node in pair:
+        assert node.run("echo $NODE $NODES $(hostname)").stdout == f"{node.index} 2 {node.name}\n"
+    assert pair[1].run("rsh node0 'hostname; id -u'", user=1001).stdout == "node0\n1001\n"
+    assert pair[0].run("echo 7 | rsh node1 'read -r x; exit $x'", check=False).returncode == 7
+
+
+def test_there_is_no_route_out(pair):
+    assert pair[0].run("ip route").stdout.split()[::9] == ["10.0.0.0/24"]
+
+
+def test_any_user_may_lock_memory_and_has_huge_pages(pair):
+    assert pair[0].run("ulimit -l; cat /proc/sys/vm/nr_hugepages", user=1000).stdout.split() == [
+        "unlimited", "64"]
+
+
+def test_a_shared_directory_is_coherent(pair):
+    pair[0].run(f"echo one >{pair.shared}/file", user=1000)
+    assert pair[1].run(f"cat {pair.shared}/file").stdout == "one\n"
+    (pair.shared / "file").write_text("the second\n")
+    assert pair[1].run(f"cat {pair.shared}/file").stdout == "the second\n"
+
+
+def test_output_is_whole(pair):
+    result = pair[0].run("sleep 100 & seq 100000; echo last >/dev/stderr; exit 3", check=False)
+    assert result.stdout.split() == [str(n + 1) for n in range(100000)]
+    assert (result.stderr, result.returncode) == ("last\n", 3)
+
+
+def test_a_command_that_overruns_is_killed(pair):
+    process = pair[0].start("sleep 100")
+    with pytest.raises(Timeout):
+        process.wait(0.2)
+    assert process.wait(check=False).returncode == 137
+
+
+def test_a_client_waits_for_its_server(pair):
+    server, _ = client_server(*pair, "sleep 1; busybox nc -l -p 99 -e echo hello",
+                              "busybox nc node0 99 -e grep -q hello", port=99)
+    assert server.returncode == 0
+
+
+def test_the_log_check_finds_a_report(pair):
+    pair[1].run("echo '<4>WARNING: made up' >/dev/kmsg")
+    assert pair.troubles(["made up"]) == []
+    pair[1].run("echo '<3>BUG: made up' >/dev/kmsg")
+    assert "node1 logged" in pair.troubles([])[0]
+    pair.reusable = True
+
+
+def test_a_guest_comes_back_from_a_reset_and_from_a_crash(pair):
+    node = pair[1]
+    node.run("touch /mark")
+    pair.reboot(node)
+    node.run("test ! -e /mark")
+    with pytest.raises(Failure, match="the guest died"):
+        node.run("echo c >/proc/sysrq-trigger")
+    assert "Kernel panic" in pair.troubles([])[0]
+    pair.reboot(node)
+    assert pair[0].run("rsh node1 hostname").stdout == "node1\n"

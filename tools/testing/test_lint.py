@@ -1,0 +1,94 @@
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+"""Formatters, linters and type checkers, each on all the files that it knows."""
+
+import os
+import re
+
+import pytest
+
+from support.programs import host
+from vm import build, kernel
+from vm.cache import CHECKOUT
+
+TOOLS = CHECKOUT / "tools"
+# What checkpatch expects of kernel code, but user space lacks or spells otherwise.
+NOT_FOR_USER_SPACE = [
+    "CAMELCASE", "NEW_TYPEDEFS", "PREFER_ALIGNED", "PREFER_DEFINED_ATTRIBUTE_MACRO",
+    "PREFER_KERNEL_TYPES", "PREFER_PACKED", "SSCANF_TO_KSTRTO", "STRCPY", "STRLCPY", "STRNCPY",
+    "VOLATILE",
+]
+KERNEL_LICENCE = "GPL-2.0"
+UAPI_LICENCE = "(GPL-2.0 WITH Linux-syscall-note) OR BSD-2-Clause"
+LICENCE = "GPL-2.0 OR BSD-2-Clause"
+
+
+def sources():
+    """The project's files. The tree may be an archive's, without git."""
+    for directory, subdirectories, names in os.walk(CHECKOUT):
+        subdirectories[:] = set(subdirectories) - {".git", "target", "__pycache__", "corpus"}
+        for name in names:
+            if not re.search(r"^\.git$|\.(cmd|o|ko|mod|mod\.c|deb|symvers|order)$|_generated", name):
+                yield os.path.relpath(os.path.join(directory, name), CHECKOUT)
+
+
+def head(name):
+    with open(CHECKOUT / name, errors="replace") as file:
+        return "".join(file.readline() for _ in range(3))
+
+
+def files(suffixes, interpreter=None):
+    return sorted(name for name in sources() if name.endswith(suffixes)
+                  or interpreter and re.match(rf"#!.*\b{interpreter}\b", head(name)))
+
+
+def test_rustfmt():
+    host("rustfmt", "--check", "--edition=2021", *files(".rs"))
+
+
+def test_clippy_on_the_tools():
+    host("cargo", "clippy", "--locked", "--workspace", "--all-targets", "--", "-Dwarnings",
+         cwd=TOOLS)
+
+
+def test_clippy_on_the_module():
+    host(*build.module_make("fast", "module-clippy"), "CLIPPY=1", "KRUSTFLAGS=-Dwarnings",
+         "KCFLAGS=-Werror")
+
+
+@pytest.mark.parametrize("space", ["kernel", "user"])
+def test_checkpatch(space):
+    names = [name for name in files((".c", ".h")) if name.startswith("tools/") == (space == "user")]
+    ignored = ["--ignore", ",".join(NOT_FOR_USER_SPACE)] * (space == "user")
+    host(kernel.source() / "scripts/checkpatch.pl", "--no-tree", "--terse", "--show-types",
+         "--quiet", *ignored, "--file", *names)
+
+
+def test_flake8():
+    host("flake8", "--max-line-length=100", *files(".py", "python3"))
+
+
+def test_mypy():
+    names = [name for name in files(".py", "python3") if "/test_" not in name]
+    host("env", f"MYPYPATH={TOOLS}:{TOOLS}/testing", "mypy", "--strict", "--scripts-are-modules",
+         f"--cache-dir={build.output('mypy')}", *names)
+
+
+def test_shellcheck():
+    host("shellcheck", *files(".sh", "(ba)?sh"))
+
+
+def test_sphinx():
+    host("make", "html")
+
+
+def test_each_file_names_its_licence():
+    def licence(name):
+        if name.startswith("uapi/"):
+            return UAPI_LICENCE
+        in_module = re.match(r"src/(?!proto/)|include/|Kbuild|Kconfig", name)
+        return KERNEL_LICENCE if in_module else LICENCE
+
+    exempt = re.compile(r"LICENSES/|COPYING|.*/data/|.*\.(lock|svg|png|json)$|.*\.gitignore$")
+    assert [name for name in sources() if not exempt.match(name) and not re.search(
+        rf"SPDX-License-Identifier: \(?{re.escape(licence(name))}\)?( \*/| -->)?$", head(name),
+        re.MULTILINE)] == []
