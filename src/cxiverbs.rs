@@ -1,24 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! An RDMA driver for a CXI NIC.
-
-use kernel::prelude::*;
+//!
+//! Dependencies point one way: `driver` to `verbs`, `verbs` to `hw` and `rdma`, and `hw` to `proto`
+//! and `os`.
 
 mod abi;
+mod driver;
+#[allow(dead_code, unused_imports)]
+mod hw;
 mod os;
+#[allow(dead_code, unreachable_pub)]
+mod proto;
 pub mod rdma;
 
-module! {
-    type: Cxiverbs,
+kernel::module_driver!(<T>, os::pci::Adapter<T>, {
+    type: driver::Driver,
     name: "cxiverbs",
     description: "RDMA driver for a CXI NIC",
     license: "GPL v2",
-}
-
-struct Cxiverbs;
-
-impl kernel::Module for Cxiverbs {
-    fn init(_module: &'static ThisModule) -> Result<Self> {
-        Ok(Self)
-    }
-}
+});

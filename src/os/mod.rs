@@ -3,3 +3,15 @@
 //! The few kernel services that the kernel crate lacks.
 
 mod bindings;
+mod dma;
+pub(crate) mod irq;
+pub(crate) mod pci;
+pub(crate) mod periodic;
+
+pub(crate) use dma::DmaMemory;
+
+/// Returns an unpredictable number.
+pub(crate) fn random() -> u64 {
+    // SAFETY: The function has no precondition.
+    unsafe { bindings::get_random_u64() }
+}

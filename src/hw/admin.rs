@@ -1,0 +1,115 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The admin queue. One command is in flight at a time.
+
+use kernel::{
+    io::poll::read_poll_timeout,
+    num::casts::u32_as_usize,
+    prelude::*,
+    sync::barrier::{dma_mb, Read, Write},
+    time::Delta,
+};
+
+use super::Function;
+use crate::os::DmaMemory;
+use crate::proto::admin::{
+    AdminStatus, Body, Opcode, ReplyHeader, RequestHeader, ENTRY_SIZE, MESSAGE_WORDS,
+};
+use crate::proto::layout::Layout;
+
+const ENTRIES: u32 = 16;
+const HEADER_SIZE: usize = RequestHeader::WORDS * size_of::<u64>();
+const REPLY_OFFSET: usize = MESSAGE_WORDS * size_of::<u64>();
+const DEADLINE: Delta = Delta::from_secs(5);
+
+pub(super) struct AdminQueue {
+    memory: DmaMemory,
+    /// The number of commands submitted, which is also the tag of the last.
+    tail: u32,
+}
+
+impl AdminQueue {
+    pub(super) fn new(function: &Function) -> Result<Self> {
+        let memory = function.allocate(u32_as_usize(ENTRIES) * ENTRY_SIZE)?;
+        Ok(Self { memory, tail: 0 })
+    }
+
+    pub(super) fn start(&self, function: &Function) -> Result {
+        function.start(self.memory.address(), ENTRIES)
+    }
+
+    /// Executes a command and returns the device's answer.
+    ///
+    /// After an error nobody knows what the device did or will do, so it must be stopped.
+    pub(super) fn execute(
+        &mut self,
+        function: &Function,
+        opcode: Opcode,
+        body: &Body,
+    ) -> Result<(AdminStatus, Body)> {
+        let request = u32_as_usize(self.tail % ENTRIES) * ENTRY_SIZE;
+        let reply = request + REPLY_OFFSET;
+        self.tail = self.tail.wrapping_add(1);
+        let header = RequestHeader {
+            opcode: opcode as u8,
+            tag: self.tail,
+        };
+        self.memory.write_words(reply, &[0; MESSAGE_WORDS])?;
+        self.memory.write_words(request, &header.encode::<1>())?;
+        self.memory.write_words(request + HEADER_SIZE, body)?;
+        dma_mb(Write);
+        function.ring_admin(self.tail)?;
+
+        let answer = || match self.memory.read64(reply)? {
+            0 if !function.is_running() => Err(EIO),
+            word => Ok(word),
+        };
+        let word = read_poll_timeout(answer, |&word| word != 0, Delta::from_millis(1), DEADLINE)?;
+        dma_mb(Read);
+        let status = status_for(&header, word).ok_or(EPROTO)?;
+        Ok((status, self.memory.read_words(reply + HEADER_SIZE)?))
+    }
+}
+
+/// Returns the status in a reply's header, if that answers `request`.
+fn status_for(request: &RequestHeader, reply: u64) -> Option<AdminStatus> {
+    let reply = ReplyHeader::decode(&[reply])?;
+    (reply.opcode == request.opcode && reply.tag == request.tag).then_some(reply.status)
+}
+
+/// Turns the device's verdict into an error number.
+pub(super) fn check(status: AdminStatus) -> Result {
+    Err(match status {
+        AdminStatus::Ok => return Ok(()),
+        AdminStatus::Unsupported => EOPNOTSUPP,
+        AdminStatus::Invalid | AdminStatus::NotFound | AdminStatus::BadState => EINVAL,
+        AdminStatus::Exists => EEXIST,
+        AdminStatus::Busy => EBUSY,
+        AdminStatus::NoSpace => ENOMEM,
+        AdminStatus::Denied => EPERM,
+    })
+}
+
+#[kunit_tests(cxiverbs_admin)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_its_own_reply_answers_a_request() {
+        let request = RequestHeader { opcode: 3, tag: 17 };
+        let status = AdminStatus::Busy;
+        let reply = |opcode, tag| {
+            let [word] = ReplyHeader {
+                opcode,
+                status,
+                tag,
+            }
+            .encode();
+            word
+        };
+        assert_eq!(status_for(&request, reply(3, 17)), Some(status));
+        assert_eq!(status_for(&request, reply(3, 17 - ENTRIES)), None);
+        assert_eq!(status_for(&request, reply(4, 17)), None);
+        assert_eq!(status_for(&request, reply(3, 17) | 0xff00), None);
+    }
+}

@@ -1,0 +1,114 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Command queues, and writing those that the kernel owns.
+
+use kernel::{
+    prelude::*,
+    sync::{
+        barrier::{dma_mb, Write},
+        Arc,
+    },
+};
+
+use super::index::{Index, Kind};
+use super::ring::Slots;
+use super::{Eq, Nic, Pte, Ring};
+use crate::proto::admin::{CmdqCreate, CmdqDestroy, CmdqKind};
+use crate::proto::regs::doorbell;
+use crate::proto::ring::{self, cmdq, Slot};
+
+/// A TXQ or a TGQ. It must be dropped before its PTE and its event queue.
+pub(crate) struct Cmdq {
+    index: Index<u16>,
+    group: u16,
+    pub(super) ring: Ring,
+}
+
+impl Cmdq {
+    /// Creates a PTE's queue. Only a TXQ has an event queue.
+    pub(crate) fn create(pte: &Pte, kind: CmdqKind, eq: Option<&Eq>, ring: Ring) -> Result<Self> {
+        let index = Index::new(pte.nic(), Kind::Cmdq)?;
+        pte.nic().submit(&CmdqCreate {
+            cmdq: index.value,
+            pte: pte.index(),
+            eq: eq.map_or(0, Eq::index),
+            kind,
+            ring: ring.describe(),
+        })?;
+        let group = pte.group();
+        Ok(Self { index, group, ring })
+    }
+
+    /// Returns the queue's bell in its group's doorbell page.
+    pub(crate) fn bell(&self) -> u16 {
+        doorbell::bell(self.index.value)
+    }
+
+    pub(crate) fn doorbell(&self) -> Doorbell {
+        Doorbell {
+            nic: self.index.nic.clone(),
+            group: self.group,
+            bell: self.bell(),
+        }
+    }
+}
+
+impl Drop for Cmdq {
+    fn drop(&mut self) {
+        let cmdq = self.index.value;
+        self.index.nic.destroy(&CmdqDestroy { cmdq });
+    }
+}
+
+/// A queue's bell. Ringing it without cause does no harm.
+pub(crate) struct Doorbell {
+    nic: Arc<Nic>,
+    group: u16,
+    bell: u16,
+}
+
+impl Doorbell {
+    /// Makes the device look at the ring's write pointer. Works in any context.
+    pub(crate) fn ring(&self) {
+        if !self.nic.is_dead() {
+            // This fails only when the device is gone, which the health check finds.
+            let _ = self.nic.function.ring(self.group, self.bell);
+        }
+    }
+}
+
+/// The writing end of a command ring. Nothing here sleeps but [`CommandRing::new`].
+///
+/// The owner counts its commands, so that the device's read pointer need not be trusted.
+pub(crate) struct CommandRing {
+    slots: Arc<Slots>,
+    write: u32,
+}
+
+impl CommandRing {
+    /// Allocates a ring that holds `capacity` slots of commands at once.
+    pub(crate) fn new(nic: &Nic, capacity: u32) -> Result<(Self, Ring)> {
+        // One slot stays free, to tell a full ring from an empty one.
+        let count = capacity.max(1).saturating_add(cmdq::FIRST_SLOT + 1);
+        let (slots, ring) = Slots::new(nic, count)?;
+        let write = cmdq::FIRST_SLOT;
+        Ok((Self { slots, write }, ring))
+    }
+
+    /// Writes a command, which the device sees after [`Self::publish`].
+    pub(crate) fn push(&mut self, command: &[Slot]) -> Result {
+        for slot in command {
+            self.slots.write(self.write, slot)?;
+            self.write = ring::next(self.write, cmdq::FIRST_SLOT, self.slots.count());
+        }
+        Ok(())
+    }
+
+    /// Hands the device what has been written. The doorbell comes next.
+    pub(crate) fn publish(&self) -> Result {
+        dma_mb(Write);
+        self.slots.header()?.write32(cmdq::WR_PTR, self.write)?;
+        dma_mb(Write);
+        Ok(())
+    }
+}

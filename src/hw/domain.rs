@@ -1,0 +1,97 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Resource groups and their domains.
+
+use kernel::{prelude::*, sync::Arc};
+
+use super::index::{Index, Kind};
+use super::Nic;
+use crate::proto::admin::{
+    DomainCreate, DomainDestroy, DomainRevoke, GroupCreate, GroupDestroy, TrafficClass,
+};
+use crate::proto::key::Vni;
+
+/// A resource group. It lasts until the last of its domains and event queues is gone.
+pub(crate) struct Group(Index<u16>);
+
+impl Group {
+    /// Creates a group. Only the kernel's is privileged.
+    pub(crate) fn create(nic: &Arc<Nic>, privileged: bool) -> Result<Arc<Self>> {
+        let index = Index::new(nic, Kind::Group)?;
+        nic.submit(&GroupCreate {
+            group: index.value,
+            privileged,
+        })?;
+        Ok(Arc::new(Self(index), GFP_KERNEL_ACCOUNT)?)
+    }
+
+    pub(crate) fn nic(&self) -> &Arc<Nic> {
+        &self.0.nic
+    }
+
+    pub(crate) fn index(&self) -> u16 {
+        self.0.value
+    }
+
+    /// Returns the physical address of the group's doorbell page.
+    pub(crate) fn doorbell_page(&self) -> u64 {
+        self.nic().function.doorbell_page(self.index())
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        let group = self.index();
+        self.nic().destroy(&GroupDestroy { group });
+    }
+}
+
+/// A protection or XRC domain. It must outlive its MDs and PTEs.
+pub(crate) struct Domain {
+    index: Index<u16>,
+    vni: Vni,
+    group: Arc<Group>,
+}
+
+impl Domain {
+    pub(crate) fn create(group: &Arc<Group>, vni: Vni, class: TrafficClass) -> Result<Self> {
+        let index = Index::new(group.nic(), Kind::Domain)?;
+        group.nic().submit(&DomainCreate {
+            domain: index.value,
+            group: group.index(),
+            vni: vni.get(),
+            traffic_class: class,
+        })?;
+        let group = group.clone();
+        Ok(Self { index, vni, group })
+    }
+
+    pub(crate) fn nic(&self) -> &Arc<Nic> {
+        &self.index.nic
+    }
+
+    pub(crate) fn group(&self) -> &Arc<Group> {
+        &self.group
+    }
+
+    pub(crate) fn index(&self) -> u16 {
+        self.index.value
+    }
+
+    pub(crate) fn vni(&self) -> Vni {
+        self.vni
+    }
+
+    /// Stops the domain's traffic for good. This cannot fail: a device that refuses is killed.
+    pub(crate) fn revoke(&self) {
+        let domain = self.index();
+        self.nic().destroy(&DomainRevoke { domain });
+    }
+}
+
+impl Drop for Domain {
+    fn drop(&mut self) {
+        let domain = self.index();
+        self.nic().destroy(&DomainDestroy { domain });
+    }
+}

@@ -1,0 +1,153 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The PCI function: every access to its two BARs.
+
+use kernel::{
+    device::{Core, Device},
+    io::{poll::read_poll_timeout, Io},
+    num::casts::{u16_as_usize, usize_as_u64},
+    pci::{self, DevresBar},
+    prelude::*,
+    sync::{
+        barrier::{dma_mb, mb, Full, Write},
+        Arc,
+    },
+    time::Delta,
+};
+
+use super::regs::*;
+use crate::os::{self, DmaMemory};
+use crate::proto::regs::{self, doorbell};
+
+const REGISTER_BAR: u32 = 0;
+const DOORBELL_BAR: u32 = 2;
+const RESET_DEADLINE: Delta = Delta::from_secs(2);
+
+/// The function, for as long as the driver is bound to it.
+pub(crate) struct Function {
+    registers: DevresBar<{ regs::BAR0_SIZE }>,
+    doorbells: DevresBar<{ regs::BAR2_SIZE }>,
+    wake_page: u64,
+    doorbell_pages: u64,
+    device: Arc<os::pci::Device>,
+}
+
+impl Function {
+    /// Enables the function and maps its BARs.
+    pub(crate) fn new(pdev: &pci::Device<Core<'_>>) -> Result<Arc<Self>> {
+        let device = os::pci::Device::enable(pdev)?;
+        let registers = pdev.iomap_region_sized(REGISTER_BAR, c"cxiverbs")?;
+        let doorbells = pdev.iomap_region_sized(DOORBELL_BAR, c"cxiverbs")?;
+        let this = Self {
+            registers: registers.into_devres()?,
+            doorbells: doorbells.into_devres()?,
+            wake_page: pdev.resource_start(REGISTER_BAR)? + usize_as_u64(regs::WAKE),
+            doorbell_pages: pdev.resource_start(DOORBELL_BAR)?,
+            device,
+        };
+        Ok(Arc::new(this, GFP_KERNEL)?)
+    }
+
+    /// Returns the device, for messages.
+    pub(crate) fn device(&self) -> &Device {
+        (*self.device).as_ref()
+    }
+
+    /// Whether the device answers at all.
+    pub(crate) fn is_present(&self) -> bool {
+        let registers = self.registers.try_access();
+        registers.is_some_and(|bar| bar.read(MAGIC).into_raw() == regs::MAGIC_VALUE)
+    }
+
+    /// Returns the interface version, `major << 16 | minor`, if this driver speaks it.
+    pub(super) fn check_version(&self) -> Result<u32> {
+        if !self.is_present() {
+            dev_err!(self.device(), "no CXI NIC answers\n");
+            return Err(ENODEV);
+        }
+        let version = self.registers.try_access().ok_or(ENODEV)?.read(VERSION);
+        if version.major().get() != u32::from(regs::VERSION_MAJOR) {
+            dev_err!(
+                self.device(),
+                "the device has interface version {}.{}, but this driver needs {}.{}\n",
+                version.major().get(),
+                version.minor().get(),
+                regs::VERSION_MAJOR,
+                regs::VERSION_MINOR
+            );
+            return Err(EPROTONOSUPPORT);
+        }
+        Ok(version.into_raw())
+    }
+
+    fn status(&self) -> Result<STATUS> {
+        Ok(self.registers.try_access().ok_or(ENODEV)?.read(STATUS))
+    }
+
+    /// Whether the device is there and takes admin commands.
+    pub(super) fn is_running(&self) -> bool {
+        self.status()
+            .is_ok_and(|status| status.ready() && status.admin() && !status.fatal())
+    }
+
+    /// Takes bus mastering from the device and resets it.
+    ///
+    /// Even if the reset fails, the device can no longer reach memory.
+    pub(super) fn stop(&self) -> Result {
+        self.device.set_master(false)?;
+        let start = RESET::zeroed().with_start(true);
+        self.registers.try_access().ok_or(ENODEV)?.write_reg(start);
+        let status = || match self.status()? {
+            gone if gone.into_raw() == u32::MAX => Err(ENODEV),
+            status => Ok(status),
+        };
+        let idle = |status: &STATUS| status.into_raw() == regs::STATUS_READY;
+        read_poll_timeout(status, idle, Delta::from_millis(1), RESET_DEADLINE).map(drop)
+    }
+
+    /// Lets a stopped device reach memory, and starts its admin queue.
+    pub(super) fn start(&self, queue: u64, entries: u32) -> Result {
+        self.device.set_master(true)?;
+        let bar = self.registers.try_access().ok_or(ENODEV)?;
+        bar.write_reg(ADMIN_BASE_LO::from_raw(queue as u32));
+        bar.write_reg(ADMIN_BASE_HI::from_raw((queue >> u32::BITS) as u32));
+        bar.write_reg(ADMIN_ENTRIES::from_raw(entries));
+        Ok(())
+    }
+
+    /// Tells the device how many admin commands have been written.
+    pub(super) fn ring_admin(&self, tail: u32) -> Result {
+        let bar = self.registers.try_access().ok_or(ENODEV)?;
+        bar.write_reg(ADMIN_TAIL::from_raw(tail));
+        Ok(())
+    }
+
+    /// Rings one of a group's bells, and wakes the device if it sleeps. Works in any context.
+    pub(super) fn ring(&self, group: u16, bell: u16) -> Result {
+        let page = u16_as_usize(group) * regs::PAGE_SIZE;
+        let summary = bell / doorbell::BELLS_PER_SUMMARY;
+        let pages = self.doorbells.try_access().ok_or(ENODEV)?;
+        pages.try_write8(1, page + doorbell::BELL + u16_as_usize(bell))?;
+        dma_mb(Write);
+        pages.try_write8(1, page + doorbell::SUMMARY + u16_as_usize(summary))?;
+        // Either the device sees the bell before it sleeps, or we see that it sleeps.
+        mb(Full);
+        if pages.try_read32(page + doorbell::STATE)? == doorbell::ASLEEP {
+            let wake = WAKE::zeroed().with_group(group);
+            self.registers.try_access().ok_or(ENODEV)?.write_reg(wake);
+        }
+        Ok(())
+    }
+
+    pub(super) fn allocate(&self, size: usize) -> Result<DmaMemory> {
+        self.device.allocate(size)
+    }
+
+    pub(super) fn wake_page(&self) -> u64 {
+        self.wake_page
+    }
+
+    pub(super) fn doorbell_page(&self, group: u16) -> u64 {
+        self.doorbell_pages + u64::from(group) * usize_as_u64(regs::PAGE_SIZE)
+    }
+}

@@ -1,0 +1,113 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The health check, and the news that concerns the whole device.
+
+use kernel::{
+    new_mutex,
+    prelude::*,
+    rbtree::RBTree,
+    sync::{
+        atomic::{Acquire, Atomic, Release},
+        Arc, Mutex,
+    },
+};
+
+use super::Nic;
+use crate::os::periodic::Task;
+use crate::proto::regs::VECTORS;
+
+/// Told of what happens to a device, in process context. It may submit commands.
+pub(crate) trait Watcher: Send + Sync {
+    /// The port's state has changed other than at the driver's request.
+    fn port_changed(&self) {}
+
+    /// The device has died. This is called once.
+    fn died(&self) {}
+}
+
+#[pin_data]
+pub(super) struct Watchers {
+    /// Held while they are called.
+    #[pin]
+    list: Mutex<RBTree<u32, Arc<dyn Watcher>>>,
+    death_reported: Atomic<bool>,
+}
+
+impl Watchers {
+    pub(super) fn new() -> impl PinInit<Self> {
+        pin_init!(Self {
+            list <- new_mutex!(RBTree::new()),
+            death_reported: Atomic::new(false),
+        })
+    }
+}
+
+/// Keeps a [`Watcher`] informed. Once this is dropped, the watcher is not called.
+pub(crate) struct Watch {
+    nic: Arc<Nic>,
+    id: u32,
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        let _watcher = self.nic.watchers.list.lock().remove(&self.id);
+    }
+}
+
+impl Nic {
+    /// Informs `watcher` for as long as the result is kept.
+    pub(crate) fn watch(nic: &Arc<Self>, watcher: Arc<dyn Watcher>) -> Result<Watch> {
+        let id = nic.notifications.new_cookie();
+        let mut list = nic.watchers.list.lock();
+        list.try_create_and_insert(id, watcher, GFP_KERNEL)?;
+        let nic = nic.clone();
+        Ok(Watch { nic, id })
+    }
+
+    /// Whether the device is dead and everybody has been told.
+    pub(crate) fn is_mourned(&self) -> bool {
+        self.watchers.death_reported.load(Acquire)
+    }
+
+    /// Does what notifications call for that an interrupt handler cannot.
+    pub(super) fn follow_up(&self) {
+        if self.notifications.is_broken() {
+            self.kill(format_args!("a notification queue is corrupt"));
+        }
+        if self.notifications.take_port_change() {
+            let list = self.watchers.list.lock();
+            list.values().for_each(|watcher| watcher.port_changed());
+        }
+    }
+}
+
+/// Finds a dead device, and makes up for lost interrupts.
+pub(super) struct Health(pub(super) Arc<Nic>);
+
+impl Task for Health {
+    const PERIOD_MS: u32 = 500;
+
+    fn run(&self) {
+        let nic = &self.0;
+        if !nic.is_dead() && !nic.function.is_running() {
+            let why = match nic.function.is_present() {
+                true => "it reports a fatal error",
+                false => "it does not answer",
+            };
+            nic.kill(format_args!("{why}"));
+        }
+        if !nic.is_dead() {
+            for vector in 0..VECTORS {
+                nic.notifications.drain(vector);
+            }
+            nic.follow_up();
+        }
+        if nic.is_dead() && !nic.is_mourned() {
+            for watcher in nic.watchers.list.lock().values() {
+                watcher.died();
+            }
+            nic.notifications.wake_event_queues();
+            nic.watchers.death_reported.store(true, Release);
+        }
+    }
+}

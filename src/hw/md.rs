@@ -1,0 +1,116 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Memory descriptors.
+
+use kernel::prelude::*;
+
+use super::index::{Index, Kind};
+use super::{Domain, PageTable};
+use crate::os;
+use crate::proto::admin::{MdCreate, MdDestroy, MdKind};
+use crate::proto::key::{self, Key};
+use crate::proto::memory::Access;
+
+/// What an MD is to be.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct MdSpec {
+    pub(crate) kind: MdKind,
+    pub(crate) access: Access,
+    /// The key by which peers name it. Without one, that is its lkey.
+    pub(crate) key: Option<Key>,
+    /// The virtual address of its first byte.
+    pub(crate) base: u64,
+    pub(crate) length: u64,
+    /// It stays off its domain's list.
+    pub(crate) detached: bool,
+}
+
+impl MdSpec {
+    fn request(&self, domain: &Domain, lkey: u32, table: Option<&PageTable>) -> Result<MdCreate> {
+        let key = self.key.or(Key::new(lkey.into()).ok()).ok_or(EINVAL)?;
+        Ok(MdCreate {
+            lkey,
+            domain: domain.index(),
+            access: self.access,
+            wire_key: key.bind(domain.vni()),
+            base: self.base,
+            length: self.length,
+            table: table.map_or(PageTable::EMPTY, PageTable::describe),
+            kind: self.kind,
+            detached: self.detached,
+            replace: false,
+        })
+    }
+}
+
+/// A memory descriptor, with the pages that it names.
+pub(crate) struct Md {
+    index: Index<u32>,
+    lkey: u32,
+    exists: bool,
+    table: Option<PageTable>,
+}
+
+impl Md {
+    /// Creates an MD, or fails with `EEXIST` if the domain has its key already.
+    pub(crate) fn create(domain: &Domain, spec: MdSpec, table: Option<PageTable>) -> Result<Self> {
+        let index = Index::new(domain.nic(), Kind::Md)?;
+        let lkey = key::lkey(index.value, os::random() as u8);
+        let request = spec.request(domain, lkey, table.as_ref())?;
+        domain.nic().submit(&request)?;
+        Ok(Self {
+            index,
+            lkey,
+            exists: true,
+            table,
+        })
+    }
+
+    pub(crate) fn index(&self) -> u32 {
+        self.index.value
+    }
+
+    pub(crate) fn lkey(&self) -> u32 {
+        self.lkey
+    }
+
+    /// Replaces a region in one step, keeping its lkey, and its pages unless `table` has others.
+    pub(crate) fn replace(
+        &mut self,
+        domain: &Domain,
+        spec: MdSpec,
+        table: Option<PageTable>,
+    ) -> Result {
+        let pages = table.as_ref().or(self.table.as_ref());
+        self.index.nic.submit(&MdCreate {
+            replace: true,
+            ..spec.request(domain, self.lkey, pages)?
+        })?;
+        if table.is_some() {
+            self.table = table;
+        }
+        Ok(())
+    }
+
+    /// Destroys the MD now, unless a window is bound to it: that gives `EBUSY`.
+    pub(crate) fn destroy(&mut self) -> Result {
+        if self.exists {
+            let nic = &self.index.nic;
+            match nic.submit(&MdDestroy { md: self.index() }) {
+                Ok(_) => {}
+                Err(EBUSY) => return Err(EBUSY),
+                Err(error) => nic.kill(format_args!("MdDestroy refused: {error:?}")),
+            }
+            self.exists = false;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Md {
+    fn drop(&mut self) {
+        if self.exists {
+            self.index.nic.destroy(&MdDestroy { md: self.index() });
+        }
+    }
+}

@@ -1,0 +1,162 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Portal table entries.
+
+use kernel::{prelude::*, sync::Arc};
+
+use super::index::{Index, Kind};
+use super::notify::{Subject, Subscription};
+use super::{Cmdq, Domain, Eq, Listener, Nic, Ring};
+use crate::proto::admin::{
+    Multicast, PteCreate, PteDestroy, PteInfo, PteModify, PteQuery, PteState, SharedModify,
+    Transport,
+};
+
+/// The values, from 1, that the top byte of an endpoint takes. The last would reach 0xffffff.
+const GENERATIONS: u32 = 0xfe;
+
+/// What a PTE is to be. What it names must outlive it.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct PteSpec<'a> {
+    pub(crate) transport: Transport,
+    /// The number of receives to reserve.
+    pub(crate) receives: u32,
+    /// Takes its target events.
+    pub(crate) eq: Option<&'a Eq>,
+    /// Supplies its receives.
+    pub(crate) shared: Option<&'a Pte>,
+    /// For a shared PTE: whose XRC targets may use it.
+    pub(crate) xrc_domain: Option<&'a Domain>,
+}
+
+/// A portal table entry.
+pub(crate) struct Pte {
+    // Ends before the index is free for another subscriber.
+    _subscription: Subscription,
+    index: Index<u16>,
+    endpoint: u32,
+    group: u16,
+}
+
+impl Pte {
+    /// Creates a PTE, and chooses its endpoint.
+    pub(crate) fn create(
+        domain: &Domain,
+        spec: PteSpec<'_>,
+        listener: Arc<dyn Listener>,
+    ) -> Result<Self> {
+        let nic = domain.nic();
+        let index = Index::new(nic, Kind::Pte)?;
+        let subscription = Subscription::new(nic, Subject::Pte(index.value), listener)?;
+        let endpoint = match spec.transport {
+            Transport::Smi | Transport::Shared => 0,
+            Transport::Gsi => 1,
+            // The index makes it unique, and the generation unlike that of the index's last user.
+            _ => ((subscription.cookie % GENERATIONS + 1) << u16::BITS) | u32::from(index.value),
+        };
+        nic.submit(&PteCreate {
+            pte: index.value,
+            domain: domain.index(),
+            cookie: subscription.cookie,
+            endpoint,
+            transport: spec.transport,
+            receives: spec.receives,
+            eq: spec.eq.map_or(0, Eq::index),
+            shared: spec.shared.map_or(0, Pte::index),
+            xrc_domain: spec.xrc_domain.map_or(0, Domain::index),
+        })?;
+        Ok(Self {
+            _subscription: subscription,
+            index,
+            endpoint,
+            group: domain.group().index(),
+        })
+    }
+
+    pub(crate) fn nic(&self) -> &Arc<Nic> {
+        &self.index.nic
+    }
+
+    pub(super) fn group(&self) -> u16 {
+        self.group
+    }
+
+    pub(crate) fn index(&self) -> u16 {
+        self.index.value
+    }
+
+    /// Returns the number by which peers reach it.
+    pub(crate) fn endpoint(&self) -> u32 {
+        self.endpoint
+    }
+
+    /// Sets the state and attributes; `request.pte` is filled in here.
+    ///
+    /// Stopping a PTE cannot fail, since its owner then takes its buffers back.
+    pub(crate) fn modify(&self, request: PteModify) -> Result {
+        let pte = self.index();
+        let request = PteModify { pte, ..request };
+        if !request.keep_state && matches!(request.state, PteState::Error | PteState::Reset) {
+            self.nic().destroy(&request);
+            return Ok(());
+        }
+        self.nic().submit(&request).map(drop)
+    }
+
+    /// Reads the state. Every PTE of a dead device is in error.
+    pub(crate) fn query(&self) -> Result<PteInfo> {
+        match self.nic().submit(&PteQuery { pte: self.index() }) {
+            Err(_) if self.nic().is_dead() => Ok(PteInfo {
+                state: PteState::Error,
+                ..PteInfo::default()
+            }),
+            result => result,
+        }
+    }
+
+    /// Joins or leaves a multicast group. On a dead device it has left them all.
+    pub(crate) fn multicast(&self, mgid: [u8; 16], attach: bool) -> Result {
+        let pte = self.index();
+        match self.nic().submit(&Multicast { pte, attach, mgid }) {
+            Err(_) if !attach && self.nic().is_dead() => Ok(()),
+            result => result.map(drop),
+        }
+    }
+
+    /// Asks to be notified once a shared PTE holds fewer than `limit` receives.
+    pub(crate) fn set_limit(&self, limit: u32) -> Result {
+        let request = SharedModify {
+            pte: self.index(),
+            set_limit: true,
+            limit,
+            ..SharedModify::default()
+        };
+        self.nic().submit(&request).map(drop)
+    }
+
+    /// Resizes a shared PTE, moves its TGQ to `ring` and sets any limit, all in one step.
+    pub(crate) fn resize(
+        &self,
+        tgq: &mut Cmdq,
+        receives: u32,
+        ring: Ring,
+        limit: Option<u32>,
+    ) -> Result {
+        self.nic().submit(&SharedModify {
+            pte: self.index(),
+            set_limit: limit.is_some(),
+            resize: true,
+            limit: limit.unwrap_or(0),
+            receives,
+            ring: ring.describe(),
+        })?;
+        tgq.ring = ring;
+        Ok(())
+    }
+}
+
+impl Drop for Pte {
+    fn drop(&mut self) {
+        self.nic().destroy(&PteDestroy { pte: self.index() });
+    }
+}
