@@ -1,7 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Wrappers for the inline functions and macros that the os layer needs. */
 
+#include <linux/cred.h>
+#include <linux/nsproxy.h>
 #include <linux/workqueue.h>
+#include <net/net_namespace.h>
 
 #include "helper.h"
 
@@ -15,4 +18,19 @@ void HELPER(init_delayed_work)(struct delayed_work *work, work_func_t func,
 void HELPER(queue_delayed_work)(struct delayed_work *work, unsigned long delay)
 {
 	queue_delayed_work(system_dfl_wq, work, delay);
+}
+
+u32 HELPER(caller_euid)(void)
+{
+	return from_kuid(&init_user_ns, current_euid());
+}
+
+bool HELPER(caller_in_egroup)(u32 gid)
+{
+	return in_egroup_p(make_kgid(&init_user_ns, gid));
+}
+
+u64 HELPER(caller_net_cookie)(void)
+{
+	return current->nsproxy ? current->nsproxy->net_ns->net_cookie : 0;
 }

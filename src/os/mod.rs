@@ -3,6 +3,7 @@
 //! The few kernel services that the kernel crate lacks.
 
 mod bindings;
+pub(crate) mod caller;
 mod dma;
 pub(crate) mod irq;
 pub(crate) mod pci;

@@ -1,0 +1,40 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Who the current task is.
+//!
+//! Every answer is in the terms of the initial user namespace, so a task gains nothing by making
+//! a user namespace of its own and becoming root in it.
+
+use super::bindings;
+
+/// Returns whether the task has `CAP_NET_ADMIN` in the initial user namespace.
+pub(crate) fn is_net_admin() -> bool {
+    // SAFETY: The capability is a valid one, and the function has no other precondition.
+    unsafe { bindings::capable(bindings::CAP_NET_ADMIN as i32) }
+}
+
+/// Like [`is_net_admin`], for where the answer only widens a view and a refusal is no event.
+pub(crate) fn is_net_admin_unaudited() -> bool {
+    // SAFETY: The capability is a valid one, and the function has no other precondition.
+    unsafe { bindings::capable_noaudit(bindings::CAP_NET_ADMIN as i32) }
+}
+
+/// Returns the task's effective user.
+pub(crate) fn user() -> u32 {
+    // SAFETY: Every task has credentials, which only the task itself replaces.
+    unsafe { bindings::caller_euid() }
+}
+
+/// Returns whether `group` is the task's effective group or one of its supplementary groups.
+pub(crate) fn is_in_group(group: u32) -> bool {
+    // SAFETY: Every task has credentials, which only the task itself replaces.
+    unsafe { bindings::caller_in_egroup(group) }
+}
+
+/// Returns the cookie of the task's network namespace, or `None` if it is exiting and has none.
+///
+/// Unlike the namespace's address or inode number, the cookie is never given to another.
+pub(crate) fn network_namespace() -> Option<u64> {
+    // SAFETY: Only the task itself replaces its namespaces, and the helper checks that it has any.
+    Some(unsafe { bindings::caller_net_cookie() }).filter(|&cookie| cookie != 0)
+}

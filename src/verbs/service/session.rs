@@ -1,0 +1,130 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A context's dealings with services. The context selects; each grant checks the caller anew.
+
+use kernel::{
+    new_mutex,
+    prelude::*,
+    sync::{Arc, Mutex},
+};
+
+use super::grant::{Charge, Grant};
+use super::refusal::Refusal;
+use super::spec::{Resource, Spec};
+use super::table::Services;
+use crate::abi;
+
+#[derive(Clone, Copy)]
+enum Selection {
+    Kernel,
+    User { service_id: u32, vni: u16 },
+}
+
+#[derive(Default)]
+struct Ties {
+    /// The context's own charge, in each service that it has used.
+    charges: KVec<Charge>,
+    /// The services that it holds.
+    held: KVec<u32>,
+}
+
+/// What a context selected, what it is charged to, and the services that it holds.
+pub(crate) struct Session {
+    services: Arc<Services>,
+    selection: Selection,
+    ties: Pin<KBox<Mutex<Ties>>>,
+}
+
+impl Session {
+    /// Opens a user's session. It needs no service, but is charged to one that admits the caller.
+    pub(crate) fn open(services: &Arc<Services>, service_id: u32, vni: u16) -> Result<Self> {
+        let session = Self::new(services, Selection::User { service_id, vni })?;
+        if let Ok(grant) = session.ask(0, 0, None) {
+            // The service may be disabled between the two steps, which is no reason to fail.
+            session.charge_once(&grant).or_else(|error| {
+                if error == EPERM {
+                    Ok(())
+                } else {
+                    Err(error)
+                }
+            })?;
+        }
+        Ok(session)
+    }
+
+    /// Opens the session of the kernel's consumers, whose every grant is the kernel's service.
+    pub(crate) fn kernel(services: &Arc<Services>) -> Result<Self> {
+        Self::new(services, Selection::Kernel)
+    }
+
+    fn new(services: &Arc<Services>, selection: Selection) -> Result<Self> {
+        Ok(Self {
+            services: services.clone(),
+            selection,
+            ties: KBox::pin_init(new_mutex!(Ties::default()), GFP_KERNEL_ACCOUNT)?,
+        })
+    }
+
+    /// Asks for a grant for the current task. With both numbers 0 it is of the context's selection.
+    pub(crate) fn grant(&self, service_id: u32, vni: u16, class: Option<u8>) -> Result<Grant> {
+        let grant = self.ask(service_id, vni, class);
+        let grant = grant.map_err(|refusal| self.services.refuse(refusal))?;
+        self.charge_once(&grant)?;
+        Ok(grant)
+    }
+
+    fn ask(&self, service_id: u32, vni: u16, class: Option<u8>) -> Result<Grant, Refusal> {
+        let selection = match (self.selection, service_id, vni) {
+            (Selection::Kernel, ..) | (_, 0, 0) => self.selection,
+            _ => Selection::User { service_id, vni },
+        };
+        let (admission, vni) = match selection {
+            Selection::Kernel => (self.services.kernel()?, 0),
+            Selection::User { service_id, vni } => (self.services.select(service_id, vni)?, vni),
+        };
+        Grant::new(&self.services, admission, vni, class)
+    }
+
+    fn charge_once(&self, grant: &Grant) -> Result {
+        let charges = &mut self.ties.lock().charges;
+        if charges.iter().all(|c| c.service_id() != grant.service_id()) {
+            charges.push(grant.charge(Resource::Contexts, 1)?, GFP_KERNEL_ACCOUNT)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn services(&self) -> &Services {
+        &self.services
+    }
+
+    /// Creates a service, and takes it back unless `report` can tell the caller its id.
+    pub(super) fn create(
+        &self,
+        raw: &abi::cxiverbs_service,
+        report: impl FnOnce(u32) -> Result,
+    ) -> Result<u32> {
+        let spec = Spec::new(raw)?;
+        let is_held = spec.is_held();
+        let enabled = raw.flags & abi::CXIVERBS_SERVICE_DISABLED == 0;
+
+        let held = &mut self.ties.lock().held;
+        held.reserve(1, GFP_KERNEL_ACCOUNT)?;
+        let id = self.services.create(spec, enabled)?;
+        report(id).inspect_err(|_| self.services.release(id))?;
+
+        if held.contains(&id) {
+            self.services.release(id);
+        } else if is_held {
+            held.push_within_capacity(id)?;
+        }
+        Ok(id)
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        for &id in &self.ties.lock().held {
+            self.services.release(id);
+        }
+    }
+}

@@ -1,0 +1,222 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a service grants and to whom. None of it changes while the service exists.
+
+use core::ops::RangeInclusive;
+use kernel::{fmt, prelude::*};
+use zerocopy::IntoBytes;
+
+use crate::abi;
+use crate::os::caller;
+use crate::proto::{admin::TrafficClass, key::Vni};
+
+/// What a service limits.
+#[derive(Clone, Copy, Debug)]
+#[repr(u32)]
+pub(crate) enum Resource {
+    /// Contexts, each a resource group.
+    Contexts = abi::CXIVERBS_RESOURCE_CONTEXTS,
+    /// PDs and XRCDs.
+    Domains = abi::CXIVERBS_RESOURCE_DOMAINS,
+    /// QPs and SRQs.
+    Ptes = abi::CXIVERBS_RESOURCE_PTES,
+    /// Their rings.
+    Cmdqs = abi::CXIVERBS_RESOURCE_CMDQS,
+    /// CQs.
+    Eqs = abi::CXIVERBS_RESOURCE_EQS,
+    /// Reserved receives.
+    Les = abi::CXIVERBS_RESOURCE_LES,
+    /// Regions and windows.
+    Mrs = abi::CXIVERBS_RESOURCE_MRS,
+}
+
+impl Resource {
+    /// Every resource, in the order of their numbers.
+    pub(super) const ALL: [Self; 7] = [
+        Self::Contexts,
+        Self::Domains,
+        Self::Ptes,
+        Self::Cmdqs,
+        Self::Eqs,
+        Self::Les,
+        Self::Mrs,
+    ];
+}
+
+const FLAGS: u32 =
+    abi::CXIVERBS_SERVICE_DISABLED | abi::CXIVERBS_SERVICE_SHARE_VNIS | abi::CXIVERBS_SERVICE_HELD;
+const CLASSES: u32 = (2 << abi::CXIVERBS_TC_DEDICATED_ACCESS) - 1;
+
+/// A service's terms, checked. Its reserved parts are zero, so equal terms have equal bytes.
+pub(super) struct Spec(KBox<abi::cxiverbs_service>);
+
+impl Spec {
+    /// Checks what an administrator asked for.
+    pub(super) fn new(raw: &abi::cxiverbs_service) -> Result<Self> {
+        if raw.flags & !FLAGS != 0 || raw.traffic_classes & !CLASSES != 0 {
+            return Err(EOPNOTSUPP);
+        }
+        if raw.limits.iter().skip(Resource::ALL.len()).any(|&n| n != 0) {
+            return Err(EOPNOTSUPP);
+        }
+        if raw.traffic_classes == 0 {
+            return Err(EINVAL);
+        }
+
+        let mut ranges = counted(&raw.ranges, raw.num_ranges)?;
+        while let Some((range, rest)) = ranges.split_first() {
+            if range.first == 0 || range.first > range.last || overlaps(range, rest) {
+                return Err(EINVAL);
+            }
+            ranges = rest;
+        }
+        counted(&raw.members, raw.num_members)?
+            .iter()
+            .try_for_each(check_member)?;
+
+        let mut terms = KBox::new(*raw, GFP_KERNEL)?;
+        terms.flags &= !abi::CXIVERBS_SERVICE_DISABLED;
+        Ok(Self(terms))
+    }
+
+    /// The default service's terms: the default VNI in every class, for everyone, without limit.
+    pub(super) fn for_everyone() -> Result<Self> {
+        let mut spec = Self::for_kernel()?;
+        spec.0.traffic_classes = CLASSES;
+        spec.0.num_members = 1;
+        spec.0.members[0].type_ = abi::CXIVERBS_MEMBER_EVERYONE;
+        Ok(spec)
+    }
+
+    /// The terms of the kernel's service, of which no process is a member.
+    pub(super) fn for_kernel() -> Result<Self> {
+        let mut terms = KBox::new(abi::cxiverbs_service::default(), GFP_KERNEL)?;
+        let vni = abi::CXIVERBS_DEFAULT_VNI as u16;
+        terms.flags = abi::CXIVERBS_SERVICE_SHARE_VNIS;
+        terms.traffic_classes = 1 << abi::CXIVERBS_TC_BEST_EFFORT;
+        terms.num_ranges = 1;
+        terms.ranges[0] = abi::cxiverbs_vni_range {
+            first: vni,
+            last: vni,
+        };
+        Ok(Self(terms))
+    }
+
+    /// Returns the terms as user space sees them.
+    pub(super) fn raw(&self) -> &abi::cxiverbs_service {
+        &self.0
+    }
+
+    /// Returns whether the service lasts only while a context holds it.
+    pub(super) fn is_held(&self) -> bool {
+        self.0.flags & abi::CXIVERBS_SERVICE_HELD != 0
+    }
+
+    /// Returns whether it would take a VNI of `other` without the administrator's word.
+    pub(super) fn collides_with(&self, other: &Self) -> bool {
+        self.0.flags & abi::CXIVERBS_SERVICE_SHARE_VNIS == 0
+            && self.ranges().iter().any(|r| overlaps(r, other.ranges()))
+    }
+
+    /// Returns `wanted`, or the first VNI if that is 0, provided that the service has it.
+    pub(super) fn vni(&self, wanted: u16) -> Option<Vni> {
+        match wanted {
+            0 => Vni::new(self.ranges().first()?.first),
+            _ => Vni::new(wanted).filter(|_| self.vnis().any(|vnis| vnis.contains(&wanted))),
+        }
+    }
+
+    /// Returns `wanted`, or else the lowest class, provided that the service has it.
+    pub(super) fn class(&self, wanted: Option<u8>) -> Option<TrafficClass> {
+        let classes = self.0.traffic_classes;
+        let class = wanted.map_or(classes.trailing_zeros(), u32::from);
+        if classes.checked_shr(class)? & 1 == 0 {
+            return None;
+        }
+        TrafficClass::from_raw(class.try_into().ok()?)
+    }
+
+    /// Returns the most of `resource` that may be in use.
+    pub(super) fn limit(&self, resource: Resource) -> u32 {
+        match self.0.limits.get(resource as usize) {
+            None | Some(0) => u32::MAX,
+            Some(&limit) => limit,
+        }
+    }
+
+    /// Returns whether the current task is a member.
+    pub(super) fn admits_caller(&self) -> bool {
+        self.members().iter().any(|member| match member.type_ {
+            abi::CXIVERBS_MEMBER_EVERYONE => true,
+            abi::CXIVERBS_MEMBER_UID => member.id == caller::user().into(),
+            abi::CXIVERBS_MEMBER_GID => member.id.try_into().is_ok_and(caller::is_in_group),
+            abi::CXIVERBS_MEMBER_NETNS => Some(member.id) == caller::network_namespace(),
+            _ => false,
+        })
+    }
+
+    fn ranges(&self) -> &[abi::cxiverbs_vni_range] {
+        let count = self.0.num_ranges as usize;
+        self.0.ranges.get(..count).unwrap_or_default()
+    }
+
+    fn vnis(&self) -> impl Iterator<Item = RangeInclusive<u16>> + '_ {
+        self.ranges().iter().map(|range| range.first..=range.last)
+    }
+
+    fn members(&self) -> &[abi::cxiverbs_member] {
+        let count = self.0.num_members as usize;
+        self.0.members.get(..count).unwrap_or_default()
+    }
+}
+
+impl PartialEq for Spec {
+    fn eq(&self, other: &Self) -> bool {
+        self.raw().as_bytes() == other.raw().as_bytes()
+    }
+}
+
+impl fmt::Debug for Spec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "classes {:#x} vnis", self.0.traffic_classes)?;
+        for vnis in self.vnis() {
+            write!(f, " {}-{}", vnis.start(), vnis.end())?;
+        }
+        write!(f, " members")?;
+        self.members().iter().try_for_each(|m| match m.type_ {
+            abi::CXIVERBS_MEMBER_UID => write!(f, " uid:{}", m.id),
+            abi::CXIVERBS_MEMBER_GID => write!(f, " gid:{}", m.id),
+            abi::CXIVERBS_MEMBER_NETNS => write!(f, " netns:{}", m.id),
+            _ => write!(f, " everyone"),
+        })
+    }
+}
+
+/// Returns the first `count` entries, provided that there are some and that the rest are zero.
+fn counted<T: IntoBytes + zerocopy::Immutable>(entries: &[T], count: u32) -> Result<&[T]> {
+    match entries.split_at_checked(count as usize) {
+        Some((used @ [_, ..], rest)) if rest.as_bytes().iter().all(|&byte| byte == 0) => Ok(used),
+        _ => Err(EINVAL),
+    }
+}
+
+fn overlaps(range: &abi::cxiverbs_vni_range, others: &[abi::cxiverbs_vni_range]) -> bool {
+    others
+        .iter()
+        .any(|other| range.first <= other.last && other.first <= range.last)
+}
+
+fn check_member(member: &abi::cxiverbs_member) -> Result {
+    let valid = match member.type_ {
+        abi::CXIVERBS_MEMBER_EVERYONE => member.id == 0,
+        // The highest id stands for one that has no mapping.
+        abi::CXIVERBS_MEMBER_UID | abi::CXIVERBS_MEMBER_GID => member.id < u32::MAX.into(),
+        abi::CXIVERBS_MEMBER_NETNS => member.id != 0,
+        _ => return Err(EOPNOTSUPP),
+    };
+    if valid && member.reserved == 0 {
+        Ok(())
+    } else {
+        Err(EINVAL)
+    }
+}

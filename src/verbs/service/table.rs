@@ -1,0 +1,218 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A NIC's services: creating, finding and destroying them.
+
+use kernel::{
+    fmt, new_mutex,
+    prelude::*,
+    rbtree::RBTree,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc, Mutex,
+    },
+};
+
+use super::refusal::Refusal;
+use super::spec::{Resource, Spec};
+use super::state::{Epoch, Service};
+use crate::abi::{self, CXIVERBS_DEFAULT_SERVICE as DEFAULT, CXIVERBS_KERNEL_SERVICE as KERNEL};
+
+/// The most services that a NIC has, with the kernel's and the default one.
+const MAX_SERVICES: usize = 4096;
+
+struct Entry {
+    service: Arc<Service>,
+    /// The contexts that hold it. 0 for a service that stays until it is destroyed.
+    holders: u32,
+}
+
+struct Table {
+    entries: RBTree<u32, Entry>,
+    next_id: u32,
+}
+
+impl Table {
+    fn insert(&mut self, spec: Spec, enabled: bool) -> Result<u32> {
+        // An id is never given out again, so a stale one cannot select another job's service.
+        let id = self.next_id;
+        let next_id = id.checked_add(1).ok_or(ENOSPC)?;
+        if self.entries.keys().count() >= MAX_SERVICES {
+            return Err(ENOSPC);
+        }
+
+        let holders = spec.is_held().into();
+        let service = Service::new(id, spec, enabled)?;
+        self.entries
+            .try_create_and_insert(id, Entry { service, holders }, GFP_KERNEL)?;
+        self.next_id = next_id;
+        Ok(id)
+    }
+
+    /// The caller's lock keeps the VNIs from a new service until their traffic has stopped.
+    fn destroy(&mut self, id: u32) -> Result {
+        self.entries.remove(&id).ok_or(ENOENT)?.service.disable()
+    }
+
+    fn services(&self) -> impl Iterator<Item = &Arc<Service>> {
+        self.entries.values().map(|entry| &entry.service)
+    }
+}
+
+/// A NIC's services, and the count of what the kernel has refused on it.
+#[pin_data]
+pub(crate) struct Services {
+    #[pin]
+    table: Mutex<Table>,
+    refusals: [Atomic<u64>; Refusal::ALL.len()],
+}
+
+impl Services {
+    /// Creates a table with the kernel's service and the default one.
+    pub(crate) fn new() -> Result<Arc<Self>> {
+        let mut table = Table {
+            entries: RBTree::new(),
+            next_id: KERNEL,
+        };
+        const_assert!(DEFAULT == KERNEL + 1);
+        table.insert(Spec::for_kernel()?, true)?;
+        table.insert(Spec::for_everyone()?, true)?;
+
+        Arc::pin_init(
+            pin_init!(Self {
+                table <- new_mutex!(table),
+                refusals: [const { Atomic::new(0) }; Refusal::ALL.len()],
+            }),
+            GFP_KERNEL,
+        )
+    }
+
+    /// Counts a refusal, and returns the error for it.
+    pub(crate) fn refuse(&self, refusal: Refusal) -> Error {
+        self.refusals[refusal as usize].add(1, Relaxed);
+        refusal.error()
+    }
+
+    /// Returns how often the kernel has refused for this reason.
+    pub(crate) fn refusals(&self, refusal: Refusal) -> u64 {
+        self.refusals[refusal as usize].load(Relaxed)
+    }
+
+    /// Creates a service, or adds a holder to an equal held one, and returns its id.
+    pub(super) fn create(&self, spec: Spec, enabled: bool) -> Result<u32> {
+        let mut table = self.table.lock();
+        if spec.is_held() {
+            // Joining a disabled service would start a job that can do nothing.
+            let joinable = |s: &Service| s.spec == spec && s.epoch().is_some() == enabled;
+            if let Some(entry) = table.entries.values_mut().find(|e| joinable(&e.service)) {
+                entry.holders = entry.holders.checked_add(1).ok_or(ENOSPC)?;
+                return Ok(entry.service.id);
+            }
+        }
+        if table.services().any(|s| spec.collides_with(&s.spec)) {
+            return Err(EADDRINUSE);
+        }
+        table.insert(spec, enabled)
+    }
+
+    /// Removes a holder of a service that may be gone already, and destroys it with its last.
+    pub(super) fn release(&self, id: u32) {
+        let mut table = self.table.lock();
+        if let Some(entry) = table.entries.get_mut(&id) {
+            entry.holders = entry.holders.saturating_sub(1);
+            if entry.holders == 0 {
+                // Only a dead device fails to revoke, and that carries no traffic.
+                let _ = table.destroy(id);
+            }
+        }
+    }
+
+    /// Revokes and removes a service.
+    pub(super) fn destroy(&self, id: u32) -> Result {
+        match id {
+            KERNEL | DEFAULT => Err(EINVAL),
+            _ => self.table.lock().destroy(id),
+        }
+    }
+
+    /// Enables a service, or disables and revokes it.
+    pub(super) fn set_enabled(&self, id: u32, enabled: bool) -> Result {
+        if id == KERNEL {
+            return Err(EINVAL);
+        }
+        // The lock is kept so that a service cannot be enabled after its destruction.
+        let table = self.table.lock();
+        let service = &table.entries.get(&id).ok_or(ENOENT)?.service;
+        if enabled {
+            service.enable();
+            Ok(())
+        } else {
+            service.disable()
+        }
+    }
+
+    /// Returns the first service from `id` on: of `all`, or else of the caller's.
+    pub(super) fn query(
+        &self,
+        id: u32,
+        all: bool,
+    ) -> Result<(Arc<Service>, abi::cxiverbs_service_status)> {
+        let table = self.table.lock();
+        let mut entries = table.entries.values();
+        let Entry { service, holders } = entries
+            .find(|e| e.service.id >= id && (all || e.service.spec.admits_caller()))
+            .ok_or(ENOENT)?;
+
+        let mut status = abi::cxiverbs_service_status {
+            id: service.id,
+            holders: *holders,
+            ..Default::default()
+        };
+        for (used, resource) in status.used.iter_mut().zip(Resource::ALL) {
+            *used = service.used(resource);
+        }
+        Ok((service.clone(), status))
+    }
+
+    /// Returns the kernel's service.
+    pub(super) fn kernel(&self) -> Result<(Arc<Service>, Epoch), Refusal> {
+        let table = self.table.lock();
+        let service = &table
+            .entries
+            .get(&KERNEL)
+            .ok_or(Refusal::NoService)?
+            .service;
+        Ok((service.clone(), service.epoch().ok_or(Refusal::Disabled)?))
+    }
+
+    /// Returns the service that `id`, or else `vni`, selects, if it admits the caller.
+    pub(super) fn select(&self, id: u32, vni: u16) -> Result<(Arc<Service>, Epoch), Refusal> {
+        let id = if id == 0 && vni == 0 { DEFAULT } else { id };
+        let selected = |service: &&Arc<Service>| match id {
+            0 => service.id != KERNEL && service.spec.vni(vni).is_some(),
+            _ => service.id == id,
+        };
+
+        // Of several that share the VNI, the one that comes nearest to admitting gives the reason.
+        let mut refusal = Refusal::NoService;
+        for service in self.table.lock().services().filter(selected) {
+            if service.spec.admits_caller() {
+                match service.epoch() {
+                    Some(epoch) => return Ok((service.clone(), epoch)),
+                    None => refusal = Refusal::Disabled,
+                }
+            } else if refusal == Refusal::NoService {
+                refusal = Refusal::NotMember;
+            }
+        }
+        Err(refusal)
+    }
+}
+
+/// One line for each service.
+impl fmt::Debug for Services {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let table = self.table.lock();
+        let mut entries = table.entries.values();
+        entries.try_for_each(|e| writeln!(f, "{:?} holders {}", *e.service, e.holders))
+    }
+}

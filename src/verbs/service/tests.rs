@@ -1,0 +1,254 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Tests of services. They run as root in the initial namespaces.
+
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc,
+    },
+};
+
+use super::{Refusal, Resource, Revoke, Services, Session};
+use crate::abi::{self, cxiverbs_service as Terms};
+use crate::os::caller;
+use crate::proto::admin::TrafficClass;
+
+/// Returns terms that give root the VNIs from `first` to `last`.
+fn terms(first: u16, last: u16) -> Terms {
+    let mut terms = Terms {
+        traffic_classes: 1 << abi::CXIVERBS_TC_LOW_LATENCY | 1 << abi::CXIVERBS_TC_BULK_DATA,
+        num_ranges: 1,
+        num_members: 1,
+        ..Default::default()
+    };
+    terms.ranges[0] = abi::cxiverbs_vni_range { first, last };
+    terms.members[0].type_ = abi::CXIVERBS_MEMBER_UID;
+    terms
+}
+
+/// Creates a service for VNIs 42 to 44, with `change` made to its terms.
+fn create(admin: &Session, change: impl FnOnce(&mut Terms)) -> Result<u32> {
+    let mut terms = terms(42, 44);
+    change(&mut terms);
+    admin.create(&terms, |_| Ok(()))
+}
+
+fn fresh() -> Result<(Arc<Services>, Session)> {
+    let services = Services::new()?;
+    let session = Session::open(&services, 0, 0)?;
+    Ok((services, session))
+}
+
+/// A domain that counts its revocations and reports each as a failure, if told to.
+struct Domain(Atomic<u32>, Result);
+
+impl Domain {
+    fn new(result: Result) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self(Atomic::new(0), result), GFP_KERNEL)?)
+    }
+
+    fn revocations(&self) -> u32 {
+        self.0.load(Relaxed)
+    }
+}
+
+impl Revoke for Domain {
+    fn revoke(&self) -> Result {
+        self.0.add(1, Relaxed);
+        self.1
+    }
+}
+
+#[kunit_tests(cxiverbs_service)]
+mod suite {
+    use super::*;
+
+    #[test]
+    fn malformed_terms_are_refused() -> Result {
+        let (services, admin) = fresh()?;
+        type Change = fn(&mut Terms);
+        let cases: [(Change, Error); 14] = [
+            (|t| t.flags = 1 << 3, EOPNOTSUPP),
+            (|t| t.traffic_classes = 1 << 4, EOPNOTSUPP),
+            (|t| t.limits[7] = 1, EOPNOTSUPP),
+            (|t| t.members[0].type_ = 5, EOPNOTSUPP),
+            (|t| t.traffic_classes = 0, EINVAL),
+            (|t| t.num_ranges = 0, EINVAL),
+            (|t| t.num_ranges = 33, EINVAL),
+            (|t| t.num_members = u32::MAX, EINVAL),
+            (|t| t.ranges[0].first = 0, EINVAL),
+            (|t| t.ranges[0].first = 45, EINVAL),
+            (|t| t.ranges[31].last = 1, EINVAL),
+            (|t| (t.num_ranges, t.ranges[1]) = (2, t.ranges[0]), EINVAL),
+            (|t| t.members[0].reserved = 1, EINVAL),
+            (|t| t.members[0].id = 1 << 32, EINVAL),
+        ];
+        for (change, error) in cases {
+            assert_eq!(create(&admin, change), Err(error));
+        }
+        assert_eq!(services.query(2, true).err(), Some(ENOENT));
+        Ok(())
+    }
+
+    #[test]
+    fn vnis_are_shared_only_on_purpose() -> Result {
+        let (services, admin) = fresh()?;
+        let id = create(&admin, |_| ())?;
+        assert_eq!(create(&admin, |t| *t = terms(44, 50)), Err(EADDRINUSE));
+        assert_eq!(create(&admin, |t| *t = terms(1, 1)), Err(EADDRINUSE));
+        assert_eq!(create(&admin, |t| *t = terms(45, 50)), Ok(id + 1));
+
+        services.destroy(id)?;
+        assert_eq!(create(&admin, |_| ()), Ok(id + 2));
+        let shared = create(&admin, |t| t.flags = abi::CXIVERBS_SERVICE_SHARE_VNIS);
+        assert_eq!(shared, Ok(id + 3));
+        Ok(())
+    }
+
+    #[test]
+    fn selection() -> Result {
+        let (services, admin) = fresh()?;
+        let id = create(&admin, |_| ())?;
+        let granted = |session: &Session, id, vni| {
+            let grant = session.grant(id, vni, None)?;
+            Ok((grant.service_id(), grant.vni().get()))
+        };
+        assert_eq!(granted(&admin, 0, 0), Ok((1, 1)));
+        assert_eq!(granted(&admin, 0, 1), Ok((1, 1)));
+        assert_eq!(granted(&admin, id, 0), Ok((id, 42)));
+        assert_eq!(
+            granted(&Session::open(&services, 0, 44)?, 0, 0),
+            Ok((id, 44))
+        );
+        assert_eq!(granted(&admin, id, 45), Err(EPERM));
+        assert_eq!(services.refusals(Refusal::WrongVni), 1);
+        assert_eq!(granted(&Session::open(&services, 0, 45)?, 0, 0), Err(EPERM));
+        assert_eq!(services.refusals(Refusal::NoService), 1);
+
+        let class = |class| admin.grant(id, 0, class).map(|g| g.traffic_class());
+        assert_eq!(class(None), Ok(TrafficClass::LowLatency));
+        assert_eq!(class(Some(2)), Ok(TrafficClass::BulkData));
+        assert_eq!(class(Some(0)), Err(EPERM));
+        assert_eq!(class(Some(33)), Err(EPERM));
+        Ok(())
+    }
+
+    #[test]
+    fn membership() -> Result {
+        let (services, admin) = fresh()?;
+        let netns = caller::network_namespace().ok_or(ENOENT)?;
+        for (kind, who, admitted) in [
+            (abi::CXIVERBS_MEMBER_UID, 0, true),
+            (abi::CXIVERBS_MEMBER_UID, 1000, false),
+            (abi::CXIVERBS_MEMBER_GID, 0, true),
+            (abi::CXIVERBS_MEMBER_GID, 1000, false),
+            (abi::CXIVERBS_MEMBER_NETNS, netns, true),
+            (abi::CXIVERBS_MEMBER_NETNS, netns + 1, false),
+        ] {
+            let id = create(&admin, |t| {
+                (t.members[0].type_, t.members[0].id) = (kind, who)
+            })?;
+            assert_eq!(admin.grant(id, 0, None).is_ok(), admitted);
+            assert_eq!(services.query(id, false).is_ok(), admitted);
+            services.destroy(id)?;
+        }
+        assert_eq!(services.refusals(Refusal::NotMember), 3);
+        Ok(())
+    }
+
+    #[test]
+    fn the_kernel_outlasts_the_default_service() -> Result {
+        let (services, session) = fresh()?;
+        services.set_enabled(1, false)?;
+        assert_eq!(session.grant(0, 0, None).err(), Some(EPERM));
+        assert_eq!(session.grant(0, 1, None).err(), Some(EPERM));
+        assert!(Session::open(&services, 0, 0).is_ok());
+        assert_eq!(
+            Session::kernel(&services)?.grant(0, 0, None)?.vni().get(),
+            1
+        );
+        assert_eq!(services.set_enabled(0, false), Err(EINVAL));
+        assert_eq!(services.destroy(0), Err(EINVAL));
+        assert_eq!(services.destroy(1), Err(EINVAL));
+        Ok(())
+    }
+
+    #[test]
+    fn limits() -> Result {
+        let (services, admin) = fresh()?;
+        let id = create(&admin, |t| {
+            t.limits[Resource::Les as usize] = 10;
+            t.limits[Resource::Contexts as usize] = 1;
+        })?;
+        let grant = admin.grant(id, 0, None)?;
+        assert!(admin.grant(id, 0, None).is_ok());
+        assert_eq!(Session::open(&services, id, 0).err(), Some(EDQUOT));
+
+        let mut charge = grant.charge(Resource::Les, 6)?;
+        assert_eq!(grant.charge(Resource::Les, 5).err(), Some(EDQUOT));
+        assert_eq!(grant.charge(Resource::Les, u32::MAX).err(), Some(EDQUOT));
+        assert_eq!(charge.resize(11), Err(EDQUOT));
+        charge.resize(10)?;
+        charge.resize(3)?;
+        assert!(grant.charge(Resource::Les, 7).is_ok());
+        drop(charge);
+        assert_eq!(services.query(id, true)?.1.used[Resource::Les as usize], 0);
+        Ok(())
+    }
+
+    #[test]
+    fn revocation_reaches_every_domain_and_lasts() -> Result {
+        let (services, admin) = fresh()?;
+        let id = create(&admin, |_| ())?;
+        let grant = admin.grant(id, 0, None)?;
+        let (failing, live) = (Domain::new(Err(EIO))?, Domain::new(Ok(()))?);
+        let gone = Domain::new(Ok(()))?;
+        let _kept = [grant.enrol(failing.clone())?, grant.enrol(live.clone())?];
+        drop(grant.enrol(gone.clone())?);
+
+        assert_eq!(services.set_enabled(id, false), Err(EIO));
+        assert_eq!((live.revocations(), gone.revocations()), (1, 0));
+
+        services.set_enabled(id, true)?;
+        assert_eq!(grant.enrol(gone.clone()).err(), Some(EPERM));
+        assert_eq!(grant.charge(Resource::Mrs, 1).err(), Some(EPERM));
+
+        let _new = admin.grant(id, 0, None)?.enrol(gone.clone())?;
+        services.destroy(id)?;
+        assert_eq!((live.revocations(), gone.revocations()), (1, 1));
+        Ok(())
+    }
+
+    #[test]
+    fn a_held_service_goes_with_its_last_holder() -> Result {
+        let (services, first) = fresh()?;
+        let second = Session::open(&services, 0, 0)?;
+        let held = |t: &mut Terms| t.flags = abi::CXIVERBS_SERVICE_HELD;
+        let id = create(&first, held)?;
+        assert_eq!(create(&first, held), Ok(id));
+        assert_eq!(create(&second, held), Ok(id));
+        assert_eq!(services.query(id, true)?.1.holders, 2);
+
+        let other_user = create(&second, |t| {
+            held(t);
+            t.members[0].id = 1000;
+        });
+        assert_eq!(other_user, Err(EADDRINUSE));
+
+        drop(first);
+        assert_eq!(services.query(id, true)?.1.holders, 1);
+        drop(second);
+        assert_eq!(services.query(id, true).err(), Some(ENOENT));
+        Ok(())
+    }
+
+    #[test]
+    fn an_unreported_service_is_taken_back() -> Result {
+        let (services, admin) = fresh()?;
+        assert_eq!(admin.create(&terms(42, 42), |_| Err(EFAULT)), Err(EFAULT));
+        assert_eq!(services.query(2, true).err(), Some(ENOENT));
+        Ok(())
+    }
+}
