@@ -1,0 +1,266 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! The command line. The help, the manual page and the completions are all made from this.
+
+use std::ffi::OsString;
+use std::num::NonZeroU32;
+
+use anyhow::Result;
+use clap::{ArgGroup, Args, Parser, Subcommand, ValueHint};
+
+use crate::member::{parse_gid, parse_uid, Member};
+use crate::service::{Class, Terms, RESOURCES};
+use crate::vni::Vnis;
+
+/// Manages the services that keep jobs on a CXI NIC apart
+///
+/// A service grants VNIs, traffic classes and resources to its members. Traffic never crosses from
+/// one VNI to another. Changing services needs CAP_NET_ADMIN; without it, cxictl shows the services
+/// of which the caller is a member.
+#[derive(Parser)]
+#[command(name = "cxictl", version)]
+pub struct Cli {
+    /// The NICs to act on, as cxi_0, cxi0 or a PCI address [default: all]
+    #[arg(short, long, global = true, value_name = "NIC", value_delimiter = ',')]
+    pub device: Vec<String>,
+
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Create, inspect and revoke services
+    Service {
+        #[command(flatten)]
+        format: Format,
+        #[command(subcommand)]
+        command: ServiceCommand,
+    },
+    /// Run a command in a service that lasts as long as the run
+    ///
+    /// The command gets SLINGSHOT_VNIS, SLINGSHOT_DEVICES and SLINGSHOT_SVC_IDS. Runs with the
+    /// same VNIs, user, classes and limits share one service, which goes when the last of them
+    /// ends. Signals sent to cxictl are passed on, and if cxictl is killed, so is the command.
+    ///
+    /// The exit status is the command's, or 128 plus the signal that ended it. It is 125 if cxictl
+    /// fails, 126 if the command cannot be executed and 127 if it is not found.
+    Run(Run),
+    /// Show each NIC's identity, port and limits
+    Info(Format),
+    /// Show each NIC's counters of traffic, refusals and resources in use
+    Counters(Format),
+    /// Print the completion script for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Print the manual page
+    Manpage,
+}
+
+#[derive(Args)]
+pub struct Format {
+    /// Print JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+#[derive(Subcommand)]
+pub enum ServiceCommand {
+    /// Create a service, which stays until it is deleted, and print its id
+    ///
+    /// If the NICs give it different ids, they are printed as a list, which the other commands take.
+    Create(Create),
+    /// List the services
+    List,
+    /// Show a service, with its limits and what it has in use
+    Show(Ids),
+    /// Let a service admit its members again
+    Enable(Ids),
+    /// Revoke a service: its QPs go to error, and it admits nobody until it is enabled
+    Disable(Ids),
+    /// Revoke a service and remove it
+    Delete(Ids),
+}
+
+#[derive(Args)]
+pub struct Ids {
+    /// The service's id, or its id on each NIC, as in 2,3
+    #[arg(required = true, num_args = 1, action = clap::ArgAction::Set, value_name = "ID", value_delimiter = ',')]
+    pub ids: Vec<u32>,
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("members").required(true).multiple(true)))]
+pub struct Create {
+    #[command(flatten)]
+    grant: Grant,
+    /// Admit these users, by number or name
+    #[arg(long, group = "members", value_name = "USER", value_delimiter = ',', value_parser = parse_uid)]
+    uid: Vec<u32>,
+    /// Admit the members of these groups, by number or name
+    #[arg(long, group = "members", value_name = "GROUP", value_delimiter = ',', value_parser = parse_gid)]
+    gid: Vec<u32>,
+    /// Admit a network namespace, by its name in 'ip netns' or a path such as /proc/PID/ns/net
+    #[arg(long, group = "members", value_name = "NAMESPACE")]
+    netns: Vec<String>,
+    /// Admit every process
+    #[arg(long, group = "members")]
+    everyone: bool,
+    /// Leave the service disabled
+    #[arg(long)]
+    pub disabled: bool,
+}
+
+impl Create {
+    pub fn terms(&self) -> Result<Terms> {
+        let mut terms = self.grant.terms();
+        terms
+            .members
+            .extend(self.uid.iter().copied().map(Member::user));
+        terms
+            .members
+            .extend(self.gid.iter().copied().map(Member::group));
+        terms
+            .members
+            .extend(self.everyone.then_some(Member::EVERYONE));
+        for name in &self.netns {
+            terms.members.insert(Member::network_namespace(name)?);
+        }
+        Ok(terms)
+    }
+}
+
+#[derive(Args)]
+pub struct Run {
+    #[command(flatten)]
+    pub grant: Grant,
+    /// Admit this user, by number or name, and run the command as that user [default: the caller]
+    #[arg(long, value_name = "USER", value_parser = parse_uid, value_hint = ValueHint::Username)]
+    pub uid: Option<u32>,
+    /// The command and its arguments
+    #[arg(last = true, required = true, value_name = "CMD", value_hint = ValueHint::CommandName)]
+    pub command: Vec<OsString>,
+}
+
+/// What `service create` and `run` have in common.
+#[derive(Args)]
+#[group(skip)]
+pub struct Grant {
+    /// The VNIs, from 1 to 65535, as in 42, 0x2a or 42-45,50. The first is the default
+    #[arg(long, required = true, value_name = "VNIS")]
+    vni: Vec<Vnis>,
+    /// Allow VNIs that other services have, so that their jobs and this one reach each other
+    #[arg(long)]
+    share_vni: bool,
+    /// The traffic classes
+    #[arg(
+        long,
+        value_name = "CLASS",
+        value_delimiter = ',',
+        ignore_case = true,
+        default_value = "best-effort"
+    )]
+    tc: Vec<Class>,
+    /// The most open contexts
+    #[arg(long, value_name = "N")]
+    max_contexts: Option<NonZeroU32>,
+    /// The most PDs and XRC domains
+    #[arg(long, value_name = "N")]
+    max_domains: Option<NonZeroU32>,
+    /// The most portal table entries: one for each QP and SRQ
+    #[arg(long, value_name = "N")]
+    max_ptes: Option<NonZeroU32>,
+    /// The most command queues: up to two for each QP, and one for each SRQ
+    #[arg(long, value_name = "N")]
+    max_cmdqs: Option<NonZeroU32>,
+    /// The most event queues: one for each CQ
+    #[arg(long, value_name = "N")]
+    max_eqs: Option<NonZeroU32>,
+    /// The most list entries: the receives that QPs and SRQs have room for
+    #[arg(long, value_name = "N")]
+    max_les: Option<NonZeroU32>,
+    /// The most memory regions and windows
+    #[arg(long, value_name = "N")]
+    max_mrs: Option<NonZeroU32>,
+}
+
+impl Grant {
+    /// Returns terms that have no member yet.
+    pub fn terms(&self) -> Terms {
+        let mut terms = Terms {
+            vnis: Vnis::new(self.vni.iter().flat_map(Vnis::iter)),
+            classes: self.tc.iter().copied().collect(),
+            shares_vnis: self.share_vni,
+            ..Default::default()
+        };
+        let limits: [_; RESOURCES.len()] = [
+            self.max_contexts,
+            self.max_domains,
+            self.max_ptes,
+            self.max_cmdqs,
+            self.max_eqs,
+            self.max_les,
+            self.max_mrs,
+        ];
+        for ((_, index), limit) in RESOURCES.into_iter().zip(limits) {
+            terms.limits[index] = limit.map_or(0, NonZeroU32::get);
+        }
+        terms
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    fn create(options: &str) -> Result<Terms> {
+        let line = format!("cxictl service create {options}");
+        match Cli::try_parse_from(line.split(' '))?.command {
+            Command::Service {
+                command: ServiceCommand::Create(create),
+                ..
+            } => create.terms(),
+            _ => unreachable!(),
+        }
+    }
+
+    #[test]
+    fn the_definition_is_consistent() {
+        Cli::command().debug_assert();
+    }
+
+    #[test]
+    fn options_add_up() {
+        let terms =
+            create("--vni 50 --vni 0x2a-43 --uid 7,root --gid 8 --tc LOW_LATENCY,bulk-data")
+                .unwrap();
+        assert_eq!(terms.vnis.to_string(), "50,42-43");
+        assert_eq!(
+            terms.members,
+            [Member::user(0), Member::user(7), Member::group(8)].into()
+        );
+        assert_eq!(terms.classes, [Class::LowLatency, Class::BulkData].into());
+    }
+
+    #[test]
+    fn each_limit_lands_in_its_place() {
+        for (name, index) in RESOURCES {
+            let limits = create(&format!("--vni 42 --everyone --max-{name} 5"))
+                .unwrap()
+                .limits;
+            assert_eq!(
+                (limits[index], limits.iter().sum::<u32>()),
+                (5, 5),
+                "{name}"
+            );
+        }
+    }
+
+    #[test]
+    fn nothing_is_granted_by_omission() {
+        for options in ["--vni 42", "--uid 1000", "--vni 42 --everyone --max-mrs 0"] {
+            assert!(create(options).is_err(), "{options}");
+        }
+    }
+}

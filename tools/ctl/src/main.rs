@@ -1,0 +1,81 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! `cxictl` manages the services that keep jobs on a CXI NIC apart.
+
+#![warn(clippy::undocumented_unsafe_blocks)]
+
+mod abi;
+mod cli;
+mod manager;
+mod manual;
+mod member;
+mod nic;
+mod output;
+mod run;
+mod service;
+mod uverbs;
+mod vni;
+
+use std::io::{self, Write};
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::{CommandFactory, Parser};
+
+use cli::{Cli, Command, Ids, ServiceCommand};
+use manager::Manager;
+use nic::Nic;
+use output::Output;
+use uverbs::Change;
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let failed = if matches!(cli.command, Command::Run(_)) {
+        run::FAILED
+    } else {
+        1
+    };
+    ExitCode::from(execute(cli).unwrap_or_else(|error| {
+        eprintln!("cxictl: {error:#}");
+        failed
+    }))
+}
+
+/// Carries out a command and returns the status to exit with.
+fn execute(cli: Cli) -> Result<u8> {
+    let nics = || Nic::select(Path::new("/sys"), &cli.device);
+    let mut text = Vec::new();
+    match cli.command {
+        Command::Run(args) => return run::run(&nics()?, &args),
+        Command::Service { format, command } => {
+            text = service(&nics()?, command)?.render(format.json).into()
+        }
+        Command::Info(format) => text = Output::info(&nics()?)?.render(format.json).into(),
+        Command::Counters(format) => text = Output::counters(&nics()?)?.render(format.json).into(),
+        Command::Completions { shell } => {
+            clap_complete::generate(shell, &mut Cli::command(), "cxictl", &mut text)
+        }
+        Command::Manpage => manual::write(&mut text)?,
+    }
+    match io::stdout().write_all(&text) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(0),
+        written => written.map(|()| 0).context("cannot write the result"),
+    }
+}
+
+fn service(nics: &[Nic], command: ServiceCommand) -> Result<Output> {
+    let manager = Manager::open(nics)?;
+    let change = |Ids { ids }, change| Ok(Output::changed(&manager.change(&ids, change)?));
+    match command {
+        ServiceCommand::Create(args) => {
+            let ids = manager.create(&args.terms()?, !args.disabled)?;
+            Ok(Output::created(nics, &ids))
+        }
+        ServiceCommand::List => Ok(Output::list(&manager.list()?)),
+        ServiceCommand::Show(Ids { ids }) => Ok(Output::show(&manager.get(&ids)?)),
+        ServiceCommand::Enable(ids) => change(ids, Change::Enable),
+        ServiceCommand::Disable(ids) => change(ids, Change::Disable),
+        ServiceCommand::Delete(ids) => change(ids, Change::Delete),
+    }
+}

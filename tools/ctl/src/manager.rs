@@ -1,0 +1,181 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! Services on several NICs at once. Each NIC has its own table, and so its own ids.
+
+use std::io;
+
+use anyhow::{anyhow, bail, ensure, Context as _, Error, Result};
+
+use crate::abi;
+use crate::nic::Nic;
+use crate::service::{Service, Terms};
+use crate::uverbs::{Change, Context};
+
+/// The services of one NIC.
+struct Table {
+    name: String,
+    context: Context,
+}
+
+impl Table {
+    fn first_from(&self, id: u32) -> Result<Option<Service>> {
+        let found = self.context.query(id);
+        let found = found.with_context(|| format!("{}: cannot read its services", self.name))?;
+        Ok(found.map(|found| Service::from_abi(&self.name, &found)))
+    }
+
+    fn get(&self, id: u32) -> Result<Option<Service>> {
+        Ok(self.first_from(id)?.filter(|service| service.id == id))
+    }
+
+    fn list(&self) -> Result<Vec<Service>> {
+        let mut services = Vec::new();
+        let mut next = Some(0);
+        while let Some(service) = next.map_or(Ok(None), |id| self.first_from(id))? {
+            next = service.id.checked_add(1);
+            services.push(service);
+        }
+        Ok(services)
+    }
+
+    fn create(&self, terms: &Terms, request: &abi::cxiverbs_service) -> Result<u32> {
+        let created = self
+            .context
+            .create(request)
+            .map_err(|error| match error.raw_os_error() {
+                Some(libc::EADDRINUSE) => self.collision(terms).unwrap_or(error.into()),
+                Some(libc::ENOSPC) => anyhow!("the NIC has as many services as it can"),
+                _ => explain(error),
+            });
+        created.with_context(|| format!("{}: cannot create the service", self.name))
+    }
+
+    /// Names the service that has one of the VNIs of `terms`.
+    fn collision(&self, terms: &Terms) -> Option<Error> {
+        self.list().ok()?.iter().rev().find_map(|other| {
+            let vni = terms
+                .vnis
+                .iter()
+                .find(|&vni| other.terms.vnis.contains(vni))?;
+            let why = match (terms.held && other.terms.held, other.enabled) {
+                (false, _) => "",
+                (true, true) => ", which a run with other VNIs, user, classes or limits holds",
+                (true, false) => ", which is disabled",
+            };
+            Some(anyhow!(
+                "VNI {vni} belongs to service {}{why}; choose another VNI, or pass --share-vni to \
+                 let the two reach each other",
+                other.id
+            ))
+        })
+    }
+}
+
+fn explain(error: io::Error) -> Error {
+    match error.raw_os_error() {
+        Some(libc::EPERM) => anyhow!("that needs CAP_NET_ADMIN in the initial user namespace"),
+        _ => error.into(),
+    }
+}
+
+/// A context on each selected NIC. Dropping it lets go of the services that it holds.
+pub struct Manager(Vec<Table>);
+
+impl Manager {
+    pub fn open(nics: &[Nic]) -> Result<Self> {
+        let open = |nic: &Nic| {
+            Ok(Table {
+                name: nic.name.clone(),
+                context: nic.open()?,
+            })
+        };
+        nics.iter().map(open).collect::<Result<_>>().map(Self)
+    }
+
+    /// Creates a service on every NIC or on none, and returns its id on each.
+    pub fn create(&self, terms: &Terms, enabled: bool) -> Result<Vec<u32>> {
+        let request = terms.to_abi(enabled)?;
+        let mut ids = Vec::new();
+        for table in &self.0 {
+            match table.create(terms, &request) {
+                Ok(id) => ids.push(id),
+                // Other runs may share a held service. It goes with the context if none does.
+                Err(error) if terms.held => return Err(error),
+                Err(error) => return Err(self.take_back(&ids, error)),
+            }
+        }
+        Ok(ids)
+    }
+
+    fn take_back(&self, ids: &[u32], mut error: Error) -> Error {
+        for (table, &id) in self.0.iter().zip(ids) {
+            if let Err(cause) = table.context.change(id, Change::Delete) {
+                error = error.context(format!("service {id} is left on {} ({cause})", table.name));
+            }
+        }
+        error
+    }
+
+    /// Returns every service that the caller may see.
+    pub fn list(&self) -> Result<Vec<Service>> {
+        let lists: Result<Vec<_>> = self.0.iter().map(Table::list).collect();
+        Ok(lists?.into_iter().flatten().collect())
+    }
+
+    /// Returns the services that `ids` name: one id for all NICs, or one for each.
+    pub fn get(&self, ids: &[u32]) -> Result<Vec<Service>> {
+        ensure!(
+            ids.len() == 1 || ids.len() == self.0.len(),
+            "give one id, or one for each NIC: there are {} ids and {} NICs",
+            ids.len(),
+            self.0.len()
+        );
+        let mut services = Vec::new();
+        for (table, &id) in self.0.iter().zip(ids.iter().cycle()) {
+            match table.get(id)? {
+                Some(service) => services.push(service),
+                None if ids.len() > 1 => bail!("{}: {}", table.name, missing(id)),
+                None => {}
+            }
+        }
+        ensure!(!services.is_empty(), missing(ids[0]));
+        Ok(services)
+    }
+
+    /// Changes the service that `ids` name, and returns it as it was on each NIC that has it.
+    pub fn change(&self, ids: &[u32], change: Change) -> Result<Vec<Service>> {
+        let services = self.get(ids)?;
+        let first = &services[0];
+        if let Some(other) = services.iter().find(|other| other.terms != first.terms) {
+            bail!(
+                "service {} on {} and service {} on {} differ; choose a NIC with --device",
+                first.id,
+                first.device,
+                other.id,
+                other.device
+            );
+        }
+        match (first.id, change) {
+            (abi::CXIVERBS_KERNEL_SERVICE, _) => bail!("the kernel's service cannot be changed"),
+            (abi::CXIVERBS_DEFAULT_SERVICE, Change::Delete) => {
+                bail!("the default service cannot be deleted, only disabled")
+            }
+            _ => {}
+        }
+
+        // A NIC that fails is no reason to leave the job running on the others.
+        let mut result = Ok(());
+        for table in &self.0 {
+            for Service { device, id, .. } in services.iter().filter(|s| s.device == table.name) {
+                let changed = table.context.change(*id, change).map_err(explain);
+                let what = || format!("{device}: cannot {} service {id}", change.verb());
+                result = result.and(changed.with_context(what));
+            }
+        }
+        result.map(|()| services)
+    }
+}
+
+fn missing(id: u32) -> String {
+    format!("there is no service {id} that you may see; 'cxictl service list' shows those")
+}

@@ -1,0 +1,174 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! A uverbs context, and the driver's service methods on it.
+
+use std::fs::File;
+use std::io;
+use std::marker::PhantomData;
+use std::os::fd::AsRawFd;
+use std::path::Path;
+
+use crate::abi;
+
+/// A type that the kernel may read and overwrite.
+///
+/// # Safety
+///
+/// It has no padding, and any bytes are a value of it.
+unsafe trait Plain {}
+
+// SAFETY: It is an integer.
+unsafe impl Plain for u32 {}
+// SAFETY: The ABI's structures hold only integers, and have no implicit padding.
+unsafe impl Plain for abi::cxiverbs_alloc_ucontext_resp {}
+// SAFETY: As above.
+unsafe impl Plain for abi::cxiverbs_service {}
+// SAFETY: As above.
+unsafe impl Plain for abi::cxiverbs_service_status {}
+
+/// An argument of a method.
+///
+/// Invariant: if it points to memory, that is a `Plain` value of its length, borrowed for `'a`,
+/// and mutably if it is an output.
+#[repr(transparent)]
+struct Attr<'a>(abi::ib_uverbs_attr, PhantomData<&'a mut ()>);
+
+impl<'a> Attr<'a> {
+    fn new<T>(id: u32, data: u64) -> Self {
+        let mut attr = abi::ib_uverbs_attr {
+            attr_id: id as u16,
+            len: size_of::<T>() as u16,
+            flags: abi::UVERBS_ATTR_F_MANDATORY as u16,
+            ..Default::default()
+        };
+        attr.__bindgen_anon_1.data = data;
+        Self(attr, PhantomData)
+    }
+
+    /// An input of up to 8 bytes stands in place of its address.
+    fn service_id(id: u32) -> Self {
+        let mut data = [0; 8];
+        data[..4].copy_from_slice(&id.to_ne_bytes());
+        Self::new::<u32>(abi::CXIVERBS_ATTR_SERVICE_ID, u64::from_ne_bytes(data))
+    }
+
+    fn input<T: Plain>(id: u32, value: &'a T) -> Self {
+        const { assert!(size_of::<T>() > 8) };
+        Self::new::<T>(id, std::ptr::from_ref(value) as u64)
+    }
+
+    fn output<T: Plain>(id: u32, value: &'a mut T) -> Self {
+        Self::new::<T>(id, std::ptr::from_mut(value) as u64)
+    }
+}
+
+fn invoke<const N: usize>(
+    file: &File,
+    object: u32,
+    method: u32,
+    attrs: [Attr; N],
+) -> io::Result<()> {
+    #[repr(C)]
+    struct Request<'a, const N: usize>(abi::ib_uverbs_ioctl_hdr, [Attr<'a>; N]);
+
+    let header = abi::ib_uverbs_ioctl_hdr {
+        length: size_of::<Request<N>>() as u16,
+        object_id: object as u16,
+        method_id: method as u16,
+        num_attrs: N as u16,
+        driver_id: abi::RDMA_DRIVER_UNKNOWN,
+        ..Default::default()
+    };
+    let mut request = Request(header, attrs);
+    let command = abi::CXICTL_VERBS_IOCTL as libc::Ioctl;
+    // SAFETY: The request is a header and as many attributes as it says. By `Attr`'s invariant the
+    // kernel may read and write what those point to.
+    match unsafe { libc::ioctl(file.as_raw_fd(), command, &raw mut request) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+/// An open context. No program that this one executes inherits it.
+pub struct Context {
+    file: File,
+    /// What the driver said of the device.
+    pub device: abi::cxiverbs_alloc_ucontext_resp,
+}
+
+impl Context {
+    /// Opens a context on a uverbs device node. It selects nothing, whatever the environment says.
+    pub fn open(node: &Path) -> io::Result<Self> {
+        let file = File::options().read(true).write(true).open(node)?;
+        let mut device = abi::cxiverbs_alloc_ucontext_resp::default();
+        let attrs = [Attr::output(abi::UVERBS_ATTR_UHW_OUT, &mut device)];
+        invoke(
+            &file,
+            abi::UVERBS_OBJECT_DEVICE,
+            abi::UVERBS_METHOD_GET_CONTEXT,
+            attrs,
+        )?;
+        Ok(Self { file, device })
+    }
+
+    fn call<const N: usize>(&self, method: u32, attrs: [Attr; N]) -> io::Result<()> {
+        invoke(&self.file, abi::CXIVERBS_OBJECT_SERVICE, method, attrs)
+    }
+
+    /// Creates a service and returns its id.
+    pub fn create(&self, service: &abi::cxiverbs_service) -> io::Result<u32> {
+        let mut id = 0;
+        let attrs = [
+            Attr::input(abi::CXIVERBS_ATTR_SERVICE_SPEC, service),
+            Attr::output(abi::CXIVERBS_ATTR_SERVICE_ID, &mut id),
+        ];
+        self.call(abi::CXIVERBS_METHOD_SERVICE_CREATE, attrs)?;
+        Ok(id)
+    }
+
+    /// Enables, disables or destroys a service.
+    pub fn change(&self, id: u32, change: Change) -> io::Result<()> {
+        let method = match change {
+            Change::Enable => abi::CXIVERBS_METHOD_SERVICE_ENABLE,
+            Change::Disable => abi::CXIVERBS_METHOD_SERVICE_DISABLE,
+            Change::Delete => abi::CXIVERBS_METHOD_SERVICE_DESTROY,
+        };
+        self.call(method, [Attr::service_id(id)])
+    }
+
+    /// Returns the first service from `id` on that the caller may see.
+    pub fn query(
+        &self,
+        id: u32,
+    ) -> io::Result<Option<(abi::cxiverbs_service, abi::cxiverbs_service_status)>> {
+        let (mut service, mut status) = Default::default();
+        let attrs = [
+            Attr::service_id(id),
+            Attr::output(abi::CXIVERBS_ATTR_SERVICE_SPEC, &mut service),
+            Attr::output(abi::CXIVERBS_ATTR_SERVICE_STATUS, &mut status),
+        ];
+        match self.call(abi::CXIVERBS_METHOD_SERVICE_QUERY, attrs) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            result => result.map(|()| Some((service, status))),
+        }
+    }
+}
+
+/// What can be done to a service that exists.
+#[derive(Clone, Copy)]
+pub enum Change {
+    Enable,
+    Disable,
+    Delete,
+}
+
+impl Change {
+    /// Returns its name as a command.
+    pub fn verb(self) -> &'static str {
+        match self {
+            Self::Enable => "enable",
+            Self::Disable => "disable",
+            Self::Delete => "delete",
+        }
+    }
+}
