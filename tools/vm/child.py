@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from .cache import Failure
+from .step import BOUND
 
 START_SECONDS = 60
 
@@ -18,8 +19,8 @@ class Child(subprocess.Popen[bytes]):
     def __init__(self, argv: Sequence[str | Path], log: Path) -> None:
         self.name, self.log_path = str(argv[0]), log
         with open(log, "wb") as output:
-            super().__init__(["setpriv", "--pdeathsig", "KILL", *argv], stdin=subprocess.PIPE,
-                             stdout=output, stderr=output, start_new_session=True)
+            super().__init__([*BOUND, *argv], stdin=subprocess.PIPE, stdout=output,
+                             stderr=output, start_new_session=True)
 
     @property
     def log(self) -> str:

@@ -18,7 +18,7 @@ def versions(*packages: str) -> str:
 
 def mirror() -> str:
     """Returns the address of the archive that the root came from."""
-    return Path("/etc/apt/sources.list").read_text().split()[1]
+    return next(word for word in Path("/etc/apt/sources.list").read_text().split() if ":/" in word)
 
 
 def unpack_source(package: str, suite: str, into: Path) -> None:

@@ -9,6 +9,7 @@ from . import cache, debian, step
 SERIES = "7.3"
 FRAGMENTS = {"fast": ["guest.config"], "debug": ["guest.config", "debug.config"]}
 MAKE_FLAGS = {"fast": [], "debug": ["LLVM=-19"]}
+IMAGE = "arch/x86/boot/bzImage"
 JOBS = f"-j{len(os.sched_getaffinity(0))}"
 
 

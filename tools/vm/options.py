@@ -24,4 +24,5 @@ class Options:
     accel: str = os.environ.get("CXIVM_ACCEL", "tcg")
     shares: tuple[Path, ...] = ()
     sim: tuple[str, ...] = ()  # further arguments for `cxi-sim serve`
+    image: Path | None = None  # a variant of the kernel, to boot in its place
     append: str = ""  # further words for the kernel's command line

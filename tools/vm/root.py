@@ -2,13 +2,14 @@
 """The Debian root in which everything is built and from which guests run."""
 
 import os
+import shlex
 import shutil
-import subprocess
 from pathlib import Path
 
-from . import cache
+from . import cache, host, step
 
 SUITE = "trixie"
+BACKPORTS = f"{SUITE}-backports"
 
 
 def packages() -> list[str]:
@@ -16,19 +17,45 @@ def packages() -> list[str]:
     return sorted(word for line in lines for word in line.partition("#")[0].split())
 
 
+def add_backports(names: list[str]) -> str:
+    """Returns a script that installs packages from the backports of the root's own archive."""
+    return f"""
+        sed -n '1s/ {SUITE} / {BACKPORTS} /p' /etc/apt/sources.list \\
+            >/etc/apt/sources.list.d/backports.list
+        apt-get --error-on=any update
+        for name in {" ".join(names)}; do
+            apt-cache show "$name" >/dev/null 2>&1 && continue
+            echo "Debian's {BACKPORTS} no longer has $name, which this project is written for."
+            exit 1
+        done
+        apt-get install -y --no-install-recommends -t {BACKPORTS} {" ".join(names)}
+    """
+
+
 def bootstrap(path: Path) -> None:
+    host.check_can_bootstrap()
+    cache.say(f"building the Debian root in {path}, once")
     tree = path / "tree"
     shutil.rmtree(tree, ignore_errors=True)
+    tree.mkdir()
     stable = [name for name in packages() if "/" not in name]
     backports = [name.partition("/")[0] for name in packages() if "/" in name]
-    subprocess.run([
-        "mmdebstrap", "--variant=apt", "--include=" + ",".join(stable),
-        "--customize-hook=sed -n 's/^deb \\(.*\\) trixie main/deb \\1 trixie-backports main\\n"
-        "deb-src \\1 trixie main/p' \"$1/etc/apt/sources.list\" >\"$1/etc/apt/sources.list.d/more.list\"",
-        "--customize-hook=chroot \"$1\" apt-get update",
-        "--customize-hook=chroot \"$1\" apt-get install -y --no-install-recommends "
-        f"-t {SUITE}-backports " + " ".join(backports),
-        SUITE, os.fspath(tree)], check=True)
+    mirror = os.environ.get("CXIVM_MIRROR", "").split()
+
+    def mmdebstrap(target: str) -> list[str]:
+        return ["mmdebstrap", "--verbose", "--mode=unshare", "--variant=apt",
+                '--aptopt=Acquire::Retries "3"', "--include=" + ",".join(stable),
+                f'--customize-hook=chroot "$1" sh -ec {shlex.quote(add_backports(backports))}',
+                SUITE, target, *mirror]
+
+    if os.geteuid():
+        # Through an archive, so that the files are the user's own and can be deleted.
+        argv = ["bash", "-o", "pipefail", "-c",
+                f"TMPDIR=${{TMPDIR:-/var/tmp}} {shlex.join(mmdebstrap('-'))} | "
+                "tar -xp --anchored --exclude='./dev/*'"]
+    else:
+        argv = ["unshare", "--pid", "--mount-proc", "--kill-child", *mmdebstrap(str(tree))]
+    step.run("building the Debian root", argv, tree)
 
 
 def ensure() -> Path:

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NoReturn
 
-from . import cache, root
+from . import cache, host, root
 
 # Where the cache appears inside the root, so that builds do not depend on its place on the host.
 CACHE = Path("/var/cache/cxiverbs")
@@ -65,6 +65,7 @@ def prepare_stage(tree: Path) -> Path:
 
 def enter(argv: list[str], shared: list[Path]) -> NoReturn:
     """Replaces this process with `argv`, run in the root with the `shared` directories."""
+    host.check_can_enter()
     tree = root.ensure()
     stage = prepare_stage(tree)
     build = CACHE / cache.build_directory().name
@@ -77,9 +78,7 @@ def enter(argv: list[str], shared: list[Path]) -> NoReturn:
         "CARGO_TARGET_DIR": str(build / "cargo"), "PYTHONPYCACHEPREFIX": str(CACHE / "pycache"),
     }
 
-    command = ["bwrap", "--die-with-parent", "--unshare-pid", "--unshare-ipc"]
-    if os.geteuid():
-        command += ["--unshare-user", "--uid", "0", "--gid", "0"]
+    command = ["bwrap", "--die-with-parent", "--unshare-pid", "--unshare-ipc", *host.as_root()]
     command += mirror(tree, Path("/"), missing)
     command += ["--dev", "/dev", "--dev-bind-try", "/dev/kvm", "/dev/kvm", "--proc", "/proc"]
     for name in SCRATCH:

@@ -45,15 +45,17 @@ class SharedCluster(Cluster):
             if not node.alive:
                 self.discard()
                 continue
+            if not node.agent.processes:
+                continue
             for process in list(node.agent.processes.values()):
                 if process.returncode is None:
                     process.kill()
                     process.wait(check=False)
-            node.agent.processes.clear()
             if options.load and options.nics and self.reusable:
                 states = node.run(["sh", "-c", PORT_STATES], check=False).stdout
                 self.reusable = states.count("ACTIVE") == options.nics
             node.flush_log()
+            node.agent.processes.clear()
 
     def troubles(self, expected: Sequence[str]) -> list[str]:
         """Returns what has gone wrong since the last call, in the kernels or the model."""
