@@ -111,7 +111,7 @@ enum cxi_access {
 };
 
 struct cxi_sge {
-	__le64 addr;
+	__aligned_le64 addr;
 	__le32 length;
 	__le32 lkey;
 };
@@ -164,16 +164,16 @@ struct cxi_dma_cmd {
 	__u8 slots;
 	__le16 flags;
 	__le32 dfa;
-	__le64 remote_offset;
-	__le64 local_addr;
+	__aligned_le64 remote_offset;
+	__aligned_le64 local_addr;
 	__le32 request_len;
 	__le16 ext_flags;
 	__le16 eq;
 	__le32 header_kind;
 	__le32 lkey;		/* ext: with CXI_BUFFER_LIST, the number of entries */
-	__le64 match_bits;
-	__le64 header_data;
-	__le64 user_ptr;
+	__aligned_le64 match_bits;
+	__aligned_le64 header_data;
+	__aligned_le64 user_ptr;
 };
 
 #define CXI_AMO_OP_SUM		2
@@ -183,16 +183,16 @@ struct cxi_dma_cmd {
 
 /* The second slot of an atomic. It does not count as an extension slot. */
 struct cxi_amo_slot {
-	__le64 local_write_addr;
+	__aligned_le64 local_write_addr;
 	__u8 atomic_op;
 	__u8 atomic_type;
 	__u8 cswap_op;
 	__u8 reserved0;
 	__u8 write_lac;
 	__u8 reserved1[3];
-	__le64 compare;
-	__le64 reserved2;
-	__le64 operand;		/* ext: what is added or swapped in */
+	__aligned_le64 compare;
+	__aligned_le64 reserved2;
+	__aligned_le64 operand;		/* ext: what is added or swapped in */
 	__u8 reserved3[24];
 };
 
@@ -204,16 +204,16 @@ struct cxi_key_cmd {
 	__le16 access;		/* enum cxi_access */
 	__u8 page_shift;	/* REGISTER */
 	__u8 reserved0;
-	__le64 base;		/* the address by which peers name the first byte */
-	__le64 addr;		/* BIND: in the region; REGISTER: of the page table */
+	__aligned_le64 base;		/* the address by which peers name the first byte */
+	__aligned_le64 addr;		/* BIND: in the region; REGISTER: of the page table */
 	__le32 offset;		/* REGISTER: into the first page */
 	__le16 reserved1;
 	__le16 eq;
 	__le32 reserved2;
 	__le32 lkey;		/* BIND: the region */
-	__le64 match_bits;
-	__le64 length;
-	__le64 user_ptr;
+	__aligned_le64 match_bits;
+	__aligned_le64 length;
+	__aligned_le64 user_ptr;
 };
 
 /* cxi_target_cmd.list */
@@ -240,13 +240,13 @@ struct cxi_target_cmd {
 	__u8 lac;
 	__u8 restart_seq;
 	__le32 lkey;		/* ext: with CXI_BUFFER_LIST, the number of entries */
-	__le64 start;
-	__le64 length;
+	__aligned_le64 start;
+	__aligned_le64 length;
 	__le32 min_free;
 	__le32 match_id;
-	__le64 match_bits;
-	__le64 ignore_bits;
-	__le64 base;		/* ext: the address by which peers name the first byte */
+	__aligned_le64 match_bits;
+	__aligned_le64 ignore_bits;
+	__aligned_le64 base;		/* ext: the address by which peers name the first byte */
 };
 
 /* Event rings */
@@ -311,7 +311,7 @@ enum cxi_return_code {
 
 /* A 32-byte ACK or REPLY, then a 32-byte NULL_EVENT that carries the extensions. */
 struct cxi_initiator_event {
-	__le64 user_ptr;
+	__aligned_le64 user_ptr;
 	__le32 mlength;
 	__le16 flags;
 	__u8 type;
@@ -325,7 +325,7 @@ struct cxi_initiator_event {
 	__u8 reserved3[14];
 	__u8 filler_type;
 	__u8 status;		/* ext: numbered as enum ibv_wc_status */
-	__le64 timestamp;	/* ext: nanoseconds */
+	__aligned_le64 timestamp;	/* ext: nanoseconds */
 	__le32 endpoint;	/* ext: the QPN */
 	__u8 reserved4[3];
 	__u8 valid;		/* non-zero, written last */
@@ -340,12 +340,12 @@ struct cxi_initiator_event {
 
 /* The event of a receive whose mode is not CXI_BUFFER_DEVICE. */
 struct cxi_target_event {
-	__le64 header_data;
+	__aligned_le64 header_data;
 	__le32 initiator;
 	__le16 pte;		/* the one that held the receive */
 	__u8 type;
 	__u8 list;
-	__le64 match_bits;
+	__aligned_le64 match_bits;
 	__le16 buffer_id;
 	__le16 vni;
 	__le32 timestamp_low;
@@ -356,7 +356,7 @@ struct cxi_target_event {
 	__u8 sl;		/* ext */
 	__u8 ext_flags;
 	__u8 status;		/* ext: numbered as enum ibv_wc_status */
-	__le64 timestamp;	/* ext: nanoseconds */
+	__aligned_le64 timestamp;	/* ext: nanoseconds */
 	__le32 endpoint;	/* ext: the QPN */
 	__u8 reserved[3];
 	__u8 return_code;	/* non-zero, written last */
