@@ -5,6 +5,10 @@
 //! The library has no socket and no QEMU in it: it works on plain memory and is told the time, in
 //! nanoseconds. The `cxi-sim` program serves it over vfio-user.
 
+pub mod engine;
+pub mod fabric;
+pub mod memory;
+pub mod nic;
 #[path = "../../../src/proto/mod.rs"]
 pub mod proto;
 pub mod switch;

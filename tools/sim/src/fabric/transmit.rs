@@ -1,0 +1,157 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! A transmit queue's turn: its requests in order, and when to try one again.
+
+use super::Fabric;
+use crate::nic::{trace, Failure, Message, Sender, Stop, Work};
+use crate::proto::admin::{PteAttributes, TrafficClass, Transport};
+use crate::proto::code::{ReturnCode, Status};
+use crate::proto::counter::Counter;
+
+/// The bytes in a turn of the ordinary length.
+const TURN: u64 = 128 << 10;
+/// What any request takes from the turn, beside its bytes.
+const REQUEST_COST: u64 = 2 << 10;
+
+/// The shortest and, unless the target asks for more, the longest wait before another attempt.
+const MIN_WAIT: u64 = 20_000;
+const MAX_WAIT: u64 = 10_000_000;
+const RNR_RETRY_FOR_EVER: u8 = 7;
+
+enum Step {
+    Done(Result<(), Failure>),
+    /// Go on in the next turn, which is not before the time if there is one.
+    Later(Option<u64>),
+}
+
+/// Returns the nanoseconds that InfiniBand's code for an RNR timer stands for.
+fn rnr_wait(code: u8) -> u64 {
+    10_000
+        * match code {
+            0 => 1 << 16,
+            1 => 1,
+            _ if code % 2 == 0 => 1 << (code / 2),
+            _ => 3 << (code / 2 - 1),
+        }
+}
+
+/// Returns how long a target may be out of reach, unless that is for ever.
+fn patience(attributes: &PteAttributes) -> Option<u64> {
+    (attributes.timeout != 0)
+        .then(|| (4096 << attributes.timeout) * (u64::from(attributes.retry_count) + 1))
+}
+
+impl Fabric {
+    pub(super) fn take_turn(&mut self, nic: usize, cmdq: u16) {
+        let Some(sender) = self.nics[nic].begin_turn(cmdq) else {
+            return;
+        };
+        let mut budget = match sender.profile.class {
+            TrafficClass::BestEffort | TrafficClass::LowLatency => TURN,
+            TrafficClass::BulkData => 2 * TURN,
+            TrafficClass::DedicatedAccess => 4 * TURN,
+        };
+        while budget > 0 {
+            let Some(mut request) = self.nics[nic].next_request(&sender) else {
+                return;
+            };
+            let step = match &mut request.work {
+                Err(failure) => Step::Done(Err(*failure)),
+                Ok(Work::Nothing) => Step::Done(Ok(())),
+                Ok(Work::Key(command)) => {
+                    Step::Done(self.nics[nic].run_key_command(&sender, command))
+                }
+                Ok(Work::Message(message)) => self.attempt(&sender, message, &mut budget),
+            };
+            match step {
+                Step::Done(result) => self.nics[nic].complete(&sender, &request, result),
+                Step::Later(at) => {
+                    self.nics[nic].put_aside(&sender, request);
+                    return self.nics[nic].resume(cmdq, at);
+                }
+            }
+            budget = budget.saturating_sub(REQUEST_COST);
+        }
+        self.nics[nic].resume(cmdq, None);
+    }
+
+    #[inline]
+    fn attempt(&mut self, sender: &Sender, message: &mut Message, budget: &mut u64) -> Step {
+        if sender.is_datagram() {
+            *budget = budget.saturating_sub(message.command.request_len.into());
+            return Step::Done(self.send_datagram(sender, message));
+        }
+        match self.transfer(sender, message, budget) {
+            Ok(true) => Step::Done(Ok(())),
+            Ok(false) => Step::Later(None),
+            Err(Stop::Failed(failure)) if failure.status == Status::LocalProtection => {
+                Step::Done(Err(failure))
+            }
+            Err(_) if sender.transport == Transport::Uc => Step::Done(Ok(())),
+            Err(Stop::Failed(failure)) => Step::Done(Err(failure)),
+            Err(Stop::Unreachable(code, why)) => self.retry_unreachable(sender, message, code, why),
+            Err(Stop::NoReceive(timer)) => self.retry_not_ready(sender, message, timer),
+        }
+    }
+
+    fn retry_unreachable(
+        &mut self,
+        sender: &Sender,
+        message: &mut Message,
+        code: ReturnCode,
+        why: &'static str,
+    ) -> Step {
+        let nic = &mut self.nics[sender.nic];
+        (message.moved, message.claim) = (0, None);
+        let waited = nic
+            .now
+            .saturating_sub(*message.unreachable_since.get_or_insert(nic.now));
+        let left = patience(&sender.attributes)
+            .map_or(u64::MAX, |patience| patience.saturating_sub(waited));
+        if left == 0 {
+            return Step::Done(Err(Failure {
+                status: Status::RetryExceeded,
+                code,
+                why,
+            }));
+        }
+        trace!(nic, "pte {}: will try again: {why}", sender.pte);
+        nic.counters[Counter::TxRetries] += 1;
+        // Attempts cost no wire, so they need not be a whole timeout apart.
+        Step::Later(Some(nic.now + waited.clamp(MIN_WAIT, MAX_WAIT).min(left)))
+    }
+
+    fn retry_not_ready(&mut self, sender: &Sender, message: &mut Message, timer: u8) -> Step {
+        let nic = &mut self.nics[sender.nic];
+        let wait = match sender.attributes.rnr_retry {
+            // With no limit only promptness and the cost of waiting matter.
+            RNR_RETRY_FOR_EVER => (MIN_WAIT << message.rnr_retries.min(16)).min(MAX_WAIT),
+            limit if message.rnr_retries < limit.into() => rnr_wait(timer),
+            _ => {
+                let why = "the target has no receive";
+                return Step::Done(Err(Failure {
+                    status: Status::RnrRetryExceeded,
+                    code: ReturnCode::EntryNotFound,
+                    why,
+                }));
+            }
+        };
+        message.rnr_retries = message.rnr_retries.saturating_add(1);
+        nic.counters[Counter::TxRnrRetries] += 1;
+        Step::Later(Some(nic.now + wait))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::rnr_wait;
+
+    #[test]
+    fn rnr_timer_codes_are_infinibands() {
+        let microseconds = [0, 1, 2, 3, 4, 5, 12, 13, 30, 31].map(|code| rnr_wait(code) / 1000);
+        assert_eq!(
+            microseconds,
+            [655_360, 10, 20, 30, 40, 60, 640, 960, 327_680, 491_520]
+        );
+    }
+}

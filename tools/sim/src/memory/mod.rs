@@ -1,0 +1,198 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! A guest's memory as its NIC sees it: by bus address, and only where the guest has mapped it.
+
+mod span;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::atomic::Ordering;
+use std::sync::Arc;
+
+use vm_memory::{AtomicAccess, Bytes, MmapRegion, VolatileMemory, VolatileSlice};
+
+pub(crate) use span::{is_valid_table, Side, Span, Spans};
+
+/// Mappings of at least this size are RAM itself, of which a guest has few.
+const LARGE: u64 = 64 << 20;
+/// The most mappings that a guest can have.
+const MAX_MAPPINGS: usize = 1 << 21;
+
+/// The device cannot reach an address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Unmapped;
+
+#[derive(Clone)]
+struct Mapping {
+    start: u64,
+    len: u64,
+    region: Arc<MmapRegion>,
+    offset: usize,
+    writable: bool,
+}
+
+impl Mapping {
+    fn end(&self) -> u64 {
+        self.start + self.len
+    }
+
+    fn contains(&self, addr: u64) -> bool {
+        addr.wrapping_sub(self.start) < self.len
+    }
+
+    fn part(&self, start: u64, end: u64) -> Self {
+        let offset = self.offset + (start - self.start) as usize;
+        Self {
+            start,
+            len: end - start,
+            offset,
+            ..self.clone()
+        }
+    }
+}
+
+/// The DMA mappings of one NIC. No two overlap.
+#[derive(Default)]
+pub struct Memory {
+    large: Vec<Mapping>,
+    /// Behind an IOMMU there is one for every page in use.
+    small: BTreeMap<u64, Mapping>,
+    /// Whether the NIC is a bus master.
+    pub(crate) enabled: bool,
+}
+
+impl Memory {
+    /// Makes `len` bytes of `region` appear at `iova`, in place of whatever was there.
+    pub fn map(
+        &mut self,
+        iova: u64,
+        len: u64,
+        region: Arc<MmapRegion>,
+        offset: usize,
+        writable: bool,
+    ) -> io::Result<()> {
+        let inside = (offset as u64)
+            .checked_add(len)
+            .is_some_and(|end| end <= region.len() as u64);
+        if len == 0 || !inside || iova.checked_add(len).is_none() {
+            return Err(io::ErrorKind::InvalidInput.into());
+        }
+        if self.large.len() + self.small.len() >= MAX_MAPPINGS {
+            return Err(io::ErrorKind::OutOfMemory.into());
+        }
+        self.unmap(iova, len);
+        self.insert(Mapping {
+            start: iova,
+            len,
+            region,
+            offset,
+            writable,
+        });
+        Ok(())
+    }
+
+    /// Removes whatever is mapped in a range.
+    pub fn unmap(&mut self, iova: u64, len: u64) {
+        let end = iova.saturating_add(len);
+        while let Some(mapping) = self.take_overlapping(iova, end) {
+            if mapping.start < iova {
+                self.insert(mapping.part(mapping.start, iova));
+            }
+            if mapping.end() > end {
+                self.insert(mapping.part(end, mapping.end()));
+            }
+        }
+    }
+
+    /// Removes every mapping.
+    pub fn clear(&mut self) {
+        self.large.clear();
+        self.small.clear();
+    }
+
+    fn insert(&mut self, mapping: Mapping) {
+        if mapping.len >= LARGE {
+            self.large.push(mapping);
+        } else {
+            self.small.insert(mapping.start, mapping);
+        }
+    }
+
+    fn take_overlapping(&mut self, start: u64, end: u64) -> Option<Mapping> {
+        let overlaps = |mapping: &Mapping| start.max(mapping.start) < end.min(mapping.end());
+        if let Some(index) = self.large.iter().position(overlaps) {
+            return Some(self.large.swap_remove(index));
+        }
+        let (&key, _) = self
+            .small
+            .range(..end)
+            .next_back()
+            .filter(|(_, last)| overlaps(last))?;
+        self.small.remove(&key)
+    }
+
+    /// Returns as many of the `len` bytes at `addr` as one mapping holds.
+    #[inline]
+    pub(crate) fn prefix(
+        &self,
+        addr: u64,
+        len: u64,
+        write: bool,
+    ) -> Result<VolatileSlice, Unmapped> {
+        let mapping = match self.large.iter().find(|mapping| mapping.contains(addr)) {
+            Some(mapping) => mapping,
+            None => self.small.range(..=addr).next_back().ok_or(Unmapped)?.1,
+        };
+        if !self.enabled || !mapping.contains(addr) || (write && !mapping.writable) {
+            return Err(Unmapped);
+        }
+        let offset = mapping.offset + (addr - mapping.start) as usize;
+        let len = len.min(mapping.end() - addr) as usize;
+        mapping.region.get_slice(offset, len).map_err(|_| Unmapped)
+    }
+
+    /// Reads an aligned word, before anything that is read later.
+    #[inline]
+    pub(crate) fn load<T: AtomicAccess>(&self, addr: u64) -> Result<T, Unmapped> {
+        let slice = self.prefix(addr, size_of::<T>() as u64, false)?;
+        slice.load(0, Ordering::Acquire).map_err(|_| Unmapped)
+    }
+
+    /// Writes an aligned word, after anything that was written earlier.
+    #[inline]
+    pub(crate) fn store<T: AtomicAccess>(&self, addr: u64, value: T) -> Result<(), Unmapped> {
+        let slice = self.prefix(addr, size_of::<T>() as u64, true)?;
+        slice
+            .store(value, 0, Ordering::Release)
+            .map_err(|_| Unmapped)
+    }
+
+    /// Copies out `N` aligned words that do not cross a page.
+    #[inline]
+    pub(crate) fn load_words<const N: usize>(&self, addr: u64) -> Result<[u64; N], Unmapped> {
+        let slice = self.prefix(addr, N as u64 * 8, false)?;
+        let mut words = [0; N];
+        for (index, word) in words.iter_mut().enumerate() {
+            *word = slice
+                .load(index * 8, Ordering::Relaxed)
+                .map_err(|_| Unmapped)?;
+        }
+        Ok(words)
+    }
+
+    /// Writes aligned words that do not cross a page, in order.
+    #[inline]
+    pub(crate) fn store_words<const N: usize>(
+        &self,
+        addr: u64,
+        words: &[u64; N],
+    ) -> Result<(), Unmapped> {
+        let slice = self.prefix(addr, N as u64 * 8, true)?;
+        for (index, word) in words.iter().enumerate() {
+            slice
+                .store(*word, index * 8, Ordering::Release)
+                .map_err(|_| Unmapped)?;
+        }
+        Ok(())
+    }
+}

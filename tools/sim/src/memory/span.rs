@@ -1,0 +1,193 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! Walking the driver's page tables, and copying through them.
+
+use std::sync::atomic::{fence, AtomicU64, Ordering};
+
+use vm_memory::{Bytes, VolatileMemory, VolatileSlice};
+
+use super::{Memory, Unmapped};
+use crate::proto::memory::{
+    Table, ENTRY_PRESENT, HUGE_PAGE_SHIFT, MAX_LEVELS, SMALL_PAGE_SHIFT, TABLE_ENTRIES, TABLE_SHIFT,
+};
+
+const ADDRESS_MASK: u64 = !0xfff;
+const INDEX_MASK: u64 = TABLE_ENTRIES as u64 - 1;
+
+/// Whether `table` is well formed and has entries for `len` bytes.
+pub(crate) fn is_valid_table(table: &Table, len: u64) -> bool {
+    let Some(end) = len.checked_add(table.offset.into()) else {
+        return false;
+    };
+    if table.levels == 0 {
+        return table.root.checked_add(end).is_some();
+    }
+    table.levels <= MAX_LEVELS
+        && (SMALL_PAGE_SHIFT..=HUGE_PAGE_SHIFT).contains(&table.page_shift)
+        && table.root & !ADDRESS_MASK == 0
+        && u64::from(table.offset) < 1 << table.page_shift
+        && end <= 1 << (u32::from(table.page_shift) + TABLE_SHIFT * u32::from(table.levels))
+}
+
+/// A range of the bytes that a table describes. [`is_valid_table`] holds for its end.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Span {
+    pub(crate) table: Table,
+    pub(crate) start: u64,
+    pub(crate) len: u64,
+}
+
+fn address(entry: u64) -> Result<u64, Unmapped> {
+    if entry & ENTRY_PRESENT == 0 {
+        Err(Unmapped)
+    } else {
+        Ok(entry & ADDRESS_MASK)
+    }
+}
+
+impl Memory {
+    /// Returns the bus address of byte `start` of a table, and how many of `len` bytes follow it.
+    #[inline]
+    pub(crate) fn translate(
+        &self,
+        table: &Table,
+        start: u64,
+        len: u64,
+    ) -> Result<(u64, u64), Unmapped> {
+        let byte = start + u64::from(table.offset);
+        if table.levels == 0 {
+            return Ok((table.root + byte, len));
+        }
+        let page = byte >> table.page_shift;
+        let mut leaf = table.root;
+        for level in (1..u32::from(table.levels)).rev() {
+            let index = (page >> (level * TABLE_SHIFT)) & INDEX_MASK;
+            leaf = address(self.load(leaf + index * 8)?)?;
+        }
+        let first = page & INDEX_MASK;
+        let entries = self.prefix(leaf + first * 8, (INDEX_MASK + 1 - first) * 8, false)?;
+        let entry = |index: usize| {
+            address(
+                entries
+                    .load(index * 8, Ordering::Relaxed)
+                    .map_err(|_| Unmapped)?,
+            )
+        };
+
+        let size = 1 << table.page_shift;
+        let addr = entry(0)?.checked_add(byte & (size - 1)).ok_or(Unmapped)?;
+        let mut run = size - (byte & (size - 1));
+        // One long copy is faster than many of a page each.
+        let mut next = 1;
+        while run < len && entry(next) == Ok(addr.wrapping_add(run)) {
+            run += size;
+            next += 1;
+        }
+        Ok((addr, run.min(len)))
+    }
+}
+
+/// The end of a copy that could not be reached.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Side {
+    Source,
+    Destination,
+}
+
+/// Spans of one guest's memory, taken as one run of bytes.
+#[derive(Clone, Copy)]
+pub(crate) struct Spans<'a> {
+    pub(crate) memory: &'a Memory,
+    pub(crate) spans: &'a [Span],
+}
+
+impl<'a> Spans<'a> {
+    /// Returns from 1 to `len` bytes at `offset`.
+    #[inline]
+    fn prefix(
+        &self,
+        mut offset: u64,
+        len: u64,
+        write: bool,
+    ) -> Result<VolatileSlice<'a>, Unmapped> {
+        for span in self.spans {
+            if offset < span.len {
+                let len = len.min(span.len - offset);
+                let (addr, len) = self
+                    .memory
+                    .translate(&span.table, span.start + offset, len)?;
+                return self.memory.prefix(addr, len, write);
+            }
+            offset -= span.len;
+        }
+        Err(Unmapped)
+    }
+
+    /// Copies `len` bytes at `offset` to the same offset of `to`. The last becomes visible last.
+    pub(crate) fn copy_to(&self, to: &Spans, mut offset: u64, len: u64) -> Result<(), Side> {
+        let end = offset + len;
+        while offset < end {
+            let from = self
+                .prefix(offset, end - offset, false)
+                .map_err(|_| Side::Source)?;
+            let last = offset + from.len() as u64 == end;
+            to.write_slice(offset, from, last)
+                .map_err(|_| Side::Destination)?;
+            offset += from.len() as u64;
+        }
+        Ok(())
+    }
+
+    /// Copies `bytes` to `offset`. The last becomes visible last.
+    pub(crate) fn write(&self, offset: u64, bytes: &mut [u8]) -> Result<(), Unmapped> {
+        self.write_slice(offset, bytes.into(), true)
+    }
+
+    #[inline]
+    fn write_slice(
+        &self,
+        mut offset: u64,
+        mut from: VolatileSlice,
+        last: bool,
+    ) -> Result<(), Unmapped> {
+        while !from.is_empty() {
+            let to = self.prefix(offset, from.len() as u64, true)?;
+            let (part, rest) = from.split_at(to.len()).map_err(|_| Unmapped)?;
+            if last && rest.is_empty() {
+                let (body, tail) = to.split_at(to.len() - 1).map_err(|_| Unmapped)?;
+                let byte: u8 = part
+                    .load(body.len(), Ordering::Relaxed)
+                    .map_err(|_| Unmapped)?;
+                part.copy_to_volatile_slice(body);
+                fence(Ordering::Release);
+                return tail.store(byte, 0, Ordering::Release).map_err(|_| Unmapped);
+            }
+            part.copy_to_volatile_slice(to);
+            offset += to.len() as u64;
+            from = rest;
+        }
+        Ok(())
+    }
+
+    /// Fills `bytes` from the start.
+    pub(crate) fn read(&self, bytes: &mut [u8]) -> Result<(), Unmapped> {
+        let mut done = 0;
+        while done < bytes.len() {
+            let from = self.prefix(done as u64, (bytes.len() - done) as u64, false)?;
+            done += from.copy_to(&mut bytes[done..]);
+        }
+        Ok(())
+    }
+
+    /// Calls `operation` on the first 8 bytes, or returns `None` if they are not an aligned word.
+    pub(crate) fn atomic(
+        &self,
+        operation: impl FnOnce(&AtomicU64) -> u64,
+    ) -> Result<Option<u64>, Unmapped> {
+        Ok(self
+            .prefix(0, 8, true)?
+            .get_atomic_ref(0)
+            .ok()
+            .map(operation))
+    }
+}

@@ -1,0 +1,317 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! Target commands. User space writes them, so this is where keys and VNIs are enforced.
+
+use std::sync::Weak;
+
+use super::cmdq::RawCommand;
+use super::list::{Entry, Receive, Region};
+use super::md::View;
+use super::pte::Pte;
+use super::{trace, Buffer, Nic, LIMITS};
+use crate::memory::Unmapped;
+use crate::proto::admin::{MdKind, PteState};
+use crate::proto::code::{BufferMode, Command, ReturnCode};
+use crate::proto::counter::Counter;
+use crate::proto::key::{Key, VNI_MASK};
+use crate::proto::layout::Layout;
+use crate::proto::memory::{device_address, Access};
+use crate::proto::notify::NotificationKind;
+use crate::proto::ring::Slot;
+use crate::proto::target::TargetCommand;
+
+/// The most regions that a group's PTEs hold together.
+const REGIONS_PER_GROUP: u32 = 1 << 16;
+
+struct Refusal(ReturnCode, Counter, &'static str);
+
+const MALFORMED: Refusal = Refusal(
+    ReturnCode::CmdInvalidArg,
+    Counter::CmdInvalid,
+    "a field is out of range",
+);
+const UNKNOWN: Refusal = Refusal(
+    ReturnCode::IllegalOp,
+    Counter::CmdInvalid,
+    "it is not a target command",
+);
+const FOREIGN_PTE: Refusal = Refusal(
+    ReturnCode::PermViolation,
+    Counter::CmdNotOwner,
+    "the PTE is not this queue's",
+);
+const FOREIGN_MEMORY: Refusal = Refusal(
+    ReturnCode::PermViolation,
+    Counter::CmdNotOwner,
+    "the memory is not a region of the PTE's domain",
+);
+const WRONG_VNI: Refusal = Refusal(
+    ReturnCode::PermViolation,
+    Counter::AppendWrongVni,
+    "the match bits hold another VNI",
+);
+const IGNORE_BITS: Refusal = Refusal(
+    ReturnCode::PermViolation,
+    Counter::AppendIgnoreBits,
+    "it ignores bits of the VNI or the key",
+);
+const WRONG_KEY: Refusal = Refusal(
+    ReturnCode::PermViolation,
+    Counter::AppendWrongKey,
+    "the key was not issued for this memory",
+);
+const OUT_OF_RANGE: Refusal = Refusal(
+    ReturnCode::AddrOutOfRange,
+    Counter::AppendOutOfRange,
+    "the range is not inside the MD",
+);
+const DUPLICATE: Refusal = Refusal(
+    ReturnCode::ResourceBusy,
+    Counter::CmdInvalid,
+    "the PTE holds this key already",
+);
+const FULL: Refusal = Refusal(
+    ReturnCode::NoSpace,
+    Counter::AppendNoSpace,
+    "the list is full",
+);
+const DISABLED: Refusal = Refusal(
+    ReturnCode::PtDisabled,
+    Counter::CmdInvalid,
+    "the PTE is in reset",
+);
+const NOT_LINKED: Refusal = Refusal(
+    ReturnCode::EntryNotFound,
+    Counter::CmdInvalid,
+    "no region has this name",
+);
+
+fn check(condition: bool, refusal: Refusal) -> Result<(), Refusal> {
+    if condition {
+        Ok(())
+    } else {
+        Err(refusal)
+    }
+}
+
+fn slots(first: &Slot) -> u32 {
+    TargetCommand::decode(first).map_or(1, |command| 1 + u32::from(command.slots))
+}
+
+impl Nic {
+    /// Executes all the target commands that have been written.
+    pub(super) fn take_in_all(&mut self, pte: u16) {
+        if let Some(tgq) = self.ptes.get(pte).and_then(|pte| pte.tgq.as_ref()) {
+            self.take_in(pte, tgq.capacity());
+        }
+    }
+
+    /// Executes up to `limit` target commands, and says whether there may be more.
+    pub(super) fn take_in(&mut self, pte: u16, limit: u32) -> bool {
+        self.try_take_in(pte, limit).unwrap_or_else(|Unmapped| {
+            trace!(
+                self,
+                "pte {pte}: the TGQ is unmapped or has a bad write pointer"
+            );
+            self.fail_pte(pte, Some(NotificationKind::PteFatal));
+            false
+        })
+    }
+
+    fn try_take_in(&mut self, pte: u16, limit: u32) -> Result<bool, Unmapped> {
+        for _ in 0..limit {
+            let Some(tgq) = self.ptes.get_mut(pte).and_then(|pte| pte.tgq.as_mut()) else {
+                return Ok(false);
+            };
+            let Some(raw) = tgq.fetch(&self.memory, slots)? else {
+                return Ok(false);
+            };
+            // A flushed receive's event frees its slots, so the read pointer goes first.
+            let verdict = self.run_target_command(pte, &raw);
+            let Some(tgq) = self.ptes.get_mut(pte).and_then(|pte| pte.tgq.as_mut()) else {
+                return Ok(false);
+            };
+            if let Err(Refusal(code, counter, why)) = verdict {
+                tgq.reject(raw.first[0] as u8, code);
+                self.counters[counter] += 1;
+                trace!(
+                    self,
+                    "pte {pte}: target command refused with {code:?}: {why}"
+                );
+            }
+            tgq.publish(&self.memory)?;
+            if let Ok(Some(receive)) = verdict {
+                self.flush_receive(pte, &receive);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Executes a command, and returns its receive if that is to be flushed.
+    #[inline]
+    fn run_target_command(
+        &mut self,
+        index: u16,
+        raw: &RawCommand,
+    ) -> Result<Option<Receive>, Refusal> {
+        let command = TargetCommand::decode(&raw.first).ok_or(UNKNOWN)?;
+        match command.command {
+            Command::Padding | Command::Noop | Command::Fence => return Ok(None),
+            Command::Append | Command::Unlink => {}
+            _ => return Err(UNKNOWN),
+        }
+        trace!(
+            self,
+            "pte {index}: {:?} {} {} on pte {}, match bits {:#x}, ignore bits {:#x}, {} bytes at {:#x}",
+            command.command,
+            if command.use_once { "receive" } else { "region" },
+            command.buffer_id, command.pte, command.match_bits, command.ignore_bits, command.length, command.start,
+        );
+        check(command.pte == index, FOREIGN_PTE)?;
+        check(
+            command.list == 0 && command.ct == 0 && !command.manage_local,
+            MALFORMED,
+        )?;
+        let pte = self.ptes.get_mut(index).ok_or(FOREIGN_PTE)?;
+        if command.command == Command::Unlink {
+            let key = find_unlinked(pte, &command).ok_or(NOT_LINKED)?;
+            self.unlink_region(index, key);
+            return Ok(None);
+        }
+
+        check(
+            command.match_bits & VNI_MASK == u64::from(pte.profile.vni.get()),
+            WRONG_VNI,
+        )?;
+        check(
+            command.ignore_bits & if command.use_once { VNI_MASK } else { u64::MAX } == 0,
+            IGNORE_BITS,
+        )?;
+        check(command.mode != BufferMode::Inline, MALFORMED)?;
+        let buffer = Buffer::decode(
+            command.mode,
+            command.lac,
+            command.lkey,
+            command.start,
+            command.length,
+            &raw.rest,
+        )
+        .ok_or(MALFORMED)?;
+        let entry = Entry {
+            buffer_id: command.buffer_id,
+            match_id: command.match_id,
+            reports: !command.event_success_disable && !command.event_comm_disable,
+        };
+        if !command.use_once {
+            return self
+                .append_region(index, &command, entry, &buffer)
+                .map(|()| None);
+        }
+
+        check(command.op_put && !command.op_get, MALFORMED)?;
+        let receive = Receive {
+            entry,
+            match_bits: command.match_bits,
+            ignore_bits: command.ignore_bits,
+            buffer,
+            claimant: Weak::new(),
+        };
+        check(pte.state != PteState::Reset, DISABLED)?;
+        check(pte.lists.receives.len() < pte.lists.reserved as usize, FULL)?;
+        if pte.state == PteState::Error {
+            return Ok(Some(receive));
+        }
+        pte.lists.receives.push_back(receive);
+        Ok(None)
+    }
+
+    fn append_region(
+        &mut self,
+        index: u16,
+        command: &TargetCommand,
+        entry: Entry,
+        buffer: &Buffer,
+    ) -> Result<(), Refusal> {
+        check(command.mode != BufferMode::List, MALFORMED)?;
+        let serial = self.next_serial();
+        let pte = self.ptes.get(index).ok_or(FOREIGN_PTE)?;
+        let profile = pte.profile;
+        let (md_index, span) = self
+            .locate(pte.domain, buffer, command.length, Access::NONE)
+            .map_err(|code| match code {
+                ReturnCode::AddrOutOfRange => OUT_OF_RANGE,
+                _ => FOREIGN_MEMORY,
+            })?;
+        let md = self
+            .mds
+            .get(md_index)
+            .filter(|md| md.kind == MdKind::Region)
+            .ok_or(FOREIGN_MEMORY)?;
+        let key = md.key;
+        check(command.match_bits == key.bind(profile.vni), WRONG_KEY)?;
+        check(pte.lists.region(key).is_none(), DUPLICATE)?;
+        check(
+            pte.lists.regions().len() < LIMITS.regions_per_pte as usize,
+            FULL,
+        )?;
+        check(
+            self.groups
+                .get(profile.group)
+                .is_some_and(|group| group.regions < REGIONS_PER_GROUP),
+            FULL,
+        )?;
+
+        let allowed = match (command.op_put, command.op_get) {
+            (true, true) => Access::ALL,
+            (true, false) => Access::REMOTE_WRITE | Access::FLUSH_GLOBAL,
+            (false, true) => Access::REMOTE_READ,
+            (false, false) => Access::NONE,
+        };
+        let access = allowed & md.view.map_or(Access::NONE, |view| view.access);
+        let view = View {
+            span,
+            base: command.base,
+            access,
+        };
+        let region = Region {
+            entry,
+            serial,
+            md: md_index,
+            view,
+            start: device_address(md_index) + span.start,
+        };
+        self.ptes.update(index, |pte| pte.lists.link(key, region));
+        self.mds
+            .update(md_index, |md| _ = md.attached.insert(index));
+        self.groups
+            .update(profile.group, |group| group.regions += 1);
+        Ok(())
+    }
+
+    pub(super) fn unlink_region(&mut self, index: u16, key: Key) {
+        let Some(pte) = self.ptes.get_mut(index) else {
+            return;
+        };
+        let group = pte.profile.group;
+        if let Some(region) = pte.lists.unlink(key) {
+            self.forget_region(index, group, region.md);
+        }
+    }
+
+    /// Undoes the book-keeping for a region that its PTE no longer holds.
+    pub(super) fn forget_region(&mut self, pte: u16, group: u16, md: u32) {
+        self.mds.update(md, |md| _ = md.attached.remove(&pte));
+        self.groups.update(group, |group| group.regions -= 1);
+    }
+}
+
+/// Returns the key of the region that an UNLINK names.
+fn find_unlinked(pte: &Pte, command: &TargetCommand) -> Option<Key> {
+    if command.match_bits == 0 {
+        return pte.lists.oldest_with_id(command.buffer_id);
+    }
+    let key = Key::from_match_bits(command.match_bits)?;
+    let named = pte.lists.region(key)?.entry.buffer_id == command.buffer_id
+        && key.bind(pte.profile.vni) == command.match_bits;
+    named.then_some(key)
+}

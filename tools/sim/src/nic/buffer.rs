@@ -1,0 +1,154 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! Local buffers: how commands name them, and the checks before each use.
+
+use super::md::View;
+use super::Nic;
+use crate::memory::Span;
+use crate::proto::admin::MdKind;
+use crate::proto::code::{BufferMode, ReturnCode};
+use crate::proto::command::{Sge, MAX_INLINE, MAX_SGE};
+use crate::proto::key::split_lkey;
+use crate::proto::layout::Layout;
+use crate::proto::memory::{split_device_address, Access};
+
+/// A buffer as a command named it. Nothing is known yet about the memory.
+#[derive(Clone, Debug)]
+pub(crate) enum Buffer {
+    Device { lac: u8, addr: u64, len: u64 },
+    Keyed { lkey: u32, addr: u64, len: u64 },
+    List(Box<[Sge]>),
+    Inline(Box<[u8]>),
+}
+
+impl Buffer {
+    /// Decodes the buffer fields of a command, or returns `None` if its `extension` is too short.
+    #[inline]
+    pub(super) fn decode(
+        mode: BufferMode,
+        lac: u8,
+        lkey: u32,
+        addr: u64,
+        len: u64,
+        extension: &[u64],
+    ) -> Option<Self> {
+        Some(match mode {
+            BufferMode::Device => Self::Device { lac, addr, len },
+            BufferMode::Keyed => Self::Keyed { lkey, addr, len },
+            BufferMode::List if lkey as usize <= MAX_SGE => {
+                let words = extension.get(..lkey as usize * Sge::WORDS)?;
+                Self::List(
+                    words
+                        .chunks(Sge::WORDS)
+                        .map(Sge::decode)
+                        .collect::<Option<_>>()?,
+                )
+            }
+            BufferMode::Inline if len <= MAX_INLINE as u64 => {
+                let words = extension.get(..(len as usize).div_ceil(8))?;
+                let mut bytes = vec![0; len as usize];
+                for (chunk, word) in bytes.chunks_mut(8).zip(words) {
+                    chunk.copy_from_slice(&word.to_le_bytes()[..chunk.len()]);
+                }
+                Self::Inline(bytes.into())
+            }
+            BufferMode::List | BufferMode::Inline => return None,
+        })
+    }
+
+    pub(super) fn len(&self) -> u64 {
+        match self {
+            Self::Device { len, .. } | Self::Keyed { len, .. } => *len,
+            Self::List(list) => list.iter().map(|sge| u64::from(sge.length)).sum(),
+            Self::Inline(bytes) => bytes.len() as u64,
+        }
+    }
+}
+
+impl Nic {
+    /// Returns an MD that the domain may use locally. Windows are for peers only.
+    #[inline]
+    fn local_view(&self, domain: u16, index: u32, lkey: Option<u32>) -> Option<(MdKind, &View)> {
+        let md = self.mds.get(index)?;
+        let usable = md.domain == domain
+            && lkey.is_none_or(|lkey| lkey == md.lkey)
+            && !matches!(md.kind, MdKind::Window1 | MdKind::Window2);
+        md.view
+            .as_ref()
+            .filter(|_| usable)
+            .map(|view| (md.kind, view))
+    }
+
+    pub(super) fn region_by_lkey(&self, domain: u16, lkey: u32) -> Option<(u32, &View)> {
+        let (index, _) = split_lkey(lkey);
+        let (kind, view) = self.local_view(domain, index, Some(lkey))?;
+        (kind == MdKind::Region).then_some((index, view))
+    }
+
+    /// Returns the MD that holds the first `len` bytes of a buffer in one piece, and those bytes.
+    #[inline]
+    pub(super) fn locate(
+        &self,
+        domain: u16,
+        buffer: &Buffer,
+        len: u64,
+        access: Access,
+    ) -> Result<(u32, Span), ReturnCode> {
+        let (index, view, span) = match *buffer {
+            Buffer::Device { lac: 0, addr, .. } => {
+                let (index, offset) = split_device_address(addr);
+                let (_, view) = self
+                    .local_view(domain, index, None)
+                    .ok_or(ReturnCode::InvalidAc)?;
+                (index, view, view.at_offset(offset, len))
+            }
+            Buffer::Keyed { lkey, addr, .. } => {
+                let (index, _) = split_lkey(lkey);
+                let (_, view) = self
+                    .local_view(domain, index, Some(lkey))
+                    .ok_or(ReturnCode::InvalidAc)?;
+                (index, view, view.at_address(addr, len))
+            }
+            _ => return Err(ReturnCode::InvalidAc),
+        };
+        let span = span.ok_or(ReturnCode::AddrOutOfRange)?;
+        if view.access.contains(access) {
+            Ok((index, span))
+        } else {
+            Err(ReturnCode::PagePermError)
+        }
+    }
+
+    /// Sets `spans` to the first `len` bytes of a buffer, having checked those and no others.
+    #[inline]
+    pub(crate) fn resolve(
+        &self,
+        domain: u16,
+        buffer: &Buffer,
+        mut len: u64,
+        access: Access,
+        spans: &mut Vec<Span>,
+    ) -> Result<(), ReturnCode> {
+        spans.clear();
+        match buffer {
+            Buffer::Inline(_) => {}
+            Buffer::List(list) => {
+                for sge in list {
+                    let part = len.min(sge.length.into());
+                    if part > 0 {
+                        let entry = Buffer::Keyed {
+                            lkey: sge.lkey,
+                            addr: sge.addr,
+                            len: part,
+                        };
+                        spans.push(self.locate(domain, &entry, part, access)?.1);
+                        len -= part;
+                    }
+                }
+            }
+            _ if len == 0 => {}
+            _ => spans.push(self.locate(domain, buffer, len, access)?.1),
+        }
+        Ok(())
+    }
+}

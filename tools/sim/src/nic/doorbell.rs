@@ -1,0 +1,154 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! BAR2: polling doorbell pages, and putting idle ones to sleep without losing a wake-up.
+
+use std::sync::atomic::{fence, AtomicU32, AtomicU64, Ordering};
+use std::sync::Arc;
+
+use vm_memory::{AtomicInteger, MmapRegion, VolatileMemory};
+
+use crate::proto::regs::doorbell::{
+    ASLEEP, BELL, BELLS, BELLS_PER_SUMMARY, CROWDED, POLLED, STATE, SUMMARY,
+};
+use crate::proto::regs::PAGE_SIZE;
+
+/// How long a page is polled after its last ring: longer than a busy vCPU waits for a core.
+pub const POLL_TIME: u64 = 20_000_000;
+
+const SUMMARY_WORDS: usize = (BELLS / BELLS_PER_SUMMARY) as usize / 8;
+const WORDS_PER_SUMMARY: usize = BELLS_PER_SUMMARY as usize / 8;
+
+struct Polled {
+    group: u16,
+    last_rung: u64,
+}
+
+pub(super) struct Doorbells {
+    pages: Pages,
+    polled: Vec<Polled>,
+    crowded: bool,
+}
+
+struct Pages(Arc<MmapRegion>);
+
+impl Pages {
+    #[inline]
+    fn word<T: AtomicInteger>(&self, group: u16, offset: usize) -> Option<&T> {
+        self.0
+            .get_atomic_ref(usize::from(group) * PAGE_SIZE + offset)
+            .ok()
+    }
+
+    fn set(&self, group: u16, offset: usize, value: u32) {
+        if let Some(word) = self.word::<AtomicU32>(group, offset) {
+            word.store(value, Ordering::Release);
+        }
+    }
+
+    /// Clears the eight bytes at `offset`, and returns the positions of those that were set.
+    #[inline]
+    fn take(&self, group: u16, offset: usize) -> impl Iterator<Item = usize> + use<> {
+        // Reading first leaves the cache line shared while nothing is rung.
+        let word = self
+            .word::<AtomicU64>(group, offset)
+            .filter(|word| word.load(Ordering::Relaxed) != 0);
+        let mut bytes = word.map_or(0, |word| word.swap(0, Ordering::SeqCst));
+        std::iter::from_fn(move || {
+            let position = (bytes != 0).then(|| bytes.trailing_zeros() as usize / 8)?;
+            bytes &= !(0xff << (position * 8));
+            Some(position)
+        })
+    }
+
+    /// Clears a page's bells, adding those that were rung to `rung`. Says whether there were any.
+    #[inline]
+    fn collect(&self, group: u16, rung: &mut Vec<(u16, u16)>) -> bool {
+        let before = rung.len();
+        for word in 0..SUMMARY_WORDS {
+            for summary in self.take(group, SUMMARY + word * 8) {
+                let first = (word * 8 + summary) * WORDS_PER_SUMMARY;
+                for word in first..first + WORDS_PER_SUMMARY {
+                    rung.extend(
+                        self.take(group, BELL + word * 8)
+                            .map(|bell| (group, (word * 8 + bell) as u16)),
+                    );
+                }
+            }
+        }
+        rung.len() > before
+    }
+}
+
+impl Doorbells {
+    pub(super) fn new(region: Arc<MmapRegion>) -> Self {
+        Self {
+            pages: Pages(region),
+            polled: Vec::new(),
+            crowded: false,
+        }
+    }
+
+    pub(super) fn region(&self) -> Arc<MmapRegion> {
+        self.pages.0.clone()
+    }
+
+    /// Prepares a new group's page.
+    pub(super) fn open(&mut self, group: u16) {
+        for offset in (0..PAGE_SIZE).step_by(4) {
+            self.pages.set(group, offset, 0);
+        }
+        self.pages.set(group, STATE, ASLEEP);
+    }
+
+    /// Stops polling a page, and marks it as having no device behind it.
+    pub(super) fn close(&mut self, group: u16) {
+        self.polled.retain(|page| page.group != group);
+        self.pages.set(group, STATE, 0);
+    }
+
+    pub(super) fn wake(&mut self, group: u16, now: u64) {
+        match self.polled.iter_mut().find(|page| page.group == group) {
+            Some(page) => page.last_rung = now,
+            None => self.polled.push(Polled {
+                group,
+                last_rung: now,
+            }),
+        }
+        self.pages.set(group, CROWDED, self.crowded.into());
+        self.pages.set(group, STATE, POLLED);
+    }
+
+    pub(super) fn is_polling(&self) -> bool {
+        !self.polled.is_empty()
+    }
+
+    pub(super) fn set_crowded(&mut self, crowded: bool) {
+        self.crowded = crowded;
+        for page in &self.polled {
+            self.pages.set(page.group, CROWDED, crowded.into());
+        }
+    }
+
+    /// Adds the group and number of every bell that was rung to `rung`.
+    #[inline]
+    pub(super) fn poll(&mut self, now: u64, rung: &mut Vec<(u16, u16)>) {
+        let pages = &self.pages;
+        self.polled.retain_mut(|page| {
+            if !pages.collect(page.group, rung) {
+                if now.saturating_sub(page.last_rung) < POLL_TIME {
+                    return true;
+                }
+                // The poster rings and then reads the state. So either it sees this and wakes the
+                // device, or the second look sees its ring.
+                pages.set(page.group, STATE, ASLEEP);
+                fence(Ordering::SeqCst);
+                if !pages.collect(page.group, rung) {
+                    return false;
+                }
+                pages.set(page.group, STATE, POLLED);
+            }
+            page.last_rung = now;
+            true
+        });
+    }
+}

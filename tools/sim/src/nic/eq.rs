@@ -1,0 +1,135 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! Event queues.
+
+use std::sync::atomic::{fence, Ordering};
+
+use super::admin::{require, Outcome};
+use super::ring::Ring;
+use super::{trace, Nic};
+use crate::memory::{Memory, Unmapped};
+use crate::proto::admin::{AdminStatus, Empty, EqCreate, EqDestroy, EqResize};
+use crate::proto::counter::Counter;
+use crate::proto::notify::NotificationKind;
+use crate::proto::ring::eq::{ARM_ANY, DROPPED, FIRST_SLOT, RD_PTR};
+use crate::proto::ring::Slot;
+
+pub(super) struct Eq {
+    pub(super) group: u16,
+    /// The PTEs and TXQs that report to it.
+    pub(super) users: u32,
+    cookie: u32,
+    vector: usize,
+    ring: Ring,
+    write: u32,
+    /// The owner's read pointer when it was last looked at.
+    read: u32,
+    /// Both arming words at the last notification.
+    armed: u64,
+    overrun: bool,
+}
+
+impl Eq {
+    /// Writes an event, and says whether the owner is waiting to be told of it.
+    #[inline]
+    fn push(&mut self, memory: &Memory, event: &Slot, solicited: bool) -> Result<bool, Unmapped> {
+        let next = self.ring.next(self.write);
+        if next == self.read {
+            self.read = self.ring.pointer(memory, RD_PTR)?;
+            if next == self.read {
+                return Err(Unmapped);
+            }
+        }
+        self.ring.write(memory, self.write, event)?;
+        self.write = next;
+
+        // The owner arms and then polls. So either it finds the event, or this finds the arming.
+        fence(Ordering::SeqCst);
+        let words: u64 = memory.load(self.ring.header(ARM_ANY))?;
+        let changed = words ^ self.armed;
+        let fire = changed as u32 != 0 || (solicited && changed != 0);
+        if fire {
+            self.armed = words;
+        }
+        Ok(fire)
+    }
+}
+
+impl Nic {
+    pub(super) fn create_eq(&mut self, request: EqCreate) -> Outcome {
+        let EqCreate { group, cookie, .. } = request;
+        let vector = usize::from(request.vector);
+        require(
+            self.notifications.get(vector).is_some_and(Option::is_some),
+            AdminStatus::NotFound,
+        )?;
+        let ring = Ring::new(&self.memory, request.ring, FIRST_SLOT)?;
+        let owner = self.groups.named_mut(group)?;
+        require(self.eqs.get(request.eq).is_none(), AdminStatus::Exists)?;
+        self.memory.store(ring.header(RD_PTR), FIRST_SLOT)?;
+        let eq = Eq {
+            group,
+            users: 0,
+            cookie,
+            vector,
+            ring,
+            write: FIRST_SLOT,
+            read: FIRST_SLOT,
+            armed: 0,
+            overrun: false,
+        };
+        self.eqs.insert(request.eq, eq)?;
+        owner.users += 1;
+        Ok(Empty {})
+    }
+
+    pub(super) fn destroy_eq(&mut self, request: EqDestroy) -> Outcome {
+        let eq = self.eqs.remove(request.eq, |eq| eq.users > 0)?;
+        self.groups.update(eq.group, |group| group.users -= 1);
+        Ok(Empty {})
+    }
+
+    pub(super) fn resize_eq(&mut self, request: EqResize) -> Outcome {
+        let memory = &self.memory;
+        let eq = self.eqs.named_mut(request.eq)?;
+        require(!eq.overrun, AdminStatus::BadState)?;
+        let ring = Ring::new(memory, request.ring, FIRST_SLOT)?;
+        let mut from = eq.ring.pointer(memory, RD_PTR)?;
+        let unread = eq.ring.distance(from, eq.write);
+        require(unread <= ring.capacity(), AdminStatus::Invalid)?;
+        for to in FIRST_SLOT..FIRST_SLOT + unread {
+            ring.write(memory, to, &eq.ring.read(memory, from)?)?;
+            from = eq.ring.next(from);
+        }
+        memory.store(ring.header(RD_PTR), FIRST_SLOT)?;
+        memory.store::<u64>(ring.header(ARM_ANY), memory.load(eq.ring.header(ARM_ANY))?)?;
+        (eq.ring, eq.read, eq.write) = (ring, FIRST_SLOT, FIRST_SLOT + unread);
+        Ok(Empty {})
+    }
+
+    /// Delivers an event, and says whether the queue took it.
+    #[inline]
+    pub(super) fn post_event(&mut self, index: u16, event: &Slot, solicited: bool) -> bool {
+        let Some(eq) = self.eqs.get_mut(index).filter(|eq| !eq.overrun) else {
+            return false;
+        };
+        let (vector, cookie) = (eq.vector, eq.cookie);
+        match eq.push(&self.memory, event, solicited) {
+            Ok(false) => {}
+            Ok(true) => self.notify_on(vector, NotificationKind::Completion, index, cookie),
+            Err(Unmapped) => {
+                eq.overrun = true;
+                // The notification tells the owner even if the ring is out of reach.
+                let _ = self.memory.store(eq.ring.header(DROPPED), 1u8);
+                trace!(
+                    self,
+                    "eq {index}: overrun: it is full, unmapped, or has a bad read pointer"
+                );
+                self.counters[Counter::EqOverruns] += 1;
+                self.notify_on(0, NotificationKind::EqOverrun, index, cookie);
+                return false;
+            }
+        }
+        true
+    }
+}

@@ -1,0 +1,158 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! Faults that the model commits on request, to test drivers.
+
+use super::{trace, Nic};
+use crate::proto::admin::Opcode;
+use crate::proto::event::{Event, EventType, InitiatorEvent, TargetEvent};
+use crate::proto::notify::NotificationKind;
+
+/// A way for a NIC to misbehave.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::Subcommand)]
+pub enum Fault {
+    /// Execute and answer the next admin command late
+    AdminLate {
+        /// The delay
+        milliseconds: u32,
+    },
+    /// Execute the next admin command without answering
+    AdminMissing,
+    /// Answer the next admin command with another's tag
+    AdminWrong,
+    /// Refuse one admin command for lack of space
+    AdminRefuse {
+        /// Which one, counting from 1; commands that destroy, revoke or only read do not count
+        #[arg(default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
+        nth: u32,
+    },
+    /// Send notifications that name objects out of range, or with the wrong cookie
+    BadNotifications,
+    /// Put events that name objects out of range on each of the kernel's event queues
+    BadEvents,
+    /// Raise none of the next interrupts
+    LoseInterrupts {
+        /// How many
+        #[arg(default_value_t = 1)]
+        count: u32,
+    },
+    /// Read as all ones and do nothing, as a device that has left the bus, until cleared
+    AllOnes,
+    /// Stop with a fatal error until reset
+    Fatal,
+    /// Report another interface version until cleared
+    Version {
+        /// The major version
+        major: u16,
+        /// The minor version
+        #[arg(default_value_t = 0)]
+        minor: u16,
+    },
+    /// Cancel every fault that is waiting or lasting
+    Clear,
+}
+
+pub(super) enum ReplyFault {
+    Missing,
+    Wrong,
+}
+
+/// The faults that are waiting or lasting. They outlast a reset.
+#[derive(Default)]
+pub(super) struct Faults {
+    pub(super) admin_delay: Option<u64>,
+    pub(super) admin_reply: Option<ReplyFault>,
+    pub(super) lost_interrupts: u32,
+    pub(super) version: Option<(u16, u16)>,
+    until_refusal: u32,
+    all_ones: bool,
+}
+
+impl Faults {
+    /// Counts an admin command, and says whether it is the one to refuse.
+    pub(super) fn refuses(&mut self, opcode: Opcode) -> bool {
+        use Opcode::*;
+        let exempt = matches!(
+            opcode,
+            GroupDestroy
+                | DomainDestroy
+                | DomainRevoke
+                | MdDestroy
+                | EqDestroy
+                | PteDestroy
+                | CmdqDestroy
+                | QueryCounters
+                | PteQuery
+                | PortQuery
+                | PortCountersQuery
+        );
+        if exempt || self.until_refusal == 0 {
+            return false;
+        }
+        self.until_refusal -= 1;
+        self.until_refusal == 0
+    }
+}
+
+impl Nic {
+    pub(crate) fn reads_all_ones(&self) -> bool {
+        self.faults.all_ones
+    }
+
+    pub(crate) fn inject(&mut self, fault: Fault) {
+        trace!(self, "injected fault {fault:?}");
+        match fault {
+            Fault::AdminLate { milliseconds } => {
+                self.faults.admin_delay = Some(u64::from(milliseconds) * 1_000_000)
+            }
+            Fault::AdminMissing => self.faults.admin_reply = Some(ReplyFault::Missing),
+            Fault::AdminWrong => self.faults.admin_reply = Some(ReplyFault::Wrong),
+            Fault::AdminRefuse { nth } => self.faults.until_refusal = nth,
+            Fault::BadNotifications => self.send_bad_notifications(),
+            Fault::BadEvents => self.post_bad_events(),
+            Fault::LoseInterrupts { count } => self.faults.lost_interrupts = count,
+            Fault::AllOnes => self.faults.all_ones = true,
+            Fault::Fatal => self.fail("injected"),
+            Fault::Version { major, minor } => self.faults.version = Some((major, minor)),
+            Fault::Clear => self.faults = Faults::default(),
+        }
+    }
+
+    fn send_bad_notifications(&mut self) {
+        for vector in 0..self.notifications.len() {
+            for kind in (0..=u8::MAX).filter_map(NotificationKind::from_raw) {
+                for index in [0, 1, 2, u16::MAX] {
+                    self.notify_on(vector, kind, index, 0xbadc_00c1);
+                }
+            }
+        }
+    }
+
+    fn post_bad_events(&mut self) {
+        let (pte, endpoint) = (u16::MAX, 0xff_fffd);
+        let initiator = InitiatorEvent {
+            event_type: EventType::Ack,
+            user_ptr: u64::MAX,
+            pte,
+            endpoint,
+            ..Default::default()
+        };
+        let target = TargetEvent {
+            buffer_id: u16::MAX,
+            mlength: u32::MAX,
+            pte,
+            endpoint,
+            ..Default::default()
+        };
+        let privileged = |group| self.groups.get(group).is_some_and(|group| group.privileged);
+        let eqs: Vec<u16> = self
+            .eqs
+            .iter()
+            .filter(|(_, eq)| privileged(eq.group))
+            .map(|(index, _)| index as u16)
+            .collect();
+        for eq in eqs {
+            self.post_event(eq, &Event::Initiator(initiator).encode(), true);
+            self.post_event(eq, &Event::Target(target).encode(), true);
+        }
+    }
+}

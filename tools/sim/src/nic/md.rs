@@ -1,0 +1,194 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! Memory descriptors, and the keys that each owns in its domain.
+
+use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
+
+use super::admin::{require, Outcome};
+use super::Nic;
+use crate::memory::{is_valid_table, Span};
+use crate::proto::admin::{AdminStatus, Empty, MdCreate, MdDestroy, MdKind};
+use crate::proto::key::{split_lkey, Key, TAG_MASK};
+use crate::proto::memory::{Access, Table, MAX_LENGTH};
+
+/// Memory with the addresses and the rights under which it is used.
+#[derive(Clone, Copy)]
+pub(super) struct View {
+    pub(super) span: Span,
+    /// The address of the first byte.
+    pub(super) base: u64,
+    pub(super) access: Access,
+}
+
+impl View {
+    /// Checks that the pages and the addresses cover `len` bytes.
+    pub(super) fn new(table: Table, base: u64, len: u64, access: Access) -> Option<Self> {
+        let valid = len <= MAX_LENGTH
+            && base.checked_add(len.saturating_sub(1)).is_some()
+            && is_valid_table(&table, len);
+        valid.then_some(Self {
+            span: Span {
+                table,
+                start: 0,
+                len,
+            },
+            base,
+            access,
+        })
+    }
+
+    /// Returns the `len` bytes that lie `offset` past the first, if they are all inside.
+    #[inline]
+    pub(super) fn at_offset(&self, offset: u64, len: u64) -> Option<Span> {
+        (offset <= self.span.len && len <= self.span.len - offset).then(|| Span {
+            table: self.span.table,
+            start: self.span.start + offset,
+            len,
+        })
+    }
+
+    /// Returns the `len` bytes at `addr`, if they are all inside.
+    #[inline]
+    pub(super) fn at_address(&self, addr: u64, len: u64) -> Option<Span> {
+        self.at_offset(addr.checked_sub(self.base)?, len)
+    }
+}
+
+pub(super) struct Md {
+    pub(super) kind: MdKind,
+    pub(super) domain: u16,
+    pub(super) lkey: u32,
+    pub(super) key: Key,
+    /// It is not on its domain's list.
+    pub(super) detached: bool,
+    /// `None` while it is invalid.
+    pub(super) view: Option<View>,
+    /// The region that a window is bound to.
+    pub(super) parent: Option<u32>,
+    /// The serial number of the PTE that bound a type 2 window.
+    pub(super) binder: Option<u64>,
+    /// The windows bound to a region.
+    pub(super) windows: u32,
+    /// The PTEs that hold a list entry for a region.
+    pub(super) attached: BTreeSet<u16>,
+}
+
+impl Md {
+    fn keys(&self) -> RangeInclusive<u64> {
+        let key = self.key.get();
+        match self.kind {
+            MdKind::Region | MdKind::Dma => key..=key,
+            MdKind::Window1 | MdKind::Window2 | MdKind::FastReg => key & !TAG_MASK..=key | TAG_MASK,
+        }
+    }
+}
+
+impl Nic {
+    /// Returns the MD that owns the highest of `keys` that any in the domain does.
+    #[inline]
+    pub(super) fn key_owner(&self, domain: u16, keys: RangeInclusive<u64>) -> Option<(u32, &Md)> {
+        let (_, &index) = self
+            .domains
+            .get(domain)?
+            .keys
+            .range(..=*keys.end())
+            .next_back()?;
+        let md = self.mds.get(index)?;
+        (md.keys().end() >= keys.start()).then_some((index, md))
+    }
+
+    pub(super) fn create_md(&mut self, request: MdCreate) -> Outcome {
+        let MdCreate {
+            lkey,
+            domain,
+            access,
+            kind,
+            ..
+        } = request;
+        let profile = self.domains.named(domain)?.profile;
+        let key = Key::from_match_bits(request.wire_key).ok_or(AdminStatus::Invalid)?;
+        require(
+            key.bind(profile.vni) == request.wire_key,
+            AdminStatus::Denied,
+        )?;
+        require(
+            profile.privileged || !matches!(kind, MdKind::FastReg | MdKind::Dma),
+            AdminStatus::Denied,
+        )?;
+        let view = match kind {
+            MdKind::Region => Some(
+                View::new(request.table, request.base, request.length, access)
+                    .ok_or(AdminStatus::Invalid)?,
+            ),
+            MdKind::Dma => Some(View {
+                span: Span {
+                    table: Table::default(),
+                    start: 0,
+                    len: u64::MAX,
+                },
+                base: 0,
+                access,
+            }),
+            MdKind::Window1 | MdKind::Window2 | MdKind::FastReg => None,
+        };
+        let detached = request.detached && kind == MdKind::Region;
+        let md = Md {
+            kind,
+            domain,
+            lkey,
+            key,
+            detached,
+            view,
+            parent: None,
+            binder: None,
+            windows: 0,
+            attached: BTreeSet::new(),
+        };
+
+        let (index, _) = split_lkey(lkey);
+        let owner = self.key_owner(domain, md.keys()).map(|(owner, _)| owner);
+        require(
+            owner.is_none_or(|owner| request.replace && owner == index),
+            AdminStatus::Exists,
+        )?;
+        if request.replace {
+            require(
+                kind == MdKind::Region && self.mds.named(index)?.kind == kind,
+                AdminStatus::Invalid,
+            )?;
+            self.destroy_md(MdDestroy { md: index })?;
+        }
+        let first = *md.keys().start();
+        self.mds.insert(index, md)?;
+        self.domains.named_mut(domain)?.keys.insert(first, index);
+        Ok(Empty {})
+    }
+
+    pub(super) fn destroy_md(&mut self, request: MdDestroy) -> Outcome {
+        let md = self.mds.remove(request.md, |md| md.windows > 0)?;
+        self.domains
+            .named_mut(md.domain)?
+            .keys
+            .remove(md.keys().start());
+        if let Some(parent) = md.parent {
+            self.mds.update(parent, |parent| parent.windows -= 1);
+        }
+        for &pte in &md.attached {
+            self.unlink_region(pte, md.key);
+        }
+        Ok(Empty {})
+    }
+
+    /// Takes its memory from a window or a fast-registration MD.
+    pub(super) fn invalidate_md(&mut self, index: u32) {
+        let Some(md) = self.mds.get_mut(index) else {
+            return;
+        };
+        md.view = None;
+        md.binder = None;
+        if let Some(parent) = md.parent.take() {
+            self.mds.update(parent, |parent| parent.windows -= 1);
+        }
+    }
+}

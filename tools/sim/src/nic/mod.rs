@@ -1,0 +1,184 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! One NIC: the objects that its driver has created, and all that it does without another NIC.
+//!
+//! The guest is not trusted. Whatever is read from its memory is read once, and the copy is checked.
+//! Objects refer to each other by index and count their users, so that no index dangles.
+
+mod admin;
+mod append;
+mod buffer;
+mod cmdq;
+mod doorbell;
+mod eq;
+mod fault;
+mod group;
+mod index;
+mod key_command;
+mod list;
+mod md;
+mod notify;
+mod pte;
+mod registers;
+mod request;
+mod responder;
+mod ring;
+mod schedule;
+mod state;
+mod trace;
+mod txq;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::{Index, IndexMut};
+use std::sync::Arc;
+
+use vm_memory::MmapRegion;
+
+pub(crate) use buffer::Buffer;
+pub use doorbell::POLL_TIME;
+pub use fault::Fault;
+pub(crate) use list::Claim;
+pub(crate) use request::{Failure, Message, Operation, Request, Work};
+pub(crate) use responder::{Header, Stop, Target};
+pub(crate) use trace::{trace, Trace};
+pub(crate) use txq::Sender;
+
+use crate::memory::Memory;
+use crate::proto::admin::DeviceInfo;
+use crate::proto::counter::Counter;
+use crate::proto::regs;
+use index::Indexed;
+
+/// The device's limits. The GUIDs are the switch's to give.
+pub const LIMITS: DeviceInfo = DeviceInfo {
+    node_guid: 0,
+    port_guid: 0,
+    groups: regs::GROUPS as u32,
+    domains: 8192,
+    mds: 80 * 1024,
+    eqs: 8192,
+    ptes: 8192,
+    cmdqs: 16384,
+    les: 1 << 22,
+    regions_per_pte: 8192,
+    multicast_groups: 1024,
+    multicast_members: 256,
+};
+
+/// The counters that count events. Those that count objects are computed when they are read.
+pub(crate) struct Counters([u64; Counter::COUNT]);
+
+impl Index<Counter> for Counters {
+    type Output = u64;
+
+    fn index(&self, counter: Counter) -> &u64 {
+        &self.0[counter as usize]
+    }
+}
+
+impl IndexMut<Counter> for Counters {
+    fn index_mut(&mut self, counter: Counter) -> &mut u64 {
+        &mut self.0[counter as usize]
+    }
+}
+
+/// A NIC.
+pub(crate) struct Nic {
+    // What outlasts a reset.
+    pub(crate) number: usize,
+    pub(crate) memory: Memory,
+    pub(crate) trace: Trace,
+    pub(crate) interrupt: Option<Box<dyn FnMut(usize) + Send>>,
+    faults: fault::Faults,
+
+    /// The time of whatever the NIC is doing, in nanoseconds.
+    pub(crate) now: u64,
+    pub(crate) counters: Counters,
+    fatal: bool,
+    admin: admin::Queue,
+    notifications: [Option<notify::Queue>; regs::VECTORS],
+    doorbells: doorbell::Doorbells,
+    schedule: schedule::Schedule,
+
+    groups: Indexed<group::Group>,
+    domains: Indexed<group::Domain>,
+    mds: Indexed<md::Md>,
+    eqs: Indexed<eq::Eq>,
+    ptes: Indexed<pte::Pte>,
+    cmdqs: Indexed<cmdq::Owner>,
+    /// The PTE at each endpoint.
+    endpoints: BTreeMap<u32, u16>,
+    /// The PTEs in each multicast group.
+    multicast: BTreeMap<[u8; 16], BTreeSet<u16>>,
+    /// The last of the numbers that tell PTEs and regions from all earlier ones.
+    serial: u64,
+}
+
+impl Nic {
+    pub(crate) fn new(number: usize, doorbells: Arc<MmapRegion>) -> Self {
+        Self {
+            number,
+            memory: Memory::default(),
+            trace: Trace::default(),
+            interrupt: None,
+            faults: fault::Faults::default(),
+            now: 0,
+            counters: Counters([0; Counter::COUNT]),
+            fatal: false,
+            admin: admin::Queue::default(),
+            notifications: Default::default(),
+            doorbells: doorbell::Doorbells::new(doorbells),
+            schedule: schedule::Schedule::default(),
+            groups: Indexed::new(LIMITS.groups),
+            domains: Indexed::new(LIMITS.domains),
+            mds: Indexed::new(LIMITS.mds),
+            eqs: Indexed::new(LIMITS.eqs),
+            ptes: Indexed::new(LIMITS.ptes),
+            cmdqs: Indexed::new(LIMITS.cmdqs),
+            endpoints: BTreeMap::new(),
+            multicast: BTreeMap::new(),
+            serial: 0,
+        }
+    }
+
+    /// Destroys every object.
+    pub(crate) fn reset(&mut self) {
+        trace!(self, "reset");
+        for (group, _) in self.groups.iter() {
+            self.doorbells.close(group as u16);
+        }
+        let old = std::mem::replace(self, Self::new(self.number, self.doorbells.region()));
+        self.memory = old.memory;
+        self.trace = old.trace;
+        self.interrupt = old.interrupt;
+        self.faults = old.faults;
+        self.now = old.now;
+    }
+
+    /// Whether the NIC does anything at all.
+    pub(crate) fn is_running(&self) -> bool {
+        !self.fatal && !self.reads_all_ones()
+    }
+
+    /// Stops the NIC until it is reset.
+    fn fail(&mut self, why: &str) {
+        trace!(self, "fatal error: {why}");
+        self.fatal = true;
+    }
+
+    pub(crate) fn read_counters(&self) -> [u64; Counter::COUNT] {
+        let mut counters = Counters(self.counters.0);
+        counters[Counter::GroupsInUse] = self.groups.count();
+        counters[Counter::DomainsInUse] = self.domains.count();
+        counters[Counter::MdsInUse] = self.mds.count();
+        counters[Counter::EqsInUse] = self.eqs.count();
+        counters[Counter::PtesInUse] = self.ptes.count();
+        counters[Counter::CmdqsInUse] = self.cmdqs.count();
+        counters.0
+    }
+
+    fn next_serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+}

@@ -1,0 +1,147 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! Notification queues and interrupts.
+
+use std::collections::{HashSet, VecDeque};
+
+use super::admin::{require, Outcome};
+use super::{trace, Nic, LIMITS};
+use crate::memory::{Memory, Unmapped};
+use crate::proto::admin::{AdminStatus, Empty, NqCreate};
+use crate::proto::layout::Layout;
+use crate::proto::notify::{
+    Notification, NotificationKind, CONSUMED, ENTRIES, MAX_ENTRIES, PRODUCED,
+};
+
+/// How long a full queue is left before the next try.
+const RETRY: u64 = 1_000_000;
+/// More than all objects together can have to tell: the driver is not reading its queue.
+const MAX_BACKLOG: usize = 8 * (LIMITS.ptes + LIMITS.eqs) as usize;
+
+pub(super) struct Queue {
+    addr: u64,
+    entries: u32,
+    produced: u32,
+    /// What is not in the queue yet, in order, and the same as a set.
+    backlog: VecDeque<u64>,
+    waiting: HashSet<u64>,
+}
+
+impl Queue {
+    /// Moves as much of the backlog into the queue as fits, and says whether any did.
+    fn publish(&mut self, memory: &Memory) -> Result<bool, Unmapped> {
+        let consumed: u32 = memory.load(self.addr + CONSUMED as u64)?;
+        let before = self.produced;
+        while self.produced.wrapping_sub(consumed) < self.entries {
+            let Some(entry) = self.backlog.pop_front() else {
+                break;
+            };
+            self.waiting.remove(&entry);
+            memory.store(
+                self.addr + ENTRIES as u64 + u64::from(self.produced % self.entries) * 8,
+                entry,
+            )?;
+            self.produced = self.produced.wrapping_add(1);
+        }
+        memory.store(self.addr + PRODUCED as u64, self.produced)?;
+        Ok(self.produced != before)
+    }
+}
+
+impl Nic {
+    pub(super) fn create_nq(&mut self, request: NqCreate) -> Outcome {
+        let NqCreate {
+            addr,
+            entries,
+            vector,
+        } = request;
+        require(
+            entries.is_power_of_two() && entries <= MAX_ENTRIES && addr % 64 == 0,
+            AdminStatus::Invalid,
+        )?;
+        let last = addr
+            .checked_add(ENTRIES as u64 + u64::from(entries - 1) * 8)
+            .ok_or(AdminStatus::Invalid)?;
+        self.memory.prefix(addr, 8, true)?;
+        self.memory.prefix(last, 8, true)?;
+        let queue = self
+            .notifications
+            .get_mut(usize::from(vector))
+            .ok_or(AdminStatus::Invalid)?;
+        require(queue.is_none(), AdminStatus::Exists)?;
+        *queue = Some(Queue {
+            addr,
+            entries,
+            produced: 0,
+            backlog: VecDeque::new(),
+            waiting: HashSet::new(),
+        });
+        Ok(Empty {})
+    }
+
+    /// Sends an asynchronous event about a PTE.
+    pub(super) fn notify_pte(&mut self, pte: u16, kind: NotificationKind) {
+        if let Some(cookie) = self.ptes.get(pte).map(|pte| pte.cookie) {
+            self.notify_on(0, kind, pte, cookie);
+        }
+    }
+
+    pub(crate) fn notify_port(&mut self) {
+        self.notify_on(0, NotificationKind::Port, 0, 0);
+    }
+
+    pub(super) fn notify_on(
+        &mut self,
+        vector: usize,
+        kind: NotificationKind,
+        index: u16,
+        cookie: u32,
+    ) {
+        let Some(Some(queue)) = self.notifications.get_mut(vector) else {
+            return;
+        };
+        trace!(self, "notification {kind:?} for {index} on vector {vector}");
+        if queue.backlog.len() >= MAX_BACKLOG {
+            return self.fail("a notification queue is not being read");
+        }
+        let [entry] = Notification {
+            kind,
+            index,
+            cookie,
+        }
+        .encode();
+        if queue.waiting.insert(entry) {
+            queue.backlog.push_back(entry);
+        }
+        self.publish_notifications(vector);
+    }
+
+    /// Tries again to send what did not fit.
+    pub(super) fn retry_notifications(&mut self) {
+        for vector in 0..self.notifications.len() {
+            self.publish_notifications(vector);
+        }
+    }
+
+    fn publish_notifications(&mut self, vector: usize) {
+        let running = self.is_running();
+        let Some(Some(queue)) = self.notifications.get_mut(vector) else {
+            return;
+        };
+        if queue.backlog.is_empty() || !running {
+            return;
+        }
+        let published = queue.publish(&self.memory);
+        if !queue.backlog.is_empty() {
+            self.schedule
+                .retry_notifications
+                .get_or_insert(self.now + RETRY);
+        }
+        match (published, &mut self.interrupt) {
+            (Err(Unmapped), _) => self.fail("a notification queue is not mapped"),
+            (Ok(true), _) if self.faults.lost_interrupts > 0 => self.faults.lost_interrupts -= 1,
+            (Ok(true), Some(interrupt)) => interrupt(vector),
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,237 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! Portal table entries: creating, sharing and destroying them.
+
+use super::admin::{require, Outcome};
+use super::cmdq::CommandRing;
+use super::group::Profile;
+use super::list::Lists;
+use super::txq::Txq;
+use super::{Nic, LIMITS};
+use crate::proto::admin::{
+    AdminStatus, Empty, Multicast, PteAttributes, PteCreate, PteDestroy, PteState, SharedModify,
+    Transport,
+};
+use crate::proto::counter::Counter;
+
+/// The most receives that one PTE can hold: one for each `buffer_id`.
+const MAX_RECEIVES: u32 = 1 << 16;
+
+pub(super) struct Pte {
+    pub(super) serial: u64,
+    pub(super) cookie: u32,
+    pub(super) transport: Transport,
+    pub(super) endpoint: u32,
+    pub(super) domain: u16,
+    pub(super) profile: Profile,
+    /// The EQ of target events, the PTE that supplies receives, and the XRC domain; each may be 0.
+    pub(super) eq: u16,
+    pub(super) shared: u16,
+    pub(super) xrc_domain: u16,
+    /// The PTEs whose receives it supplies.
+    sharers: u32,
+
+    pub(super) state: PteState,
+    pub(super) attributes: PteAttributes,
+    /// The driver is yet to be told of the first message.
+    pub(super) notify_established: bool,
+    /// The driver is yet to be told that the TXQ has drained.
+    pub(super) notify_drained: bool,
+
+    pub(super) lists: Lists,
+    pub(super) txq: Option<Txq>,
+    pub(super) tgq: Option<CommandRing>,
+}
+
+impl Nic {
+    pub(super) fn create_pte(&mut self, request: PteCreate) -> Outcome {
+        let PteCreate {
+            cookie,
+            transport,
+            endpoint,
+            domain,
+            eq,
+            shared,
+            xrc_domain,
+            receives,
+            ..
+        } = request;
+        let profile = self.check_pte(&request)?;
+        let is_shared = transport == Transport::Shared;
+        let pte = Pte {
+            serial: self.next_serial(),
+            cookie,
+            transport,
+            endpoint,
+            domain,
+            profile,
+            eq,
+            shared,
+            xrc_domain,
+            sharers: 0,
+            state: if is_shared {
+                PteState::ReadyToReceive
+            } else {
+                PteState::Reset
+            },
+            attributes: PteAttributes::default(),
+            notify_established: false,
+            notify_drained: false,
+            lists: Lists::new(receives),
+            txq: None,
+            tgq: None,
+        };
+        self.ptes.insert(request.pte, pte)?;
+        if !is_shared {
+            self.endpoints.insert(endpoint, request.pte);
+        }
+        self.counters[Counter::LesInUse] += u64::from(receives);
+        self.domains.update(domain, |domain| domain.users += 1);
+        self.domains.update(xrc_domain, |domain| domain.users += 1);
+        self.eqs.update(eq, |eq| eq.users += 1);
+        self.ptes.update(shared, |shared| shared.sharers += 1);
+        Ok(Empty {})
+    }
+
+    fn check_pte(&self, request: &PteCreate) -> Outcome<Profile> {
+        let domain = self.domains.named(request.domain)?;
+        let profile = domain.profile;
+        require(!domain.revoked, AdminStatus::Denied)?;
+        let (endpoint_fits, privileged) = match request.transport {
+            Transport::Shared => (true, false),
+            Transport::Smi => (request.endpoint == 0, true),
+            Transport::Gsi => (request.endpoint == 1, true),
+            _ => ((2..0xff_ffff).contains(&request.endpoint), false),
+        };
+        require(endpoint_fits, AdminStatus::Invalid)?;
+        require(profile.privileged || !privileged, AdminStatus::Denied)?;
+        let is_shared = request.transport == Transport::Shared;
+        require(
+            is_shared || !self.endpoints.contains_key(&request.endpoint),
+            AdminStatus::Exists,
+        )?;
+
+        if request.eq != 0 {
+            require(
+                self.eqs.named(request.eq)?.group == profile.group,
+                AdminStatus::Denied,
+            )?;
+        }
+        if request.shared != 0 {
+            let shared = self.ptes.named(request.shared)?;
+            require(
+                !is_shared && shared.transport == Transport::Shared,
+                AdminStatus::Invalid,
+            )?;
+            require(
+                shared.profile.group == profile.group && shared.profile.vni == profile.vni,
+                AdminStatus::Denied,
+            )?;
+        }
+        if request.xrc_domain != 0 {
+            require(is_shared, AdminStatus::Invalid)?;
+            require(
+                self.domains.named(request.xrc_domain)?.profile.vni == profile.vni,
+                AdminStatus::Denied,
+            )?;
+        }
+        self.check_reservation(0, request.receives)?;
+        Ok(profile)
+    }
+
+    /// Checks that a PTE with `old` receives reserved can have `new` instead.
+    fn check_reservation(&self, old: u32, new: u32) -> Outcome<()> {
+        require(new <= MAX_RECEIVES, AdminStatus::Invalid)?;
+        let total = self.counters[Counter::LesInUse] - u64::from(old) + u64::from(new);
+        require(total <= LIMITS.les.into(), AdminStatus::NoSpace)
+    }
+
+    pub(super) fn destroy_pte(&mut self, request: PteDestroy) -> Outcome {
+        let index = request.pte;
+        let pte = self.ptes.remove(index, |pte| {
+            pte.txq.is_some() || pte.tgq.is_some() || pte.sharers > 0
+        })?;
+        if pte.transport != Transport::Shared {
+            self.endpoints.remove(&pte.endpoint);
+        }
+        self.multicast
+            .retain(|_, members| !members.remove(&index) || !members.is_empty());
+        for region in pte.lists.regions() {
+            self.forget_region(index, pte.profile.group, region.md);
+        }
+        self.counters[Counter::LesInUse] -= u64::from(pte.lists.reserved);
+        self.domains.update(pte.domain, |domain| domain.users -= 1);
+        self.domains
+            .update(pte.xrc_domain, |domain| domain.users -= 1);
+        self.eqs.update(pte.eq, |eq| eq.users -= 1);
+        self.ptes.update(pte.shared, |shared| shared.sharers -= 1);
+        Ok(Empty {})
+    }
+
+    pub(super) fn modify_shared(&mut self, request: SharedModify) -> Outcome {
+        require(
+            self.ptes.named(request.pte)?.transport == Transport::Shared,
+            AdminStatus::Invalid,
+        )?;
+        self.take_in_all(request.pte);
+        let lists = &self.ptes.named(request.pte)?.lists;
+        let (old, held) = (lists.reserved, lists.receives.len());
+        let reserved = if request.resize {
+            request.receives
+        } else {
+            old
+        };
+        require(
+            held <= reserved as usize && (!request.set_limit || request.limit <= reserved),
+            AdminStatus::Invalid,
+        )?;
+        self.check_reservation(old, reserved)?;
+
+        let pte = self.ptes.named_mut(request.pte)?;
+        if request.resize {
+            let tgq = pte.tgq.as_mut().ok_or(AdminStatus::BadState)?;
+            *tgq = CommandRing::new(&self.memory, tgq.index, request.ring)?;
+            pte.lists.reserved = reserved;
+            self.counters[Counter::LesInUse] += u64::from(reserved);
+            self.counters[Counter::LesInUse] -= u64::from(old);
+        }
+        if request.set_limit {
+            pte.lists.limit = request.limit;
+        }
+        Ok(Empty {})
+    }
+
+    pub(super) fn change_multicast(&mut self, request: Multicast) -> Outcome {
+        let Multicast { pte, attach, mgid } = request;
+        require(
+            self.ptes.named(pte)?.transport == Transport::Ud,
+            AdminStatus::Invalid,
+        )?;
+        if attach {
+            let room = match self.multicast.get(&mgid) {
+                Some(members) => {
+                    members.contains(&pte) || members.len() < LIMITS.multicast_members.into()
+                }
+                None => self.multicast.len() < LIMITS.multicast_groups.into(),
+            };
+            require(room, AdminStatus::NoSpace)?;
+            self.multicast.entry(mgid).or_default().insert(pte);
+        } else {
+            let members = self.multicast.get_mut(&mgid).ok_or(AdminStatus::NotFound)?;
+            require(members.remove(&pte), AdminStatus::NotFound)?;
+            if members.is_empty() {
+                self.multicast.remove(&mgid);
+            }
+        }
+        Ok(Empty {})
+    }
+
+    /// Returns the endpoints in a multicast group.
+    pub(crate) fn multicast_endpoints(&self, mgid: &[u8; 16]) -> Vec<u32> {
+        let members = self.multicast.get(mgid).into_iter().flatten();
+        members
+            .filter_map(|&pte| self.ptes.get(pte))
+            .map(|pte| pte.endpoint)
+            .collect()
+    }
+}

@@ -1,0 +1,64 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! BAR0.
+
+use super::Nic;
+use crate::proto::counter::Counter;
+use crate::proto::regs;
+
+impl Nic {
+    pub(crate) fn read_register(&self, offset: usize) -> u32 {
+        let bit = |set: bool, bit: u32| if set { bit } else { 0 };
+        match offset {
+            _ if self.reads_all_ones() => u32::MAX,
+            regs::MAGIC => regs::MAGIC_VALUE,
+            regs::VERSION => {
+                let (major, minor) = self
+                    .faults
+                    .version
+                    .unwrap_or((regs::VERSION_MAJOR, regs::VERSION_MINOR));
+                (u32::from(major) << 16) | u32::from(minor)
+            }
+            regs::STATUS => {
+                regs::STATUS_READY
+                    | bit(self.admin.entries != 0, regs::STATUS_ADMIN)
+                    | bit(self.fatal, regs::STATUS_FATAL)
+            }
+            regs::ADMIN_BASE_LO => self.admin.base as u32,
+            regs::ADMIN_BASE_HI => (self.admin.base >> 32) as u32,
+            regs::ADMIN_ENTRIES => self.admin.entries,
+            regs::ADMIN_TAIL => self.admin.tail,
+            _ => 0,
+        }
+    }
+
+    /// Writes any register but RESET, which involves the switch.
+    pub(crate) fn write_register(&mut self, offset: usize, value: u32) {
+        if !self.is_running() {
+            return;
+        }
+        let started = self.admin.entries != 0;
+        let base = self.admin.base;
+        match offset {
+            regs::ADMIN_BASE_LO if !started => {
+                self.admin.base = (base >> 32 << 32) | u64::from(value)
+            }
+            regs::ADMIN_BASE_HI if !started => {
+                self.admin.base = (u64::from(value) << 32) | u64::from(base as u32);
+            }
+            regs::ADMIN_ENTRIES if !started => self.start_admin(value),
+            regs::ADMIN_TAIL if started => self.submit_admin(value),
+            regs::WAKE | regs::YIELD => {
+                self.counters[if offset == regs::WAKE {
+                    Counter::Wakeups
+                } else {
+                    Counter::Yields
+                }] += 1;
+                if self.groups.get(value).is_some() {
+                    self.doorbells.wake(value as u16, self.now);
+                }
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,362 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! Transmit commands, decoded and checked against their queue's transport.
+
+use std::fmt;
+
+use super::cmdq::RawCommand;
+use super::{Buffer, Claim, Sender};
+use crate::proto::admin::Transport;
+use crate::proto::code::{BufferMode, Command, HeaderKind, ReturnCode, Status};
+use crate::proto::command::{
+    AddressSlot, AtomicOp, AtomicSlot, CommandHeader, DmaCommand, KeyCommand, ATOMIC_TYPE_U64,
+    MAX_MESSAGE, MTU,
+};
+use crate::proto::layout::Layout;
+use crate::proto::port::{GUIDS, PKEYS};
+use crate::proto::ring::SLOT_WORDS;
+
+/// Why a request or a receive ends in error.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Failure {
+    pub(crate) status: Status,
+    pub(crate) code: ReturnCode,
+    pub(crate) why: &'static str,
+}
+
+impl Failure {
+    pub(crate) const FLUSHED: Self = Self {
+        status: Status::Flushed,
+        code: ReturnCode::Canceled,
+        why: "the PTE is in error",
+    };
+
+    pub(crate) fn protection(code: ReturnCode) -> Self {
+        let why = match code {
+            ReturnCode::InvalidAc => "the buffer is in no MD of the domain",
+            ReturnCode::AddrOutOfRange => "the buffer is not inside its MD",
+            ReturnCode::PagePermError => "the buffer is not writable",
+            _ => "the buffer's pages are not mapped",
+        };
+        Self {
+            status: Status::LocalProtection,
+            code,
+            why,
+        }
+    }
+
+    fn malformed(code: ReturnCode, why: &'static str) -> Self {
+        Self {
+            status: Status::LocalOperation,
+            code,
+            why,
+        }
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{:?} ({:?}): {}", self.status, self.code, self.why)
+    }
+}
+
+fn check(condition: bool, code: ReturnCode, why: &'static str) -> Result<(), Failure> {
+    if condition {
+        Ok(())
+    } else {
+        Err(Failure::malformed(code, why))
+    }
+}
+
+/// What a message does at its target.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Operation {
+    /// A PUT without the RDMA mark.
+    Send,
+    Write,
+    Read,
+    Atomic {
+        slot: AtomicSlot,
+        fetch: bool,
+    },
+    Flush,
+}
+
+/// A request that goes to a peer.
+pub(crate) struct Message {
+    pub(crate) operation: Operation,
+    pub(crate) command: DmaCommand,
+    /// From the command or the PTE, as the transport has it.
+    pub(crate) address: AddressSlot,
+    pub(crate) buffer: Buffer,
+
+    /// The bytes moved so far, and the receive that they went to.
+    pub(crate) moved: u64,
+    pub(crate) claim: Option<Claim>,
+    /// Since when the target has been out of reach.
+    pub(crate) unreachable_since: Option<u64>,
+    pub(crate) rnr_retries: u32,
+}
+
+pub(crate) enum Work {
+    Nothing,
+    Key(KeyCommand),
+    Message(Message),
+}
+
+/// A transmit command, from its fetching to its event.
+pub(crate) struct Request {
+    pub(crate) header: CommandHeader,
+    pub(crate) work: Result<Work, Failure>,
+}
+
+impl Request {
+    #[inline]
+    pub(super) fn decode(raw: &RawCommand, sender: &Sender) -> Self {
+        let header = CommandHeader::decode(&raw.first).unwrap_or_default();
+        Self {
+            header,
+            work: decode_work(&header, raw, sender),
+        }
+    }
+
+    /// Returns the length of the message, if it is one.
+    pub(crate) fn length(&self) -> u32 {
+        match &self.work {
+            Ok(Work::Message(message)) => message.command.request_len,
+            _ => 0,
+        }
+    }
+}
+
+impl fmt::Display for Request {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match &self.work {
+            Ok(Work::Message(Message {
+                operation,
+                command,
+                address,
+                ..
+            })) => write!(
+                f,
+                "{operation:?} of {} bytes to lid {} endpoint {}, match bits {:#x}, address {:#x}",
+                command.request_len,
+                address.av.dlid,
+                address.endpoint,
+                command.match_bits,
+                command.remote_offset,
+            ),
+            Ok(Work::Key(key)) => write!(
+                f,
+                "{:?}, match bits {:#x}, {} bytes at {:#x}",
+                key.command, key.match_bits, key.length, key.base
+            ),
+            Ok(Work::Nothing) | Err(_) => write!(f, "command {:#04x}", self.header.command),
+        }
+    }
+}
+
+#[inline]
+fn decode_work(header: &CommandHeader, raw: &RawCommand, sender: &Sender) -> Result<Work, Failure> {
+    use Transport::*;
+    let command = Command::from_raw(header.command).ok_or(Failure::malformed(
+        ReturnCode::IllegalOp,
+        "the command is unknown",
+    ))?;
+    let allowed = match command {
+        Command::Padding | Command::Noop | Command::Fence => return Ok(Work::Nothing),
+        Command::Append | Command::Unlink => false,
+        Command::Put => true,
+        Command::Get | Command::Atomic | Command::FetchingAtomic | Command::Flush => {
+            matches!(sender.transport, Rc | XrcInitiator | Ru)
+        }
+        Command::Bind | Command::Invalidate => matches!(sender.transport, Rc | XrcInitiator | Uc),
+        Command::Register => {
+            sender.profile.privileged && matches!(sender.transport, Rc | XrcInitiator | Uc)
+        }
+    };
+    check(
+        allowed,
+        ReturnCode::OpViolation,
+        "this queue does not take the command",
+    )?;
+    check(
+        header.eq == 0 || header.eq == sender.eq,
+        ReturnCode::PermViolation,
+        "the EQ is not this queue's",
+    )?;
+    if matches!(
+        command,
+        Command::Bind | Command::Register | Command::Invalidate
+    ) {
+        return KeyCommand::decode(&raw.first)
+            .map(Work::Key)
+            .ok_or(Failure::malformed(
+                ReturnCode::CmdInvalidArg,
+                "the rights are unknown",
+            ));
+    }
+    decode_message(raw, sender).map(Work::Message)
+}
+
+#[inline]
+fn decode_message(raw: &RawCommand, sender: &Sender) -> Result<Message, Failure> {
+    let invalid = Failure::malformed(
+        ReturnCode::CmdInvalidArg,
+        "a field is out of range or a slot is missing",
+    );
+    let command = DmaCommand::decode(&raw.first)
+        .filter(|command| command.ct == 0)
+        .ok_or(invalid)?;
+    let mut rest = raw.rest.as_slice();
+    let mut next_slot = || {
+        let (slot, later) = rest.split_at_checked(SLOT_WORDS).ok_or(invalid)?;
+        rest = later;
+        Ok(slot)
+    };
+
+    let operation = match command.command {
+        Command::Put if command.rdma => Operation::Write,
+        Command::Put => Operation::Send,
+        Command::Get => Operation::Read,
+        Command::Flush => Operation::Flush,
+        _ => decode_atomic(&command, next_slot()?)?,
+    };
+    let given = if command.addressed {
+        Some(AddressSlot::decode(next_slot()?).ok_or(invalid)?)
+    } else {
+        None
+    };
+    let address = destination(given, sender)?;
+
+    let datagram = sender.is_datagram();
+    check(
+        !datagram || operation == Operation::Send,
+        ReturnCode::OpViolation,
+        "a datagram can only be a SEND",
+    )?;
+    let header_fits = match command.header_kind {
+        HeaderKind::Plain => true,
+        HeaderKind::Imm32 | HeaderKind::Imm64 => command.command == Command::Put,
+        HeaderKind::Invalidate => {
+            operation == Operation::Send && !datagram && sender.transport != Transport::Ru
+        }
+    };
+    check(
+        header_fits,
+        ReturnCode::OpViolation,
+        "the operation cannot carry this header",
+    )?;
+    let len = u64::from(command.request_len);
+    if operation != Operation::Flush
+        && command.request_len > if datagram { MTU } else { MAX_MESSAGE }
+    {
+        return Err(Failure {
+            status: Status::LocalLength,
+            code: ReturnCode::Dropped,
+            why: "the message is too long",
+        });
+    }
+
+    let buffer = match operation {
+        Operation::Flush => Buffer::List(Box::default()),
+        Operation::Atomic { fetch: false, .. } if command.mode != BufferMode::Device => {
+            Buffer::List(Box::default())
+        }
+        _ => {
+            let inline_fits = command.mode != BufferMode::Inline || command.command == Command::Put;
+            Buffer::decode(
+                command.mode,
+                command.lac,
+                command.lkey,
+                command.local_addr,
+                len,
+                rest,
+            )
+            .filter(|buffer| inline_fits && buffer.len() == len)
+            .ok_or(invalid)?
+        }
+    };
+    Ok(Message {
+        operation,
+        command,
+        address,
+        buffer,
+        moved: 0,
+        claim: None,
+        unreachable_since: None,
+        rnr_retries: 0,
+    })
+}
+
+fn decode_atomic(command: &DmaCommand, slot: &[u64]) -> Result<Operation, Failure> {
+    if command.request_len != 8 {
+        return Err(Failure {
+            status: Status::LocalLength,
+            code: ReturnCode::AmoLengthError,
+            why: "an atomic has 8 bytes",
+        });
+    }
+    let slot = AtomicSlot::decode(slot)
+        .filter(|slot| {
+            slot.operand_type == ATOMIC_TYPE_U64
+                && (slot.op != AtomicOp::CompareSwap || slot.cswap_op == 0)
+        })
+        .ok_or(Failure::malformed(
+            ReturnCode::AmoInvalOpError,
+            "the device lacks this atomic",
+        ))?;
+    Ok(Operation::Atomic {
+        slot,
+        fetch: command.command == Command::FetchingAtomic,
+    })
+}
+
+/// Combines what a command says about its destination with what the kernel fixed.
+#[inline]
+fn destination(given: Option<AddressSlot>, sender: &Sender) -> Result<AddressSlot, Failure> {
+    let fixed = &sender.attributes;
+    let pkey_index = fixed.pkey_index.into();
+    let connected = AddressSlot {
+        av: fixed.av,
+        endpoint: fixed.peer,
+        pkey_index,
+        ..Default::default()
+    };
+    let address = match (sender.transport, given) {
+        (Transport::Rc | Transport::Uc, _) => return Ok(connected),
+        (_, None) => {
+            return Err(Failure::malformed(
+                ReturnCode::InvalidDfaFormat,
+                "the command has no address",
+            ))
+        }
+        (Transport::XrcInitiator, Some(given)) => {
+            return Ok(AddressSlot {
+                shared_list: given.shared_list,
+                ..connected
+            })
+        }
+        (Transport::Gsi, Some(given)) => given,
+        (_, Some(given)) => AddressSlot {
+            pkey_index,
+            ..given
+        },
+    };
+    let in_tables =
+        usize::from(address.pkey_index) < PKEYS && usize::from(address.av.sgid_index) < GUIDS;
+    check(
+        in_tables,
+        ReturnCode::CmdInvalidArg,
+        "the P_Key or GID index is out of range",
+    )?;
+    // Only the kernel can give a PTE a Q_Key with the top bit, and only such a PTE can send one.
+    Ok(AddressSlot {
+        qkey: if address.qkey >> 31 == 0 {
+            address.qkey
+        } else {
+            fixed.qkey
+        },
+        ..address
+    })
+}

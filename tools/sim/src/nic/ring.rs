@@ -1,0 +1,93 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! The memory of a ring.
+
+use super::admin::{require, Outcome};
+use crate::memory::{is_valid_table, Memory, Unmapped};
+use crate::proto::admin::{AdminStatus, RingMemory};
+use crate::proto::memory::Table;
+use crate::proto::ring::{next, Slot, MAX_SLOTS, SLOT_SIZE};
+
+const SLOT: u64 = SLOT_SIZE as u64;
+
+/// Slots, of which those from `first` up hold entries.
+pub(super) struct Ring {
+    table: Table,
+    first: u32,
+    slots: u32,
+    /// The bus addresses of the two slots that can hold pointers.
+    header: [u64; 2],
+}
+
+impl Ring {
+    /// Checks a ring, which must have room for one entry beside the slot that stays free.
+    pub(super) fn new(memory: &Memory, ring: RingMemory, first: u32) -> Outcome<Self> {
+        let RingMemory { table, slots } = ring;
+        let sized = (first + 2..=MAX_SLOTS).contains(&slots);
+        require(
+            sized && is_valid_table(&table, u64::from(slots) * SLOT),
+            AdminStatus::Invalid,
+        )?;
+        let mut ring = Self {
+            table,
+            first,
+            slots,
+            header: [0; 2],
+        };
+        ring.header = [ring.address(memory, 0)?, ring.address(memory, 1)?];
+        require(ring.header[0] % SLOT == 0, AdminStatus::Invalid)?;
+        Ok(ring)
+    }
+
+    #[inline]
+    fn address(&self, memory: &Memory, slot: u32) -> Result<u64, Unmapped> {
+        memory
+            .translate(&self.table, u64::from(slot) * SLOT, SLOT)
+            .map(|(addr, _)| addr)
+    }
+
+    /// Returns the bus address of a byte in the first two slots.
+    #[inline]
+    pub(super) fn header(&self, offset: usize) -> u64 {
+        self.header[offset / SLOT_SIZE].wrapping_add((offset % SLOT_SIZE) as u64)
+    }
+
+    /// Reads one of the owner's pointers, which must name a slot that holds entries.
+    #[inline]
+    pub(super) fn pointer(&self, memory: &Memory, offset: usize) -> Result<u32, Unmapped> {
+        Some(memory.load(self.header(offset))?)
+            .filter(|slot| (self.first..self.slots).contains(slot))
+            .ok_or(Unmapped)
+    }
+
+    #[inline]
+    pub(super) fn next(&self, slot: u32) -> u32 {
+        next(slot, self.first, self.slots)
+    }
+
+    /// Returns the number of slots from `from` up to `to`.
+    #[inline]
+    pub(super) fn distance(&self, from: u32, to: u32) -> u32 {
+        if to >= from {
+            to - from
+        } else {
+            to + (self.slots - self.first) - from
+        }
+    }
+
+    /// Returns the number of entries that the ring can hold.
+    pub(super) fn capacity(&self) -> u32 {
+        self.slots - self.first - 1
+    }
+
+    #[inline]
+    pub(super) fn read(&self, memory: &Memory, slot: u32) -> Result<Slot, Unmapped> {
+        memory.load_words(self.address(memory, slot)?)
+    }
+
+    /// Writes a slot, its last word last.
+    #[inline]
+    pub(super) fn write(&self, memory: &Memory, slot: u32, words: &Slot) -> Result<(), Unmapped> {
+        memory.store_words(self.address(memory, slot)?, words)
+    }
+}

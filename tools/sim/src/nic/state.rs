@@ -1,0 +1,119 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! A PTE's state: what the driver asks for, and what errors bring about.
+
+use super::admin::{require, Outcome};
+use super::{trace, Nic};
+use crate::proto::admin::{AdminStatus, Empty, PteInfo, PteModify, PteQuery, PteState, Transport};
+use crate::proto::notify::NotificationKind;
+use crate::proto::port::{GUIDS, PKEYS};
+
+impl Nic {
+    pub(super) fn modify_pte(&mut self, request: PteModify) -> Outcome {
+        let (index, attributes) = (request.pte, request.attributes);
+        self.take_in_all(index);
+        let pte = self.ptes.named_mut(index)?;
+        let in_tables = usize::from(attributes.pkey_index) < PKEYS
+            && usize::from(attributes.av.sgid_index) < GUIDS;
+        require(
+            in_tables && pte.transport != Transport::Shared,
+            AdminStatus::Invalid,
+        )?;
+        let state = if request.keep_state {
+            pte.state
+        } else {
+            request.state
+        };
+        if !matches!(state, PteState::Reset | PteState::Error) {
+            require(
+                !self.domains.named(pte.domain)?.revoked,
+                AdminStatus::Denied,
+            )?;
+            require(pte.state != PteState::Error, AdminStatus::BadState)?;
+        }
+
+        pte.attributes = attributes;
+        match state {
+            _ if request.keep_state => {}
+            PteState::Error => self.fail_pte(index, None),
+            PteState::Reset => {
+                pte.state = state;
+                pte.lists.receives = Default::default();
+                if let Some(tgq) = &mut pte.tgq {
+                    tgq.skip(&self.memory);
+                }
+                if let Some(txq) = &mut pte.txq {
+                    txq.unfinished = None;
+                    txq.ring.skip(&self.memory);
+                }
+                self.start_txq(index);
+            }
+            _ => {
+                let connected = matches!(
+                    pte.transport,
+                    Transport::Rc | Transport::Uc | Transport::XrcTarget
+                );
+                pte.notify_established = connected && state == PteState::ReadyToReceive;
+                pte.notify_drained =
+                    state == PteState::Drained && (request.notify_drained || pte.notify_drained);
+                pte.state = state;
+                self.start_txq(index);
+            }
+        }
+        Ok(Empty {})
+    }
+
+    pub(super) fn query_pte(&mut self, request: PteQuery) -> Outcome<PteInfo> {
+        self.take_in_all(request.pte);
+        let pte = self.ptes.named(request.pte)?;
+        Ok(PteInfo {
+            state: pte.state,
+            draining: pte.state == PteState::Drained
+                && pte.txq.as_ref().is_some_and(|txq| txq.unfinished.is_some()),
+            limit: pte.lists.limit,
+            receives: pte.lists.receives.len() as u32,
+            regions: pte.lists.regions().len() as u32,
+        })
+    }
+
+    /// Has a PTE's TXQ act on a new state.
+    fn start_txq(&mut self, pte: u16) {
+        if let Some(txq) = self.ptes.get(pte).and_then(|pte| pte.txq.as_ref()) {
+            self.make_ready(txq.ring.index);
+        }
+    }
+
+    /// Puts a PTE in error and flushes it. `event` tells the driver, unless a completion has.
+    pub(super) fn fail_pte(&mut self, index: u16, event: Option<NotificationKind>) {
+        let Some(pte) = self
+            .ptes
+            .get_mut(index)
+            .filter(|pte| pte.state != PteState::Error)
+        else {
+            return;
+        };
+        trace!(self, "pte {index}: {:?} -> Error", pte.state);
+        pte.state = PteState::Error;
+        if pte.transport == Transport::Shared {
+            return self.notify_pte(index, NotificationKind::SharedFatal);
+        }
+        let takes_from_shared = pte.shared != 0 || pte.transport == Transport::XrcTarget;
+        let (receives, tgq) = (
+            std::mem::take(&mut pte.lists.receives),
+            pte.tgq.as_ref().map(|tgq| tgq.index),
+        );
+        if let Some(event) = event {
+            self.notify_pte(index, event);
+        }
+        for receive in receives {
+            self.flush_receive(index, &receive);
+        }
+        if let Some(tgq) = tgq {
+            self.make_ready(tgq);
+        }
+        self.start_txq(index);
+        if takes_from_shared {
+            self.notify_pte(index, NotificationKind::PteLastReceive);
+        }
+    }
+}
