@@ -14,6 +14,7 @@ pub mod counter;
 pub mod event;
 pub mod key;
 pub mod layout;
+pub mod mad;
 pub mod memory;
 pub mod notify;
 pub mod port;

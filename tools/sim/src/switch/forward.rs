@@ -3,10 +3,11 @@
 //! The forwarding tables, and the counting of what they forward.
 
 use super::Switch;
+use crate::proto::mad;
 use crate::proto::port::{PortCounters, PortState};
 
 /// The number of unicast LIDs, which is also the first multicast LID.
-pub(super) const UNICAST_LIDS: usize = 0xc000;
+pub(super) const UNICAST_LIDS: usize = mad::FIRST_MULTICAST_LID as usize;
 /// The number of multicast LIDs that the switch can forward.
 pub(super) const MULTICAST_LIDS: usize = 1024;
 /// The linear table's entry for a LID that leads nowhere.
@@ -59,9 +60,12 @@ pub(super) struct Load {
 }
 
 impl Load {
+    /// One management datagram.
+    pub const MAD: Self = Self::new(mad::SIZE as u64, false);
+
     #[inline]
-    pub fn new(payload: u64, multicast: bool) -> Self {
-        let packets = payload.div_ceil(MTU).max(1);
+    pub const fn new(payload: u64, multicast: bool) -> Self {
+        let packets = payload.saturating_sub(1) / MTU + 1;
         Self {
             packets,
             bytes: payload.next_multiple_of(4) + packets * HEADER_BYTES,
@@ -121,7 +125,7 @@ impl Switch {
             .iter()
             .enumerate()
             .filter(|(_, port)| port.carries_data());
-        reached.fold(0, |set, (nic, _)| set | 1 << nic) & members & !(1 << from)
+        reached.fold(0, |set, (nic, _)| set | (1 << nic)) & members & !(1 << from)
     }
 
     /// Counts a message. One that loops back counts at the NIC alone.
@@ -141,7 +145,7 @@ impl Switch {
     pub fn account_multicast(&mut self, from: usize, set: u64, payload_bytes: u64) {
         let load = Load::new(payload_bytes, true);
         self.count_inbound(from, load);
-        for to in (0..self.ports.len()).filter(|&to| to != from && set >> to & 1 != 0) {
+        for to in (0..self.ports.len()).filter(|&to| to != from && (set >> to) & 1 != 0) {
             self.count_outbound(to, load);
         }
     }

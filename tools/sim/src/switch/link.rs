@@ -4,16 +4,12 @@
 
 use super::{Switch, SwitchEvent};
 use crate::proto::admin::AdminStatus;
+use crate::proto::mad::settings::{may_enter, Transition, DEFAULT_PKEYS};
+use crate::proto::mad::FIRST_MULTICAST_LID;
 use crate::proto::port::{PhysState, PortCounters, PortInfo, PortSet, PortState, GUIDS, PKEYS};
 
 /// The link-local subnet prefix.
 pub(super) const DEFAULT_GID_PREFIX: u64 = 0xfe80 << 48;
-/// A P_Key table that holds only full membership of the default partition.
-pub(super) const DEFAULT_PKEYS: [u16; PKEYS] = {
-    let mut pkeys = [0; PKEYS];
-    pkeys[0] = 0xffff;
-    pkeys
-};
 
 /// A NIC's port, and the link from it to the switch.
 #[derive(Clone, Debug, Default)]
@@ -50,7 +46,12 @@ impl Port {
         self.unplugged
     }
 
-    pub(super) fn is_up(&self) -> bool {
+    /// Whether an SMP crosses the link, or else any other packet.
+    pub(super) fn carries(&self, smp: bool) -> bool {
+        self.carries_data() || (smp && self.is_up())
+    }
+
+    fn is_up(&self) -> bool {
         self.info.state != PortState::Down
     }
 
@@ -66,7 +67,7 @@ impl Switch {
     /// Applies a NIC's `PortSet` command.
     pub fn set_port(&mut self, nic: usize, set: &PortSet) -> Result<(), AdminStatus> {
         let (info, new) = (&mut self.ports[nic].info, &set.info);
-        if (set.set_lid && new.lid >= 0xc000)
+        if (set.set_lid && new.lid >= FIRST_MULTICAST_LID)
             || (set.set_phys_state && new.phys_state == PhysState::LinkUp)
             || (set.set_state && new.state == PortState::Init)
         {
@@ -116,14 +117,26 @@ impl Switch {
     pub fn set_cable(&mut self, nic: usize, plugged: bool) {
         if self.ports[nic].unplugged == plugged {
             self.ports[nic].unplugged = !plugged;
-            self.retrain(nic);
+            self.retrain(nic, None);
+        }
+    }
+
+    /// Changes the state of the switch's end of a link.
+    pub(super) fn set_far_end(&mut self, nic: usize, transition: Transition) {
+        if transition.drops_link() {
+            self.retrain(nic, transition.phys_state);
+        } else if let Some(state) = transition.state {
+            self.ports[nic].far.state = state;
         }
     }
 
     /// Takes a link down, and up again if it can come up, and tells the NIC.
-    pub(super) fn retrain(&mut self, nic: usize) {
+    fn retrain(&mut self, nic: usize, far_end: Option<PhysState>) {
         let was_up = self.ports[nic].is_up();
         self.take_down(nic);
+        if let Some(phys_state) = far_end {
+            self.ports[nic].far.phys_state = phys_state;
+        }
         self.train(nic);
         if was_up || self.ports[nic].is_up() {
             self.events.push_back(SwitchEvent::PortChanged(nic));
@@ -143,6 +156,7 @@ impl Switch {
         }
         port.counters.link_downed += 1;
         port.far.counters.link_downed += 1;
+        self.link_changed();
     }
 
     fn train(&mut self, nic: usize) {
@@ -158,10 +172,6 @@ impl Switch {
         };
         (port.info.state, port.far.state) = (state, state);
         (port.info.phys_state, port.far.phys_state) = (PhysState::LinkUp, PhysState::LinkUp);
+        self.link_changed();
     }
-}
-
-fn may_enter(from: PortState, to: PortState) -> bool {
-    use PortState::{Active, Armed, Down, Init};
-    matches!((from, to), (_, Down) | (Init, Armed) | (Armed, Active))
 }

@@ -5,19 +5,27 @@
 //! NIC `n` is cabled to the switch's port `n + 1`. Data never passes through here: a NIC asks where
 //! a LID leads, copies the data itself, and reports how much it was. Management packets do.
 
+mod agent;
 mod forward;
 mod link;
+mod management;
+mod pcap;
+mod trap;
 
 use std::collections::VecDeque;
 
+use crate::proto::mad::Mad;
+use agent::Agent;
 use forward::Tables;
 pub use link::Port;
+pub use pcap::Pcap;
+use trap::Trap;
 
 /// The greatest number of NICs.
 pub const MAX_NICS: usize = 64;
 
-/// A locally administered EUI-64, "CXI" in its upper half.
-const GUID_BASE: u64 = 0x0243_5849_0000_0000;
+/// The switch's GUID: a locally administered EUI-64, with "CXI" in its upper half.
+pub const SWITCH_GUID: u64 = 0x0243_5849_0000_0000;
 
 /// A management datagram with its headers.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,7 +45,7 @@ pub struct Packet {
     /// The receiving QP.
     pub dest_qp: u32,
     /// The payload.
-    pub mad: [u8; 256],
+    pub mad: Mad,
 }
 
 /// Something that a NIC must act on.
@@ -56,6 +64,9 @@ pub struct Switch {
     tables: Tables,
     static_lids: bool,
     lid: u16,
+    agent: Agent,
+    trap: Trap,
+    pcap: Option<Pcap>,
     events: VecDeque<SwitchEvent>,
 }
 
@@ -75,6 +86,9 @@ impl Switch {
             tables: Tables::new(if static_lids { nics } else { 0 }),
             static_lids,
             lid: if static_lids { nics as u16 + 1 } else { 0 },
+            agent: Agent::new(nics),
+            trap: Trap::default(),
+            pcap: None,
             events: VecDeque::new(),
         };
         (0..nics).for_each(|nic| switch.reset_port(nic, false));
@@ -88,7 +102,7 @@ impl Switch {
 
     /// Returns a NIC's node GUID. Its port's is the next number.
     pub fn node_guid(&self, nic: usize) -> u64 {
-        GUID_BASE | (nic as u64 + 1) << 8
+        SWITCH_GUID | ((nic as u64 + 1) << 8)
     }
 
     /// Returns a NIC's port.
@@ -109,25 +123,32 @@ impl Switch {
         lid == self.lid && lid != 0
     }
 
-    /// Takes a packet from a QP0, or a datagram for the switch's own LID.
-    pub fn submit(&mut self, packet: Packet, _now: u64) {
-        if let Some(nic) = self.route(packet.nic, packet.dlid) {
-            self.events
-                .push_back(SwitchEvent::Deliver(Packet { nic, ..packet }));
-        }
+    /// Returns the switch's LID, or 0.
+    pub fn lid(&self) -> u16 {
+        self.lid
     }
 
-    /// Records a management packet that the NICs deliver themselves.
-    pub fn capture(&mut self, _packet: &Packet, _now: u64) {}
+    /// Returns the LID of the subnet manager that last configured the switch, or 0.
+    pub fn sm_lid(&self) -> u16 {
+        self.agent.settings[0].info().sm_lid
+    }
+
+    /// Records every management packet from now on.
+    pub fn set_pcap(&mut self, pcap: Pcap) {
+        self.pcap = Some(pcap);
+    }
+
+    /// Records a management packet. [`Switch::submit`] does so itself.
+    pub fn capture(&mut self, packet: &Packet, now: u64) {
+        if let Some(Err(error)) = self.pcap.as_mut().map(|pcap| pcap.record(packet, now)) {
+            eprintln!("cxi-sim: the capture ends here: {error}");
+            self.pcap = None;
+        }
+    }
 
     /// Returns the oldest event that no NIC has acted on.
     #[inline]
     pub fn next_event(&mut self) -> Option<SwitchEvent> {
         self.events.pop_front()
-    }
-
-    /// Does what is due, and returns when something next will be.
-    pub fn tick(&mut self, _now: u64) -> Option<u64> {
-        None
     }
 }

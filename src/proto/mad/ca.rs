@@ -1,0 +1,334 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! The agents of a channel adapter (CA): the NIC's side of management.
+//!
+//! The device keeps what decides where traffic goes: the port's LID, its states and its tables. The
+//! agent keeps everything else, and a copy of the tables.
+
+use super::attribute::{capability, id, NodeInfo, PortInfo};
+use super::m_key::MKey;
+use super::performance::{self, Cleared};
+use super::settings::{self, Settings, SlToVl, Transition, DEFAULT_SL_TO_VL};
+use super::wire::Attribute;
+use super::{class, require, respond, Header, Mad, Status};
+use crate::proto::admin::Request;
+use crate::proto::port::{
+    self, GuidSet, PkeySet, PortCounters, PortCountersQuery, PortQuery, PortSet, PortState, GUIDS,
+    PKEYS,
+};
+
+/// The number of the NIC's only port.
+pub const PORT: u8 = 1;
+
+const CAPABILITIES: u32 = capability::COMMON | capability::CLIENT_REREGISTER;
+
+/// The NIC that an agent manages, and the software that uses it.
+pub trait Host {
+    /// Executes an admin command, and returns its reply unless it failed.
+    fn execute<R: Request>(&self, request: &R) -> Option<R::Reply>;
+
+    /// Tells the port's users of a change. Must not wait for the agent.
+    fn notify(&self, event: Event);
+}
+
+/// A change that the port's users must hear of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Event {
+    /// The port has become active.
+    Active,
+    /// The port has ceased to be active.
+    Error,
+    /// Its LID has changed.
+    LidChange,
+    /// Its P_Key table has changed.
+    PkeyChange,
+    /// Its GUID table or subnet prefix has changed.
+    GidChange,
+    /// The master subnet manager's address has changed.
+    SmChange,
+    /// The subnet manager has forgotten what its clients registered.
+    ClientReregister,
+}
+
+/// What becomes of a MAD.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// The response is ready to be sent.
+    Reply,
+    /// It was refused and counted.
+    Drop,
+    /// It is for another agent or for a manager.
+    Pass,
+}
+
+/// The subnet management agent and the performance agent of one NIC.
+#[derive(Debug)]
+pub struct Agent {
+    /// The node's description, padded with zeros.
+    pub description: [u8; 64],
+    node_guid: u64,
+    /// The capability bits of the software on the port.
+    services: u32,
+    settings: Settings,
+    m_key: MKey,
+    sl_to_vl: SlToVl,
+    pkeys: [u16; PKEYS],
+    guids: [u64; GUIDS],
+    /// The port as its users last heard of it.
+    announced: port::PortInfo,
+    /// The times that the link had then gone down.
+    link_downed: u64,
+    pkey_violations_cleared: u64,
+    qkey_violations_cleared: u64,
+    cleared: Cleared,
+}
+
+fn read(host: &impl Host) -> Result<(port::PortInfo, PortCounters), Status> {
+    // In this order, a link that bounces in between is at worst announced twice.
+    let counts = host.execute(&PortCountersQuery {}).ok_or(Status::Busy)?;
+    Ok((host.execute(&PortQuery {}).ok_or(Status::Busy)?, counts))
+}
+
+impl Agent {
+    /// Creates the agent of a NIC that has just been reset. Fails if the NIC does not answer.
+    pub fn new(host: &impl Host, node_guid: u64, port_guid: u64) -> Option<Self> {
+        let (announced, counts) = read(host).ok()?;
+        let mut guids = [0; GUIDS];
+        guids[0] = port_guid;
+        Some(Self {
+            description: [0; 64],
+            node_guid,
+            services: 0,
+            settings: Settings::default(),
+            m_key: MKey::default(),
+            sl_to_vl: DEFAULT_SL_TO_VL,
+            pkeys: settings::DEFAULT_PKEYS,
+            guids,
+            announced,
+            link_downed: counts.link_downed,
+            pkey_violations_cleared: 0,
+            qkey_violations_cleared: 0,
+            cleared: Cleared::default(),
+        })
+    }
+
+    /// Returns an entry of the P_Key table.
+    pub fn pkey(&self, index: usize) -> Option<u16> {
+        self.pkeys.get(index).copied()
+    }
+
+    /// Returns an entry of the GID table, which is all zero where no GUID is assigned.
+    pub fn gid(&self, index: usize) -> Option<[u8; 16]> {
+        let guid = *self.guids.get(index)?;
+        let prefix = if guid == 0 {
+            0
+        } else {
+            self.announced.gid_prefix
+        };
+        let mut gid = [0; 16];
+        [prefix, guid].encode(&mut gid);
+        Some(gid)
+    }
+
+    /// Sets and clears the capability bits by which software on the port announces itself.
+    pub fn modify_capabilities(&mut self, set: u32, clear: u32) {
+        self.services = (self.services | set) & !clear;
+    }
+
+    /// Returns the port's present state, without its M_Key. If the NIC does not answer, it is down.
+    pub fn port_info(&self, host: &impl Host) -> PortInfo {
+        let (port, counts) = read(host).unwrap_or((self.lost(), PortCounters::default()));
+        let since = |count: u64, cleared| count.saturating_sub(cleared).try_into();
+        PortInfo {
+            gid_prefix: port.gid_prefix,
+            lid: port.lid,
+            state: port.state as u8,
+            phys_state: port.phys_state as u8,
+            capabilities: CAPABILITIES | self.services,
+            capabilities2: capability::HDR,
+            local_port: PORT,
+            guid_cap: GUIDS as u8,
+            pkey_violations: since(counts.pkey_violations, self.pkey_violations_cleared)
+                .unwrap_or(u16::MAX),
+            qkey_violations: since(counts.qkey_violations, self.qkey_violations_cleared)
+                .unwrap_or(u16::MAX),
+            ..self.settings.info()
+        }
+    }
+
+    fn lost(&self) -> port::PortInfo {
+        port::PortInfo {
+            lid: self.announced.lid,
+            gid_prefix: self.announced.gid_prefix,
+            ..Default::default()
+        }
+    }
+
+    /// Reads the port's state, and tells its users what has changed.
+    pub fn refresh(&mut self, host: &impl Host) {
+        let (new, link_downed) = read(host)
+            .map_or((self.lost(), self.link_downed), |(new, counts)| {
+                (new, counts.link_downed)
+            });
+        let old = core::mem::replace(&mut self.announced, new);
+        let bounced = core::mem::replace(&mut self.link_downed, link_downed) != link_downed;
+        let (was, is) = (
+            old.state == PortState::Active,
+            new.state == PortState::Active,
+        );
+        for (happened, event) in [
+            (was && (bounced || !is), Event::Error),
+            (old.gid_prefix != new.gid_prefix, Event::GidChange),
+            (old.lid != new.lid, Event::LidChange),
+            (is && (bounced || !was), Event::Active),
+        ] {
+            if happened {
+                host.notify(event);
+            }
+        }
+    }
+
+    /// Looks at a MAD that has arrived at `now`, in nanoseconds, and answers it if it is the agents'.
+    ///
+    /// One that is `trusted` comes from the kernel itself, and needs no M_Key.
+    pub fn process(
+        &mut self,
+        host: &impl Host,
+        mad: &Mad,
+        response: &mut Mad,
+        trusted: bool,
+        now: u64,
+    ) -> Verdict {
+        let request = Header::decode(mad);
+        if !request.is_request() {
+            return Verdict::Pass;
+        }
+        *response = if request.class == class::PERFORMANCE {
+            respond(mad, |input, output| {
+                performance::serve(&request, input, output, |port| {
+                    require(port <= PORT)?;
+                    let counts = host.execute(&PortCountersQuery {}).ok_or(Status::Busy)?;
+                    Ok((counts, &mut self.cleared))
+                })
+            })
+        } else if !request.is_smp() {
+            return Verdict::Pass;
+        } else if !trusted && !self.m_key.admit(&request, now) {
+            return Verdict::Drop;
+        } else if request.attribute == id::SM_INFO && self.services & capability::SM != 0 {
+            return Verdict::Pass;
+        } else {
+            respond(mad, |input, output| {
+                self.serve(host, &request, input, output)
+            })
+        };
+        Verdict::Reply
+    }
+
+    fn serve(
+        &mut self,
+        host: &impl Host,
+        request: &Header,
+        input: &[u8],
+        output: &mut [u8],
+    ) -> Result<(), Status> {
+        let set = request.is_set();
+        match request.attribute {
+            id::NODE_DESCRIPTION if !set => {
+                require(request.modifier == 0)?;
+                self.description.encode(output);
+            }
+            id::NODE_INFO if !set => {
+                require(request.modifier == 0)?;
+                NodeInfo {
+                    node_type: NodeInfo::CA,
+                    ports: 1,
+                    port_guid: self.guids[0],
+                    local_port: PORT,
+                    ..settings::node_info(self.node_guid)
+                }
+                .encode(output);
+            }
+            id::PORT_INFO => {
+                require(settings::port_number(request) <= PORT.into())?;
+                let new = PortInfo::decode(input);
+                let result = if set {
+                    self.set_port_info(host, &new)
+                } else {
+                    Ok(())
+                };
+                let mut info = self.port_info(host);
+                info.client_reregister = set && result.is_ok() && new.client_reregister;
+                self.m_key.report(request, &mut info);
+                info.encode(output);
+                result?;
+            }
+            id::PKEY_TABLE => {
+                require(request.modifier & 0xffff == 0)?;
+                let pkeys = Attribute::decode(input);
+                if set && pkeys != self.pkeys {
+                    host.execute(&PkeySet { pkeys }).ok_or(Status::Busy)?;
+                    self.pkeys = pkeys;
+                    host.notify(Event::PkeyChange);
+                }
+                self.pkeys.encode(output);
+            }
+            id::GUID_INFO => {
+                require(request.modifier == 0)?;
+                let mut guids = <[u64; GUIDS]>::decode(input);
+                guids[0] = self.guids[0];
+                if set && guids != self.guids {
+                    host.execute(&GuidSet { guids }).ok_or(Status::Busy)?;
+                    self.guids = guids;
+                    host.notify(Event::GidChange);
+                }
+                self.guids.encode(output);
+            }
+            id::SL_TO_VL => settings::serve_table(&mut self.sl_to_vl, request, input, output),
+            id::VL_ARBITRATION => self.settings.serve_arbitration(request, input, output)?,
+            _ => return Err(Status::BadAttribute),
+        }
+        Ok(())
+    }
+
+    /// Applies a Set, or nothing of one that is invalid.
+    fn set_port_info(&mut self, host: &impl Host, new: &PortInfo) -> Result<(), Status> {
+        let (port, counts) = read(host)?;
+        let transition = Transition::new(new, port.state)?;
+        settings::check_addresses(new)?;
+        Settings::check(new)?;
+
+        let set = PortSet {
+            info: port::PortInfo {
+                gid_prefix: new.gid_prefix,
+                lid: new.lid,
+                state: transition.state.unwrap_or_default(),
+                phys_state: transition.phys_state.unwrap_or_default(),
+            },
+            set_gid_prefix: true,
+            set_lid: true,
+            set_state: transition.state.is_some(),
+            set_phys_state: transition.phys_state.is_some(),
+        };
+        host.execute(&set).ok_or(Status::Busy)?;
+
+        let old = self.settings.info();
+        self.settings.set(new);
+        self.m_key.set(new);
+        if new.pkey_violations == 0 {
+            self.pkey_violations_cleared = counts.pkey_violations;
+        }
+        if new.qkey_violations == 0 {
+            self.qkey_violations_cleared = counts.qkey_violations;
+        }
+
+        if (old.sm_lid, old.sm_sl) != (new.sm_lid, new.sm_sl) {
+            host.notify(Event::SmChange);
+        }
+        self.refresh(host);
+        if new.client_reregister {
+            host.notify(Event::ClientReregister);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,190 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! What every port's agent keeps for the subnet manager, and the rules of a PortInfo Set.
+//!
+//! Every link is 4X HDR, with one LID. Virtual lanes are configured and reported, but links have no
+//! queues for them to order.
+
+use super::attribute::{NodeInfo, PortInfo};
+use super::wire::Attribute;
+use super::{require, Header, Status, FIRST_MULTICAST_LID, VERSION};
+use crate::proto::port::{PhysState, PortState, PKEYS};
+use crate::proto::regs::{PCI_DEVICE, PCI_VENDOR, VERSION_MAJOR};
+
+const WIDTH_4X: u8 = 2;
+const SPEED_QDR: u8 = 4;
+const EXT_SPEED_HDR: u8 = 4;
+const MTU_4096: u8 = 5;
+const VL0_TO_7: u8 = 4;
+const ARBITRATION_ENTRIES: u8 = 8;
+/// About a second: an emulated CPU can be that slow.
+pub(super) const RESPONSE_TIME: u8 = 18;
+
+/// An SL-to-VL table, two entries to a byte.
+pub type SlToVl = [u8; 8];
+/// The table before any is set.
+pub const DEFAULT_SL_TO_VL: SlToVl = [0x01, 0x23, 0x45, 0x67, 0x01, 0x23, 0x45, 0x67];
+
+/// A P_Key table that holds only full membership of the default partition.
+pub const DEFAULT_PKEYS: [u16; PKEYS] = {
+    let mut pkeys = [0; PKEYS];
+    pkeys[0] = 0xffff;
+    pkeys
+};
+
+/// Returns the port that a PortInfo request names. The top bit says that the SM knows extended speeds.
+pub fn port_number(request: &Header) -> u32 {
+    request.modifier & 0x7fff_ffff
+}
+
+/// Returns what the NodeInfo of every node here has in common.
+pub fn node_info(node_guid: u64) -> NodeInfo {
+    NodeInfo {
+        base_version: VERSION,
+        class_version: VERSION,
+        system_image_guid: node_guid,
+        node_guid,
+        partition_cap: PKEYS as u16,
+        device_id: PCI_DEVICE,
+        revision: VERSION_MAJOR.into(),
+        vendor_id: PCI_VENDOR.into(),
+        ..NodeInfo::default()
+    }
+}
+
+/// Answers a Get or Set of a table that takes any value.
+pub fn serve_table(table: &mut impl Attribute, request: &Header, input: &[u8], output: &mut [u8]) {
+    if request.is_set() {
+        *table = Attribute::decode(input);
+    }
+    table.encode(output);
+}
+
+/// The changes of state that a PortInfo Set asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Transition {
+    /// The logical state to enter.
+    pub state: Option<PortState>,
+    /// The physical state to enter.
+    pub phys_state: Option<PhysState>,
+}
+
+impl Transition {
+    /// Checks what `new` asks of a port that is in `state`.
+    pub fn new(new: &PortInfo, state: PortState) -> Result<Self, Status> {
+        let transition = Self {
+            state: PortState::from_raw(new.state),
+            phys_state: PhysState::from_raw(new.phys_state).filter(|&to| to != PhysState::LinkUp),
+        };
+        require(new.state == 0 || transition.state.is_some_and(|to| may_enter(state, to)))?;
+        require(new.phys_state == 0 || transition.phys_state.is_some())?;
+        require(new.phys_state == 0 || matches!(transition.state, None | Some(PortState::Down)))?;
+        Ok(transition)
+    }
+
+    /// Whether the link goes down.
+    pub fn drops_link(&self) -> bool {
+        self.phys_state.is_some() || self.state == Some(PortState::Down)
+    }
+}
+
+/// Whether a manager may move a port from one state to another.
+pub fn may_enter(from: PortState, to: PortState) -> bool {
+    use PortState::{Active, Armed, Down, Init};
+    matches!((from, to), (_, Down) | (Init, Armed) | (Armed, Active))
+}
+
+/// Checks the addresses in a Set of a port that has a LID.
+pub fn check_addresses(new: &PortInfo) -> Result<(), Status> {
+    require(new.lid < FIRST_MULTICAST_LID && new.sm_lid < FIRST_MULTICAST_LID && new.lmc == 0)
+}
+
+/// A port's settings.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    info: PortInfo,
+    /// The low-priority table, then the high-priority one.
+    arbitration: [[u16; ARBITRATION_ENTRIES as usize]; 2],
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let info = PortInfo {
+            width_enabled: WIDTH_4X,
+            width_supported: WIDTH_4X,
+            width_active: WIDTH_4X,
+            speed_enabled: SPEED_QDR,
+            speed_supported: SPEED_QDR,
+            speed_active: SPEED_QDR,
+            ext_speed_enabled: EXT_SPEED_HDR,
+            ext_speed_supported: EXT_SPEED_HDR,
+            ext_speed_active: EXT_SPEED_HDR,
+            link_down_default: PhysState::Polling as u8,
+            neighbor_mtu: MTU_4096,
+            mtu_cap: MTU_4096,
+            vl_cap: VL0_TO_7,
+            operational_vls: VL0_TO_7,
+            vl_arbitration_high_cap: ARBITRATION_ENTRIES,
+            vl_arbitration_low_cap: ARBITRATION_ENTRIES,
+            response_time: RESPONSE_TIME,
+            ..PortInfo::default()
+        };
+        Self {
+            info,
+            arbitration: Default::default(),
+        }
+    }
+}
+
+impl Settings {
+    /// Returns a PortInfo that holds the settings, and zero for the port's addresses and state.
+    pub fn info(&self) -> PortInfo {
+        self.info
+    }
+
+    /// Checks the settings in a Set.
+    pub fn check(new: &PortInfo) -> Result<(), Status> {
+        // Of what may be enabled, 0 leaves it and all ones is whatever the port supports.
+        require(matches!(new.width_enabled, 0 | WIDTH_4X | 0xff))?;
+        require(matches!(new.speed_enabled, 0 | SPEED_QDR | 0xf))?;
+        require(matches!(new.ext_speed_enabled, 0 | EXT_SPEED_HDR | 0x1f))?;
+        require(new.link_down_default == 0 || new.link_down_default == PhysState::Polling as u8)?;
+        require(matches!(new.neighbor_mtu, 1..=MTU_4096) && new.operational_vls <= VL0_TO_7)
+    }
+
+    /// Takes the settings from a Set that has been checked.
+    pub fn set(&mut self, new: &PortInfo) {
+        self.info = PortInfo {
+            sm_lid: new.sm_lid,
+            sm_sl: new.sm_sl,
+            neighbor_mtu: new.neighbor_mtu,
+            vl_high_limit: new.vl_high_limit,
+            vl_stall_count: new.vl_stall_count,
+            head_of_queue_life: new.head_of_queue_life,
+            subnet_timeout: new.subnet_timeout,
+            local_phys_errors: new.local_phys_errors,
+            overrun_errors: new.overrun_errors,
+            ..self.info
+        };
+        if new.operational_vls != 0 {
+            self.info.operational_vls = new.operational_vls;
+        }
+    }
+
+    /// Answers for the VL arbitration table.
+    pub fn serve_arbitration(
+        &mut self,
+        request: &Header,
+        input: &[u8],
+        output: &mut [u8],
+    ) -> Result<(), Status> {
+        let [low, high] = &mut self.arbitration;
+        let table = match request.modifier >> 16 {
+            1 => low,
+            3 => high,
+            _ => return Err(Status::BadValue),
+        };
+        serve_table(table, request, input, output);
+        Ok(())
+    }
+}

@@ -1,0 +1,168 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! How management packets cross the switch: by LID, or along a directed route.
+//!
+//! A directed route may have a part before it and a part after it that are routed by LID. While a
+//! packet is on the directed part, its destination is the permissive LID.
+
+use super::forward::Load;
+use super::{Packet, Switch, SwitchEvent};
+use crate::proto::mad::wire::Attribute;
+use crate::proto::mad::{self, class, Header, INITIAL_PATH, PERMISSIVE_LID, RETURN_PATH};
+
+const MAX_HOPS: u8 = 63;
+
+impl Switch {
+    /// Takes a packet from a QP0, or a datagram for the switch's own LID.
+    pub fn submit(&mut self, packet: Packet, now: u64) {
+        self.capture(&packet, now);
+        let from = packet.nic;
+        let smp = packet.source_qp == 0;
+        let port = &mut self.ports[from];
+        if smp && packet.dlid == port.info.lid && packet.dlid != 0 {
+            self.account(from, from, mad::SIZE as u64);
+            self.events.push_back(SwitchEvent::Deliver(packet));
+        } else if !port.carries(smp) {
+            port.counters.xmit_discards += 1;
+        } else {
+            self.count_inbound(from, Load::MAD);
+            if self.receive(packet, now).is_none() {
+                let counters = &mut self.ports[from].far.counters;
+                *(if smp {
+                    &mut counters.vl15_dropped
+                } else {
+                    &mut counters.xmit_discards
+                }) += 1;
+            }
+        }
+    }
+
+    /// Forwards or answers a packet that has crossed its link. Returns `None` if it is dropped.
+    fn receive(&mut self, packet: Packet, now: u64) -> Option<()> {
+        let header = Header::decode(&packet.mad);
+        let smp = packet.source_qp == 0;
+        if header.is_smp() != smp || packet.dest_qp != u32::from(!smp) {
+            return None;
+        }
+        let directed = header.class == class::DIRECTED;
+        let for_switch = self.owns_lid(packet.dlid) || (smp && packet.dlid == PERMISSIVE_LID);
+        if !for_switch {
+            self.send_by_lid(packet, None)
+        } else if directed {
+            self.follow_route(packet, header, now)
+        } else {
+            self.answer(packet, now)
+        }
+    }
+
+    /// Takes a directed-route SMP one step.
+    fn follow_route(&mut self, mut packet: Packet, mut header: Header, now: u64) -> Option<()> {
+        let (pointer, count) = (header.hop_pointer, header.hop_count);
+        if count > MAX_HOPS || pointer > count + 1 {
+            return None;
+        }
+        if header.returning {
+            header.hop_pointer = pointer.checked_sub(1)?;
+            header.encode(&mut packet.mad);
+            return match header.hop_pointer {
+                0 => self.leave_route(packet, header.dr_slid, now),
+                hop => self.send_directed(packet, RETURN_PATH + usize::from(hop), now),
+            };
+        }
+
+        // A route that begins at the switch was reached by LID, and no other is at hop 0 here.
+        if (pointer == 0) == (packet.dlid == PERMISSIVE_LID) || pointer > count {
+            return None;
+        }
+        if pointer != 0 {
+            packet.mad[RETURN_PATH + usize::from(pointer)] = packet.nic as u8 + 1;
+        }
+        if pointer == count && (header.dr_dlid == PERMISSIVE_LID || self.owns_lid(header.dr_dlid)) {
+            return self.answer(packet, now);
+        }
+        header.hop_pointer += 1;
+        header.encode(&mut packet.mad);
+        if pointer == count {
+            self.leave_route(packet, header.dr_dlid, now)
+        } else {
+            self.send_directed(packet, INITIAL_PATH + usize::from(header.hop_pointer), now)
+        }
+    }
+
+    /// Gives a packet to the switch's agents, and sends their response back the way it came.
+    fn answer(&mut self, request: Packet, now: u64) -> Option<()> {
+        Load::MAD.received(&mut self.agent.counters);
+        let header = Header::decode(&request.mad);
+        if !header.is_request() {
+            return self.repress(&header);
+        }
+        let mad = self.respond(&request, &header, now)?;
+        Load::MAD.sent(&mut self.agent.counters);
+        let response = Packet {
+            slid: request.dlid,
+            dlid: request.slid,
+            source_qp: request.dest_qp,
+            dest_qp: request.source_qp,
+            mad,
+            ..request
+        };
+        if request.dlid == PERMISSIVE_LID {
+            self.send(
+                request.nic,
+                Packet {
+                    dlid: PERMISSIVE_LID,
+                    ..response
+                },
+                Some(now),
+            )
+        } else {
+            self.send_by_lid(response, Some(now))
+        }
+    }
+
+    /// Sends an SMP out of the port whose number is at `offset` in it.
+    fn send_directed(&mut self, packet: Packet, offset: usize, now: u64) -> Option<()> {
+        let to = usize::from(packet.mad[offset]).checked_sub(1)?;
+        self.send(
+            to,
+            Packet {
+                slid: PERMISSIVE_LID,
+                dlid: PERMISSIVE_LID,
+                ..packet
+            },
+            Some(now),
+        )
+    }
+
+    fn leave_route(&mut self, packet: Packet, dlid: u16, now: u64) -> Option<()> {
+        self.send_by_lid(
+            Packet {
+                slid: self.lid,
+                dlid,
+                ..packet
+            },
+            Some(now),
+        )
+    }
+
+    pub(super) fn send_by_lid(&mut self, packet: Packet, made: Option<u64>) -> Option<()> {
+        let to = self.tables.lookup(packet.dlid)?;
+        (self.ports.get(to)?.info.lid == packet.dlid).then_some(())?;
+        self.send(to, packet, made)
+    }
+
+    /// Sends a packet to a NIC. One that the switch has `made` or changed is captured, at that time.
+    fn send(&mut self, to: usize, packet: Packet, made: Option<u64>) -> Option<()> {
+        self.ports
+            .get(to)?
+            .carries(packet.source_qp == 0)
+            .then_some(())?;
+        if let Some(now) = made {
+            self.capture(&packet, now);
+        }
+        self.count_outbound(to, Load::MAD);
+        self.events
+            .push_back(SwitchEvent::Deliver(Packet { nic: to, ..packet }));
+        Some(())
+    }
+}
