@@ -1,0 +1,286 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The driver's own uverbs methods, declared as constant tables.
+//!
+//! ```ignore
+//! const OBJECTS: &'static [Object<Self>] = &[Object::new(
+//!     OBJECT_ID,
+//!     &[&Method::new::<Double>(METHOD_ID, &[&Attr::input::<u32>(IN), &Attr::output::<u32>(OUT)])],
+//! )];
+//!
+//! impl Handler<MyDevice> for Double {
+//!     fn handle(call: &Call<'_, MyDevice>) -> Result {
+//!         call.write(OUT, &call.read::<u32>(IN)?.wrapping_mul(2))
+//!     }
+//! }
+//! ```
+//!
+//! Every id is in the drivers' namespace: it has bit 12 set, and a small number below that. The
+//! methods take no handle, and their caller needs a context.
+
+use core::marker::PhantomData;
+
+use kernel::{
+    error::{from_err_ptr, to_result},
+    prelude::*,
+    sync::Arc,
+};
+
+use super::{bindings, context::ContextObject, device, object::status, Driver, Payload};
+
+/// Returns `id` if it is one of the first `count` ids of the drivers' namespace.
+const fn driver_id(id: u32, count: u32) -> Option<u16> {
+    match id.checked_sub(bindings::UVERBS_API_NS_FLAG) {
+        Some(number) if number < count => Some(id as u16),
+        _ => None,
+    }
+}
+
+/// The number of attribute ids that the core has room for.
+const ATTR_IDS: u32 = (1 << (bindings::UVERBS_API_ATTR_KEY_BITS - 1)) - 1;
+
+/// The declaration of an attribute. Its constructors are for constants: a bad id fails the build.
+#[repr(transparent)]
+pub struct Attr(bindings::uverbs_attr_def);
+
+impl Attr {
+    // The bits of `struct uverbs_attr_spec`, whose accessors are not `const`.
+    const ZERO_TRAILING: u8 = 1 << 0;
+    const MANDATORY: u8 = 1 << 2;
+
+    const fn new(id: u32, kind: u32, flags: u8, min_len: usize, len: usize) -> Self {
+        assert!(len <= u16::MAX as usize);
+        // SAFETY: Zero is a valid value of every field.
+        let mut def: bindings::uverbs_attr_def = unsafe { core::mem::zeroed() };
+        def.id = driver_id(id, ATTR_IDS).unwrap();
+        def.attr.type_ = kind as u8;
+        def.attr._bitfield_1 = bindings::__BindgenBitfieldUnit::new([flags]);
+        def.attr.u.ptr.min_len = min_len as u16;
+        def.attr.u.ptr.len = len as u16;
+        Self(def)
+    }
+
+    /// Declares a mandatory input of one `T`, which may be followed by zeros.
+    pub const fn input<T: Payload>(id: u32) -> Self {
+        let flags = Self::MANDATORY | Self::ZERO_TRAILING;
+        Self::new(
+            id,
+            bindings::UVERBS_ATTR_TYPE_PTR_IN,
+            flags,
+            size_of::<T>(),
+            size_of::<T>(),
+        )
+    }
+
+    /// Declares an optional input of any length, for [`Call::read_array`].
+    pub const fn input_array(id: u32) -> Self {
+        Self::new(
+            id,
+            bindings::UVERBS_ATTR_TYPE_PTR_IN,
+            0,
+            0,
+            u16::MAX as usize,
+        )
+    }
+
+    /// Declares a mandatory output with room for at least one `T`.
+    pub const fn output<T: Payload>(id: u32) -> Self {
+        let kind = bindings::UVERBS_ATTR_TYPE_PTR_OUT;
+        Self::new(id, kind, Self::MANDATORY, size_of::<T>(), u16::MAX as usize)
+    }
+
+    /// Declares an optional output of any length.
+    pub const fn output_array(id: u32) -> Self {
+        Self::new(
+            id,
+            bindings::UVERBS_ATTR_TYPE_PTR_OUT,
+            0,
+            0,
+            u16::MAX as usize,
+        )
+    }
+}
+
+/// What a method does.
+pub trait Handler<D: Driver> {
+    /// Runs it, in the calling process.
+    fn handle(call: &Call<'_, D>) -> Result;
+}
+
+/// The declaration of a method.
+#[repr(transparent)]
+pub struct Method<D>(bindings::uverbs_method_def, PhantomData<D>);
+
+impl<D: Driver> Method<D> {
+    /// Declares a method of one of the driver's objects.
+    pub const fn new<H: Handler<D>>(id: u32, attrs: &'static [&'static Attr]) -> Self {
+        let id = driver_id(id, bindings::UVERBS_API_METHOD_KEY_NUM_DRIVER).unwrap();
+        Self::with(id, attrs, Some(handle::<D, H>))
+    }
+
+    /// Adds attributes to the method of [`Object::device`] that [`super::Context::query`] serves.
+    pub const fn query_context(attrs: &'static [&'static Attr]) -> Self {
+        Self::with(bindings::UVERBS_METHOD_QUERY_CONTEXT as u16, attrs, None)
+    }
+
+    const fn with(
+        id: u16,
+        attrs: &'static [&'static Attr],
+        handler: Option<unsafe extern "C" fn(*mut bindings::uverbs_attr_bundle) -> c_int>,
+    ) -> Self {
+        let def = bindings::uverbs_method_def {
+            id,
+            flags: 0,
+            num_attrs: attrs.len(),
+            attrs: attrs.as_ptr().cast(),
+            handler,
+        };
+        Self(def, PhantomData)
+    }
+}
+
+/// The declaration of an object, which here is only a name for a group of methods.
+pub struct Object<D>(bindings::uverbs_object_def, PhantomData<D>);
+
+impl<D: Driver> Object<D> {
+    /// Declares one of the driver's own.
+    pub const fn new(id: u32, methods: &'static [&'static Method<D>]) -> Self {
+        Self::with(
+            driver_id(id, bindings::UVERBS_API_OBJ_KEY_NUM_DRIVER).unwrap(),
+            methods,
+        )
+    }
+
+    /// Adds to the core's device object.
+    pub const fn device(methods: &'static [&'static Method<D>]) -> Self {
+        Self::with(bindings::UVERBS_OBJECT_DEVICE as u16, methods)
+    }
+
+    const fn with(id: u16, methods: &'static [&'static Method<D>]) -> Self {
+        let def = bindings::uverbs_object_def {
+            id,
+            type_attrs: core::ptr::null(),
+            num_methods: methods.len(),
+            methods: methods.as_ptr().cast(),
+        };
+        Self(def, PhantomData)
+    }
+}
+
+/// Returns the driver's objects in the form that the core reads.
+pub(super) fn definitions<D: Driver>() -> Result<KVec<bindings::uapi_definition>> {
+    let mut list = KVec::new();
+    for object in D::OBJECTS {
+        let mut definition = bindings::uapi_definition {
+            kind: bindings::UAPI_DEF_CHAIN_OBJ_TREE as u8,
+            ..Default::default()
+        };
+        definition.__bindgen_anon_1.object_start.object_id = object.0.id;
+        definition.__bindgen_anon_2.chain_obj_tree = &object.0;
+        list.push(definition, GFP_KERNEL)?;
+    }
+    // A definition of zeros ends the list.
+    list.push(Default::default(), GFP_KERNEL)?;
+    Ok(list)
+}
+
+/// A running method. An attribute that the caller left out gives `ENOENT`.
+///
+/// # Invariants
+///
+/// `attrs` are those of a method that runs during `'a`. Those with the driver's ids were declared
+/// by [`Attr`], so each is a buffer in the calling process.
+pub struct Call<'a, D: Driver> {
+    attrs: *mut bindings::uverbs_attr_bundle,
+    /// The device.
+    pub device: &'a Arc<D>,
+    /// The caller's context.
+    pub context: &'a D::Context,
+}
+
+impl<D: Driver> Call<'_, D> {
+    /// # Safety
+    ///
+    /// `attrs` meets the type's invariants, and the method is one of a `D`.
+    pub(super) unsafe fn new(attrs: *mut bindings::uverbs_attr_bundle) -> Result<Self> {
+        // SAFETY: A method runs within the SRCU section that keeps its file's context live.
+        unsafe {
+            let context = from_err_ptr(bindings::ib_uverbs_get_ucontext(attrs))?;
+            Ok(Self {
+                attrs,
+                device: device::driver((*context).device),
+                context: ContextObject::<D>::state(context),
+            })
+        }
+    }
+
+    /// Returns the size of an attribute, in bytes.
+    pub fn size(&self, id: u32) -> Result<usize> {
+        let id = driver_id(id, ATTR_IDS).ok_or(ENOENT)?;
+        // SAFETY: The attributes are valid, and the id is within their bitmap.
+        let size = unsafe { bindings::uverbs_attr_get_len(self.attrs, id) };
+        usize::try_from(size).or(Err(ENOENT))
+    }
+
+    fn read_into(&self, id: u32, to: &mut [u8]) -> Result {
+        let id = driver_id(id, ATTR_IDS).ok_or(ENOENT)?;
+        // SAFETY: As in `size`, and the length is that of `to`.
+        to_result(unsafe {
+            bindings::uverbs_copy_from_or_zero(to.as_mut_ptr().cast(), self.attrs, id, to.len())
+        })
+    }
+
+    /// Reads an input.
+    pub fn read<T: Payload>(&self, id: u32) -> Result<T> {
+        let mut value = T::new_zeroed();
+        self.read_into(id, value.as_mut_bytes())?;
+        Ok(value)
+    }
+
+    /// Reads an input of up to `max` elements. One that is absent is empty.
+    ///
+    /// Part of an element is refused with `EINVAL`, and too many with `E2BIG`.
+    pub fn read_array<T: Payload>(&self, id: u32, max: usize) -> Result<KVec<T>> {
+        let size = self.size(id).unwrap_or(0);
+        if size.checked_rem(size_of::<T>()) != Some(0) {
+            return Err(EINVAL);
+        }
+        let count = size / size_of::<T>();
+        if count > max {
+            return Err(E2BIG);
+        }
+        let mut values = KVec::with_capacity(count, GFP_KERNEL_ACCOUNT)?;
+        for _ in 0..count {
+            values.push(T::new_zeroed(), GFP_KERNEL_ACCOUNT)?;
+        }
+        if count != 0 {
+            self.read_into(id, values.as_mut_slice().as_mut_bytes())?;
+        }
+        Ok(values)
+    }
+
+    /// Writes an output, which is cut or padded with zeros to the size of the caller's buffer.
+    pub fn write<T: IntoBytes + zerocopy::Immutable + ?Sized>(&self, id: u32, value: &T) -> Result {
+        let id = driver_id(id, ATTR_IDS).ok_or(ENOENT)?.into();
+        let bytes = value.as_bytes();
+        // SAFETY: As in `size`, and the length is that of `bytes`.
+        to_result(unsafe {
+            bindings::uverbs_copy_to_struct_or_zero(
+                self.attrs,
+                id,
+                bytes.as_ptr().cast(),
+                bytes.len(),
+            )
+        })
+    }
+}
+
+/// # Safety
+///
+/// Only for the core, as the handler of a [`Method<D>`].
+unsafe extern "C" fn handle<D: Driver, H: Handler<D>>(
+    attrs: *mut bindings::uverbs_attr_bundle,
+) -> c_int {
+    // SAFETY: The method is running, and only devices of a `D` have it.
+    status(|| H::handle(&unsafe { Call::new(attrs) }?))
+}

@@ -1,0 +1,267 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A QP's type, size, state and attributes, and changes to them.
+
+use kernel::{impl_flags, prelude::*};
+
+use super::{bindings, c_enum, Access, AhAttr, Mtu};
+
+c_enum! {
+    /// A QP's transport.
+    pub enum QpType {
+        /// Subnet management: QP0.
+        Smi = IB_QPT_SMI,
+        /// General services: QP1.
+        Gsi = IB_QPT_GSI,
+        /// Reliable connected.
+        Rc = IB_QPT_RC,
+        /// Unreliable connected.
+        Uc = IB_QPT_UC,
+        /// Unreliable datagram.
+        Ud = IB_QPT_UD,
+        /// The sending end of XRC.
+        XrcInitiator = IB_QPT_XRC_INI,
+        /// The receiving end of XRC.
+        XrcTarget = IB_QPT_XRC_TGT,
+        /// One of the driver's own.
+        Driver = IB_QPT_DRIVER,
+    }
+}
+
+c_enum! {
+    /// A QP's state.
+    #[derive(Default)]
+    pub enum QpState {
+        /// It is unused.
+        #[default]
+        Reset = IB_QPS_RESET,
+        /// It takes receives.
+        Init = IB_QPS_INIT,
+        /// It also accepts messages.
+        ReadyToReceive = IB_QPS_RTR,
+        /// It also sends.
+        ReadyToSend = IB_QPS_RTS,
+        /// It starts no new request.
+        Drained = IB_QPS_SQD,
+        /// It flushes send requests.
+        SendError = IB_QPS_SQE,
+        /// It flushes everything.
+        Error = IB_QPS_ERR,
+    }
+}
+
+/// The size of a QP.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct QpCapacity {
+    /// The outstanding send requests.
+    pub max_send_wr: u32,
+    /// The outstanding receives.
+    pub max_recv_wr: u32,
+    /// The buffers in a send request.
+    pub max_send_sge: u32,
+    /// The buffers in a receive.
+    pub max_recv_sge: u32,
+    /// The bytes that a send request can carry in itself.
+    pub max_inline_data: u32,
+}
+
+impl QpCapacity {
+    pub(super) fn from_raw(raw: &bindings::ib_qp_cap) -> Self {
+        Self {
+            max_send_wr: raw.max_send_wr,
+            max_recv_wr: raw.max_recv_wr,
+            max_send_sge: raw.max_send_sge,
+            max_recv_sge: raw.max_recv_sge,
+            max_inline_data: raw.max_inline_data,
+        }
+    }
+}
+
+/// Declares [`QpField`], [`QpAttr`] and the conversions, from one list of the attributes.
+///
+/// Those in the list have the names and types of their C fields.
+macro_rules! qp_attributes {
+    ($($(#[$doc:meta])* $field:ident: $type:ty = $flag:ident($bit:ident),)*) => {
+        impl_flags!(
+            /// A set of [`QpField`].
+            #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+            pub struct QpFields(u32);
+
+            /// Something that a change to a QP can set.
+            #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+            pub enum QpField {
+                /// The state.
+                State = bindings::IB_QP_STATE,
+                /// The state that the QP is believed to be in.
+                CurrentState = bindings::IB_QP_CUR_STATE,
+                /// Whether draining raises an event.
+                NotifyDrained = bindings::IB_QP_EN_SQD_ASYNC_NOTIFY,
+                /// The rights of peers.
+                Access = bindings::IB_QP_ACCESS_FLAGS,
+                /// The path to the peer.
+                Path = bindings::IB_QP_AV,
+                /// The path's MTU.
+                PathMtu = bindings::IB_QP_PATH_MTU,
+                $($(#[$doc])* $flag = bindings::$bit,)*
+            }
+        );
+
+        /// A QP's attributes.
+        #[derive(Clone, Copy, Debug, Default)]
+        pub struct QpAttr {
+            /// The state.
+            pub state: QpState,
+            /// In [`QpState::Drained`], a request is still under way.
+            pub draining: bool,
+            /// The rights of peers.
+            pub access: Access,
+            /// The path to the peer.
+            pub path: AhAttr,
+            /// The path's MTU, once it is set.
+            pub path_mtu: Option<Mtu>,
+            $($(#[$doc])* pub $field: $type,)*
+        }
+
+        impl QpAttr {
+            pub(super) fn to_raw(self, cap: bindings::ib_qp_cap) -> bindings::ib_qp_attr {
+                bindings::ib_qp_attr {
+                    qp_state: self.state as u32,
+                    cur_qp_state: self.state as u32,
+                    sq_draining: self.draining.into(),
+                    qp_access_flags: u32::from(self.access) as c_int,
+                    ah_attr: self.path.to_raw(),
+                    path_mtu: self.path_mtu.map_or(0, |mtu| mtu as u32),
+                    cap,
+                    $($field: self.$field,)*
+                    ..Default::default()
+                }
+            }
+        }
+
+        impl QpChange {
+            /// # Safety
+            ///
+            /// `raw` points to attributes of which at least those in `mask` are initialised.
+            pub(super) unsafe fn read(raw: *const bindings::ib_qp_attr, mask: u32) -> Result<Self> {
+                if mask & !QpFields::all_bits() != 0 {
+                    return Err(EOPNOTSUPP);
+                }
+                let fields = QpFields(mask);
+                let mut change = Self::new(fields, QpAttr::default());
+                let values = &mut change.values;
+                // SAFETY: Each field is read only if it is in the mask.
+                unsafe {
+                    if fields.contains(QpField::State) {
+                        values.state = (*raw).qp_state.try_into()?;
+                    }
+                    if fields.contains(QpField::CurrentState) {
+                        change.current = Some((*raw).cur_qp_state.try_into()?);
+                    }
+                    if fields.contains(QpField::NotifyDrained) {
+                        change.notify_drained = (*raw).en_sqd_async_notify != 0;
+                    }
+                    if fields.contains(QpField::Access) {
+                        values.access = Access::from_raw((*raw).qp_access_flags).or(Err(EINVAL))?;
+                    }
+                    if fields.contains(QpField::Path) {
+                        values.path = AhAttr::read(&raw const (*raw).ah_attr);
+                    }
+                    if fields.contains(QpField::PathMtu) {
+                        values.path_mtu = Some((*raw).path_mtu.try_into()?);
+                    }
+                    $(if fields.contains(QpField::$flag) {
+                        values.$field = (*raw).$field;
+                    })*
+                }
+                Ok(change)
+            }
+
+            /// Returns `attr` with the change made.
+            pub fn apply(&self, mut attr: QpAttr) -> QpAttr {
+                if self.fields.contains(QpField::State) {
+                    attr.state = self.values.state;
+                }
+                if self.fields.contains(QpField::Access) {
+                    attr.access = self.values.access;
+                }
+                if self.fields.contains(QpField::Path) {
+                    attr.path = self.values.path;
+                }
+                if self.fields.contains(QpField::PathMtu) {
+                    attr.path_mtu = self.values.path_mtu;
+                }
+                $(if self.fields.contains(QpField::$flag) {
+                    attr.$field = self.values.$field;
+                })*
+                attr
+            }
+        }
+    };
+}
+
+qp_attributes! {
+    /// The index of the P_Key.
+    pkey_index: u16 = PkeyIndex(IB_QP_PKEY_INDEX),
+    /// The port.
+    port_num: u32 = Port(IB_QP_PORT),
+    /// The Q_Key.
+    qkey: u32 = Qkey(IB_QP_QKEY),
+    /// The peer's QP.
+    dest_qp_num: u32 = Peer(IB_QP_DEST_QPN),
+    /// The code of the time that an attempt lasts.
+    timeout: u8 = Timeout(IB_QP_TIMEOUT),
+    /// The attempts after the first.
+    retry_cnt: u8 = RetryCount(IB_QP_RETRY_CNT),
+    /// The retries when the peer has no receive.
+    rnr_retry: u8 = RnrRetry(IB_QP_RNR_RETRY),
+    /// The code of the time that peers wait before those.
+    min_rnr_timer: u8 = MinRnrTimer(IB_QP_MIN_RNR_TIMER),
+    /// The first sequence number to receive.
+    rq_psn: u32 = ReceivePsn(IB_QP_RQ_PSN),
+    /// The first sequence number to send.
+    sq_psn: u32 = SendPsn(IB_QP_SQ_PSN),
+    /// The READs and atomics that may be outstanding.
+    max_rd_atomic: u8 = MaxReads(IB_QP_MAX_QP_RD_ATOMIC),
+    /// The READs and atomics that the peer may have outstanding.
+    max_dest_rd_atomic: u8 = MaxPeerReads(IB_QP_MAX_DEST_RD_ATOMIC),
+}
+
+/// A change to a QP. One that names an alternate path, a new size or a rate limit is refused with
+/// `EOPNOTSUPP` before the driver sees it.
+pub struct QpChange {
+    fields: QpFields,
+    values: QpAttr,
+    /// The state that the caller believes the QP to be in.
+    pub current: Option<QpState>,
+    /// Raise [`super::QpEvent::Drained`] when the QP has drained.
+    pub notify_drained: bool,
+}
+
+impl QpChange {
+    /// Returns the change that sets `fields` as they are in `values`.
+    pub fn new(fields: QpFields, values: QpAttr) -> Self {
+        Self {
+            fields,
+            values,
+            current: None,
+            notify_drained: false,
+        }
+    }
+
+    /// Returns the fields that it sets.
+    pub fn fields(&self) -> QpFields {
+        self.fields
+    }
+}
+
+impl QpType {
+    /// Returns whether the InfiniBand specification lets such a QP go from one state to another,
+    /// setting exactly `fields`. It says nothing of [`QpType::Driver`].
+    pub fn allows(self, from: QpState, to: QpState, fields: QpFields) -> bool {
+        if self == Self::Driver {
+            return false;
+        }
+        // SAFETY: The states and the type are within the table that the function indexes.
+        unsafe { bindings::ib_modify_qp_is_ok(from as u32, to as u32, self as u32, fields.0) }
+    }
+}

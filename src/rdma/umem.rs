@@ -1,0 +1,140 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A process's memory, pinned and mapped for the device.
+
+use core::{marker::PhantomData, ptr::NonNull};
+
+use kernel::{device::Device, error::from_err_ptr, prelude::*, sync::aref::ARef};
+
+use super::{bindings, Access};
+
+/// Pins the memory of the process that is calling an operation.
+///
+/// # Invariants
+///
+/// The device is registered during `'a`, and the current task is a process in a uverbs command.
+#[derive(Clone, Copy)]
+pub struct Pinner<'a>(*mut bindings::ib_device, PhantomData<&'a ()>);
+
+impl Pinner<'_> {
+    /// # Safety
+    ///
+    /// The arguments meet the type's invariants.
+    pub(super) unsafe fn new(device: *mut bindings::ib_device) -> Self {
+        Self(device, PhantomData)
+    }
+
+    /// Pins `length` bytes at `address`, against the process's `RLIMIT_MEMLOCK`.
+    ///
+    /// The device is to see them at `iova`, in pages of the greatest of `page_sizes` (powers of two,
+    /// ORed together) that suits both that address and the memory.
+    pub fn pin(
+        self,
+        address: u64,
+        length: u64,
+        access: Access,
+        iova: u64,
+        page_sizes: usize,
+    ) -> Result<Umem> {
+        let (address, length) = (address.try_into()?, length.try_into()?);
+        let access = u32::from(access) as c_int;
+        // SAFETY: The device is registered and the task has an address space, by the invariants.
+        let raw = unsafe { bindings::ib_umem_get_va(self.0, address, length, access) };
+        let raw = from_err_ptr(raw)?;
+        // INVARIANT: The page size is set below, or this is dropped.
+        let mut umem = Umem {
+            raw: NonNull::new(raw).ok_or(ENOMEM)?,
+            page_size: 0,
+            // SAFETY: A registered device holds references to both.
+            _devices: unsafe {
+                [
+                    Device::get_device((&raw mut (*self.0).__bindgen_anon_1).cast()),
+                    Device::get_device((*self.0).dma_device),
+                ]
+            },
+        };
+        // SAFETY: `raw` is valid and not shared yet.
+        umem.page_size = unsafe { bindings::ib_umem_find_best_pgsz(raw, page_sizes, iova) };
+        if umem.page_size == 0 {
+            return Err(EINVAL);
+        }
+        Ok(umem)
+    }
+}
+
+/// Pinned memory. The device must have stopped using it before it is dropped, which may sleep.
+///
+/// # Invariants
+///
+/// `raw` is an `ib_umem` that this owns and no longer changes, `page_size` is what the core found
+/// best for it, and `_devices` are the devices that releasing it uses.
+pub struct Umem {
+    raw: NonNull<bindings::ib_umem>,
+    page_size: usize,
+    _devices: [ARef<Device>; 2],
+}
+
+// SAFETY: An `ib_umem` may be released by any task.
+unsafe impl Send for Umem {}
+// SAFETY: Shared access only reads it.
+unsafe impl Sync for Umem {}
+
+impl Umem {
+    /// Returns the size of its pages, a power of two. The first byte lies at the same offset in its
+    /// page as the `iova` does.
+    pub fn page_size(&self) -> usize {
+        self.page_size
+    }
+
+    /// Returns the bus addresses of its pages.
+    pub fn blocks(&self) -> Blocks<'_> {
+        let mut iter = bindings::ib_block_iter::default();
+        // SAFETY: By the invariants, the memory is valid and can be divided into such pages.
+        let remaining = unsafe {
+            bindings::rdma_umem_block_iter_start(&mut iter, self.raw.as_ptr(), self.page_size);
+            bindings::ib_umem_num_dma_blocks(self.raw.as_ptr(), self.page_size)
+        };
+        Blocks {
+            iter,
+            remaining,
+            _umem: PhantomData,
+        }
+    }
+}
+
+impl Drop for Umem {
+    fn drop(&mut self) {
+        // SAFETY: This owns the memory, and still holds the devices.
+        unsafe { bindings::ib_umem_release(self.raw.as_ptr()) }
+    }
+}
+
+/// The bus addresses of the pages of a [`Umem`], in order.
+///
+/// # Invariants
+///
+/// `iter` was started on memory that is borrowed for `'a`.
+pub struct Blocks<'a> {
+    iter: bindings::ib_block_iter,
+    remaining: usize,
+    _umem: PhantomData<&'a Umem>,
+}
+
+impl Iterator for Blocks<'_> {
+    type Item = u64;
+
+    fn next(&mut self) -> Option<u64> {
+        self.remaining = self.remaining.checked_sub(1)?;
+        // SAFETY: The iterator's scatterlist is valid by the invariant.
+        unsafe {
+            bindings::__rdma_block_iter_next(&mut self.iter)
+                .then(|| bindings::rdma_block_iter_dma_address(&mut self.iter))
+        }
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        (self.remaining, Some(self.remaining))
+    }
+}
+
+impl ExactSizeIterator for Blocks<'_> {}
