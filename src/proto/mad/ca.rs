@@ -135,6 +135,12 @@ impl Agent {
         self.services = (self.services | set) & !clear;
     }
 
+    /// Clears the count of Q_Key violations. Fails if the NIC does not answer.
+    pub fn clear_qkey_violations(&mut self, host: &impl Host) -> Option<()> {
+        self.qkey_violations_cleared = host.execute(&PortCountersQuery {})?.qkey_violations;
+        Some(())
+    }
+
     /// Returns the port's present state, without its M_Key. If the NIC does not answer, it is down.
     pub fn port_info(&self, host: &impl Host) -> PortInfo {
         let (port, counts) = read(host).unwrap_or((self.lost(), PortCounters::default()));

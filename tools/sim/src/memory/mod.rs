@@ -110,6 +110,11 @@ impl Memory {
         self.small.clear();
     }
 
+    /// Returns the aligned word that the NIC sees at `addr`, if it can reach it.
+    pub fn peek(&self, addr: u64) -> Option<u64> {
+        self.load(addr).ok()
+    }
+
     fn insert(&mut self, mapping: Mapping) {
         if mapping.len >= LARGE {
             self.large.push(mapping);

@@ -1,0 +1,147 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! The control socket.
+//!
+//! A request is one line: the words of a command, such as `link down 1`. Its reply is one line of
+//! JSON, `{"result": ...}` or `{"error": "..."}`. A connection may carry any number of requests.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use clap::{Parser, Subcommand, ValueEnum};
+use cxi_sim::engine::Engine;
+use cxi_sim::fabric::Fabric;
+use cxi_sim::nic::Fault;
+use serde_json::{json, Value};
+
+use crate::status;
+
+const MAX_LINE: u64 = 1024;
+const MAX_CONNECTIONS: usize = 256;
+
+/// What can be asked of a running model.
+#[derive(Subcommand)]
+pub enum Request {
+    /// Show the switch, and each NIC's port and traffic
+    Status {
+        /// Print JSON, with every counter
+        #[arg(long)]
+        json: bool,
+    },
+    /// Pull a NIC's cable, or put it back
+    Link {
+        /// `down` or `up`
+        state: LinkState,
+        /// The NIC's number, from 0
+        #[arg(value_parser = parse_nic)]
+        nic: usize,
+    },
+    /// Make a NIC misbehave
+    Fault {
+        /// The NIC's number, from 0
+        #[arg(value_parser = parse_nic)]
+        nic: usize,
+        #[command(subcommand)]
+        fault: Fault,
+    },
+}
+
+/// What becomes of a link.
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum LinkState {
+    Down,
+    Up,
+}
+
+#[derive(Parser)]
+#[command(name = "cxi-sim", no_binary_name = true)]
+struct Line {
+    #[command(subcommand)]
+    request: Request,
+}
+
+fn parse_nic(text: &str) -> Result<usize, &'static str> {
+    text.strip_prefix("nic")
+        .unwrap_or(text)
+        .parse()
+        .map_err(|_| "a NIC is named as 1 or nic1")
+}
+
+/// Serves each connection in a thread of its own.
+pub fn serve(engine: &Engine, listener: &UnixListener) {
+    let connections = Arc::new(());
+    for stream in listener.incoming() {
+        let (engine, connection) = (engine.clone(), connections.clone());
+        let started = stream.and_then(|stream| {
+            thread::Builder::new().spawn(move || {
+                // An error means that the client has gone.
+                drop(if Arc::strong_count(&connection) > MAX_CONNECTIONS + 1 {
+                    reply(
+                        &stream,
+                        Err(format!("more than {MAX_CONNECTIONS} connections")),
+                    )
+                } else {
+                    converse(&engine, &stream)
+                });
+            })
+        });
+        if let Err(error) = started {
+            eprintln!("cxi-sim: control socket: {error}");
+            thread::sleep(Duration::from_secs(1));
+        }
+    }
+}
+
+fn converse(engine: &Engine, stream: &UnixStream) -> io::Result<()> {
+    let mut reader = BufReader::new(stream);
+    loop {
+        let mut line = Vec::new();
+        let length = reader
+            .by_ref()
+            .take(MAX_LINE + 1)
+            .read_until(b'\n', &mut line)? as u64;
+        if length == 0 {
+            return Ok(());
+        }
+        if length > MAX_LINE {
+            return reply(
+                stream,
+                Err(format!("a request has at most {MAX_LINE} bytes")),
+            );
+        }
+        let result = Line::try_parse_from(String::from_utf8_lossy(&line).split_whitespace())
+            .map_err(|error| {
+                error
+                    .to_string()
+                    .trim_start_matches("error: ")
+                    .trim_end()
+                    .to_owned()
+            })
+            .and_then(|line| engine.with(|fabric, _| execute(fabric, line.request)));
+        reply(stream, result)?;
+    }
+}
+
+fn reply(mut stream: &UnixStream, result: Result<Value, String>) -> io::Result<()> {
+    let reply = result.map_or_else(
+        |error| json!({"error": error}),
+        |result| json!({"result": result}),
+    );
+    stream.write_all(format!("{reply}\n").as_bytes())
+}
+
+fn execute(fabric: &mut Fabric, request: Request) -> Result<Value, String> {
+    let last = fabric.switch().nics() - 1;
+    match request {
+        Request::Status { .. } => return Ok(status::collect(fabric)),
+        Request::Link { nic, .. } | Request::Fault { nic, .. } if nic > last => {
+            return Err(format!("there is no NIC {nic}: the last is {last}"));
+        }
+        Request::Link { state, nic } => fabric.switch_mut().set_cable(nic, state == LinkState::Up),
+        Request::Fault { nic, fault } => fabric.inject(nic, fault),
+    }
+    Ok(Value::Null)
+}

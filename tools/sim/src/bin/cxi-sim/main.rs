@@ -1,0 +1,79 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! `cxi-sim`: serves the model to QEMU, and talks to a model that is running.
+
+mod client;
+mod config;
+mod control;
+mod dma;
+mod function;
+mod manual;
+mod serve;
+mod socket;
+mod status;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+/// A model of CXI NICs and their InfiniBand switch.
+///
+/// One process serves each NIC to QEMU on a vfio-user socket, and moves data between the guests'
+/// memories. The other commands talk to such a process, through its control socket.
+#[derive(Parser)]
+#[command(name = "cxi-sim", version)]
+struct Cli {
+    /// The control socket; for `serve`, DIR/control.sock unless this names another
+    ///
+    /// The other commands take it from CXI_SIM_CONTROL if it is not given.
+    #[arg(long, global = true, value_name = "PATH")]
+    control: Option<PathBuf>,
+
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the model until a signal ends it
+    Serve(serve::Options),
+    #[command(flatten)]
+    Control(control::Request),
+    /// Print the completions for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Print the manual page
+    Manpage,
+}
+
+/// Returns a function that says what was being done when an error happened.
+fn context<E: std::fmt::Display>(what: impl std::fmt::Display) -> impl FnOnce(E) -> io::Error {
+    move |error| io::Error::other(format!("{what}: {error}"))
+}
+
+fn run(cli: Cli) -> io::Result<()> {
+    let mut output = Vec::new();
+    match cli.command {
+        Command::Serve(options) => serve::run(&options, cli.control)?,
+        Command::Control(request) => output = client::run(&request, cli.control)?.into_bytes(),
+        Command::Completions { shell } => {
+            clap_complete::generate(shell, &mut Cli::command(), "cxi-sim", &mut output);
+        }
+        Command::Manpage => manual::render(Cli::command(), &mut output)?,
+    }
+    match io::stdout().write_all(&output) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        result => result,
+    }
+}
+
+fn main() -> ExitCode {
+    match run(Cli::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("cxi-sim: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,141 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! `cxi-sim serve`: sets the model up, starts a thread for each socket, and waits for a signal.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{self, PathBuf};
+use std::time::SystemTime;
+use std::{process, thread};
+
+use cxi_sim::engine::Engine;
+use cxi_sim::fabric::Fabric;
+use cxi_sim::switch::{Pcap, Switch, MAX_NICS};
+use vmm_sys_util::signal;
+
+use crate::socket::Sockets;
+use crate::{context, control, function};
+
+const ENDING_SIGNALS: [i32; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM];
+
+/// The QEMU options that give a guest memory which the model can map.
+pub const SHARED_MEMORY: &str =
+    "-machine q35,memory-backend=ram -object memory-backend-memfd,id=ram,size=2G,share=on";
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Where to make the sockets nic0.sock, nic1.sock, ...; made if it is missing
+    #[arg(long)]
+    dir: PathBuf,
+
+    /// The number of NICs, at most 64
+    #[arg(long, value_name = "N", default_value_t = 2)]
+    #[arg(value_parser = clap::value_parser!(u8).range(1..=MAX_NICS as i64))]
+    nics: u8,
+
+    /// Bring ports up active, NIC n with LID n + 1, without a subnet manager
+    #[arg(long)]
+    static_lids: bool,
+
+    /// Print each command, match and event, and the reason for each refusal
+    #[arg(long)]
+    trace: bool,
+
+    /// Write the management traffic to a capture file for Wireshark
+    #[arg(long, value_name = "FILE")]
+    pcap: Option<PathBuf>,
+}
+
+/// Runs the model. Returns only if it cannot start.
+pub fn run(options: &Options, control: Option<PathBuf>) -> io::Result<()> {
+    // Threads inherit the mask, so these signals reach only `wait_for_signal`.
+    for number in ENDING_SIGNALS {
+        match signal::block_signal(number) {
+            Ok(()) | Err(signal::Error::SignalAlreadyBlocked(_)) => {}
+            Err(error) => return Err(context("cannot block signals")(error)),
+        }
+    }
+    // Whoever can connect to a socket can reach the guests, so what is made here is private.
+    // SAFETY: `umask` takes no pointer and cannot fail.
+    unsafe { libc::umask(0o077) };
+
+    let dir = path::absolute(&options.dir)?;
+    fs::create_dir_all(&dir).map_err(context(format!("cannot make {}", dir.display())))?;
+    let paths: Vec<_> = (0..options.nics)
+        .map(|nic| dir.join(format!("nic{nic}.sock")))
+        .collect();
+    let control = control.unwrap_or_else(|| dir.join("control.sock"));
+    let mut sockets = Sockets::default();
+    let listeners = paths
+        .iter()
+        .map(|path| sockets.bind(path))
+        .collect::<io::Result<Vec<_>>>()?;
+    let control_listener = sockets.bind(&control)?;
+    sockets.remove_on_panic();
+
+    let doorbells = paths
+        .iter()
+        .map(|_| function::doorbells())
+        .collect::<io::Result<Vec<_>>>()?;
+    let mut fabric = Fabric::new(switch(options)?, doorbells.clone());
+    if options.trace {
+        // One write for each line. A trace that cannot be written must not stop the fabric.
+        fabric.set_trace(Box::new(|line| {
+            drop(io::stderr().write_all(format!("{line}\n").as_bytes()))
+        }));
+    }
+    let engine = Engine::start(fabric);
+    for (nic, (listener, doorbells)) in listeners.into_iter().zip(doorbells).enumerate() {
+        function::start(&engine, nic, listener, doorbells)?;
+    }
+    let controlled = engine.clone();
+    thread::Builder::new()
+        .name("control".into())
+        .spawn(move || control::serve(&controlled, &control_listener))?;
+
+    let mut output = io::stdout();
+    writeln!(
+        output,
+        "QEMU options for each guest, with size= its amount of memory:\n  {SHARED_MEMORY}"
+    )?;
+    for (nic, path) in paths.iter().enumerate() {
+        let path = serde_json::Value::from(path.to_string_lossy())
+            .to_string()
+            .replace('\'', r"'\''");
+        let device =
+            format!(r#"{{"driver":"vfio-user-pci","socket":{{"type":"unix","path":{path}}}}}"#);
+        writeln!(output, "and for NIC {nic}:\n  -device '{device}'")?;
+    }
+    writeln!(output, "ready: CXI_SIM_CONTROL={}", control.display())?;
+
+    wait_for_signal()?;
+    drop(sockets);
+    // Ending inside the lock leaves no piece of a transfer half done.
+    engine.with(|fabric, _| {
+        (0..paths.len()).for_each(|nic| fabric.disconnect(nic));
+        process::exit(0)
+    })
+}
+
+fn switch(options: &Options) -> io::Result<Switch> {
+    let mut switch = Switch::new(options.nics.into(), options.static_lids);
+    if let Some(path) = &options.pcap {
+        let epoch = SystemTime::UNIX_EPOCH
+            .elapsed()
+            .unwrap_or_default()
+            .as_nanos() as u64;
+        let pcap = File::create(path).and_then(|file| Pcap::new(Box::new(file), epoch));
+        switch.set_pcap(pcap.map_err(context(format!("cannot write {}", path.display())))?);
+    }
+    Ok(switch)
+}
+
+fn wait_for_signal() -> io::Result<()> {
+    let signals = signal::create_sigset(&ENDING_SIGNALS)?;
+    let mut number = 0;
+    // SAFETY: Both pointers are to initialised variables that outlive the call.
+    match unsafe { libc::sigwait(&signals, &mut number) } {
+        0 => Ok(()),
+        errno => Err(io::Error::from_raw_os_error(errno)),
+    }
+}
