@@ -3,10 +3,12 @@
 //! The PCI driver: binding to a device, and bringing it back when it has failed.
 
 use kernel::{
+    debugfs,
     device::{Bound, Core},
     new_mutex, pci,
     prelude::*,
     static_lock_class,
+    str::CString,
     sync::{Arc, Mutex},
 };
 
@@ -19,13 +21,35 @@ const ATTEMPTS: u32 = 5;
 
 /// Everything that lasts from one reset of the device to the next, in the order of teardown.
 struct Running<'bound> {
+    _debug: hw::DebugFiles,
     hw: hw::Started<'bound>,
 }
 
 impl<'bound> Running<'bound> {
-    fn start(pdev: &'bound pci::Device<Bound>, function: &Arc<hw::Function>) -> Result<Self> {
-        let hw = hw::Started::new(pdev, function)?;
-        Ok(Self { hw })
+    fn start(lasting: &Lasting<'bound>) -> Result<Self> {
+        let hw = hw::Started::new(lasting.pdev, &lasting.function)?;
+        Ok(Self {
+            _debug: hw::DebugFiles::new(&lasting.debug, hw.nic())?,
+            hw,
+        })
+    }
+}
+
+/// Everything that outlasts a reset of the device.
+struct Lasting<'bound> {
+    debug: debugfs::Dir,
+    function: Arc<hw::Function>,
+    pdev: &'bound pci::Device<Bound>,
+}
+
+impl<'bound> Lasting<'bound> {
+    fn new(pdev: &'bound pci::Device<Core<'_>>) -> Result<Self> {
+        let name = CString::try_from_fmt(fmt!("cxiverbs-{}", pdev.as_ref().name()))?;
+        Ok(Self {
+            debug: debugfs::Dir::new(&name),
+            function: hw::Function::new(pdev)?,
+            pdev,
+        })
     }
 }
 
@@ -34,13 +58,12 @@ enum State<'bound> {
     Down { attempts: u32 },
 }
 
-/// Everything that lasts for as long as the driver is bound.
+/// A device that the driver is bound to.
 #[pin_data]
 pub(crate) struct Binding<'bound> {
     #[pin]
     state: Mutex<State<'bound>>,
-    function: Arc<hw::Function>,
-    pdev: &'bound pci::Device<Bound>,
+    lasting: Lasting<'bound>,
 }
 
 /// Recovery: once the device is dead, its users are removed, and it starts again as a new one.
@@ -55,18 +78,18 @@ impl Task for Binding<'_> {
         let State::Down { attempts } = &mut *state else {
             return;
         };
-        if *attempts == ATTEMPTS || !self.function.is_present() {
+        if *attempts == ATTEMPTS || !self.lasting.function.is_present() {
             return;
         }
-        match Running::start(self.pdev, &self.function) {
+        match Running::start(&self.lasting) {
             Ok(running) => {
                 *state = State::Up(running);
-                dev_info!(self.pdev, "the device has recovered\n");
+                dev_info!(self.lasting.pdev, "the device has recovered\n");
             }
             Err(error) => {
                 *attempts += 1;
                 dev_err!(
-                    self.pdev,
+                    self.lasting.pdev,
                     "recovery failed ({:?}), attempt {} of {}\n",
                     error,
                     *attempts,
@@ -99,12 +122,10 @@ impl pci::Driver for Driver {
         _: Option<&'bound ()>,
     ) -> impl PinInit<Self::Data<'bound>, Error> + 'bound {
         pin_init::pin_init_scope(move || {
-            let function = hw::Function::new(pdev)?;
-            let pdev: &'bound pci::Device<Bound> = pdev;
+            let lasting = Lasting::new(pdev)?;
             let binding = try_pin_init!(Binding {
-                state <- new_mutex!(State::Up(Running::start(pdev, &function)?)),
-                function,
-                pdev,
+                state <- new_mutex!(State::Up(Running::start(&lasting)?)),
+                lasting,
             });
             // SAFETY: The driver core drops the driver's data before the binding ends.
             Ok(unsafe { Periodic::new_borrowing(binding, static_lock_class!()) })

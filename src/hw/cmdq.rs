@@ -10,6 +10,7 @@ use kernel::{
     },
 };
 
+use super::debug::Record;
 use super::index::{Index, Kind};
 use super::ring::Slots;
 use super::{Eq, Nic, Pte, Ring};
@@ -28,13 +29,15 @@ impl Cmdq {
     /// Creates a PTE's queue. Only a TXQ has an event queue.
     pub(crate) fn create(pte: &Pte, kind: CmdqKind, eq: Option<&Eq>, ring: Ring) -> Result<Self> {
         let index = Index::new(pte.nic(), Kind::Cmdq)?;
-        pte.nic().submit(&CmdqCreate {
+        let request = CmdqCreate {
             cmdq: index.value,
             pte: pte.index(),
             eq: eq.map_or(0, Eq::index),
             kind,
             ring: ring.describe(),
-        })?;
+        };
+        index.record(Record::Cmdq(request))?;
+        pte.nic().submit(&request)?;
         let group = pte.group();
         Ok(Self { index, group, ring })
     }

@@ -10,6 +10,7 @@ use kernel::{
     },
 };
 
+use super::debug::Record;
 use super::index::{Index, Kind};
 use super::notify::{Subject, Subscription};
 use super::ring::Slots;
@@ -44,13 +45,15 @@ impl Eq {
         }
         let index = Index::new(nic, Kind::Eq)?;
         let subscription = Subscription::new(nic, Subject::Eq(index.value), listener)?;
-        nic.submit(&EqCreate {
+        let request = EqCreate {
             eq: index.value,
             group: group.index(),
             cookie: subscription.cookie,
             ring: ring.describe(),
             vector: vector + 1,
-        })?;
+        };
+        index.record(Record::Eq(request))?;
+        nic.submit(&request)?;
         Ok(Self {
             _subscription: subscription,
             index,

@@ -30,6 +30,7 @@ pub(super) struct Watchers {
     /// Held while they are called.
     #[pin]
     list: Mutex<RBTree<u32, Arc<dyn Watcher>>>,
+    corrupt: Atomic<bool>,
     death_reported: Atomic<bool>,
 }
 
@@ -37,6 +38,7 @@ impl Watchers {
     pub(super) fn new() -> impl PinInit<Self> {
         pin_init!(Self {
             list <- new_mutex!(RBTree::new()),
+            corrupt: Atomic::new(false),
             death_reported: Atomic::new(false),
         })
     }
@@ -69,14 +71,14 @@ impl Nic {
         self.watchers.death_reported.load(Acquire)
     }
 
-    /// Does what notifications call for that an interrupt handler cannot.
-    pub(super) fn follow_up(&self) {
-        if self.notifications.is_broken() {
-            self.kill(format_args!("a notification queue is corrupt"));
-        }
-        if self.notifications.take_port_change() {
-            let list = self.watchers.list.lock();
-            list.values().for_each(|watcher| watcher.port_changed());
+    /// Has the next health check stop a device that wrote nonsense. Works in any context.
+    pub(crate) fn report_corruption(&self) {
+        self.watchers.corrupt.store(true, Release);
+    }
+
+    pub(super) fn report_port_change(&self) {
+        for watcher in self.watchers.list.lock().values() {
+            watcher.port_changed();
         }
     }
 }
@@ -89,6 +91,9 @@ impl Task for Health {
 
     fn run(&self) {
         let nic = &self.0;
+        if nic.watchers.corrupt.load(Acquire) {
+            nic.kill(format_args!("a queue is corrupt"));
+        }
         if !nic.is_dead() && !nic.function.is_running() {
             let why = match nic.function.is_present() {
                 true => "it reports a fatal error",
@@ -98,9 +103,8 @@ impl Task for Health {
         }
         if !nic.is_dead() {
             for vector in 0..VECTORS {
-                nic.notifications.drain(vector);
+                nic.take_notifications(vector);
             }
-            nic.follow_up();
         }
         if nic.is_dead() && !nic.is_mourned() {
             for watcher in nic.watchers.list.lock().values() {

@@ -2,10 +2,17 @@
 
 //! The indices of the device's objects, which the driver chooses.
 
-use kernel::{id_pool::IdPool, num::casts::u32_as_usize, prelude::*, sync::Arc};
+use core::ops::Range;
 
+use kernel::{id_pool::IdPool, num::casts::u32_as_usize, prelude::*, rbtree::RBTree, sync::Arc};
+
+use super::debug::Record;
 use super::Nic;
-use crate::proto::{admin::DeviceInfo, regs::GROUPS};
+use crate::proto::{admin::DeviceInfo, regs::doorbell, regs::GROUPS};
+
+/// Once a process has lost its device, one plain page stands in for its doorbell page and its wake-up
+/// page. A group's number, written to the one, must not read as a live state in the other.
+const FIRST_GROUP: u32 = doorbell::ASLEEP + 1;
 
 /// A kind of object.
 #[derive(Clone, Copy)]
@@ -18,26 +25,29 @@ pub(super) enum Kind {
     Cmdq,
 }
 
-/// Hands out the numbers from 1 to below a limit in rotation, so that one is reused late.
+/// Hands out the numbers of a range in rotation, so that one is reused late.
 #[derive(Default)]
 struct Pool {
     used: IdPool,
-    limit: usize,
+    range: Range<usize>,
     next: usize,
+    /// What debugfs shows of the indices in use.
+    records: RBTree<u32, Record>,
 }
 
 impl Pool {
-    fn new(limit: usize) -> Result<Self> {
+    fn new(range: Range<usize>) -> Result<Self> {
         Ok(Self {
-            used: IdPool::with_capacity(limit, GFP_KERNEL)?,
-            limit,
-            next: 1,
+            used: IdPool::with_capacity(range.end, GFP_KERNEL)?,
+            next: range.start,
+            range,
+            records: RBTree::new(),
         })
     }
 
     fn take(&mut self) -> Option<usize> {
-        let limit = self.limit;
-        let starts = [self.next, 1].into_iter();
+        let limit = self.range.end;
+        let starts = [self.next, self.range.start].into_iter();
         let index = starts.filter(|&start| start < limit).find_map(|start| {
             let free = self.used.find_unused_id(start)?;
             (free.as_usize() < limit).then(|| free.acquire())
@@ -54,19 +64,26 @@ pub(super) struct Pools([Pool; 6]);
 impl Pools {
     /// Lowers the device's limits to what its commands and BARs can hold, and makes their pools.
     pub(super) fn new(info: &mut DeviceInfo) -> Result<Self> {
-        let pool = |limit: &mut u32, most: u32| {
+        let pool = |first: u32, limit: &mut u32, most: u32| {
             *limit = most.min(*limit);
-            Pool::new(u32_as_usize(*limit))
+            Pool::new(u32_as_usize(first)..u32_as_usize(*limit))
         };
         // In the order of `Kind`.
         Ok(Self([
-            pool(&mut info.groups, GROUPS.try_into()?)?,
-            pool(&mut info.domains, 1 << 16)?,
-            pool(&mut info.mds, 1 << 24)?,
-            pool(&mut info.eqs, 1 << 16)?,
-            pool(&mut info.ptes, 1 << 16)?,
-            pool(&mut info.cmdqs, 1 << 16)?,
+            pool(FIRST_GROUP, &mut info.groups, GROUPS.try_into()?)?,
+            pool(1, &mut info.domains, 1 << 16)?,
+            pool(1, &mut info.mds, 1 << 24)?,
+            pool(1, &mut info.eqs, 1 << 16)?,
+            pool(1, &mut info.ptes, 1 << 16)?,
+            pool(1, &mut info.cmdqs, 1 << 16)?,
         ]))
+    }
+
+    /// Returns the first record of a kind at an index or above it.
+    pub(super) fn record_from(&mut self, kind: Kind, from: u32) -> Option<(u32, Record)> {
+        let cursor = self.of(kind).records.cursor_lower_bound(&from)?;
+        let (index, record) = cursor.current();
+        Some((*index, *record))
     }
 
     fn of(&mut self, kind: Kind) -> &mut Pool {
@@ -91,12 +108,23 @@ impl<T: Copy + Into<u32> + TryFrom<usize>> Index<T> {
             kind,
         })
     }
+
+    /// Lists the object in debugfs.
+    pub(super) fn record(&self, record: Record) -> Result {
+        let mut pools = self.nic.pools.lock();
+        let records = &mut pools.of(self.kind).records;
+        records.try_create_and_insert(self.value.into(), record, GFP_KERNEL_ACCOUNT)?;
+        Ok(())
+    }
 }
 
 impl<T: Copy + Into<u32>> Drop for Index<T> {
     fn drop(&mut self) {
-        let index = u32_as_usize(self.value.into());
-        self.nic.pools.lock().of(self.kind).used.release_id(index);
+        let index = self.value.into();
+        let mut pools = self.nic.pools.lock();
+        let pool = pools.of(self.kind);
+        pool.records.remove(&index);
+        pool.used.release_id(u32_as_usize(index));
     }
 }
 
@@ -105,13 +133,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn rotates_below_the_limit_and_skips_zero() -> Result {
-        let mut pool = Pool::new(4)?;
+    fn rotates_within_its_range() -> Result {
+        let mut pool = Pool::new(1..4)?;
         assert_eq!([pool.take(), pool.take()], [Some(1), Some(2)]);
         pool.used.release_id(1);
         assert_eq!([pool.take(), pool.take()], [Some(3), Some(1)]);
         assert_eq!(pool.take(), None);
-        assert_eq!(Pool::new(0)?.take(), None);
+        assert_eq!(Pool::new(1..1)?.take(), None);
         Ok(())
     }
 }

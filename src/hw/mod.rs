@@ -17,6 +17,7 @@
 
 mod admin;
 mod cmdq;
+mod debug;
 mod domain;
 mod eq;
 mod function;
@@ -32,6 +33,7 @@ mod table;
 
 pub(crate) use self::{
     cmdq::{Cmdq, CommandRing, Doorbell},
+    debug::DebugFiles,
     domain::{Domain, Group},
     eq::{Eq, EventRing},
     function::Function,

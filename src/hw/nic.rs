@@ -19,7 +19,7 @@ use kernel::{
 use super::admin::{self, AdminQueue};
 use super::health::{Health, Watchers};
 use super::index::Pools;
-use super::notify::Notifications;
+use super::notify::{Notifications, EVENT_VECTOR};
 use super::Function;
 use crate::os::{irq::Vectors, periodic::Periodic, DmaMemory};
 use crate::proto::admin::{Body, DeviceInfo, Opcode, QueryCounters, QueryDevice, Request};
@@ -162,15 +162,15 @@ struct Interrupt {
 
 impl ThreadedHandler for Interrupt {
     fn handle(&self) -> ThreadedIrqReturn {
-        if self.nic.notifications.drain(self.vector) {
-            ThreadedIrqReturn::WakeThread
-        } else {
-            ThreadedIrqReturn::Handled
+        if self.vector == EVENT_VECTOR {
+            return ThreadedIrqReturn::WakeThread;
         }
+        self.nic.take_notifications(self.vector);
+        ThreadedIrqReturn::Handled
     }
 
     fn handle_threaded(&self) -> IrqReturn {
-        self.nic.follow_up();
+        self.nic.take_notifications(self.vector);
         IrqReturn::Handled
     }
 }

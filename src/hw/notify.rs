@@ -11,8 +11,8 @@ use kernel::{
     prelude::*,
     rbtree::{RBTree, RBTreeNode},
     sync::{
-        atomic::{Atomic, Full, Relaxed},
-        barrier::{self, dma_mb, Read},
+        atomic::{Atomic, Relaxed},
+        barrier::{dma_mb, Full, Read},
         Arc, SpinLockIrq,
     },
 };
@@ -22,12 +22,16 @@ use crate::os::DmaMemory;
 use crate::proto::notify::{self, Notification, NotificationKind};
 use crate::proto::{admin::NqCreate, layout::Layout, regs::VECTORS};
 
+/// The vector of everything but completions. Its queue is read in process context.
+pub(super) const EVENT_VECTOR: usize = 0;
+
 const ENTRIES: u32 = 256;
 const ENTRY_SIZE: usize = Notification::WORDS * size_of::<u64>();
 
 /// Told of what happens to an event queue or a PTE.
 pub(crate) trait Listener: Send + Sync {
-    /// Runs with interrupts off, and never after the object's owner has been dropped.
+    /// An event queue's listener runs with interrupts off. A PTE's runs in process context, where it
+    /// may sleep, and can still be running when the PTE's owner has been dropped.
     ///
     /// When the device dies, every event queue gets a last `Completion`.
     fn notify(&self, kind: NotificationKind);
@@ -52,34 +56,30 @@ struct Queue {
 }
 
 impl Queue {
-    /// Passes on the entries that are there now, so the time taken is bounded.
-    fn drain(&mut self, mut deliver: impl FnMut(Notification)) -> Result {
+    /// Takes the next entry, if there is one.
+    fn pop(&mut self) -> Result<Option<u64>> {
         let produced = self.memory.read32(notify::PRODUCED)?;
-        if produced.wrapping_sub(self.consumed) > ENTRIES {
-            return Err(EPROTO);
+        match produced.wrapping_sub(self.consumed) {
+            0 => return Ok(None),
+            1..=ENTRIES => dma_mb(Read),
+            _ => return Err(EPROTO),
         }
-        dma_mb(Read);
-        while self.consumed != produced {
-            let offset = notify::ENTRIES + u32_as_usize(self.consumed % ENTRIES) * ENTRY_SIZE;
-            if let Some(notification) = Notification::decode(&[self.memory.read64(offset)?]) {
-                deliver(notification);
-            }
-            self.consumed = self.consumed.wrapping_add(1);
-        }
-        dma_mb(barrier::Full);
-        self.memory.write32(notify::CONSUMED, produced)
+        let offset = notify::ENTRIES + u32_as_usize(self.consumed % ENTRIES) * ENTRY_SIZE;
+        let entry = self.memory.read64(offset)?;
+        self.consumed = self.consumed.wrapping_add(1);
+        dma_mb(Full);
+        self.memory.write32(notify::CONSUMED, self.consumed)?;
+        Ok(Some(entry))
     }
 }
 
 #[pin_data]
 pub(super) struct Notifications {
     queues: KVec<Pin<KBox<SpinLockIrq<Queue>>>>,
-    /// Held while a listener is called.
+    /// Held while an event queue's listener is called.
     #[pin]
     listeners: SpinLockIrq<RBTree<Subject, Entry>>,
     cookies: Atomic<u32>,
-    port_changed: Atomic<bool>,
-    broken: Atomic<bool>,
 }
 
 impl Notifications {
@@ -97,8 +97,6 @@ impl Notifications {
             },
             listeners <- new_spinlock_irq!(RBTree::new()),
             cookies: Atomic::new(0),
-            port_changed: Atomic::new(false),
-            broken: Atomic::new(false),
         })
     }
 
@@ -115,35 +113,21 @@ impl Notifications {
         self.cookies.fetch_add(1, Relaxed)
     }
 
-    /// Delivers a vector's notifications. Returns whether [`Nic::follow_up`] has work.
-    pub(super) fn drain(&self, vector: usize) -> bool {
-        if let Some(queue) = self.queues.get(vector) {
-            if queue.lock().drain(|entry| self.deliver(entry)).is_err() {
-                self.broken.store(true, Relaxed);
-            }
-        }
-        self.is_broken() || self.port_changed.load(Relaxed)
-    }
-
-    fn deliver(&self, notification: Notification) {
-        let subject = match notification.kind {
-            NotificationKind::Port => return self.port_changed.store(true, Relaxed),
-            NotificationKind::Completion | NotificationKind::EqOverrun => Subject::Eq,
-            _ => Subject::Pte,
-        };
+    /// Calls the listener of an object, if that is the one that the cookie was given to.
+    fn deliver(&self, subject: Subject, cookie: u32, kind: NotificationKind) {
         let listeners = self.listeners.lock();
-        let entry = listeners.get(&subject(notification.index));
-        if let Some(entry) = entry.filter(|entry| entry.cookie == notification.cookie) {
-            entry.listener.notify(notification.kind);
+        let Some(entry) = listeners
+            .get(&subject)
+            .filter(|entry| entry.cookie == cookie)
+        else {
+            return;
+        };
+        if let Subject::Eq(_) = subject {
+            return entry.listener.notify(kind);
         }
-    }
-
-    pub(super) fn is_broken(&self) -> bool {
-        self.broken.load(Relaxed)
-    }
-
-    pub(super) fn take_port_change(&self) -> bool {
-        self.port_changed.xchg(false, Full)
+        let listener = entry.listener.clone();
+        drop(listeners);
+        listener.notify(kind);
     }
 
     /// Gives every event queue a `Completion`, with interrupts on between them.
@@ -161,7 +145,43 @@ impl Notifications {
     }
 }
 
-/// Keeps a [`Listener`] informed. Once this is dropped, the listener is not called.
+impl Nic {
+    /// Delivers a vector's notifications. Only [`EVENT_VECTOR`]'s may sleep.
+    pub(super) fn take_notifications(&self, vector: usize) {
+        let Some(queue) = self.notifications.queues.get(vector) else {
+            return;
+        };
+        // An entry beyond these brings another interrupt.
+        for _ in 0..ENTRIES {
+            let entry = queue.lock().pop();
+            match entry {
+                Ok(Some(entry)) => self.dispatch(vector, entry),
+                Ok(None) => return,
+                Err(_) => return self.report_corruption(),
+            }
+        }
+    }
+
+    fn dispatch(&self, vector: usize, entry: u64) {
+        let Some(Notification {
+            kind,
+            index,
+            cookie,
+        }) = Notification::decode(&[entry])
+        else {
+            return;
+        };
+        let subject = match kind {
+            NotificationKind::Completion | NotificationKind::EqOverrun => Subject::Eq(index),
+            _ if vector != EVENT_VECTOR => return,
+            NotificationKind::Port => return self.report_port_change(),
+            _ => Subject::Pte(index),
+        };
+        self.notifications.deliver(subject, cookie, kind);
+    }
+}
+
+/// Keeps a [`Listener`] informed.
 pub(super) struct Subscription {
     nic: Arc<Nic>,
     subject: Subject,
@@ -184,6 +204,13 @@ impl Subscription {
             subject,
             cookie,
         })
+    }
+
+    /// Notifies the listener in place of a dead device.
+    pub(super) fn raise(&self, kind: NotificationKind) {
+        self.nic
+            .notifications
+            .deliver(self.subject, self.cookie, kind);
     }
 }
 

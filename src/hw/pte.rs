@@ -4,6 +4,7 @@
 
 use kernel::{prelude::*, sync::Arc};
 
+use super::debug::Record;
 use super::index::{Index, Kind};
 use super::notify::{Subject, Subscription};
 use super::{Cmdq, Domain, Eq, Listener, Nic, Ring};
@@ -11,6 +12,7 @@ use crate::proto::admin::{
     Multicast, PteCreate, PteDestroy, PteInfo, PteModify, PteQuery, PteState, SharedModify,
     Transport,
 };
+use crate::proto::notify::NotificationKind;
 
 /// The values, from 1, that the top byte of an endpoint takes. The last would reach 0xffffff.
 const GENERATIONS: u32 = 0xfe;
@@ -32,10 +34,12 @@ pub(crate) struct PteSpec<'a> {
 /// A portal table entry.
 pub(crate) struct Pte {
     // Ends before the index is free for another subscriber.
-    _subscription: Subscription,
+    subscription: Subscription,
     index: Index<u16>,
     endpoint: u32,
     group: u16,
+    /// A shared PTE supplies its receives.
+    shares: bool,
 }
 
 impl Pte {
@@ -54,7 +58,7 @@ impl Pte {
             // The index makes it unique, and the generation unlike that of the index's last user.
             _ => ((subscription.cookie % GENERATIONS + 1) << u16::BITS) | u32::from(index.value),
         };
-        nic.submit(&PteCreate {
+        let request = PteCreate {
             pte: index.value,
             domain: domain.index(),
             cookie: subscription.cookie,
@@ -64,12 +68,16 @@ impl Pte {
             eq: spec.eq.map_or(0, Eq::index),
             shared: spec.shared.map_or(0, Pte::index),
             xrc_domain: spec.xrc_domain.map_or(0, Domain::index),
-        })?;
+        };
+        let group = domain.group().index();
+        index.record(Record::Pte(request, group, domain.vni()))?;
+        nic.submit(&request)?;
         Ok(Self {
-            _subscription: subscription,
+            subscription,
             index,
             endpoint,
-            group: domain.group().index(),
+            group,
+            shares: spec.shared.is_some(),
         })
     }
 
@@ -98,6 +106,9 @@ impl Pte {
         let request = PteModify { pte, ..request };
         if !request.keep_state && matches!(request.state, PteState::Error | PteState::Reset) {
             self.nic().destroy(&request);
+            if self.shares && request.state == PteState::Error && self.nic().is_dead() {
+                self.subscription.raise(NotificationKind::PteLastReceive);
+            }
             return Ok(());
         }
         self.nic().submit(&request).map(drop)

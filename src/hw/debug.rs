@@ -1,0 +1,88 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The debugfs files that list a device's PTEs and queues, one to a line.
+
+use kernel::{
+    debugfs::{Dir, File},
+    fmt,
+    prelude::*,
+    sync::Arc,
+};
+
+use super::index::Kind;
+use super::Nic;
+use crate::proto::admin::{CmdqCreate, EqCreate, PteCreate, PteQuery};
+use crate::proto::key::Vni;
+
+/// How an object was created.
+#[derive(Clone, Copy)]
+pub(super) enum Record {
+    Pte(PteCreate, u16, Vni),
+    Cmdq(CmdqCreate),
+    Eq(EqCreate),
+}
+
+impl Record {
+    fn show(self, nic: &Nic, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Pte(pte, group, vni) => {
+                let Ok(now) = nic.submit(&PteQuery { pte: pte.pte }) else {
+                    return Ok(());
+                };
+                write!(f, "pte {} group {group} domain {} ", pte.pte, pte.domain)?;
+                write!(f, "vni {vni} endpoint {} ", pte.endpoint)?;
+                write!(f, "transport {:?} state {:?} ", pte.transport, now.state)?;
+                write!(f, "eq {} shared {} ", pte.eq, pte.shared)?;
+                write!(f, "reserved {} receives {} ", pte.receives, now.receives)?;
+                writeln!(f, "regions {}", now.regions)
+            }
+            Self::Cmdq(queue) => {
+                write!(f, "cmdq {} kind {:?} ", queue.cmdq, queue.kind)?;
+                writeln!(f, "pte {} eq {}", queue.pte, queue.eq)
+            }
+            Self::Eq(queue) => {
+                let (eq, group, vector) = (queue.eq, queue.group, queue.vector);
+                writeln!(f, "eq {eq} group {group} vector {vector}")
+            }
+        }
+    }
+}
+
+/// The objects of one kind.
+struct Listing(Arc<Nic>, Kind);
+
+impl Listing {
+    fn show(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self(nic, kind) = self;
+        let mut from = 0;
+        loop {
+            // The lock is not held while the device is asked.
+            let Some((index, record)) = nic.pools.lock().record_from(*kind, from) else {
+                return Ok(());
+            };
+            record.show(nic, f)?;
+            from = index + 1;
+        }
+    }
+}
+
+/// The files, which go when this is dropped.
+pub(crate) struct DebugFiles {
+    _files: [Pin<KBox<File<Listing>>>; 3],
+}
+
+impl DebugFiles {
+    pub(crate) fn new(dir: &Dir, nic: &Arc<Nic>) -> Result<Self> {
+        let file = |name, kind| {
+            let file = dir.read_callback_file(name, Listing(nic.clone(), kind), &Listing::show);
+            KBox::pin_init(file, GFP_KERNEL)
+        };
+        Ok(Self {
+            _files: [
+                file(c"ptes", Kind::Pte)?,
+                file(c"command_queues", Kind::Cmdq)?,
+                file(c"event_queues", Kind::Eq)?,
+            ],
+        })
+    }
+}
