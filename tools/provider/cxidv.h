@@ -90,6 +90,14 @@ struct cxidv_pd_attr {
 
 int cxidv_query_pd(struct ibv_pd *pd, struct cxidv_pd_attr *attr, size_t inlen);
 
+/* The resource_type that a parent domain's allocator is given. */
+enum cxidv_res_type {
+	CXIDV_RES_TYPE_SQ = 1,
+	CXIDV_RES_TYPE_RQ = 2,
+	CXIDV_RES_TYPE_SRQ = 3,
+	CXIDV_RES_TYPE_CQ = 4,
+};
+
 /* Regions */
 
 enum cxidv_mr_flags {
@@ -134,7 +142,8 @@ int cxidv_query_mr(struct ibv_mr *mr, struct cxidv_mr_attr *attr, size_t inlen);
 /*
  * Both wait for the device. If verdict is not NULL it receives the device's
  * return code (enum cxi_return_code), or 0 if the device gave none. access is
- * a set of IBV_ACCESS_REMOTE_* flags, and can only narrow the region's.
+ * IBV_ACCESS_REMOTE_READ, IBV_ACCESS_REMOTE_WRITE or both, which also allows
+ * atomics. It can only narrow the region's rights.
  */
 int cxidv_attach_mr(struct ibv_qp *qp, struct ibv_mr *mr, unsigned int access,
 		    uint32_t *verdict);

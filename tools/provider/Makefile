@@ -1,0 +1,77 @@
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+#
+# Builds the provider outside rdma-core, against the private headers of the
+# installed version: RDMA_CORE_SRC is its source, and RDMA_CORE_BUILD a build
+# directory in which the kern-abi target has been made.
+
+O		?= build
+PREFIX		?= /usr/local
+LIBDIR		?= $(PREFIX)/lib
+INCLUDEDIR	?= $(PREFIX)/include
+MANDIR		?= $(PREFIX)/share/man
+BINDIR		?= $(PREFIX)/bin
+DRIVERDIR	?= /etc/libibverbs.d
+
+ifneq ($(filter-out clean uninstall,$(or $(MAKECMDGOALS),all)),)
+ifeq ($(wildcard $(RDMA_CORE_BUILD)/include/kernel-abi/ib_user_verbs.h),)
+$(error Set RDMA_CORE_SRC and RDMA_CORE_BUILD to a configured rdma-core with kern-abi built)
+endif
+PABI := $(shell sed -n 's/.*define IBVERBS_PABI_VERSION //p' $(RDMA_CORE_BUILD)/include/config.h)
+endif
+
+VERSION	:= 1.0.0
+SONAME	:= libcxidv.so.1
+LIBRARY	:= libcxidv.so.$(VERSION)
+UAPI	:= ../../uapi
+
+CFLAGS	?= -O2 -g
+WARNINGS := -Wall -Wextra -Werror -Wno-unused-parameter -Wmissing-prototypes -Wshadow \
+	    -Wstrict-prototypes -Wwrite-strings -Wformat=2
+COMPILE	= $(CC) -std=gnu11 -D_GNU_SOURCE $(WARNINGS) -MMD -MP -I$(UAPI) -I$(O)/include \
+	  $(CPPFLAGS) $(CFLAGS)
+
+# Under emulation, vector instructions and indirect jumps cost more than they save.
+TUNING	:= -fno-tree-vectorize -fno-jump-tables -fno-semantic-interposition
+
+OBJECTS	:= $(patsubst %.c,$(O)/%.o,$(wildcard *.c))
+HEADERS	:= $(O)/include/kernel-abi/cxiverbs-abi.h $(O)/include/infiniband/cxidv.h
+
+.PHONY: all check install uninstall clean
+.DELETE_ON_ERROR:
+
+all: $(O)/libcxidv.so
+
+$(O)/include/kernel-abi/%.h: $(UAPI)/rdma/%.h
+	@mkdir -p $(@D)
+	python3 $(RDMA_CORE_SRC)/buildlib/make_abi_structs.py $< $@
+
+$(O)/include/infiniband/cxidv.h: cxidv.h
+	install -D -m 644 $< $@
+
+$(OBJECTS): $(O)/%.o: %.c Makefile $(RDMA_CORE_BUILD)/include/config.h | $(HEADERS)
+	$(COMPILE) $(TUNING) -fPIC -isystem $(RDMA_CORE_BUILD)/include -c -o $@ $<
+
+$(O)/libcxidv.so: $(OBJECTS) libcxidv.map
+	$(CC) $(CFLAGS) $(LDFLAGS) -shared -Wl,-soname,$(SONAME),--version-script=libcxidv.map \
+		-Wl,-z,defs -o $@ $(OBJECTS) -libverbs
+
+install: all
+	install -D -m 644 $(O)/libcxidv.so $(DESTDIR)$(LIBDIR)/$(LIBRARY)
+	for link in $(SONAME) libcxidv.so libcxidv-rdmav$(PABI).so; do \
+		ln -sf $(LIBRARY) $(DESTDIR)$(LIBDIR)/$$link || exit; done
+	install -D -p -m 644 cxidv.h $(DESTDIR)$(INCLUDEDIR)/infiniband/cxidv.h
+	install -d $(DESTDIR)$(DRIVERDIR) $(DESTDIR)$(LIBDIR)/pkgconfig
+	echo 'driver $(LIBDIR)/libcxidv' > $(DESTDIR)$(DRIVERDIR)/cxidv.driver
+	sed -e 's|@PREFIX@|$(PREFIX)|; s|@LIBDIR@|$(LIBDIR)|; s|@INCLUDEDIR@|$(INCLUDEDIR)|' \
+		-e 's|@VERSION@|$(VERSION)|' libcxidv.pc.in \
+		> $(DESTDIR)$(LIBDIR)/pkgconfig/libcxidv.pc
+
+uninstall:
+	rm -f $(addprefix $(DESTDIR)$(LIBDIR)/,$(LIBRARY) $(SONAME) libcxidv.so \
+		libcxidv-rdmav*.so pkgconfig/libcxidv.pc)
+	rm -f $(DESTDIR)$(INCLUDEDIR)/infiniband/cxidv.h $(DESTDIR)$(DRIVERDIR)/cxidv.driver
+
+clean:
+	rm -rf $(O)
+
+-include $(wildcard $(O)/*.d $(O)/*/*.d)

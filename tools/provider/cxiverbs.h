@@ -1,0 +1,233 @@
+/* SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause */
+/*
+ * The provider's objects.
+ *
+ * Lock order: a context's pte_mutex, a CQ's lock, a send or receive queue's
+ * lock, a shared receive queue's reap_lock.
+ */
+#ifndef CXIV_CXIVERBS_H
+#define CXIV_CXIVERBS_H
+
+#include <pthread.h>
+
+#include <ccan/list.h>
+#include <infiniband/driver.h>
+
+#include "abi.h"
+#include "cxidv.h"
+#include "lock.h"
+#include "ring.h"
+
+struct cxiv_context {
+	struct verbs_context vctx;
+	struct cxiv_doorbell db;
+	struct cxiverbs_alloc_ucontext_resp info;
+	int max_ah;
+	atomic_int num_ah;
+	pthread_mutex_t pte_mutex;
+	struct cxiv_pte **ptes;		/* by index, to find an event's queues */
+};
+
+struct cxiv_td {
+	struct ibv_td ibtd;
+	atomic_int users;
+};
+
+/* A protection domain or a parent domain. */
+struct cxiv_pd {
+	struct ibv_pd ibpd;
+	atomic_int refs;		/* the caller's, and those of rings, AHs and parents */
+	struct cxidv_pd_attr attr;	/* all zero if it was imported */
+	struct ibv_parent_domain_init_attr parent;	/* all zero unless it is one */
+};
+
+struct cxiv_mr {
+	struct verbs_mr vmr;
+	struct cxidv_mr_attr attr;	/* all zero if it was imported */
+	uint64_t iova;
+};
+
+struct cxiv_ah {
+	struct ibv_ah ibah;
+	union {
+		struct cxi_av av;
+		__le64 word[sizeof(struct cxi_av) / sizeof(__le64)];
+	};
+};
+
+struct cxiv_cq {
+	struct verbs_cq vcq;
+	struct cxiv_lock lock;
+	union cxiv_slot *next;
+	struct cxiv_ring ring;
+	struct cxiv_pte **ptes;
+	uint32_t max_ptes;
+	uint32_t idle_polls;
+	struct cxiv_doorbell db;
+	uint32_t eq;
+	struct list_head senders;	/* the PTEs that report here */
+	struct list_head receivers;
+
+	/* The current completion of an extended CQ, and what struct ibv_wc lacks. */
+	struct ibv_wc wc;
+	uint64_t timestamp;
+	uint64_t imm64;
+	uint32_t vni;
+	uint32_t dv_flags;
+};
+
+/* Requests that are written but not yet submitted. */
+struct cxiv_batch {
+	union cxiv_slot *cursor;
+	uint32_t head;
+	union cxiv_slot *cmd;		/* the latest request's first slot */
+	union cxiv_slot *address;	/* and its address slot, until that is filled */
+};
+
+/*
+ * A send queue. Requests are numbered, and complete in order. The ring holds
+ * max_wr of the largest, so counting requests is enough to know there is room.
+ */
+struct cxiv_sq {
+	struct cxiv_lock lock;
+	uint32_t head;			/* the next number, written under lock */
+	uint32_t tail;			/* the oldest outstanding, written under the CQ's lock */
+	uint32_t max_wr;
+	uint32_t mask;
+	uint64_t *wr_id;		/* by number & mask */
+	uint32_t opcodes;		/* a bit for each enum ibv_wr_opcode of the transport */
+	uint32_t post_opcodes;		/* those that struct ibv_send_wr can express */
+	uint32_t max_sge;
+	uint32_t max_inline;
+	uint32_t forced_flags;		/* IBV_SEND_SIGNALED, with sq_sig_all */
+	uint16_t eq;
+	bool addressed;
+	struct cxiv_cmdq txq;
+
+	/* Between ibv_wr_start() and its end. */
+	struct cxiv_batch batch;
+	int err;
+	union cxiv_slot scratch;	/* takes the setters while there is no request */
+};
+
+/* A command's user_ptr holds its number, and above that its enum ibv_wc_opcode. */
+#define CXIV_USER_PTR_OPCODE_SHIFT 32
+
+struct cxiv_receive {
+	uint64_t wr_id;
+	bool posted;
+};
+
+/*
+ * A receive queue. Receives complete in any order, so each takes a buffer_id
+ * from a ring of free ones: the poster at posted, the poller returning it at
+ * reaped. That needs no lock between them.
+ */
+struct cxiv_rq {
+	struct cxiv_lock lock;
+	uint32_t posted;
+	uint32_t reaped;
+	uint32_t max_wr;
+	uint32_t max_sge;
+	uint32_t mask;
+	uint16_t *free_ids;
+	struct cxiv_receive *receives;	/* by buffer_id */
+	struct cxiv_cmdq tgq;
+	struct cxiv_lock reap_lock;	/* of an SRQ, which several CQs can reap */
+};
+
+/* What a QP and an SRQ have in common: all that an event leads to. */
+struct cxiv_pte {
+	uint16_t index;
+	uint16_t vni;
+	uint32_t endpoint;		/* the QPN; 0 for an SRQ */
+	struct cxiv_sq *sq;		/* NULL for an SRQ */
+	struct cxiv_cq *send_cq;	/* either can be NULL */
+	struct cxiv_cq *recv_cq;
+	struct list_node sender;
+	struct list_node receiver;
+	struct cxiv_rq rq;
+};
+
+struct cxiv_qp {
+	struct verbs_qp vqp;
+	struct cxiv_sq sq;
+	struct cxiv_pte pte;
+};
+
+struct cxiv_srq {
+	struct verbs_srq vsrq;
+	struct cxiv_pte pte;
+};
+
+#define to_cxiv_context(p)	container_of(p, struct cxiv_context, vctx.context)
+#define to_cxiv_td(p)		container_of(p, struct cxiv_td, ibtd)
+#define to_cxiv_pd(p)		container_of(p, struct cxiv_pd, ibpd)
+#define to_cxiv_mr(p)		container_of(p, struct cxiv_mr, vmr.ibv_mr)
+#define to_cxiv_ah(p)		container_of(p, struct cxiv_ah, ibah)
+#define to_cxiv_cq(p)		container_of(p, struct cxiv_cq, vcq.cq)
+#define to_cxiv_cq_ex(p)	container_of(p, struct cxiv_cq, vcq.cq_ex)
+#define to_cxiv_qp(p)		container_of(p, struct cxiv_qp, vqp.qp)
+#define to_cxiv_qp_ex(p)	container_of(p, struct cxiv_qp, vqp.qp_ex)
+#define to_cxiv_srq(p)		container_of(p, struct cxiv_srq, vsrq.srq)
+
+/* How a call that returns a pointer fails. */
+static inline void *cxiv_fail(int err)
+{
+	errno = err;
+	return NULL;
+}
+
+static inline bool cxiv_is_ours(struct ibv_context *context)
+{
+	return cxidv_is_supported(context->device);
+}
+
+/* context.c */
+int cxiv_copy_out(void *out, size_t inlen, const void *value, size_t size);
+
+/* pd.c */
+extern const struct verbs_context_ops cxiv_pd_ops;
+struct cxiv_pd *cxiv_pd_get(struct ibv_pd *ibpd);
+void cxiv_pd_put(struct cxiv_pd *pd);
+
+static inline bool cxiv_pd_single_threaded(struct ibv_pd *ibpd)
+{
+	return ibpd && to_cxiv_pd(ibpd)->parent.td;
+}
+
+/* mr.c, ah.c, qp.c, srq.c */
+extern const struct verbs_context_ops cxiv_mr_ops;
+extern const struct verbs_context_ops cxiv_ah_ops;
+extern const struct verbs_context_ops cxiv_qp_ops;
+extern const struct verbs_context_ops cxiv_srq_ops;
+
+/* cq.c */
+extern const struct verbs_context_ops cxiv_cq_ops;
+void cxiv_cq_purge(struct cxiv_cq *cq, const struct cxiv_pte *pte);
+
+/* poll.c */
+extern const struct verbs_context_ops cxiv_poll_ops;
+void cxiv_cq_set_poll_ops(struct ibv_cq_ex *ibcq);
+
+/* pte.c */
+int cxiv_pte_add(struct cxiv_context *ctx, struct cxiv_pte *pte, uint32_t index);
+void cxiv_pte_remove(struct cxiv_context *ctx, struct cxiv_pte *pte);
+void cxiv_pte_reset(struct cxiv_pte *pte);
+
+/* recv.c */
+extern const struct verbs_context_ops cxiv_recv_ops;
+uint32_t cxiv_rq_ring_size(uint32_t max_wr, uint32_t max_sge);
+int cxiv_rq_init(struct cxiv_rq *rq, struct ibv_pd *pd, uint64_t resource_type,
+		 uint32_t max_wr, uint32_t max_sge);
+int cxiv_rq_reserve(struct cxiv_rq *rq, uint32_t max_wr);
+void cxiv_rq_reset(struct cxiv_rq *rq);
+void cxiv_rq_free(struct cxiv_rq *rq);
+
+/* send.c */
+extern const struct verbs_context_ops cxiv_send_ops;
+
+/* wr.c */
+void cxiv_qp_set_wr_ops(struct ibv_qp_ex *ibqp);
+
+#endif

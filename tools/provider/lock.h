@@ -1,0 +1,62 @@
+/* SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause */
+/*
+ * The data path's lock. It costs neither a call nor a locked instruction while
+ * the process has one thread, or where the caller has promised to use one.
+ */
+#ifndef CXIV_LOCK_H
+#define CXIV_LOCK_H
+
+#include <sched.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#if __has_include(<sys/single_threaded.h>)
+#include <sys/single_threaded.h>
+#define CXIV_ONE_THREAD (&__libc_single_threaded)
+#else
+#define CXIV_ONE_THREAD ("")
+#endif
+
+#include <util/compiler.h>
+
+#include "encode.h"
+
+#define CXIV_LOCK_SPINS 128
+
+struct cxiv_lock {
+	const char *alone;	/* points to non-zero while no other thread can come */
+	atomic_uint held;
+};
+
+static inline void cxiv_lock_init(struct cxiv_lock *lock, bool single_threaded)
+{
+	lock->alone = single_threaded ? "\1" : CXIV_ONE_THREAD;
+	atomic_init(&lock->held, 0);
+}
+
+static __attribute__((noinline, cold, unused)) void cxiv_lock_wait(struct cxiv_lock *lock)
+{
+	unsigned int spins = 0;
+
+	while (atomic_load_explicit(&lock->held, memory_order_relaxed) ||
+	       atomic_exchange_explicit(&lock->held, 1, memory_order_acquire)) {
+		/* The holder may be waiting for this CPU. */
+		if (++spins % CXIV_LOCK_SPINS == 0)
+			sched_yield();
+	}
+}
+
+cxiv_inline void cxiv_lock(struct cxiv_lock *lock)
+{
+	/* A lone thread still marks the lock: it may start another before it unlocks. */
+	if (likely(*lock->alone))
+		atomic_store_explicit(&lock->held, 1, memory_order_relaxed);
+	else if (unlikely(atomic_exchange_explicit(&lock->held, 1, memory_order_acquire)))
+		cxiv_lock_wait(lock);
+}
+
+cxiv_inline void cxiv_unlock(struct cxiv_lock *lock)
+{
+	atomic_store_explicit(&lock->held, 0, memory_order_release);
+}
+
+#endif

@@ -1,0 +1,274 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+/*
+ * Polling: events become work completions.
+ *
+ * An event's slot goes back to the device before its request's place in the
+ * queue is freed, or another thread could post again and overrun a full CQ.
+ */
+
+#include "event.h"
+
+/* The empty polls in a row after which a crowded device is offered this CPU. */
+#define YIELD_POLLS 64
+
+cxiv_inline uint32_t vendor_err(uint8_t status, uint8_t return_code)
+{
+	return status == IBV_WC_SUCCESS ? 0 : return_code;
+}
+
+/* Each of these two consumes the event, and returns false if it completes no request. */
+
+cxiv_inline bool complete_send(struct cxiv_cq *cq, union cxiv_slot *slot, struct ibv_wc *wc,
+			       bool extended)
+{
+	const struct cxi_initiator_event *event = &slot->initiator;
+	struct cxiv_pte *pte = cxiv_event_pte(cq, event->pte);
+	uint64_t user_ptr = le64toh(event->user_ptr);
+	uint32_t number = user_ptr;
+	struct cxiv_sq *sq;
+
+	*wc = (struct ibv_wc){
+		.status = event->status,
+		.opcode = user_ptr >> CXIV_USER_PTR_OPCODE_SHIFT,
+		.vendor_err = vendor_err(event->status, event->return_code),
+		.byte_len = le32toh(event->mlength),
+		.qp_num = le32toh(event->endpoint),
+	};
+	if (extended)
+		cq->timestamp = le64toh(event->timestamp);
+	cxiv_event_consume(cq, slot);
+
+	sq = likely(pte) ? pte->sq : NULL;
+	if (unlikely(!sq || number - sq->tail >= cxiv_read(sq->head) - sq->tail))
+		return false;
+
+	if (extended) {
+		cq->vni = pte->vni;
+		cq->dv_flags = 0;
+	}
+	wc->wr_id = sq->wr_id[number & sq->mask];
+	__atomic_store_n(&sq->tail, number + 1, __ATOMIC_RELEASE);
+	return true;
+}
+
+cxiv_inline bool complete_receive(struct cxiv_cq *cq, union cxiv_slot *slot, struct ibv_wc *wc,
+				  bool extended)
+{
+	static const uint8_t wc_flags[] = {
+		[CXI_HEADER_IMM32] = IBV_WC_WITH_IMM,
+		[CXI_HEADER_IMM64] = IBV_WC_WITH_IMM,
+		[CXI_HEADER_INVALIDATE] = IBV_WC_WITH_INV,
+	};
+	const struct cxi_target_event *event = &slot->target;
+	struct cxiv_pte *pte = cxiv_event_pte(cq, event->pte);
+	unsigned int flags = event->ext_flags;
+	unsigned int kind = flags & CXI_TARGET_HEADER_MASK;
+	uint64_t header = le64toh(event->header_data);
+	uint16_t id = le16toh(event->buffer_id);
+
+	wc->status = event->status;
+	wc->opcode = flags & CXI_TARGET_RDMA ? IBV_WC_RECV_RDMA_WITH_IMM : IBV_WC_RECV;
+	wc->vendor_err = vendor_err(event->status, event->return_code);
+	wc->byte_len = le32toh(event->mlength);
+	wc->invalidated_rkey = kind == CXI_HEADER_INVALIDATE ? header : htole32(header);
+	wc->qp_num = le32toh(event->endpoint);
+	wc->src_qp = le32toh(event->source);
+	wc->wc_flags = wc_flags[kind] | (flags & CXI_TARGET_GRH ? IBV_WC_GRH : 0);
+	wc->pkey_index = event->pkey_index;
+	wc->slid = le32toh(event->initiator);
+	wc->sl = event->sl;
+	wc->dlid_path_bits = 0;
+	if (extended) {
+		cq->timestamp = le64toh(event->timestamp);
+		cq->imm64 = header;
+		cq->vni = le16toh(event->vni);
+		cq->dv_flags = kind == CXI_HEADER_IMM64 ? CXIDV_WC_WITH_IMM64 : 0;
+	}
+	cxiv_event_consume(cq, slot);
+
+	return likely(pte) && cxiv_pte_reap(pte, id, &wc->wr_id);
+}
+
+cxiv_inline bool next_event(struct cxiv_cq *cq, struct ibv_wc *wc, bool extended)
+{
+	union cxiv_slot *event;
+
+	while (event = cq->next, cxiv_event_valid(event)) {
+		udma_from_device_barrier();
+		cq->idle_polls = 0;
+
+		if (cxiv_event_is_receive(event)) {
+			if (likely(complete_receive(cq, event, wc, extended)))
+				return true;
+		} else if (likely(cxiv_event_is_initiator(event))) {
+			if (likely(complete_send(cq, event, wc, extended)))
+				return true;
+		} else {
+			cxiv_event_consume(cq, event);
+		}
+	}
+	return false;
+}
+
+static bool flush_send(struct cxiv_sq *sq, struct ibv_wc *wc)
+{
+	if (sq->tail == __atomic_load_n(&sq->head, __ATOMIC_ACQUIRE))
+		return false;
+
+	wc->wr_id = sq->wr_id[sq->tail & sq->mask];
+	__atomic_store_n(&sq->tail, sq->tail + 1, __ATOMIC_RELEASE);
+	return true;
+}
+
+static bool flush_receive(struct cxiv_rq *rq, struct ibv_wc *wc)
+{
+	uint32_t i, oldest;
+
+	if (rq->reaped == __atomic_load_n(&rq->posted, __ATOMIC_ACQUIRE))
+		return false;
+
+	/* It is the oldest as long as receives have completed in order. */
+	oldest = rq->free_ids[rq->reaped & rq->mask];
+	for (i = 0; i <= rq->mask; i++)
+		if (cxiv_rq_reap(rq, (oldest + i) & rq->mask, &wc->wr_id))
+			return true;
+	return false;
+}
+
+/* Completes a request in place of a device that is gone. As ever, an SRQ keeps its receives. */
+static __attribute__((noinline, cold)) bool flush_next(struct cxiv_cq *cq, struct ibv_wc *wc)
+{
+	struct cxiv_pte *pte;
+
+	/* It may have written an event since the ring was found empty. */
+	udma_from_device_barrier();
+	if (next_event(cq, wc, true))
+		return true;
+
+	*wc = (struct ibv_wc){ .status = IBV_WC_WR_FLUSH_ERR, .vendor_err = CXI_RC_CANCELED };
+	list_for_each(&cq->senders, pte, sender)
+		if (flush_send(pte->sq, wc))
+			goto flushed;
+
+	wc->opcode = IBV_WC_RECV;
+	list_for_each(&cq->receivers, pte, receiver)
+		if (pte->sq && flush_receive(&pte->rq, wc))
+			goto flushed;
+	return false;
+
+flushed:
+	wc->qp_num = pte->endpoint;
+	cq->vni = pte->vni;
+	cq->dv_flags = 0;
+	return true;
+}
+
+/* Follows a poll that found nothing. Returns whether the device is gone. */
+cxiv_inline bool idle(struct cxiv_cq *cq)
+{
+	if (unlikely(cxiv_device_gone(&cq->db)))
+		return true;
+
+	if (unlikely(cxiv_device_crowded(&cq->db)) && ++cq->idle_polls >= YIELD_POLLS) {
+		cq->idle_polls = 0;
+		cxiv_yield(&cq->db);
+	}
+	return false;
+}
+
+static int poll_cq(struct ibv_cq *ibcq, int num_entries, struct ibv_wc *wc)
+{
+	struct cxiv_cq *cq = to_cxiv_cq(ibcq);
+	int n = 0;
+
+	cxiv_lock(&cq->lock);
+	while (n < num_entries && next_event(cq, &wc[n], false))
+		n++;
+	if (!n && idle(cq))
+		while (n < num_entries && flush_next(cq, &wc[n]))
+			n++;
+	cxiv_unlock(&cq->lock);
+	return n;
+}
+
+cxiv_inline int poll_extended(struct cxiv_cq *cq, bool first)
+{
+	if (!next_event(cq, &cq->wc, true)) {
+		bool gone = first ? idle(cq) : cxiv_device_gone(&cq->db);
+
+		if (likely(!gone) || !flush_next(cq, &cq->wc))
+			return ENOENT;
+	}
+
+	cq->vcq.cq_ex.wr_id = cq->wc.wr_id;
+	cq->vcq.cq_ex.status = cq->wc.status;
+	return 0;
+}
+
+static int start_poll(struct ibv_cq_ex *ibcq, struct ibv_poll_cq_attr *attr)
+{
+	struct cxiv_cq *cq = to_cxiv_cq_ex(ibcq);
+	int err;
+
+	if (unlikely(attr->comp_mask))
+		return EINVAL;
+
+	cxiv_lock(&cq->lock);
+	err = poll_extended(cq, true);
+	if (err)
+		cxiv_unlock(&cq->lock);
+	return err;
+}
+
+static int next_poll(struct ibv_cq_ex *ibcq)
+{
+	return poll_extended(to_cxiv_cq_ex(ibcq), false);
+}
+
+static void end_poll(struct ibv_cq_ex *ibcq)
+{
+	cxiv_unlock(&to_cxiv_cq_ex(ibcq)->lock);
+}
+
+#define READER(type, name, field)		\
+	type name(struct ibv_cq_ex *cq)		\
+	{					\
+		return to_cxiv_cq_ex(cq)->field; \
+	}
+
+static READER(enum ibv_wc_opcode, read_opcode, wc.opcode)
+static READER(uint32_t, read_vendor_err, wc.vendor_err)
+static READER(uint32_t, read_byte_len, wc.byte_len)
+static READER(__be32, read_imm_data, wc.imm_data)
+static READER(uint32_t, read_qp_num, wc.qp_num)
+static READER(uint32_t, read_src_qp, wc.src_qp)
+static READER(unsigned int, read_wc_flags, wc.wc_flags)
+static READER(uint32_t, read_slid, wc.slid)
+static READER(uint8_t, read_sl, wc.sl)
+static READER(uint8_t, read_dlid_path_bits, wc.dlid_path_bits)
+static READER(uint64_t, read_completion_ts, timestamp)
+READER(unsigned int, cxidv_wc_read_flags, dv_flags)
+READER(uint64_t, cxidv_wc_read_imm64, imm64)
+READER(uint32_t, cxidv_wc_read_vni, vni)
+
+void cxiv_cq_set_poll_ops(struct ibv_cq_ex *ibcq)
+{
+	ibcq->start_poll = start_poll;
+	ibcq->next_poll = next_poll;
+	ibcq->end_poll = end_poll;
+	ibcq->read_opcode = read_opcode;
+	ibcq->read_vendor_err = read_vendor_err;
+	ibcq->read_byte_len = read_byte_len;
+	ibcq->read_imm_data = read_imm_data;
+	ibcq->read_qp_num = read_qp_num;
+	ibcq->read_src_qp = read_src_qp;
+	ibcq->read_wc_flags = read_wc_flags;
+	ibcq->read_slid = read_slid;
+	ibcq->read_sl = read_sl;
+	ibcq->read_dlid_path_bits = read_dlid_path_bits;
+	ibcq->read_completion_ts = read_completion_ts;
+}
+
+const struct verbs_context_ops cxiv_poll_ops = {
+	.poll_cq = poll_cq,
+};

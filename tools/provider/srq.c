@@ -1,0 +1,174 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+/* Shared receive queues, basic and XRC. */
+
+#include <stdlib.h>
+
+#include "cxiverbs.h"
+
+#define SRQ_ATTRS (IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_XRCD | \
+		   IBV_SRQ_INIT_ATTR_CQ)
+
+static bool valid_size(struct ibv_context *context, uint32_t max_wr)
+{
+	return max_wr && max_wr <= to_cxiv_context(context)->info.max_srq_wr;
+}
+
+static void free_srq(struct cxiv_srq *srq)
+{
+	cxiv_rq_free(&srq->pte.rq);
+	free(srq);
+}
+
+static struct ibv_srq *create_srq_ex(struct ibv_context *context,
+				     struct ibv_srq_init_attr_ex *attr)
+{
+	enum ibv_srq_type type =
+		attr->comp_mask & IBV_SRQ_INIT_ATTR_TYPE ? attr->srq_type : IBV_SRQT_BASIC;
+	struct cxiv_context *ctx = to_cxiv_context(context);
+	struct cxiv_create_srq_resp resp = {};
+	struct cxiv_create_srq cmd = {};
+	struct cxiv_srq *srq;
+	struct cxiv_rq *rq;
+	int err;
+
+	if (!check_comp_mask(attr->comp_mask, SRQ_ATTRS) ||
+	    (type != IBV_SRQT_BASIC && type != IBV_SRQT_XRC))
+		return cxiv_fail(EOPNOTSUPP);
+	if (!(attr->comp_mask & IBV_SRQ_INIT_ATTR_PD) || !attr->pd ||
+	    !valid_size(context, attr->attr.max_wr) || attr->attr.max_sge > CXI_MAX_SGE)
+		return cxiv_fail(EINVAL);
+	if (type == IBV_SRQT_XRC && (attr->comp_mask != SRQ_ATTRS || !attr->xrcd || !attr->cq ||
+				     attr->cq->context != context))
+		return cxiv_fail(EINVAL);
+
+	srq = calloc(1, sizeof(*srq));
+	if (!srq)
+		return NULL;
+
+	rq = &srq->pte.rq;
+	err = cxiv_rq_init(rq, attr->pd, CXIDV_RES_TYPE_SRQ, attr->attr.max_wr, attr->attr.max_sge);
+	if (err)
+		goto err_free;
+
+	cmd.tgq = cxiv_ring_abi(&rq->tgq.ring);
+	err = ibv_cmd_create_srq_ex(context, &srq->vsrq, attr, &cmd.ibv_cmd, sizeof(cmd),
+				    &resp.ibv_resp, sizeof(resp));
+	if (err)
+		goto err_free;
+
+	attr->attr.max_wr = rq->max_wr;
+	attr->attr.max_sge = rq->max_sge;
+	srq->vsrq.srq.srq_context = attr->srq_context;
+	srq->vsrq.srq.pd = attr->pd;
+	srq->pte.vni = resp.vni;
+	srq->pte.recv_cq = type == IBV_SRQT_XRC ? to_cxiv_cq(attr->cq) : NULL;
+	cxiv_cmdq_bind(&rq->tgq, &ctx->db, resp.tgq_bell);
+
+	err = cxiv_pte_add(ctx, &srq->pte, resp.pte);
+	if (!err)
+		return &srq->vsrq.srq;
+
+	ibv_cmd_destroy_srq(&srq->vsrq.srq);
+err_free:
+	free_srq(srq);
+	return cxiv_fail(err);
+}
+
+static struct ibv_srq *create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *attr)
+{
+	struct ibv_srq_init_attr_ex attr_ex = {
+		.srq_context = attr->srq_context,
+		.attr = attr->attr,
+		.comp_mask = IBV_SRQ_INIT_ATTR_PD,
+		.pd = pd,
+	};
+
+	return create_srq_ex(pd->context, &attr_ex);
+}
+
+static int destroy_srq(struct ibv_srq *ibsrq)
+{
+	struct cxiv_srq *srq = to_cxiv_srq(ibsrq);
+	int err = ibv_cmd_destroy_srq(ibsrq);
+
+	if (err)
+		return err;
+
+	cxiv_pte_remove(to_cxiv_context(ibsrq->context), &srq->pte);
+	free_srq(srq);
+	return 0;
+}
+
+/* The device takes in what the old ring holds, then moves to the start of the new one. */
+static int resize_srq(struct ibv_srq *ibsrq, struct ibv_srq_attr *attr, int mask)
+{
+	struct cxiv_rq *rq = &to_cxiv_srq(ibsrq)->pte.rq;
+	struct cxiv_ring ring, old = rq->tgq.ring;
+	struct cxiv_modify_srq cmd = {};
+	int err;
+
+	if (!valid_size(ibsrq->context, attr->max_wr))
+		return EINVAL;
+
+	cxiv_lock(&rq->reap_lock);
+	err = cxiv_rq_reserve(rq, attr->max_wr);
+	cxiv_unlock(&rq->reap_lock);
+	if (err)
+		return err;
+
+	err = cxiv_ring_alloc(&ring, ibsrq->pd, CXIDV_RES_TYPE_SRQ,
+			      cxiv_rq_ring_size(attr->max_wr, rq->max_sge));
+	if (err)
+		return err;
+
+	cmd.tgq = cxiv_ring_abi(&ring);
+	err = ibv_cmd_modify_srq(ibsrq, attr, mask, &cmd.ibv_cmd, sizeof(cmd));
+	if (!err) {
+		rq->tgq.ring = ring;
+		rq->max_wr = attr->max_wr;
+	}
+	cxiv_ring_free(err ? &ring : &old);
+	return err;
+}
+
+static int modify_srq(struct ibv_srq *ibsrq, struct ibv_srq_attr *attr, int mask)
+{
+	struct cxiv_rq *rq = &to_cxiv_srq(ibsrq)->pte.rq;
+	struct cxiv_modify_srq cmd = {};
+	int err;
+
+	if (!(mask & IBV_SRQ_MAX_WR))
+		return ibv_cmd_modify_srq(ibsrq, attr, mask, &cmd.ibv_cmd, sizeof(cmd));
+
+	cxiv_lock(&rq->lock);
+	err = resize_srq(ibsrq, attr, mask);
+	cxiv_unlock(&rq->lock);
+	return err;
+}
+
+static int query_srq(struct ibv_srq *ibsrq, struct ibv_srq_attr *attr)
+{
+	struct ibv_query_srq cmd;
+
+	return ibv_cmd_query_srq(ibsrq, attr, &cmd, sizeof(cmd));
+}
+
+static int get_srq_num(struct ibv_srq *ibsrq, uint32_t *srq_num)
+{
+	struct cxiv_srq *srq = to_cxiv_srq(ibsrq);
+
+	if (srq->vsrq.srq_type != IBV_SRQT_XRC)
+		return EOPNOTSUPP;
+
+	*srq_num = srq->vsrq.srq_num;
+	return 0;
+}
+
+const struct verbs_context_ops cxiv_srq_ops = {
+	.create_srq = create_srq,
+	.create_srq_ex = create_srq_ex,
+	.destroy_srq = destroy_srq,
+	.get_srq_num = get_srq_num,
+	.modify_srq = modify_srq,
+	.query_srq = query_srq,
+};
