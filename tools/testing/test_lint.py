@@ -25,7 +25,7 @@ LICENCE = "GPL-2.0 OR BSD-2-Clause"
 def sources():
     """The project's files. The tree may be an archive's, without git."""
     for directory, subdirectories, names in os.walk(CHECKOUT):
-        subdirectories[:] = set(subdirectories) - {".git", "target", "__pycache__", "corpus"}
+        subdirectories[:] = set(subdirectories) - {".git", "build", "target", "__pycache__", "corpus"}
         for name in names:
             if not re.search(r"^\.git$|\.(cmd|o|ko|mod|mod\.c|deb|symvers|order)$|_generated", name):
                 yield os.path.relpath(os.path.join(directory, name), CHECKOUT)
@@ -78,7 +78,12 @@ def test_shellcheck():
 
 
 def test_sphinx():
-    host("make", "html")
+    host("make", "html", f"O={build.output('documents')}")
+
+
+def test_rustdoc():
+    host("make", "rustdoc", f"O={build.output('documents')}")
+    assert (build.output("documents") / "rustdoc/cxiverbs/rdma/index.html").exists()
 
 
 def test_each_file_names_its_licence():

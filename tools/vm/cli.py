@@ -48,16 +48,17 @@ def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="cxivm", description="Builds cxiverbs and its environment, and boots guests.")
     actions = parser.add_subparsers(dest="action", required=True)
-    run, shell, execute, make = (
+    run, shell, execute, make, tree = (
         actions.add_parser(name, help=text, description=text, allow_abbrev=False)
         for name, text in [
             ("run", "build what is stale, boot, run CMD as root on every node, power off"),
             ("shell", "build what is stale, boot, and give a shell on node0"),
             ("exec", "run CMD in the build root, without a guest"),
-            ("build", "build what is stale")])
+            ("build", "build what is stale"),
+            ("kernel", "build a guests' kernel, and print its directory in the build root")])
     for action in [run, shell]:
         add_cluster_options(action)
-    for action in [run, shell, make]:
+    for action in [run, shell, make, tree]:
         action.add_argument("--kernel", choices=list(kernel.FRAGMENTS), default="fast")
     for action in [run, shell, execute]:
         action.add_argument("--share", action="append", type=Path, default=[], metavar="DIR",
@@ -66,7 +67,7 @@ def parse() -> argparse.Namespace:
     for action in [run, execute]:
         action.add_argument("command", nargs="+", metavar="CMD")
     make.add_argument("parts", nargs="*", metavar="PART", help=", ".join(build.PARTS) + " (all)")
-    make.set_defaults(share=[])
+    parser.set_defaults(share=[])
 
     arguments = parser.parse_args()
     if arguments.action == "build" and (unknown := set(arguments.parts) - set(build.PARTS)):
@@ -134,6 +135,9 @@ def main() -> int:
             return execute(arguments)
         if arguments.action == "build":
             build.parts(arguments.parts or build.PARTS, arguments.kernel)
+            return 0
+        if arguments.action == "kernel":
+            print(kernel.ensure(arguments.kernel))
             return 0
         return boot(arguments, shares)
     except (Failure, OSError) as error:
