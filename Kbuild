@@ -43,3 +43,20 @@ $(obj)/os_generated.rs: $(src)/src/os/helpers.c FORCE
 
 $(obj)/rdma_generated.rs: $(src)/src/rdma/helpers.c FORCE
 	$(call if_changed_dep,cxiverbs_bindgen)
+
+# With CXIVERBS_RUSTDOC, the crate's documentation is built into that directory, and nothing else.
+ifdef CXIVERBS_RUSTDOC
+obj-m :=
+always-y += rustdoc
+
+quiet_cmd_cxiverbs_rustdoc = RUSTDOC $<
+      cmd_cxiverbs_rustdoc = \
+	OBJTREE=$(abspath $(objtree)) RUST_MODFILE=cxiverbs $(RUSTDOC) -Dwarnings \
+		$(filter-out --remap-path-%,$(rust_flags)) -Zunstable-options -Zcrate-attr=no_std \
+		-Zcrate-attr='feature($(rust_allowed_features))' --sysroot=/dev/null \
+		-L $(objtree)/rust $(addprefix --extern ,kernel pin_init zerocopy zerocopy_derive) \
+		--output $(CXIVERBS_RUSTDOC) $<
+
+$(obj)/rustdoc: $(src)/src/cxiverbs.rs $(addprefix $(obj)/,$(cxiverbs-bindings)) FORCE
+	$(call cmd,cxiverbs_rustdoc)
+endif

@@ -1,0 +1,158 @@
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+"""tools/cxivm as its users call it: its statuses, its refusals, and what each ending leaves."""
+
+import contextlib
+import os
+import pty
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+from support.programs import host
+from vm import build, cache
+from vm.cache import CHECKOUT
+
+CXIVM = str(CHECKOUT / "tools/cxivm")
+# Without this variable, cxivm makes a sandbox of its own, as it does on a host.
+FROM_A_HOST = ["env", "-u", "CXI_BUILD", CXIVM]
+RUN = ["run", "--no-build", "--nics=0"]
+
+
+@pytest.fixture(autouse=True)
+def built():
+    build.guest("fast")
+
+
+def traces():
+    """The processes, mounts, sockets and run directories that exist."""
+    processes = set()
+    for status in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError):
+            name, _, rest = status.read_text().rpartition(")")
+            processes |= set() if rest.startswith(" Z") else {name}
+    sockets = [path for top in ["/run", "/tmp"] for path in Path(top).rglob("*") if path.is_socket()]
+    return processes, Path("/proc/mounts").read_text(), sockets, list(Path("/run").iterdir())
+
+
+@contextlib.contextmanager
+def leaving_nothing():
+    before = traces()
+    yield
+    deadline = time.monotonic() + 10
+    while traces() != before and time.monotonic() < deadline:
+        time.sleep(0.1)
+    assert traces() == before
+
+
+def test_a_run_has_its_directories_and_fails_if_any_node_does(tmp_path):
+    work, shared = tmp_path / "a b,c", tmp_path / "it's"
+    work.mkdir()
+    shared.mkdir()
+    script = 'echo "$2" | tee here$NODE "$1/there$NODE"; printf partial >&2; exit $((NODE * 5))'
+    with leaving_nothing():
+        result = host(*FROM_A_HOST, *RUN, "--nodes=2", "--share", shared, "--",
+                      "sh", "-c", script, "sh", shared, "$x  'y'", cwd=work, check=False)
+    assert result.returncode == 5
+    assert sorted(result.stdout.splitlines()) == ["node0: $x  'y'", "node1: $x  'y'"]
+    assert "node1: partial\n" in result.stderr and "status 5 on node1" in result.stderr
+    assert sorted(path.name for path in tmp_path.glob("*/*")) == [
+        "here0", "here1", "there0", "there1"]
+
+
+@pytest.mark.parametrize("script, message", [
+    ("echo 'WARNING: made up' >/dev/kmsg", "the kernel of node0 reported"),
+    ("echo c >/proc/sysrq-trigger", "node0 died"),
+], ids=["warning", "panic"])
+def test_trouble_in_a_kernel_fails_the_run(script, message):
+    with leaving_nothing():
+        result = host(CXIVM, *RUN, "--", "sh", "-c", script, check=False)
+    assert result.returncode == 1 and message in result.stderr
+
+
+def test_a_run_that_times_out():
+    with leaving_nothing():
+        result = host(CXIVM, *RUN, "--timeout=2", "--", "sleep", "1000", check=False)
+    assert result.returncode == 124 and "timed out after 2 s" in result.stderr
+
+
+@pytest.mark.parametrize("command, ending", [
+    ([CXIVM], signal.SIGINT), (FROM_A_HOST, signal.SIGTERM), (FROM_A_HOST, signal.SIGKILL),
+], ids=["interrupted", "terminated", "killed"])
+def test_a_run_that_is_signalled(command, ending):
+    with leaving_nothing(), subprocess.Popen(
+            [*command, "run", "--no-load", "--", "sh", "-c", "echo up; sleep 1000"],
+            stdout=subprocess.PIPE) as process:
+        assert process.stdout.readline() == b"up\n"
+        process.send_signal(ending)
+        assert process.wait(30) in [128 + ending, -ending]
+
+
+def test_a_shell_reads_a_pipe():
+    result = host(CXIVM, "shell", *RUN[1:], stdin="hostname\nexit 9\n", check=False)
+    assert (result.stdout, result.returncode) == ("node0\n", 9)
+
+
+def test_a_shell_has_a_terminal():
+    ours, theirs = pty.openpty()
+    with open(ours, "r+b", 0) as terminal, subprocess.Popen(
+            [CXIVM, "shell", *RUN[1:]], stdin=theirs, stdout=theirs) as process:
+        os.close(theirs)
+        for awaited, typed in [(b"root@node0", b"tty; sleep 1000\r"), (b"/dev/pts/", b"\x03"),
+                               (b"root@node0", b"exit 9\r")]:
+            seen = b""
+            while awaited not in seen:
+                seen += terminal.read(1)
+            time.sleep(0.5)
+            terminal.write(typed)
+        assert process.wait(30) == 9
+
+
+def test_exec_compiles_a_client(tmp_path):
+    (tmp_path / "client.c").write_text(
+        "#include <infiniband/cxidv.h>\n#include <rdma/rdma_cma.h>\n"
+        "int main(void) { return cxidv_query_device ? 7 : 0; }\n")
+    host(*FROM_A_HOST, "exec", "--", "gcc", "client.c", "-lcxidv", "-lrdmacm", cwd=tmp_path)
+    assert host(*FROM_A_HOST, "exec", "--", "./a.out", cwd=tmp_path, check=False).returncode == 7
+
+
+def test_the_root_cannot_be_changed():
+    assert "Read-only" in host(CXIVM, "exec", "--", "touch", "/usr/bin/x", check=False).stderr
+
+
+@pytest.mark.parametrize("arguments, message", [
+    ("run --nodes 0 -- true", "'0' is not a number from 1 to 64"),
+    ("run --nodes 33 --nics 2 -- true", "the switch has 64 ports"),
+    ("run --cpus 9 -- true", "not a number from 1 to 8"),
+    ("run --kernel slow -- true", "invalid choice"),
+    ("run --sm --no-load -- true", "--sm needs"),
+    ("run --share /absent -- true", "cannot share /absent: not a directory"),
+    ("exec --share /usr -- true", "the root has its own"),
+    ("exec -- absent", "absent: No such file"),
+    ("run", "required: CMD"),
+    ("build absent", "no part is called absent"),
+])
+def test_bad_arguments_are_named(arguments, message):
+    result = host(CXIVM, *arguments.split(), check=False)
+    assert result.returncode and message in result.stderr and "Traceback" not in result.stderr
+
+
+def test_an_interrupted_step_is_not_taken_for_a_finished_one(tmp_path, monkeypatch):
+    def interrupted(path):
+        (path / "half").touch()
+        raise KeyboardInterrupt
+
+    monkeypatch.setenv("CXIVM_CACHE", str(tmp_path))
+    with pytest.raises(KeyboardInterrupt):
+        cache.entry("thing", ["one"], interrupted)
+    builds = []
+    paths = [cache.entry("thing", [key], builds.append) for key in ["one", "one", "two"]]
+    assert builds == paths[1:] and paths[0] == paths[1] != paths[2]
+
+
+def test_a_host_without_the_tools_is_told_what_is_missing(tmp_path):
+    result = host("env", "-u", "CXI_BUILD", f"PATH={tmp_path}", "/usr/bin/python3", CXIVM, "build",
+                  check=False)
+    assert result.returncode == 1 and "install bubblewrap" in result.stderr
