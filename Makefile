@@ -12,12 +12,12 @@ make                      build every part for the guests
 make KDIR=TREE            build the module alone, against a kernel's build tree
 make in-tree KDIR=TREE    copy the driver into a kernel's source tree
 make install, uninstall   with DESTDIR, PREFIX ($(PREFIX)) and KDIR (the guests' kernel)
-make deb                  build Debian packages in $(O)/deb
-make html, rustdoc        build the manual in $(O)/html, the RDMA layer's in $(O)/rustdoc
-make clean                remove $(O), and with KDIR the module's objects
+make deb                  build Debian packages in $(OUT)/deb
+make html, rustdoc        build the manual in $(OUT)/html, the RDMA layer's in $(OUT)/rustdoc
+make clean                remove $(OUT), and with KDIR the module's objects
 endef
 
-O ?= build
+OUT ?= build
 PREFIX ?= /usr/local
 
 IN_ROOT = tools/cxivm exec --no-build $(foreach dir,$(1),--share '$(dir)') --
@@ -55,22 +55,22 @@ in-tree:
 install uninstall:
 	@tools/packaging/$@
 
-deb: | $(O)
-	@$(call IN_ROOT,$(O) $(KDIR)) env KDIR='$(KDIR)' tools/packaging/deb '$(O)/deb'
+deb: | $(OUT)
+	@$(call IN_ROOT,$(OUT) $(KDIR)) env KDIR='$(KDIR)' tools/packaging/deb '$(OUT)/deb'
 
-html: | $(O)
-	@$(call IN_ROOT,$(O)) sphinx-build -q -W --keep-going Documentation '$(O)/html'
+html: | $(OUT)
+	@$(call IN_ROOT,$(OUT)) sphinx-build -q -W --keep-going Documentation '$(OUT)/html'
 
-rustdoc: | $(O)
-	@$(call IN_ROOT,$(O)) sh -c 'make -s -C "$$(tools/cxivm kernel)" M="$$PWD" \
-		MO="$$CXI_BUILD/rustdoc" CXIVERBS_RUSTDOC="$(abspath $(O))/rustdoc"'
-	@echo 'Open $(O)/rustdoc/cxiverbs/rdma/index.html'
+rustdoc: | $(OUT)
+	@$(call IN_ROOT,$(OUT)) sh -c 'make -s -C "$$(tools/cxivm kernel)" M="$$PWD" \
+		MO="$$CXI_BUILD/rustdoc" CXIVERBS_RUSTDOC="$(abspath $(OUT))/rustdoc"'
+	@echo 'Open $(OUT)/rustdoc/cxiverbs/rdma/index.html'
 
-$(O):
+$(OUT):
 	@mkdir -p $@
 
 clean:
-	rm -rf $(addprefix $(O)/,deb html rustdoc)
+	rm -rf $(addprefix $(OUT)/,deb html rustdoc)
 	$(if $(KDIR),$(KBUILD) clean)
 
 help:

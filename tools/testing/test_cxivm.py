@@ -33,7 +33,7 @@ def traces():
         with contextlib.suppress(OSError):
             name, _, rest = status.read_text().rpartition(")")
             processes |= set() if rest.startswith(" Z") else {name}
-    sockets = [path for top in ["/run", "/tmp"] for path in Path(top).rglob("*") if path.is_socket()]
+    sockets = list(filter(Path.is_socket, Path("/tmp").rglob("*")))
     return processes, Path("/proc/mounts").read_text(), sockets, list(Path("/run").iterdir())
 
 

@@ -39,7 +39,7 @@ def test_install_and_uninstall(tmp_path):
 @pytest.mark.cluster(load=False)
 def test_packages_work_in_a_root_without_the_checkout(node, cluster):
     cluster.discard()
-    host("make", "deb", f"O={cluster.shared}")
+    host("make", "deb", f"OUT={cluster.shared}")
     provider = next(cluster.shared.glob("deb/cxiverbs-provider_*.deb"))
     libibverbs = host("dpkg-query", "-Wf", "${Version}", "libibverbs1").stdout
     assert f"libibverbs1 (= {libibverbs})" in host("dpkg-deb", "-f", provider, "Depends").stdout

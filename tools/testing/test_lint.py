@@ -17,6 +17,8 @@ NOT_FOR_USER_SPACE = [
     "PREFER_KERNEL_TYPES", "PREFER_PACKED", "SSCANF_TO_KSTRTO", "STRCPY", "STRLCPY", "STRNCPY",
     "VOLATILE",
 ]
+NOT_SOURCE_DIRECTORIES = {".git", "build", "target", "__pycache__", "corpus", "artifacts"}
+NOT_SOURCE = re.compile(r"^\.git$|\.(cmd|o|ko|mod|mod\.c|symvers|order)$|_generated")
 KERNEL_LICENCE = "GPL-2.0"
 UAPI_LICENCE = "(GPL-2.0 WITH Linux-syscall-note) OR BSD-2-Clause"
 LICENCE = "GPL-2.0 OR BSD-2-Clause"
@@ -25,9 +27,9 @@ LICENCE = "GPL-2.0 OR BSD-2-Clause"
 def sources():
     """The project's files. The tree may be an archive's, without git."""
     for directory, subdirectories, names in os.walk(CHECKOUT):
-        subdirectories[:] = set(subdirectories) - {".git", "build", "target", "__pycache__", "corpus"}
+        subdirectories[:] = set(subdirectories) - NOT_SOURCE_DIRECTORIES
         for name in names:
-            if not re.search(r"^\.git$|\.(cmd|o|ko|mod|mod\.c|deb|symvers|order)$|_generated", name):
+            if not NOT_SOURCE.search(name):
                 yield os.path.relpath(os.path.join(directory, name), CHECKOUT)
 
 
@@ -60,7 +62,7 @@ def test_checkpatch(space):
     names = [name for name in files((".c", ".h")) if name.startswith("tools/") == (space == "user")]
     ignored = ["--ignore", ",".join(NOT_FOR_USER_SPACE)] * (space == "user")
     host(kernel.source() / "scripts/checkpatch.pl", "--no-tree", "--terse", "--show-types",
-         "--quiet", *ignored, "--file", *names)
+         "--no-summary", "--quiet", *ignored, "--file", *names)
 
 
 def test_flake8():
@@ -78,11 +80,11 @@ def test_shellcheck():
 
 
 def test_sphinx():
-    host("make", "html", f"O={build.output('documents')}")
+    host("make", "html", f"OUT={build.output('documents')}")
 
 
 def test_rustdoc():
-    host("make", "rustdoc", f"O={build.output('documents')}")
+    host("make", "rustdoc", f"OUT={build.output('documents')}")
     assert (build.output("documents") / "rustdoc/cxiverbs/rdma/index.html").exists()
 
 

@@ -15,6 +15,8 @@ from .cache import Failure
 from .options import MAX_CPUS, MAX_NICS, MAX_PORTS, Options
 
 TIMED_OUT = 124
+# What a make that calls cxivm would otherwise pass on to the builds here.
+MAKE_VARIABLES = ["MAKEFLAGS", "MFLAGS", "MAKELEVEL", "DESTDIR", "LIBDIR", "PREFIX"]
 
 
 def number(low: int, high: int) -> Callable[[str], int]:
@@ -125,6 +127,8 @@ def execute(arguments: argparse.Namespace) -> int:
 
 def main() -> int:
     arguments = parse()
+    for name in MAKE_VARIABLES:
+        os.environ.pop(name, None)
     for ending in [signal.SIGHUP, signal.SIGINT, signal.SIGTERM]:
         signal.signal(ending, lambda caught, _: sys.exit(128 + caught))
     try:

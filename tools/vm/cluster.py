@@ -58,6 +58,12 @@ class Cluster(contextlib.ExitStack):
         self.callback(sim.stop, grace=2)
         sim.wait_until(lambda: bool(re.search("^ready", sim.log, re.MULTILINE)))
 
+    def sim_ending(self) -> str | None:
+        """Says how the model ended, if it has."""
+        if self.sim and self.sim.poll() is not None:
+            return f"cxi-sim ended with status {self.sim.returncode}\n{self.sim.log[-4000:]}"
+        return None
+
     def bring_up(self, nodes: Sequence[Node]) -> None:
         """Loads the module on `nodes`, and waits until their ports and IPoIB can be used."""
         if not (self.options.nics and self.options.load):

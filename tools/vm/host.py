@@ -37,7 +37,7 @@ def install(packages: dict[str, str]) -> None:
 
 def as_root() -> list[str]:
     """Returns bubblewrap's options for being root in the sandbox."""
-    return ["--unshare-user", "--uid", "0", "--gid", "0", "--cap-add", "ALL"] if os.geteuid() else []
+    return "--unshare-user --uid 0 --gid 0 --cap-add ALL".split() if os.geteuid() else []
 
 
 def check_can_enter() -> None:

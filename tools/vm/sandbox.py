@@ -21,7 +21,7 @@ PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin"
 STAGED = ["usr/local", "etc/libibverbs.d", "etc/ld.so.cache"]
 FROM_HOST = ["/etc/resolv.conf", "/etc/hosts", "/etc/ssl/certs/ca-certificates.crt"]
 SCRATCH = ["/tmp", "/var/tmp", "/run", "/root"]
-RESERVED = ["/usr/bin", "/usr/lib", "/usr/local", "/etc", "/dev", "/proc", "/sys", "/run", CACHE]
+RESERVED = ["/usr/bin", "/usr/lib", "/usr/local", "/etc", "/dev", "/proc", "/sys", "/run"]
 PASSED = re.compile(r"(?i:(https?|all|no)_proxy)|TERM|NO_COLOR|CXI.*|SLINGSHOT_.*|RUST_.*")
 
 
@@ -33,7 +33,7 @@ def check_share(path: Path) -> Path:
     path = path.resolve()
     if not path.is_dir():
         raise cache.Failure(f"cannot share {path}: not a directory")
-    if any(Path(name).is_relative_to(path) for name in RESERVED):
+    if any(Path(name).is_relative_to(path) for name in [*RESERVED, str(CACHE)]):
         raise cache.Failure(f"cannot share {path}, or work in it: the root has its own")
     return path
 

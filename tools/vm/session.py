@@ -138,7 +138,7 @@ def hold(options: Options, work: Callable[[Cluster], int], console: bool) -> int
                 node.flush_log()
         finally:
             sound = check_logs(cluster)
-            if cluster.sim and cluster.sim.poll() is not None:
-                say(f"cxi-sim ended with status {cluster.sim.returncode}\n{cluster.sim.log[-4000:]}")
+            if ending := cluster.sim_ending():
+                say(ending)
                 sound = False
         return status or int(not sound)

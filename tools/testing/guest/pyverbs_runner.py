@@ -25,7 +25,8 @@ def run(name: str) -> dict[str, str]:
     result = unittest.TestResult()
     unittest.defaultTestLoader.loadTestsFromName(f"tests.{name}").run(result)
     if not result.wasSuccessful():
-        return {"outcome": "fail", "why": "".join(why for _, why in result.errors + result.failures)}
+        reasons = [why for _, why in result.errors + result.failures]
+        return {"outcome": "fail", "why": "".join(reasons)}
     if result.skipped:
         return {"outcome": "skip", "why": result.skipped[0][1]}
     return {"outcome": "pass", "why": ""}

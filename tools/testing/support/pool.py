@@ -73,8 +73,8 @@ class SharedCluster(Cluster):
                 found.append(f"{node.name} logged:\n{kernel_log.excerpt(log, lines[0])}")
             elif not node.alive and not node.killed:
                 found.append(f"{node.name} died:\n{log[-2000:]}{node.qemu.log}")
-        if self.sim and self.sim.poll() is not None:
-            found.append(f"cxi-sim ended with status {self.sim.returncode}:\n{self.sim.log[-4000:]}")
+        if ending := self.sim_ending():
+            found.append(ending)
         if found:
             self.discard()
         return found

@@ -153,7 +153,7 @@ static void become(uid_t uid, char *words, size_t size)
 		setenv("HOME", home, 1);
 		setenv("USER", home + strlen("/home/"), 1);
 		if (setgroups(0, NULL) || setgid(uid) || setuid(uid))
-			err(126, "cannot become user %u", uid);
+			err(126, "cannot run as user %u", uid);
 	}
 	execvp(argv[0], argv);
 	err(errno == ENOENT ? 127 : 126, "%s", argv[0]);
