@@ -1,0 +1,152 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The port: its attributes, its events and its management agents.
+//!
+//! The agents' logic is [`ca::Agent`]. This file gives it the NIC, a clock, a lock and the RDMA core.
+//! Its lock is taken before the admin queue's.
+
+use kernel::{
+    new_mutex,
+    prelude::*,
+    sync::{Arc, Mutex},
+    time::{Instant, Monotonic},
+};
+
+use crate::{
+    hw::Nic,
+    proto::{
+        admin::Request,
+        command::MAX_MESSAGE,
+        mad::ca::{self, Event, Verdict},
+        port::{GUIDS, PKEYS},
+    },
+    rdma::{
+        self, DeviceEvents, Gid, Mad, MadReply, MadRequest, Mtu, PortAttr, PortChange, PortEvent,
+        PortState,
+    },
+};
+
+/// Returns the node's description until someone sets another, padded with zeros.
+pub(crate) fn first_description() -> [u8; 64] {
+    core::array::from_fn(|at| b"cxiverbs CXI NIC".get(at).copied().unwrap_or(0))
+}
+
+/// `IB_SPEED_HDR`, at which every link runs.
+const SPEED_HDR: u16 = 64;
+
+struct Host {
+    nic: Arc<Nic>,
+    events: DeviceEvents,
+}
+
+impl ca::Host for Host {
+    fn execute<R: Request>(&self, request: &R) -> Option<R::Reply> {
+        self.nic.submit(request).ok()
+    }
+
+    fn notify(&self, event: Event) {
+        let event = match event {
+            Event::Active => PortEvent::Active,
+            Event::Error => PortEvent::Error,
+            Event::LidChange => PortEvent::LidChange,
+            Event::PkeyChange => PortEvent::PkeyChange,
+            Event::GidChange => PortEvent::GidChange,
+            Event::SmChange => PortEvent::SmChange,
+            Event::ClientReregister => PortEvent::ClientReregister,
+        };
+        self.events.port(ca::PORT.into(), event);
+    }
+}
+
+/// The NIC's port.
+#[pin_data]
+pub(crate) struct Agent {
+    host: Host,
+    started: Instant<Monotonic>,
+    #[pin]
+    state: Mutex<ca::Agent>,
+}
+
+impl Agent {
+    /// Creates the port of a NIC that has just been reset.
+    pub(crate) fn new(nic: Arc<Nic>, events: DeviceEvents) -> impl PinInit<Self, Error> {
+        pin_init::pin_init_scope(move || {
+            let info = nic.info();
+            let host = Host { nic, events };
+            let mut state = ca::Agent::new(&host, info.node_guid, info.port_guid).ok_or(EIO)?;
+            state.description = first_description();
+            Ok(try_pin_init!(Self {
+                host,
+                started: Instant::now(),
+                state <- new_mutex!(state),
+            }))
+        })
+    }
+
+    /// Sets the node's description.
+    pub(crate) fn set_description(&self, description: &[u8; 64]) {
+        self.state.lock().description = *description;
+    }
+
+    /// Raises the events for whatever has changed. For when the NIC reports its port, or dies.
+    pub(crate) fn refresh(&self) {
+        self.state.lock().refresh(&self.host);
+    }
+}
+
+impl rdma::Port for Agent {
+    const PKEYS: u16 = PKEYS as u16;
+    const GIDS: u16 = GUIDS as u16;
+
+    fn query(&self) -> Result<PortAttr> {
+        let info = self.state.lock().port_info(&self.host);
+        let mtu = |code: u8| Mtu::try_from(u32::from(code));
+        Ok(PortAttr {
+            state: PortState::try_from(u32::from(info.state))?,
+            phys_state: info.phys_state,
+            max_mtu: mtu(info.mtu_cap)?,
+            active_mtu: mtu(info.neighbor_mtu)?,
+            capabilities: info.capabilities,
+            capabilities2: info.capabilities2,
+            max_message: MAX_MESSAGE,
+            pkey_violations: info.pkey_violations.into(),
+            qkey_violations: info.qkey_violations.into(),
+            lid: info.lid,
+            lmc: info.lmc,
+            sm_lid: info.sm_lid,
+            sm_sl: info.sm_sl,
+            max_vl_num: info.vl_cap,
+            subnet_timeout: info.subnet_timeout,
+            init_type_reply: 0,
+            active_width: info.width_active,
+            active_speed: SPEED_HDR,
+        })
+    }
+
+    fn gid(&self, index: usize) -> Result<Gid> {
+        self.state.lock().gid(index).ok_or(EINVAL)
+    }
+
+    fn pkey(&self, index: usize) -> Result<u16> {
+        self.state.lock().pkey(index).ok_or(EINVAL)
+    }
+
+    fn modify(&self, change: PortChange) -> Result {
+        let mut state = self.state.lock();
+        if change.reset_qkey_violations {
+            state.clear_qkey_violations(&self.host).ok_or(EIO)?;
+        }
+        state.modify_capabilities(change.set_capabilities, change.clear_capabilities);
+        Ok(())
+    }
+
+    fn process_mad(&self, request: MadRequest<'_>, answer: &mut Mad) -> MadReply {
+        let now = self.started.elapsed().as_nanos().unsigned_abs();
+        let mut state = self.state.lock();
+        match state.process(&self.host, request.mad, answer, request.ignore_mkey, now) {
+            Verdict::Reply => MadReply::Answer,
+            Verdict::Drop => MadReply::Consumed,
+            Verdict::Pass => MadReply::Pass,
+        }
+    }
+}
