@@ -55,7 +55,7 @@ quiet_cmd_cxiverbs_rustdoc = RUSTDOC $<
 		$(filter-out --remap-path-%,$(rust_flags)) -Zunstable-options -Zcrate-attr=no_std \
 		-Zcrate-attr='feature($(rust_allowed_features))' --sysroot=/dev/null \
 		-L $(objtree)/rust $(addprefix --extern ,kernel pin_init zerocopy zerocopy_derive) \
-		--output $(CXIVERBS_RUSTDOC) $<
+		-Arustdoc::private-intra-doc-links --output $(CXIVERBS_RUSTDOC) $<
 
 $(obj)/rustdoc: $(src)/src/cxiverbs.rs $(addprefix $(obj)/,$(cxiverbs-bindings)) FORCE
 	$(call cmd,cxiverbs_rustdoc)
