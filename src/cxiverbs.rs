@@ -13,6 +13,7 @@ mod os;
 #[allow(dead_code, unreachable_pub)]
 mod proto;
 pub mod rdma;
+mod verbs;
 
 kernel::module_driver!(<T>, os::pci::Adapter<T>, {
     type: driver::Driver,

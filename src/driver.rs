@@ -14,13 +14,14 @@ use kernel::{
 
 use crate::os::periodic::{Periodic, Task};
 use crate::proto::regs::{PCI_DEVICE, PCI_VENDOR};
-use crate::{hw, os};
+use crate::{hw, os, verbs};
 
 /// The resets in a row that may fail before a device is given up.
 const ATTEMPTS: u32 = 5;
 
 /// Everything that lasts from one reset of the device to the next, in the order of teardown.
 struct Running<'bound> {
+    _verbs: verbs::Registration<'bound>,
     _debug: hw::DebugFiles,
     hw: hw::Started<'bound>,
 }
@@ -30,6 +31,7 @@ impl<'bound> Running<'bound> {
         let hw = hw::Started::new(lasting.pdev, &lasting.function)?;
         Ok(Self {
             _debug: hw::DebugFiles::new(&lasting.debug, hw.nic())?,
+            _verbs: verbs::register(lasting.pdev, hw.nic(), &lasting.services)?,
             hw,
         })
     }
@@ -39,6 +41,7 @@ impl<'bound> Running<'bound> {
 struct Lasting<'bound> {
     debug: debugfs::Dir,
     function: Arc<hw::Function>,
+    services: Arc<verbs::Services>,
     pdev: &'bound pci::Device<Bound>,
 }
 
@@ -48,6 +51,7 @@ impl<'bound> Lasting<'bound> {
         Ok(Self {
             debug: debugfs::Dir::new(&name),
             function: hw::Function::new(pdev)?,
+            services: verbs::Services::new()?,
             pdev,
         })
     }

@@ -64,10 +64,10 @@ pub trait Qp<D: Driver>: Sized + Send + Sync {
     fn query(&self) -> Result<QpAttr>;
 
     /// Adds it to a multicast group. It is a UD QP, and the GID is a multicast GID.
-    fn attach(&self, group: &Gid) -> Result;
+    fn attach(&self, gid: &Gid, lid: u16) -> Result;
 
-    /// Removes it from a multicast group.
-    fn detach(&self, group: &Gid) -> Result;
+    /// Undoes one `attach` with the same arguments. A QP that stays attached cannot be destroyed.
+    fn detach(&self, gid: &Gid, lid: u16) -> Result;
 
     /// Lists the driver's details of it.
     fn describe(&self, details: &mut Details) -> Result;
@@ -279,11 +279,11 @@ unsafe extern "C" fn destroy<D: Driver>(
 unsafe extern "C" fn attach<D: Driver>(
     raw: *mut bindings::ib_qp,
     gid: *mut bindings::ib_gid,
-    _lid: u16,
+    lid: u16,
 ) -> c_int {
     // SAFETY: These are the operation's arguments.
     let (qp, gid) = unsafe { (QpObject::<D>::state(raw), gid.cast::<Gid>().read()) };
-    status(|| qp.driver.attach(&gid))
+    status(|| qp.driver.attach(&gid, lid))
 }
 
 /// # Safety
@@ -292,11 +292,11 @@ unsafe extern "C" fn attach<D: Driver>(
 unsafe extern "C" fn detach<D: Driver>(
     raw: *mut bindings::ib_qp,
     gid: *mut bindings::ib_gid,
-    _lid: u16,
+    lid: u16,
 ) -> c_int {
     // SAFETY: These are the operation's arguments.
     let (qp, gid) = unsafe { (QpObject::<D>::state(raw), gid.cast::<Gid>().read()) };
-    status(|| qp.driver.detach(&gid))
+    status(|| qp.driver.detach(&gid, lid))
 }
 
 /// # Safety

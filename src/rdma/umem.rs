@@ -26,16 +26,9 @@ impl Pinner<'_> {
 
     /// Pins `length` bytes at `address`, against the process's `RLIMIT_MEMLOCK`.
     ///
-    /// The device is to see them at `iova`, in pages of the greatest of `page_sizes` (powers of two,
-    /// ORed together) that suits both that address and the memory.
-    pub fn pin(
-        self,
-        address: u64,
-        length: u64,
-        access: Access,
-        iova: u64,
-        page_sizes: usize,
-    ) -> Result<Umem> {
+    /// The device is to see them in pages of the greatest of `page_sizes` (powers of two, ORed
+    /// together) that suits the memory.
+    pub fn pin(self, address: u64, length: u64, access: Access, page_sizes: usize) -> Result<Umem> {
         let (address, length) = (address.try_into()?, length.try_into()?);
         let access = u32::from(access) as c_int;
         // SAFETY: The device is registered and the task has an address space, by the invariants.
@@ -54,7 +47,8 @@ impl Pinner<'_> {
             },
         };
         // SAFETY: `raw` is valid and not shared yet.
-        umem.page_size = unsafe { bindings::ib_umem_find_best_pgsz(raw, page_sizes, iova) };
+        let best = unsafe { bindings::ib_umem_find_best_pgsz(raw, page_sizes, address as u64) };
+        umem.page_size = best;
         if umem.page_size == 0 {
             return Err(EINVAL);
         }
@@ -81,7 +75,7 @@ unsafe impl Sync for Umem {}
 
 impl Umem {
     /// Returns the size of its pages, a power of two. The first byte lies at the same offset in its
-    /// page as the `iova` does.
+    /// page as it does in the process.
     pub fn page_size(&self) -> usize {
         self.page_size
     }

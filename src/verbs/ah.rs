@@ -1,0 +1,42 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Addresses: those of connected QPs, and the address handles of the kernel's consumers.
+
+use kernel::prelude::*;
+
+use super::device::Device;
+use super::domain::Pd;
+use super::{limits, require};
+use crate::proto::{command::AddressVector, port::GUIDS};
+use crate::rdma::{self, AhAttr};
+
+const SERVICE_LEVELS: u8 = 16;
+const FLOW_LABELS: u32 = 1 << 20;
+
+/// Converts a path to the device's form, refusing what does not fit it.
+pub(super) fn vector(attr: &AhAttr) -> Result<AddressVector> {
+    let route = attr.route.unwrap_or_default();
+    require(attr.sl < SERVICE_LEVELS && route.flow_label < FLOW_LABELS)?;
+    require(usize::from(route.sgid_index) < GUIDS)?;
+    Ok(AddressVector {
+        dgid: route.dgid,
+        flow_label: route.flow_label,
+        dlid: attr.dlid,
+        sl: attr.sl,
+        grh: attr.route.is_some(),
+        traffic_class: route.traffic_class,
+        hop_limit: route.hop_limit,
+        sgid_index: route.sgid_index,
+    })
+}
+
+/// The device has no such object: each datagram carries its address.
+#[derive(Clone, Copy)]
+pub(crate) struct Ah(pub(super) AddressVector);
+
+impl rdma::Ah<Device> for Ah {
+    fn create(_pd: &Pd, attr: &AhAttr) -> Result<Self> {
+        require(attr.port == limits::PORT)?;
+        vector(attr).map(Self)
+    }
+}

@@ -1,0 +1,108 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A context: a resource group on the device, and a session with the services.
+
+use kernel::{prelude::*, sync::Arc};
+
+use super::device::Device;
+use super::limits::{self, Account, Usage};
+use super::service::{Services, Session};
+use super::understood;
+use crate::proto::regs;
+use crate::rdma::method::{Attr, Call, Method, Object};
+use crate::rdma::{self, BarPage};
+use crate::{abi, hw};
+
+/// The offsets in the device file of the only two pages that a process can map.
+const DOORBELL_OFFSET: u64 = 0;
+const WAKE_OFFSET: u64 = regs::PAGE_SIZE as u64;
+
+const REGISTER_BAR: u32 = 0;
+const DOORBELL_BAR: u32 = 2;
+
+/// The owner of a process's objects, or of those of all the kernel's consumers.
+pub(crate) struct Context {
+    pub(super) group: Arc<hw::Group>,
+    session: Session,
+    /// The kernel has none.
+    usage: Option<Arc<Usage>>,
+}
+
+impl Context {
+    /// Declares the attribute in which an importing process gets the context's description.
+    pub(super) const QUERY: Object<Device> =
+        Object::device(&[&Method::query_context(&[&Attr::output_array(
+            abi::CXIVERBS_ATTR_QUERY_CONTEXT_RESP,
+        )])]);
+
+    pub(super) fn kernel(nic: &Arc<hw::Nic>, services: &Arc<Services>) -> Result<Self> {
+        Ok(Self {
+            session: Session::kernel(services)?,
+            group: hw::Group::create(nic, true)?,
+            usage: None,
+        })
+    }
+
+    pub(super) fn session(&self) -> &Session {
+        &self.session
+    }
+
+    /// Checks the calling task against a service: with zeros, the one that the context selected.
+    pub(super) fn account(&self, service_id: u32, vni: u16, class: Option<u8>) -> Result<Account> {
+        Ok(Account {
+            grant: self.session().grant(service_id, vni, class)?,
+            usage: self.usage.clone(),
+        })
+    }
+}
+
+impl rdma::Context<Device> for Context {
+    type Request = abi::cxiverbs_alloc_ucontext;
+    type Response = abi::cxiverbs_alloc_ucontext_resp;
+
+    fn open(device: &Arc<Device>, request: Self::Request) -> impl PinInit<Self, Error> {
+        understood(request.comp_mask, 0, &request.reserved)?;
+        Ok(Self {
+            session: Session::open(&device.services, request.service_id, request.vni)?,
+            group: hw::Group::create(&device.nic, false)?,
+            usage: Some(device.usage.clone()),
+        })
+    }
+
+    fn response(&self) -> Self::Response {
+        let nic = self.group.nic();
+        Self::Response {
+            comp_mask: 0,
+            interface_version: nic.version(),
+            doorbell_offset: DOORBELL_OFFSET,
+            wake_offset: WAKE_OFFSET,
+            group: self.group.index().into(),
+            max_ptes: nic.info().ptes,
+            max_qp_wr: limits::MAX_QP_WR,
+            max_srq_wr: limits::MAX_SRQ_WR,
+            max_cqe: limits::MAX_CQE,
+            max_attached: nic.info().regions_per_pte,
+        }
+    }
+
+    fn query(&self, call: &Call<'_, Device>) -> Result {
+        match call.write(abi::CXIVERBS_ATTR_QUERY_CONTEXT_RESP, &self.response()) {
+            Err(ENOENT) => Ok(()),
+            result => result,
+        }
+    }
+
+    fn page(&self, offset: u64) -> Result<BarPage> {
+        match offset {
+            DOORBELL_OFFSET => Ok(BarPage {
+                bar: DOORBELL_BAR,
+                offset: u64::from(self.group.index()) * regs::PAGE_SIZE as u64,
+            }),
+            WAKE_OFFSET => Ok(BarPage {
+                bar: REGISTER_BAR,
+                offset: regs::WAKE as u64,
+            }),
+            _ => Err(EINVAL),
+        }
+    }
+}

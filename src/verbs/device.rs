@@ -1,0 +1,186 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The RDMA device: its registration, attributes, counters and events.
+
+use kernel::{device::Bound, pci, prelude::*, sync::Arc};
+
+use super::agent::{self, Agent};
+use super::context::Context;
+use super::limits::{self, Kind, Usage};
+use super::service::{Refusal, Services};
+use super::{ah, cq, domain, memory, mr, mw, qp, srq};
+use crate::proto::{counter::Counter, memory::MAX_LENGTH, memory::TABLE_ENTRIES, port, regs};
+use crate::rdma::{self, method, Atomicity, Capability, DeviceAttr, DeviceEvents, Identity};
+use crate::{abi, hw};
+
+/// One life of the NIC, as the RDMA core sees it.
+#[pin_data]
+pub(crate) struct Device {
+    #[pin]
+    agent: Agent,
+    /// Owns the objects of the kernel's consumers.
+    pub(super) kernel: Context,
+    pub(super) nic: Arc<hw::Nic>,
+    pub(super) services: Arc<Services>,
+    pub(super) usage: Arc<Usage>,
+    events: DeviceEvents,
+    revision: u8,
+}
+
+/// Keeps a device registered.
+pub(crate) struct Registration<'bound> {
+    _registration: rdma::Registration<'bound, Device>,
+    _watch: Option<hw::Watch>,
+}
+
+/// Registers `nic` with the RDMA core, as `cxi_` and the lowest free number.
+pub(crate) fn register<'bound>(
+    pdev: &'bound pci::Device<Bound>,
+    nic: &Arc<hw::Nic>,
+    services: &Arc<Services>,
+) -> Result<Registration<'bound>> {
+    let identity = Identity {
+        prefix: c"cxi_",
+        node_guid: nic.info().node_guid,
+        description: agent::first_description(),
+        vectors: nic.completion_vectors().into(),
+    };
+    let mut watch = None;
+    let registration = rdma::Registration::new(pdev.as_ref(), &identity, |events| {
+        let device = try_pin_init!(Device {
+            agent <- Agent::new(nic.clone(), events.clone()),
+            kernel: Context::kernel(nic, services)?,
+            nic: nic.clone(),
+            services: services.clone(),
+            usage: Usage::new(nic.info())?,
+            events,
+            revision: pdev.revision_id(),
+        });
+        let device = Arc::pin_init(device, GFP_KERNEL)?;
+        watch = Some(hw::Nic::watch(nic, device.clone())?);
+        Ok(device)
+    })?;
+    // The core heard no event before the device was registered.
+    registration.driver().agent.refresh();
+    Ok(Registration {
+        _registration: registration,
+        _watch: watch,
+    })
+}
+
+impl Device {
+    /// Returns the context that owns what `user` creates.
+    pub(super) fn owner<'a, R>(&'a self, user: Option<&rdma::User<'a, Self, R>>) -> &'a Context {
+        user.map_or(&self.kernel, |user| user.context)
+    }
+}
+
+impl hw::Watcher for Device {
+    fn port_changed(&self) {
+        self.agent.refresh();
+    }
+
+    fn died(&self) {
+        self.agent.refresh();
+        self.events.fatal();
+    }
+}
+
+#[vtable]
+impl rdma::Driver for Device {
+    type Port = Agent;
+    type Context = Context;
+    type Pd = domain::Pd;
+    type Xrcd = domain::Xrcd;
+    type Mr = mr::Mr;
+    type Mw = mw::Mw;
+    type Cq = cq::Cq;
+    type Qp = qp::Qp;
+    type Srq = srq::Srq;
+    type Ah = ah::Ah;
+
+    const ABI_VERSION: u32 = abi::CXIVERBS_ABI_VERSION;
+    const OBJECTS: &'static [method::Object<Self>] = &[Context::QUERY];
+
+    fn attributes(&self) -> DeviceAttr {
+        let info = self.nic.info();
+        let (groups, members) = (info.multicast_groups.into(), info.multicast_members.into());
+        let reads = u32::from(limits::MAX_READS);
+        DeviceAttr {
+            sys_image_guid: info.node_guid,
+            capabilities: Capability::BadPkeyCounter
+                | Capability::BadQkeyCounter
+                | Capability::CurrentQpState
+                | Capability::PortActiveEvent
+                | Capability::SystemImageGuid
+                | Capability::RnrNak
+                | Capability::SrqResize
+                | Capability::MemoryWindow
+                | Capability::MemoryWindow2b
+                | Capability::Xrc
+                | Capability::MemoryManagement
+                | Capability::FlushGlobal
+                | Capability::AtomicWrite,
+            atomicity: Atomicity::Global,
+            // The device's interface version stands for that of its firmware.
+            fw_ver: u64::from(self.nic.version()) << 16,
+            vendor_id: regs::PCI_VENDOR.into(),
+            vendor_part_id: regs::PCI_DEVICE.into(),
+            hw_ver: self.revision.into(),
+            max_mr_size: MAX_LENGTH,
+            page_size_cap: memory::PAGE_SIZES as u64,
+            max_qp: Kind::Qp.limit(&info),
+            max_qp_wr: limits::MAX_QP_WR,
+            max_send_sge: limits::MAX_SGE,
+            max_recv_sge: limits::MAX_SGE,
+            max_sge_rd: limits::MAX_SGE,
+            max_cq: Kind::Cq.limit(&info),
+            max_cqe: limits::MAX_CQE,
+            max_mr: Kind::Mr.limit(&info),
+            max_mw: Kind::Mw.limit(&info),
+            max_pd: Kind::Pd.limit(&info),
+            max_qp_rd_atom: reads,
+            max_res_rd_atom: reads.saturating_mul(Kind::Qp.limit(&info)),
+            max_qp_init_rd_atom: reads,
+            max_mcast_grp: groups,
+            max_mcast_qp_attach: members,
+            max_total_mcast_qp_attach: u32::saturating_mul(groups, members),
+            max_ah: limits::MAX_AH,
+            max_srq: Kind::Srq.limit(&info),
+            max_srq_wr: limits::MAX_SRQ_WR,
+            max_srq_sge: limits::MAX_SGE,
+            max_fast_reg_page_list_len: TABLE_ENTRIES as u32,
+            max_pkeys: port::PKEYS as u16,
+            // About 17 ms: the device may have to wait for a CPU.
+            local_ca_ack_delay: 12,
+            timestamp_mask: u64::MAX,
+            // Timestamps are in nanoseconds.
+            hca_core_clock: 1_000_000,
+        }
+    }
+
+    fn ports(&self) -> &[Agent] {
+        core::slice::from_ref(&self.agent)
+    }
+
+    fn set_description(&self, description: &[u8; 64]) -> Result {
+        self.agent.set_description(description);
+        Ok(())
+    }
+
+    fn counter_names() -> impl Iterator<Item = &'static CStr> {
+        let device = Counter::ALL.iter().map(|counter| counter.name());
+        Iterator::chain(device, Refusal::ALL.iter().map(|refusal| refusal.name()))
+    }
+
+    fn read_counters(&self, _port: &Agent, values: &mut [u64]) -> Result {
+        let refusals = Refusal::ALL
+            .iter()
+            .map(|&kind| self.services.refusals(kind));
+        let counts = Iterator::chain(self.nic.counters()?.into_iter(), refusals);
+        for (value, count) in values.iter_mut().zip(counts) {
+            *value = count;
+        }
+        Ok(())
+    }
+}

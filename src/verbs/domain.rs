@@ -1,0 +1,94 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Protection domains and XRC domains. Either is a domain of the device, in one VNI.
+
+use kernel::{prelude::*, sync::Arc};
+
+use super::context::Context;
+use super::device::Device;
+use super::limits::{Account, Claim, Kind};
+use super::service::{Enrolment, Revoke};
+use super::understood;
+use crate::rdma::{self, Details, User};
+use crate::{abi, hw};
+
+/// A domain, and the account of the objects in it.
+pub(super) struct Domain {
+    // Holds the other reference to `hw`, so that goes next.
+    _enrolment: Enrolment,
+    pub(super) hw: Arc<hw::Domain>,
+    pub(super) account: Account,
+    _claim: Claim,
+}
+
+impl Domain {
+    fn create(owner: &Context, account: Account, kind: Kind) -> Result<Arc<Self>> {
+        let claim = account.claim(kind, 1)?;
+        let grant = &account.grant;
+        let hw = hw::Domain::create(&owner.group, grant.vni(), grant.traffic_class())?;
+        let hw = Arc::new(hw, GFP_KERNEL_ACCOUNT)?;
+        let domain = Self {
+            _enrolment: grant.enrol(hw.clone())?,
+            hw,
+            account,
+            _claim: claim,
+        };
+        Ok(Arc::new(domain, GFP_KERNEL_ACCOUNT)?)
+    }
+
+    /// Lists the details that the objects in it share.
+    pub(super) fn describe(&self, details: &mut Details) -> Result {
+        details.put(c"vni", self.hw.vni().get())?;
+        details.put(c"service", self.account.grant.service_id())
+    }
+}
+
+impl Revoke for hw::Domain {
+    fn revoke(&self) -> Result {
+        hw::Domain::revoke(self);
+        Ok(())
+    }
+}
+
+pub(crate) struct Pd(pub(super) Arc<Domain>);
+
+impl rdma::Pd<Device> for Pd {
+    type Request = abi::cxiverbs_alloc_pd;
+    type Response = abi::cxiverbs_alloc_pd_resp;
+
+    fn allocate(
+        device: &Arc<Device>,
+        user: Option<User<'_, Device, Self::Request>>,
+    ) -> impl PinInit<Self, Error> {
+        let owner = device.owner(user.as_ref());
+        let request = user.map(|user| user.request).unwrap_or_default();
+        understood(
+            request.comp_mask,
+            abi::CXIVERBS_ALLOC_PD_TRAFFIC_CLASS,
+            &request.reserved,
+        )?;
+        let class = (request.comp_mask != 0).then_some(request.traffic_class);
+        let account = owner.account(request.service_id, request.vni, class)?;
+        Domain::create(owner, account, Kind::Pd).map(Self)
+    }
+
+    fn response(&self) -> Self::Response {
+        let grant = &self.0.account.grant;
+        Self::Response {
+            service_id: grant.service_id(),
+            vni: grant.vni().get(),
+            traffic_class: grant.traffic_class() as u8,
+            ..Default::default()
+        }
+    }
+}
+
+/// It keeps the group of the context that allocated it, which its target QPs belong to.
+pub(crate) struct Xrcd(pub(super) Arc<Domain>);
+
+impl rdma::Xrcd<Device> for Xrcd {
+    fn allocate(device: &Arc<Device>, context: Option<&Context>) -> impl PinInit<Self, Error> {
+        let owner = context.unwrap_or(&device.kernel);
+        Domain::create(owner, owner.account(0, 0, None)?, Kind::Xrcd).map(Self)
+    }
+}

@@ -1,0 +1,234 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The limits that the device advertises, and the accounting that holds processes to them.
+//!
+//! All processes together may have a fixed part of each of the device's pools. The rest is the
+//! kernel's. So an advertised number can be reached whatever the kernel's consumers do, and no
+//! process can take the last QP from the management agents or from storage.
+
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc,
+    },
+};
+
+use super::service::{Charge, Grant, Resource};
+use crate::proto::admin::DeviceInfo;
+
+/// The depth of a QP's queues.
+pub(super) const MAX_QP_WR: u32 = 1 << 14;
+/// The depth of an SRQ.
+pub(super) const MAX_SRQ_WR: u32 = 1 << 15;
+/// The depth of a CQ.
+pub(super) const MAX_CQE: u32 = 1 << 17;
+/// The buffers in a request.
+pub(super) const MAX_SGE: u32 = crate::proto::command::MAX_SGE as u32;
+/// The bytes in an inline request.
+pub(super) const MAX_INLINE: u32 = crate::proto::command::MAX_INLINE as u32;
+/// The outstanding READs and atomics of a QP. The device keeps no state for them.
+pub(super) const MAX_READS: u8 = 128;
+/// The address handles of a context, which its provider keeps and counts.
+pub(super) const MAX_AH: u32 = 1 << 16;
+/// The number of the only port.
+pub(super) const PORT: u32 = 1;
+
+/// Something of which processes may have a limited number.
+#[derive(Clone, Copy)]
+pub(super) enum Kind {
+    Pd,
+    Xrcd,
+    Mr,
+    Mw,
+    Cq,
+    Qp,
+    Srq,
+    Receive,
+}
+
+impl Kind {
+    const COUNT: usize = Self::Receive as usize + 1;
+
+    /// Returns how many of them all processes together may have.
+    pub(super) fn limit(self, info: &DeviceInfo) -> u32 {
+        match self {
+            Self::Pd => info.domains / 2,
+            Self::Xrcd => info.domains / 8,
+            Self::Mr => info.mds / 5 * 4,
+            Self::Mw => info.mds / 10,
+            Self::Cq => info.eqs / 8 * 5,
+            Self::Qp => info.ptes / 8 * 5,
+            Self::Srq => info.ptes / 8,
+            Self::Receive => info.les / 8 * 7,
+        }
+    }
+
+    /// Returns what a service counts it as. A domain is counted when it is enrolled.
+    fn resource(self) -> Option<Resource> {
+        match self {
+            Self::Pd | Self::Xrcd => None,
+            Self::Mr | Self::Mw => Some(Resource::Mrs),
+            Self::Cq => Some(Resource::Eqs),
+            Self::Qp | Self::Srq => Some(Resource::Ptes),
+            Self::Receive => Some(Resource::Les),
+        }
+    }
+}
+
+/// What the processes of one device have.
+pub(super) struct Usage {
+    info: DeviceInfo,
+    used: [Atomic<u32>; Kind::COUNT],
+}
+
+impl Usage {
+    pub(super) fn new(info: DeviceInfo) -> Result<Arc<Self>> {
+        let used = core::array::from_fn(|_| Atomic::new(0));
+        Ok(Arc::new(Self { info, used }, GFP_KERNEL)?)
+    }
+
+    fn take(self: &Arc<Self>, kind: Kind, amount: u32) -> Result<Share> {
+        let (used, limit) = (&self.used[kind as usize], kind.limit(&self.info));
+        let mut old = used.load(Relaxed);
+        loop {
+            let new = old.checked_add(amount).filter(|&new| new <= limit);
+            match used.cmpxchg(old, new.ok_or(ENOMEM)?, Relaxed) {
+                Ok(_) => break,
+                Err(seen) => old = seen,
+            }
+        }
+        Ok(Share {
+            usage: self.clone(),
+            kind,
+            amount,
+        })
+    }
+}
+
+/// A part of a [`Usage`], which goes back on drop.
+struct Share {
+    usage: Arc<Usage>,
+    kind: Kind,
+    amount: u32,
+}
+
+impl Share {
+    fn shrink(&mut self, amount: u32) {
+        self.usage.used[self.kind as usize].fetch_sub(self.amount - amount, Relaxed);
+        self.amount = amount;
+    }
+
+    fn resize(&mut self, amount: u32) -> Result {
+        match amount.checked_sub(self.amount) {
+            Some(more) => {
+                self.amount += core::mem::take(&mut self.usage.take(self.kind, more)?.amount)
+            }
+            None => self.shrink(amount),
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        self.shrink(0);
+    }
+}
+
+/// Who pays for an object: a service and, unless it is the kernel's, the processes' part.
+#[derive(Clone)]
+pub(super) struct Account {
+    pub(super) grant: Grant,
+    pub(super) usage: Option<Arc<Usage>>,
+}
+
+impl Account {
+    /// Takes `amount` of `kind`. Past a service's limit that is `EDQUOT`, past the device's `ENOMEM`.
+    pub(super) fn claim(&self, kind: Kind, amount: u32) -> Result<Claim> {
+        let charge = kind.resource().map(|of| self.grant.charge(of, amount));
+        Ok(Claim {
+            charge: charge.transpose()?,
+            share: self
+                .usage
+                .as_ref()
+                .map(|usage| usage.take(kind, amount))
+                .transpose()?,
+            amount,
+        })
+    }
+}
+
+/// What an object has taken from its [`Account`], which goes back on drop.
+pub(super) struct Claim {
+    charge: Option<Charge>,
+    share: Option<Share>,
+    amount: u32,
+}
+
+impl Claim {
+    /// Makes the claim cover `amount` if `change` succeeds. It covers both amounts meanwhile.
+    pub(super) fn resize(&mut self, amount: u32, change: impl FnOnce() -> Result) -> Result {
+        let result = self.set(amount.max(self.amount)).and_then(|()| change());
+        if result.is_ok() {
+            self.amount = amount;
+        }
+        self.set(self.amount).and(result)
+    }
+
+    /// Only growing can fail.
+    fn set(&mut self, amount: u32) -> Result {
+        self.charge
+            .iter_mut()
+            .try_for_each(|charge| charge.resize(amount))?;
+        self.share
+            .iter_mut()
+            .try_for_each(|share| share.resize(amount))
+    }
+}
+
+#[kunit_tests(cxiverbs_limits)]
+mod tests {
+    use super::*;
+
+    fn usage() -> Result<Arc<Usage>> {
+        Usage::new(DeviceInfo {
+            ptes: 80,
+            ..DeviceInfo::default()
+        })
+    }
+
+    #[test]
+    fn the_limit_is_reached_and_one_more_refused() -> Result {
+        let usage = usage()?;
+        let all = usage.take(Kind::Qp, 50)?;
+        assert_eq!(usage.take(Kind::Qp, 1).err(), Some(ENOMEM));
+        assert_eq!(usage.take(Kind::Qp, u32::MAX).err(), Some(ENOMEM));
+        assert!(usage.take(Kind::Srq, 10).is_ok());
+        drop(all);
+        assert!(usage.take(Kind::Qp, 50).is_ok());
+        Ok(())
+    }
+
+    #[test]
+    fn a_failed_resize_changes_nothing() -> Result {
+        let usage = usage()?;
+        let used = || usage.used[Kind::Qp as usize].load(Relaxed);
+        let mut claim = Claim {
+            charge: None,
+            share: Some(usage.take(Kind::Qp, 10)?),
+            amount: 10,
+        };
+        assert_eq!(claim.resize(51, || Ok(())), Err(ENOMEM));
+        assert_eq!(claim.resize(50, || Err(EIO)), Err(EIO));
+        assert_eq!(claim.resize(5, || Err(EIO)), Err(EIO));
+        assert_eq!(used(), 10);
+        claim.resize(50, || Ok(()))?;
+        assert_eq!(used(), 50);
+        claim.resize(5, || Ok(()))?;
+        assert_eq!(used(), 5);
+        drop(claim);
+        assert_eq!(used(), 0);
+        Ok(())
+    }
+}

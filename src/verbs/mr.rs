@@ -1,0 +1,227 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Memory regions. Each is an MD, whose key is bound to its PD's VNI.
+
+use kernel::{
+    new_mutex,
+    prelude::*,
+    sync::{Arc, Mutex},
+};
+
+use super::device::Device;
+use super::domain::{Domain, Pd};
+use super::key::Source;
+use super::limits::{Claim, Kind};
+use super::{memory, require, understood};
+use crate::proto::admin::MdKind;
+use crate::proto::key::{self, Key};
+use crate::proto::memory::device_address;
+use crate::rdma::{self, Access, Details, Keys, Pinner, Range, Reregistration, Right, User};
+use crate::{abi, hw};
+
+const FLAGS: u32 =
+    abi::CXIVERBS_REG_MR_CHOSEN_KEY | abi::CXIVERBS_REG_MR_WIDE_KEY | abi::CXIVERBS_REG_MR_DETACHED;
+
+/// What a process registered.
+#[derive(Clone, Copy)]
+struct Registered {
+    range: Range,
+    access: Access,
+    key: Key,
+    detached: bool,
+}
+
+impl Registered {
+    fn spec(&self) -> Result<hw::MdSpec> {
+        let Range { iova, length, .. } = self.range;
+        let base = if self.access.contains(Right::ZeroBased) {
+            0
+        } else {
+            iova
+        };
+        require(base.checked_add(length.saturating_sub(1)).is_some())?;
+        Ok(hw::MdSpec {
+            kind: MdKind::Region,
+            access: memory::rights(self.access),
+            key: Some(self.key),
+            base,
+            length,
+            detached: self.detached,
+        })
+    }
+
+    /// Whether its pages must be pinned for writing. A window can be writable on any region.
+    fn writes(&self) -> bool {
+        let rights = Right::LocalWrite | Right::RemoteWrite | Right::RemoteAtomic | Right::Bind;
+        self.access.contains_any(rights)
+    }
+
+    fn pin(&self, domain: &Domain, pinner: Pinner<'_>) -> Result<Option<hw::PageTable>> {
+        let Range {
+            address, length, ..
+        } = self.range;
+        let pin = || memory::pin(domain.hw.nic(), pinner, address, length, self.access);
+        (length != 0).then(pin).transpose()
+    }
+}
+
+/// What re-registration can change.
+struct Region {
+    md: hw::Md,
+    /// The kernel's regions have none.
+    registered: Option<Registered>,
+    claim: Claim,
+    domain: Arc<Domain>,
+}
+
+#[pin_data]
+pub(crate) struct Mr {
+    #[pin]
+    region: Mutex<Region>,
+}
+
+impl Mr {
+    fn new(region: Result<Region>) -> impl PinInit<Self, Error> {
+        try_pin_init!(Self {
+            region <- new_mutex!(region?),
+        })
+    }
+}
+
+impl Region {
+    fn register(
+        domain: &Arc<Domain>,
+        user: User<'_, Device, abi::cxiverbs_reg_mr>,
+        range: Range,
+        access: Access,
+    ) -> Result<Self> {
+        let (request, grant) = (&user.request, &domain.account.grant);
+        understood(request.flags, FLAGS, &request.reserved)?;
+        let source = Source::of(request, grant)?;
+        let claim = domain.account.claim(Kind::Mr, 1)?;
+        let (md, registered) = source.create(grant, |key| {
+            let registered = Registered {
+                range,
+                access,
+                key,
+                detached: request.flags & abi::CXIVERBS_REG_MR_DETACHED != 0,
+            };
+            let (spec, table) = (registered.spec()?, registered.pin(domain, user.memory)?);
+            Ok((hw::Md::create(&domain.hw, spec, table)?, registered))
+        })?;
+        Ok(Self {
+            md,
+            registered: Some(registered),
+            claim,
+            domain: domain.clone(),
+        })
+    }
+
+    /// Creates one of the kernel's regions, whose key is its lkey.
+    fn privileged(domain: &Arc<Domain>, kind: MdKind, access: Access) -> Result<Self> {
+        let spec = hw::MdSpec {
+            kind,
+            access: memory::rights(access),
+            ..Default::default()
+        };
+        Ok(Self {
+            claim: domain.account.claim(Kind::Mr, 1)?,
+            md: hw::Md::create(&domain.hw, spec, None)?,
+            registered: None,
+            domain: domain.clone(),
+        })
+    }
+
+    fn reregister(&mut self, pinner: Pinner<'_>, change: Reregistration<'_, Device>) -> Result {
+        let old = self.registered.ok_or(EINVAL)?;
+        let new = Registered {
+            range: change.range.unwrap_or(old.range),
+            access: change.access.unwrap_or(old.access),
+            ..old
+        };
+        let domain = change.pd.map_or(&self.domain, |pd| &pd.0).clone();
+        let grant = &domain.account.grant;
+        let moves = grant.service_id() != self.domain.account.grant.service_id();
+        let claim = moves
+            .then(|| domain.account.claim(Kind::Mr, 1))
+            .transpose()?;
+        let spec = new.spec()?;
+        let table = match change.range.is_some() || (new.writes() && !old.writes()) {
+            true => new.pin(&domain, pinner)?,
+            false => None,
+        };
+        let mut table = Some(table);
+        Source::Chosen(new.key).create(grant, |_| {
+            self.md.replace(&domain.hw, spec, table.take().flatten())
+        })?;
+
+        self.registered = Some(new);
+        self.domain = domain;
+        if let Some(claim) = claim {
+            self.claim = claim;
+        }
+        Ok(())
+    }
+
+    fn key(&self) -> u64 {
+        self.registered
+            .map_or(self.md.lkey().into(), |registered| registered.key.get())
+    }
+}
+
+impl rdma::Mr<Device> for Mr {
+    type Request = abi::cxiverbs_reg_mr;
+    type Response = abi::cxiverbs_reg_mr_resp;
+
+    fn register(
+        pd: &Pd,
+        user: User<'_, Device, Self::Request>,
+        range: Range,
+        access: Access,
+    ) -> impl PinInit<Self, Error> {
+        Self::new(Region::register(&pd.0, user, range, access))
+    }
+
+    fn dma(pd: &Pd, access: Access) -> impl PinInit<Self, Error> {
+        Self::new(Region::privileged(&pd.0, MdKind::Dma, access))
+    }
+
+    fn allocate(_pd: &Pd, _max_pages: u32) -> impl PinInit<Self, Error> {
+        Self::new(Err(EOPNOTSUPP))
+    }
+
+    fn reregister(&self, user: User<'_, Device, ()>, change: Reregistration<'_, Device>) -> Result {
+        self.region.lock().reregister(user.memory, change)
+    }
+
+    fn deregister(&self) -> Result {
+        self.region.lock().md.destroy()
+    }
+
+    fn keys(&self) -> Keys {
+        let region = self.region.lock();
+        Keys {
+            lkey: region.md.lkey(),
+            rkey: region.key().try_into().unwrap_or(0),
+        }
+    }
+
+    fn response(&self) -> Self::Response {
+        let region = self.region.lock();
+        let vni = region.domain.hw.vni();
+        Self::Response {
+            key: region.key(),
+            wire_key: region
+                .registered
+                .map_or(0, |registered| registered.key.bind(vni)),
+            lkey64: key::lkey64(region.md.lkey()),
+            device_addr: device_address(region.md.index()),
+        }
+    }
+
+    fn describe(&self, details: &mut Details) -> Result {
+        let region = self.region.lock();
+        details.put(c"md", region.md.index())?;
+        region.domain.describe(details)
+    }
+}

@@ -1,0 +1,35 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A QP's multicast groups.
+//!
+//! The core counts an attachment for each GID and LID, and destroys the QP only when each has been
+//! undone. The device knows a group by its GID alone. So the attachments are listed here.
+
+use kernel::prelude::*;
+
+use crate::hw;
+use crate::rdma::Gid;
+
+#[derive(Default)]
+pub(super) struct Attachments(KVec<(Gid, u16)>);
+
+impl Attachments {
+    pub(super) fn attach(&mut self, pte: &hw::Pte, gid: &Gid, lid: u16) -> Result {
+        if self.0.len() >= pte.nic().info().multicast_groups.into() {
+            return Err(ENOMEM);
+        }
+        self.0.reserve(1, GFP_KERNEL_ACCOUNT)?;
+        pte.multicast(*gid, true)?;
+        Ok(self.0.push_within_capacity((*gid, lid))?)
+    }
+
+    pub(super) fn detach(&mut self, pte: &hw::Pte, gid: &Gid, lid: u16) -> Result {
+        let index = self.0.iter().position(|entry| *entry == (*gid, lid));
+        self.0.remove(index.ok_or(EINVAL)?)?;
+        if self.0.iter().all(|(other, _)| other != gid) {
+            // If a failing device refuses, the PTE still leaves the group when it is destroyed.
+            let _ = pte.multicast(*gid, false);
+        }
+        Ok(())
+    }
+}

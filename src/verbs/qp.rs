@@ -1,0 +1,264 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Queue pairs. Each is a PTE, with a TXQ and a TGQ where its transport has them.
+
+use kernel::{
+    new_mutex,
+    prelude::*,
+    sync::{Arc, Mutex},
+};
+
+use super::device::Device;
+use super::domain::Domain;
+use super::limits::{Claim, Kind, MAX_INLINE, MAX_QP_WR, MAX_SGE};
+use super::multicast::Attachments;
+use super::service::{Charge, Resource};
+use super::{memory, qp_state, require, understood};
+use crate::proto::admin::{CmdqKind, PteModify, Transport};
+use crate::proto::notify::NotificationKind;
+use crate::rdma::{
+    self, Details, Gid, QpAttr, QpChange, QpEvent, QpHandle, QpInit, QpState, QpType, User,
+};
+use crate::{abi, hw};
+
+/// A QP's objects on the device, in the order of teardown.
+struct Queues {
+    txq: Option<hw::Cmdq>,
+    tgq: Option<hw::Cmdq>,
+    pte: hw::Pte,
+    _claims: (Claim, Claim, Charge),
+}
+
+#[pin_data]
+pub(crate) struct Qp {
+    queues: Queues,
+    domain: Arc<Domain>,
+    kind: QpType,
+    transport: Transport,
+    /// The state is that of the last change. The device may have left it since, for an error.
+    #[pin]
+    attr: Mutex<QpAttr>,
+    #[pin]
+    groups: Mutex<Attachments>,
+}
+
+impl hw::Listener for QpHandle {
+    fn notify(&self, kind: NotificationKind) {
+        self.raise(match kind {
+            NotificationKind::PteFatal => QpEvent::Fatal,
+            NotificationKind::PteInvalidRequest => QpEvent::InvalidRequest,
+            NotificationKind::PteAccess => QpEvent::AccessError,
+            NotificationKind::PteEstablished => QpEvent::Established,
+            NotificationKind::PteDrained => QpEvent::Drained,
+            NotificationKind::PteLastReceive => QpEvent::LastReceive,
+            _ => return,
+        });
+    }
+}
+
+/// What a new QP consists of.
+struct Shape {
+    transport: Transport,
+    /// It has a TXQ.
+    sends: bool,
+    /// It has a TGQ, and a CQ for what it receives.
+    targets: bool,
+    /// The receives to reserve for it.
+    receives: u32,
+}
+
+impl Shape {
+    fn new(init: &QpInit<'_, Device>, request: Option<&abi::cxiverbs_create_qp>) -> Result<Self> {
+        let driver_type = request.map_or(abi::CXIVERBS_QPT_NONE, |request| request.driver_qp_type);
+        let transport = match init.kind {
+            QpType::Rc => Transport::Rc,
+            QpType::Uc => Transport::Uc,
+            QpType::Ud => Transport::Ud,
+            QpType::XrcInitiator => Transport::XrcInitiator,
+            QpType::XrcTarget => Transport::XrcTarget,
+            QpType::Smi if request.is_none() => Transport::Smi,
+            QpType::Gsi if request.is_none() => Transport::Gsi,
+            QpType::Driver if driver_type == abi::CXIVERBS_QPT_RU => Transport::Ru,
+            _ => return Err(EOPNOTSUPP),
+        };
+        require(transport == Transport::Ru || driver_type == abi::CXIVERBS_QPT_NONE)?;
+
+        let sends = transport != Transport::XrcTarget;
+        let targets = sends && transport != Transport::XrcInitiator;
+        let has_receives = targets && init.srq.is_none();
+        let size = &init.capacity;
+        if sends {
+            require(init.send_cq.is_some() && size.max_send_wr <= MAX_QP_WR)?;
+            require(size.max_send_sge <= MAX_SGE && size.max_inline_data <= MAX_INLINE)?;
+        }
+        require(!targets || init.recv_cq.is_some())?;
+        require(!has_receives || (size.max_recv_wr <= MAX_QP_WR && size.max_recv_sge <= MAX_SGE))?;
+        Ok(Self {
+            transport,
+            sends,
+            targets,
+            receives: if has_receives { size.max_recv_wr } else { 0 },
+        })
+    }
+
+    /// Pins the TXQ's and the TGQ's rings, which a process supplies.
+    fn rings(
+        &self,
+        user: &User<'_, Device, abi::cxiverbs_create_qp>,
+    ) -> Result<[Option<hw::Ring>; 2]> {
+        understood(user.request.comp_mask, 0, &())?;
+        let ring = |needed, ring| match needed {
+            true => memory::command_ring(user.context.group.nic(), user.memory, ring).map(Some),
+            false => require(memory::is_absent(ring)).map(|()| None),
+        };
+        Ok([
+            ring(self.sends, &user.request.txq)?,
+            ring(self.targets, &user.request.tgq)?,
+        ])
+    }
+}
+
+impl Queues {
+    fn create(
+        domain: &Domain,
+        init: &QpInit<'_, Device>,
+        shape: &Shape,
+        rings: impl FnOnce() -> Result<[Option<hw::Ring>; 2]>,
+        handle: QpHandle,
+    ) -> Result<Self> {
+        let account = &domain.account;
+        let cmdqs = u32::from(shape.sends) + u32::from(shape.targets);
+        let claims = (
+            account.claim(Kind::Qp, 1)?,
+            account.claim(Kind::Receive, shape.receives)?,
+            account.grant.charge(Resource::Cmdqs, cmdqs)?,
+        );
+        let [txq, tgq] = rings()?;
+
+        let pte = {
+            let eq = init
+                .recv_cq
+                .filter(|_| shape.targets)
+                .map(|cq| cq.eq.lock());
+            let spec = hw::PteSpec {
+                transport: shape.transport,
+                receives: shape.receives,
+                eq: eq.as_deref(),
+                shared: init.srq.filter(|_| shape.targets).map(|srq| &srq.pte),
+                xrc_domain: None,
+            };
+            hw::Pte::create(&domain.hw, spec, Arc::new(handle, GFP_KERNEL_ACCOUNT)?)?
+        };
+        let txq = txq.zip(init.send_cq).map(|(ring, cq)| {
+            hw::Cmdq::create(&pte, CmdqKind::Transmit, Some(&cq.eq.lock()), ring)
+        });
+        let txq = txq.transpose()?;
+        let tgq = tgq.map(|ring| hw::Cmdq::create(&pte, CmdqKind::Target, None, ring));
+        let tgq = tgq.transpose()?;
+        Ok(Self {
+            txq,
+            tgq,
+            pte,
+            _claims: claims,
+        })
+    }
+}
+
+impl Qp {
+    /// Returns `attr` with the state that the device has now.
+    fn refresh(&self, attr: QpAttr) -> Result<QpAttr> {
+        let info = self.queues.pte.query()?;
+        Ok(QpAttr {
+            state: info.state.into(),
+            draining: info.draining,
+            ..attr
+        })
+    }
+}
+
+impl rdma::Qp<Device> for Qp {
+    type Request = abi::cxiverbs_create_qp;
+    type Response = abi::cxiverbs_create_qp_resp;
+
+    fn create(
+        _device: &Arc<Device>,
+        user: Option<User<'_, Device, Self::Request>>,
+        init: QpInit<'_, Device>,
+        handle: QpHandle,
+    ) -> impl PinInit<Self, Error> {
+        pin_init::pin_init_scope(move || {
+            let shape = Shape::new(&init, user.as_ref().map(|user| &user.request))?;
+            let domain = init.xrcd.map(|xrcd| &xrcd.0).or(init.pd.map(|pd| &pd.0));
+            let domain = domain.ok_or(EINVAL)?.clone();
+            let rings = || match &user {
+                Some(user) => shape.rings(user),
+                None if shape.sends => Err(EOPNOTSUPP),
+                None => Ok([None, None]),
+            };
+            let queues = Queues::create(&domain, &init, &shape, rings, handle)?;
+            let (kind, transport) = (init.kind, shape.transport);
+            Ok(try_pin_init!(Self {
+                attr <- new_mutex!(qp_state::initial(transport)),
+                groups <- new_mutex!(Attachments::default()),
+                queues,
+                domain,
+                kind,
+                transport,
+            }))
+        })
+    }
+
+    fn number(&self) -> u32 {
+        self.queues.pte.endpoint()
+    }
+
+    fn response(&self) -> Self::Response {
+        let Queues { txq, tgq, pte, .. } = &self.queues;
+        Self::Response {
+            pte: pte.index().into(),
+            txq_bell: txq.as_ref().map_or(0, hw::Cmdq::bell),
+            tgq_bell: tgq.as_ref().map_or(0, hw::Cmdq::bell),
+            vni: self.domain.hw.vni().get(),
+            ..Default::default()
+        }
+    }
+
+    fn modify(&self, change: &QpChange) -> Result {
+        let mut attr = self.attr.lock();
+        let stops = |state| matches!(state, QpState::Reset | QpState::Error);
+        // A QP can be stopped from any state, even when the device cannot say which.
+        let old = match self.refresh(*attr) {
+            Err(_) if stops(change.apply(*attr).state) => *attr,
+            result => result?,
+        };
+        let new = qp_state::next(self.kind, self.transport, old, change)?;
+        self.queues.pte.modify(PteModify {
+            state: new.state.into(),
+            // If the device has just left the state for an error, it must not be taken back.
+            keep_state: new.state == old.state && !stops(new.state),
+            notify_drained: change.notify_drained,
+            attributes: qp_state::to_device(&new)?,
+            ..Default::default()
+        })?;
+        *attr = new;
+        Ok(())
+    }
+
+    fn query(&self) -> Result<QpAttr> {
+        let attr = self.attr.lock();
+        self.refresh(*attr)
+    }
+
+    fn attach(&self, gid: &Gid, lid: u16) -> Result {
+        self.groups.lock().attach(&self.queues.pte, gid, lid)
+    }
+
+    fn detach(&self, gid: &Gid, lid: u16) -> Result {
+        self.groups.lock().detach(&self.queues.pte, gid, lid)
+    }
+
+    fn describe(&self, details: &mut Details) -> Result {
+        details.put(c"pte", self.queues.pte.index())?;
+        self.domain.describe(details)
+    }
+}

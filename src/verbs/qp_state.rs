@@ -1,0 +1,204 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The QP state machine: which changes are valid, and what the device is told of them.
+
+use kernel::prelude::*;
+
+use super::limits::{MAX_READS, PORT};
+use super::{ah, memory, require};
+use crate::proto::admin::{PteAttributes, PteState, Transport};
+use crate::proto::{memory::Access, port::PKEYS};
+use crate::rdma::{QpAttr, QpChange, QpField, QpFields, QpState, QpType, Right};
+
+const MAX_TIMER: u8 = 31;
+const MAX_RETRIES: u8 = 7;
+const MAX_QPN: u32 = 0xff_ffff;
+
+/// Returns the attributes of a QP in the reset state.
+pub(super) fn initial(transport: Transport) -> QpAttr {
+    let attr = QpAttr {
+        port_num: PORT,
+        ..QpAttr::default()
+    };
+    match transport {
+        // It needs no attribute. Its retries are finite, since one peer must not block the others.
+        Transport::Ru => QpAttr {
+            access: Right::RemoteWrite | Right::RemoteRead | Right::RemoteAtomic,
+            timeout: 14,
+            retry_cnt: 3,
+            rnr_retry: 6,
+            min_rnr_timer: 20,
+            ..attr
+        },
+        _ => attr,
+    }
+}
+
+/// Returns whether an RU QP can make a transition. It has UD's states and RC's retries.
+fn unconnected_allows(from: QpState, to: QpState, fields: QpFields) -> bool {
+    let retries = QpField::Timeout | QpField::RetryCount | QpField::RnrRetry | QpField::MinRnrTimer;
+    let optional =
+        retries | QpField::Access | QpField::Qkey | QpField::SendPsn | QpField::ReceivePsn;
+    // Give UD what it needs and RU does not, and spare it what RU may have at any time.
+    let fields = match (from, to) {
+        (_, QpState::Reset | QpState::Error) => fields,
+        (QpState::Reset, _) => (fields & !optional) | QpField::Qkey,
+        (QpState::ReadyToReceive, _) => (fields & !optional) | QpField::SendPsn,
+        _ => fields & !optional,
+    };
+    QpType::Ud.allows(from, to, fields)
+}
+
+/// Returns the attributes that a QP has after `change`, or `EINVAL`.
+pub(super) fn next(
+    kind: QpType,
+    transport: Transport,
+    old: QpAttr,
+    change: &QpChange,
+) -> Result<QpAttr> {
+    let new = change.apply(old);
+    require(change.current.is_none_or(|state| state == old.state))?;
+    require(match transport {
+        Transport::Ru => unconnected_allows(old.state, new.state, change.fields()),
+        _ => kind.allows(old.state, new.state, change.fields()),
+    })?;
+    if new.state == QpState::Reset {
+        return Ok(initial(transport));
+    }
+    require(new.port_num == PORT && usize::from(new.pkey_index) < PKEYS)?;
+    require(!change.fields().contains(QpField::Path) || new.path.port == PORT)?;
+    require(new.timeout <= MAX_TIMER && new.min_rnr_timer <= MAX_TIMER)?;
+    require(new.retry_cnt <= MAX_RETRIES && new.rnr_retry <= MAX_RETRIES)?;
+    require(new.max_rd_atomic <= MAX_READS && new.max_dest_rd_atomic <= MAX_READS)?;
+    require(new.dest_qp_num <= MAX_QPN)?;
+    Ok(new)
+}
+
+/// Converts attributes to the device's. It has no use for sequence numbers, MTUs or READ limits.
+pub(super) fn to_device(attr: &QpAttr) -> Result<PteAttributes> {
+    let mut access = memory::rights(attr.access);
+    // Applications ask for flushing on the region only. It concerns what the peer has written.
+    if access.contains(Access::REMOTE_WRITE) {
+        access = access | Access::FLUSH_GLOBAL;
+    }
+    Ok(PteAttributes {
+        av: ah::vector(&attr.path)?,
+        peer: attr.dest_qp_num,
+        qkey: attr.qkey,
+        access,
+        pkey_index: attr.pkey_index.try_into()?,
+        timeout: attr.timeout,
+        retry_count: attr.retry_cnt,
+        rnr_retry: attr.rnr_retry,
+        min_rnr_timer: attr.min_rnr_timer,
+    })
+}
+
+macro_rules! same_states {
+    ($($state:ident),*) => {
+        impl From<QpState> for PteState {
+            fn from(state: QpState) -> Self {
+                match state {
+                    $(QpState::$state => Self::$state,)*
+                }
+            }
+        }
+
+        impl From<PteState> for QpState {
+            fn from(state: PteState) -> Self {
+                match state {
+                    $(PteState::$state => Self::$state,)*
+                }
+            }
+        }
+    };
+}
+
+same_states!(
+    Reset,
+    Init,
+    ReadyToReceive,
+    ReadyToSend,
+    Drained,
+    SendError,
+    Error
+);
+
+#[kunit_tests(cxiverbs_qp_state)]
+mod tests {
+    use super::*;
+
+    fn step(transport: Transport, old: QpAttr, fields: QpFields, values: QpAttr) -> Result<QpAttr> {
+        let kind = match transport {
+            Transport::Ru => QpType::Driver,
+            _ => QpType::Rc,
+        };
+        next(
+            kind,
+            transport,
+            old,
+            &QpChange::new(fields | QpField::State, values),
+        )
+    }
+
+    fn state(transport: Transport, state: QpState) -> QpAttr {
+        QpAttr {
+            state,
+            ..initial(transport)
+        }
+    }
+
+    #[test]
+    fn an_ru_qp_needs_only_its_port() -> Result {
+        let go = |from, to, fields| {
+            let attr = |at| state(Transport::Ru, at);
+            step(Transport::Ru, attr(from), fields, attr(to)).map(|attr| attr.state)
+        };
+        let (none, port) = (QpFields::empty(), QpField::Port | QpField::PkeyIndex);
+        let (init, rtr, rts) = (QpState::Init, QpState::ReadyToReceive, QpState::ReadyToSend);
+        assert_eq!(go(QpState::Reset, init, none), Err(EINVAL));
+        assert_eq!(go(QpState::Reset, init, port), Ok(init));
+        assert_eq!(go(init, rtr, none), Ok(rtr));
+        assert_eq!(go(init, rtr, QpField::Peer.into()), Err(EINVAL));
+        assert_eq!(go(init, rts, none), Err(EINVAL));
+        assert_eq!(go(rtr, rts, none), Ok(rts));
+        assert_eq!(go(rtr, rts, QpField::Timeout | QpField::RnrRetry), Ok(rts));
+        assert_eq!(go(QpState::Error, rts, none), Err(EINVAL));
+        Ok(())
+    }
+
+    #[test]
+    fn values_out_of_range_are_refused() -> Result {
+        let fields = QpField::Timeout | QpField::RetryCount | QpField::RnrRetry;
+        let fields = fields | QpField::SendPsn | QpField::MaxReads;
+        let go = |edit: fn(&mut QpAttr)| {
+            let mut values = state(Transport::Rc, QpState::ReadyToSend);
+            (values.timeout, values.retry_cnt, values.rnr_retry) = (31, 7, 7);
+            values.max_rd_atomic = MAX_READS;
+            edit(&mut values);
+            step(
+                Transport::Rc,
+                state(Transport::Rc, QpState::ReadyToReceive),
+                fields,
+                values,
+            )
+            .err()
+        };
+        assert_eq!(go(|_| ()), None);
+        assert_eq!(go(|values| values.timeout += 1), Some(EINVAL));
+        assert_eq!(go(|values| values.retry_cnt += 1), Some(EINVAL));
+        assert_eq!(go(|values| values.rnr_retry += 1), Some(EINVAL));
+        assert_eq!(go(|values| values.max_rd_atomic += 1), Some(EINVAL));
+        Ok(())
+    }
+
+    #[test]
+    fn reset_forgets_the_peer() -> Result {
+        let mut old = state(Transport::Rc, QpState::Error);
+        (old.dest_qp_num, old.access) = (5, Right::RemoteWrite.into());
+        let new = step(Transport::Rc, old, QpFields::empty(), QpAttr::default())?;
+        assert_eq!((new.state, new.dest_qp_num), (QpState::Reset, 0));
+        assert_eq!(to_device(&new)?.access, Access::NONE);
+        Ok(())
+    }
+}

@@ -1,0 +1,145 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Shared receive queues. Each is a shared PTE with a TGQ.
+
+use kernel::{
+    new_mutex,
+    prelude::*,
+    sync::{Arc, Mutex},
+};
+
+use super::device::Device;
+use super::domain::Domain;
+use super::limits::{Claim, Kind, MAX_SGE, MAX_SRQ_WR};
+use super::service::{Charge, Resource};
+use super::{memory, require, understood};
+use crate::proto::admin::{CmdqKind, Transport};
+use crate::proto::notify::NotificationKind;
+use crate::rdma::{self, Details, SrqAttr, SrqEvent, SrqHandle, SrqInit, User};
+use crate::{abi, hw};
+
+/// What resizing changes.
+struct Queue {
+    tgq: hw::Cmdq,
+    max_wr: u32,
+    receives: Claim,
+}
+
+#[pin_data]
+pub(crate) struct Srq {
+    #[pin]
+    queue: Mutex<Queue>,
+    pub(super) pte: hw::Pte,
+    _claims: (Claim, Charge),
+    domain: Arc<Domain>,
+    max_sge: u32,
+}
+
+impl hw::Listener for SrqHandle {
+    fn notify(&self, kind: NotificationKind) {
+        match kind {
+            NotificationKind::SharedLimit => self.raise(SrqEvent::LimitReached),
+            NotificationKind::SharedFatal => self.raise(SrqEvent::Fatal),
+            _ => {}
+        }
+    }
+}
+
+/// Pins the ring that a process supplies.
+fn ring(user: &User<'_, Device, abi::cxiverbs_create_srq>) -> Result<hw::Ring> {
+    understood(user.request.comp_mask, 0, &user.request.reserved)?;
+    memory::command_ring(user.context.group.nic(), user.memory, &user.request.tgq)
+}
+
+impl rdma::Srq<Device> for Srq {
+    type Request = abi::cxiverbs_create_srq;
+    type Response = abi::cxiverbs_create_srq_resp;
+
+    fn create(
+        user: Option<User<'_, Device, Self::Request>>,
+        init: SrqInit<'_, Device>,
+        handle: SrqHandle,
+    ) -> impl PinInit<Self, Error> {
+        pin_init::pin_init_scope(move || {
+            let SrqInit {
+                max_wr, max_sge, ..
+            } = init;
+            require((1..=MAX_SRQ_WR).contains(&max_wr) && max_sge <= MAX_SGE)?;
+            let domain = init.pd.0.clone();
+            let account = &domain.account;
+            let claims = (
+                account.claim(Kind::Srq, 1)?,
+                account.grant.charge(Resource::Cmdqs, 1)?,
+            );
+            let receives = account.claim(Kind::Receive, max_wr)?;
+            let ring = ring(&user.ok_or(EOPNOTSUPP)?)?;
+
+            let eq = init.xrc.map(|(_, cq)| cq.eq.lock());
+            let spec = hw::PteSpec {
+                transport: Transport::Shared,
+                receives: max_wr,
+                eq: eq.as_deref(),
+                shared: None,
+                xrc_domain: init.xrc.map(|(xrcd, _)| &*xrcd.0.hw),
+            };
+            let pte = hw::Pte::create(&domain.hw, spec, Arc::new(handle, GFP_KERNEL_ACCOUNT)?)?;
+            let tgq = hw::Cmdq::create(&pte, CmdqKind::Target, None, ring)?;
+            // Nothing can fail from here on, so the TGQ never outlives the PTE.
+            Ok(try_pin_init!(Self {
+                queue <- new_mutex!(Queue { tgq, max_wr, receives }),
+                pte,
+                _claims: claims,
+                domain,
+                max_sge,
+            }))
+        })
+    }
+
+    fn number(&self) -> u32 {
+        self.pte.index().into()
+    }
+
+    fn response(&self) -> Self::Response {
+        Self::Response {
+            pte: self.number(),
+            tgq_bell: self.queue.lock().tgq.bell(),
+            vni: self.domain.hw.vni().get(),
+            ..Default::default()
+        }
+    }
+
+    fn modify(
+        &self,
+        user: Option<User<'_, Device, Self::Request>>,
+        max_wr: Option<u32>,
+        limit: Option<u32>,
+    ) -> Result {
+        let Some(max_wr) = max_wr else {
+            if let Some(User { request, .. }) = user {
+                understood(request.comp_mask, 0, &request.reserved)?;
+                require(memory::is_absent(&request.tgq))?;
+            }
+            return limit.map_or(Ok(()), |limit| self.pte.set_limit(limit));
+        };
+        require((1..=MAX_SRQ_WR).contains(&max_wr))?;
+        let ring = ring(&user.ok_or(EOPNOTSUPP)?)?;
+        let queue = &mut *self.queue.lock();
+        let resize = || self.pte.resize(&mut queue.tgq, max_wr, ring, limit);
+        queue.receives.resize(max_wr, resize)?;
+        queue.max_wr = max_wr;
+        Ok(())
+    }
+
+    fn query(&self) -> Result<SrqAttr> {
+        Ok(SrqAttr {
+            max_wr: self.queue.lock().max_wr,
+            max_sge: self.max_sge,
+            limit: self.pte.query()?.limit,
+        })
+    }
+
+    fn describe(&self, details: &mut Details) -> Result {
+        details.put(c"pte", self.pte.index())?;
+        self.domain.describe(details)
+    }
+}
