@@ -1,0 +1,8 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! The fuzz targets are shared with the model's tests, which run them on seeded input.
+
+#[path = "../../tests/model/bed.rs"]
+pub mod bed;
+#[path = "../../tests/model/hostile.rs"]
+pub mod hostile;

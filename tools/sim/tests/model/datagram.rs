@@ -1,0 +1,174 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! Datagrams and multicast.
+
+use cxi_sim::proto::admin::{Multicast, PteState, Transport};
+use cxi_sim::proto::code::{ReturnCode, Status};
+use cxi_sim::proto::command::{AddressSlot, AddressVector};
+use cxi_sim::proto::counter::Counter;
+use cxi_sim::proto::event::Event;
+
+use crate::bed::*;
+
+#[test]
+fn a_datagram_follows_its_route_header() {
+    let Link {
+        mut bed,
+        a,
+        b,
+        from,
+        to,
+    } = link(Transport::Ud, 8192);
+    bed.fill(&from, b"data");
+    bed.append(&b, b.receive(&to, 44));
+    let av = AddressVector {
+        grh: true,
+        dgid: [9; 16],
+        hop_limit: 3,
+        flow_label: 0x12345,
+        traffic_class: 0xab,
+        sl: 5,
+        ..b.address().av
+    };
+    assert_eq!(
+        bed.execute(
+            &a,
+            &addressed(a.send(&from, 4), AddressSlot { av, ..b.address() })
+        ),
+        DONE
+    );
+    let port = bed.fabric.switch().port(0);
+    let sgid = [
+        port.info.gid_prefix.to_be_bytes(),
+        port.guids[0].to_be_bytes(),
+    ]
+    .concat();
+    assert_eq!(
+        bed.contents(&to, 44),
+        [
+            &[0x6a, 0xb1, 0x23, 0x45, 0, 28, 0x1b, 3],
+            &sgid[..],
+            &[9; 16],
+            b"data"
+        ]
+        .concat()
+    );
+    let [Event::Target(event)] = bed.events(&b)[..] else {
+        panic!()
+    };
+    assert_eq!(
+        (event.mlength, event.grh, event.sl, event.source),
+        (44, true, 5, a.endpoint())
+    );
+    assert_eq!(
+        bed.execute(&a, &addressed(a.send(&from, 4097), b.address())),
+        (Status::LocalLength, ReturnCode::Dropped)
+    );
+}
+
+#[test]
+fn no_datagram_stops_its_target() {
+    let Link {
+        mut bed,
+        a,
+        b,
+        from,
+        to,
+    } = link(Transport::Ud, 64);
+    assert_eq!(
+        bed.execute(&a, &addressed(a.send(&from, 8), b.address())),
+        DONE
+    );
+    bed.append(&b, b.receive(&to, 47));
+    assert_eq!(
+        bed.execute(
+            &a,
+            &addressed(
+                a.send(&from, 7),
+                AddressSlot {
+                    qkey: 1,
+                    ..b.address()
+                }
+            )
+        ),
+        DONE
+    );
+    assert_eq!(
+        bed.execute(
+            &a,
+            &addressed(
+                a.send(&from, 8),
+                AddressSlot {
+                    qkey: 1 << 31,
+                    ..b.address()
+                }
+            )
+        ),
+        DONE
+    );
+    assert_eq!(
+        (
+            bed.counter(1, Counter::RxNoReceive),
+            bed.counter(1, Counter::RxQkeyMismatch)
+        ),
+        (1, 1)
+    );
+    assert_eq!(
+        (bed.statuses(&b), bed.state(&b)),
+        (vec![Status::LocalLength], PteState::ReadyToSend)
+    );
+}
+
+#[test]
+fn multicast_reaches_the_members_in_the_senders_vni() {
+    let Link {
+        mut bed, a, from, ..
+    } = link(Transport::Ud, 64);
+    let listeners = [
+        (0, 42, 0xff, 1),
+        (1, 42, 0xff, 1),
+        (1, 42, 0xfe, 0),
+        (1, 43, 0xff, 0),
+    ]
+    .map(|(nic, vni, mgid, copies)| {
+        let job = bed.job(nic, vni);
+        let ((qp, _), mr) = (bed.pair(job, job, Transport::Ud), bed.register(job, 5, 64));
+        for _ in 0..2 {
+            bed.admin(
+                nic,
+                Multicast {
+                    pte: qp.index,
+                    attach: true,
+                    mgid: [mgid; 16],
+                },
+            )
+            .unwrap();
+            bed.append(&qp, qp.receive(&mr, 64));
+        }
+        (qp, copies)
+    });
+    let av = AddressVector {
+        dlid: 0xc001,
+        grh: true,
+        dgid: [0xff; 16],
+        ..Default::default()
+    };
+    assert_eq!(
+        bed.execute(
+            &a,
+            &addressed(
+                a.send(&from, 8),
+                AddressSlot {
+                    av,
+                    endpoint: 0xff_ffff,
+                    ..a.address()
+                }
+            )
+        ),
+        DONE
+    );
+    for (qp, copies) in listeners {
+        assert_eq!(bed.statuses(&qp), vec![Status::Success; copies]);
+    }
+    assert_eq!(bed.counter(1, Counter::RxVniMismatch), 1);
+}

@@ -1,0 +1,387 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! The fuzz targets. Each flips bits of valid input, and checks that the model neither panics nor
+//! harms a bystander.
+
+use cxi_sim::proto::admin::*;
+use cxi_sim::proto::code::{BufferMode, Command, HeaderKind};
+use cxi_sim::proto::command::{AtomicSlot, DmaCommand, KeyCommand, ATOMIC_TYPE_U64};
+use cxi_sim::proto::layout::Layout;
+use cxi_sim::proto::ring::Slot;
+use cxi_sim::proto::target::TargetCommand;
+use cxi_sim::switch::Packet;
+
+use crate::bed::*;
+
+const SECRET: &[u8] = b"another job's bytes";
+
+fn flip<const N: usize>(mut words: [u64; N], bits: &[u8]) -> [u64; N] {
+    for (index, byte) in bits.iter().take(N * 8).enumerate() {
+        words[index / 8] ^= u64::from(*byte) << (index % 8 * 8);
+    }
+    words
+}
+
+/// A job in VNI 42 beside the one that the input controls.
+struct Bystander(Link);
+
+impl Bystander {
+    fn new() -> Self {
+        let link = link(Transport::Rc, 64);
+        link.bed.fill(&link.to, SECRET);
+        Self(link)
+    }
+
+    fn check(self) {
+        let Link {
+            mut bed,
+            a,
+            b,
+            from,
+            to,
+        } = self.0;
+        assert_eq!(
+            (bed.contents(&to, SECRET.len()), bed.contents(&from, 64)),
+            (SECRET.into(), vec![0; 64])
+        );
+        assert_eq!(bed.events(&b), []);
+        assert_eq!(bed.execute(&a, &[a.write(&from, &to, 64).encode()]), DONE);
+    }
+}
+
+/// Commands on rings that a user writes.
+pub fn commands(input: &[u8]) {
+    let Some((&choice, input)) = input.split_first() else {
+        return;
+    };
+    let mut bystander = Bystander::new();
+    let bed = &mut bystander.0.bed;
+    let job = bed.job(1, 43);
+    let transport =
+        [Transport::Ru, Transport::Rc, Transport::Uc, Transport::Ud][usize::from(choice % 4)];
+    let (a, b) = bed.pair(job, job, transport);
+    let (from, to) = (
+        bed.register(job, 0x111, 2 * PAGE),
+        bed.register(job, 0x222, 2 * PAGE),
+    );
+    for (key, kind) in [(0x300, MdKind::Window1), (0x400, MdKind::Window2)] {
+        bed.register_with(job, key, 0, |create| create.kind = kind);
+    }
+    let (write, address) = (a.write(&from, &to, 8), b.address().encode());
+    let sge = [
+        from.create.base,
+        (u64::from(from.create.lkey) << 32) | 8,
+        0,
+        0,
+        0,
+        0,
+        0,
+        0,
+    ];
+    let atomic = AtomicSlot {
+        operand_type: ATOMIC_TYPE_U64,
+        ..Default::default()
+    }
+    .encode();
+    let bind = KeyCommand {
+        command: Command::Bind,
+        lkey: to.create.lkey,
+        addr: to.create.base,
+        length: 8,
+        match_bits: 0x400 << 16,
+        ..Default::default()
+    };
+    let with_address = |command| addressed(command, b.address()).to_vec();
+    let valid: [(bool, Vec<Slot>); 12] = [
+        (true, with_address(write)),
+        (true, with_address(a.send(&from, 8))),
+        (
+            true,
+            with_address(DmaCommand {
+                command: Command::Get,
+                ..write
+            }),
+        ),
+        (
+            true,
+            with_address(DmaCommand {
+                header_kind: HeaderKind::Invalidate,
+                header_data: 0x400,
+                ..a.send(&from, 8)
+            }),
+        ),
+        (
+            true,
+            vec![
+                DmaCommand {
+                    mode: BufferMode::List,
+                    lkey: 1,
+                    addressed: true,
+                    slots: 2,
+                    ..write
+                }
+                .encode(),
+                address,
+                sge,
+            ],
+        ),
+        (
+            true,
+            vec![
+                DmaCommand {
+                    command: Command::FetchingAtomic,
+                    addressed: true,
+                    slots: 1,
+                    ..write
+                }
+                .encode(),
+                atomic,
+                address,
+            ],
+        ),
+        (true, vec![bind.encode()]),
+        (
+            true,
+            vec![KeyCommand {
+                command: Command::Invalidate,
+                ..bind
+            }
+            .encode()],
+        ),
+        (false, vec![b.receive(&to, 64).encode()]),
+        (
+            false,
+            vec![
+                TargetCommand {
+                    mode: BufferMode::List,
+                    lkey: 1,
+                    slots: 1,
+                    ..b.receive(&to, 0)
+                }
+                .encode(),
+                sge,
+            ],
+        ),
+        (false, vec![b.region(&to).encode()]),
+        (false, vec![TargetCommand::unlink(b.index, to.key).encode()]),
+    ];
+    // A step is a command's number, then three positions in it, each with the bits to flip there.
+    for step in input.chunks_exact(7).take(48) {
+        let (transmit, mut slots) = valid[usize::from(step[0]) % valid.len()].clone();
+        for change in step[1..].chunks(2) {
+            let (byte, count) = (usize::from(change[0]), slots.len());
+            slots[byte / 64 % count][byte / 8 % 8] ^= u64::from(change[1]) << (byte % 8 * 8);
+        }
+        if transmit {
+            bed.post(&a, &slots);
+        } else {
+            bed.push(1, b.tgq, &slots);
+            bed.ring(job, 2 * b.index + 1);
+        }
+        bed.run(10 * MILLISECOND);
+        if step[0] < 128
+            && [a, b]
+                .iter()
+                .any(|qp| bed.state(qp) != PteState::ReadyToSend)
+        {
+            for qp in [a, b] {
+                bed.modify(&qp, PteState::Reset, PteAttributes::default());
+                bed.events(&qp);
+            }
+            bed.connect(&a, &b);
+        }
+    }
+    assert!([from, to]
+        .iter()
+        .all(|mr| !bed.contents(mr, 64).starts_with(&SECRET[..8])));
+    bystander.check();
+}
+
+/// Admin commands from a guest that is hostile as a whole.
+pub fn admin(input: &[u8]) {
+    let mut bystander = Bystander::new();
+    let (a, b, from, to) = (
+        bystander.0.a,
+        bystander.0.b,
+        bystander.0.from,
+        bystander.0.to,
+    );
+    let bed = &mut bystander.0.bed;
+    // The hostile guest is the sender's, so only the target's memory outside its region is safe.
+    let private = bed.register_with(b.job, 0x333, 64, |create| create.detached = true);
+    let (group, pte) = (a.job.index, a.index);
+    let shared = bed.qp(a.job, Transport::Shared).index;
+    let ring = contiguous(bed.guests[0].alloc(PAGE), SLOTS);
+    fn raw<R: Request>(request: R) -> (Opcode, Body) {
+        (R::OPCODE, request.encode())
+    }
+    let valid = [
+        raw(GroupCreate {
+            group: 20,
+            privileged: true,
+        }),
+        raw(GroupDestroy { group }),
+        raw(DomainCreate {
+            domain: 20,
+            group,
+            vni: 42,
+            ..Default::default()
+        }),
+        raw(DomainDestroy { domain: group }),
+        raw(DomainRevoke { domain: group }),
+        raw(MdCreate {
+            replace: true,
+            ..from.create
+        }),
+        raw(MdCreate {
+            lkey: 20 << 8,
+            wire_key: (9 << 16) | 42,
+            ..from.create
+        }),
+        raw(MdDestroy { md: from.index() }),
+        raw(EqCreate {
+            eq: 20,
+            group,
+            ring,
+            ..Default::default()
+        }),
+        raw(EqResize { eq: pte, ring }),
+        raw(EqDestroy { eq: pte }),
+        raw(PteCreate {
+            pte: 20,
+            domain: group,
+            endpoint: 20,
+            eq: pte,
+            shared,
+            transport: Transport::Ud,
+            ..Default::default()
+        }),
+        raw(PteModify {
+            pte,
+            state: PteState::ReadyToSend,
+            attributes: Qp::attributes(&b),
+            ..Default::default()
+        }),
+        raw(PteDestroy { pte }),
+        raw(SharedModify {
+            pte: shared,
+            resize: true,
+            receives: 8,
+            ring,
+            ..Default::default()
+        }),
+        raw(Multicast {
+            pte: 20,
+            attach: true,
+            mgid: [0xff; 16],
+        }),
+        raw(CmdqCreate {
+            cmdq: 40,
+            pte: 20,
+            eq: pte,
+            ring,
+            ..Default::default()
+        }),
+        raw(CmdqDestroy { cmdq: 2 * pte }),
+        raw(QueryCounters {
+            addr: ring.table.root,
+            count: 8,
+        }),
+        raw(NqCreate {
+            addr: ring.table.root,
+            entries: 8,
+            vector: 1,
+        }),
+    ];
+    for step in input.chunks_exact(32) {
+        let (opcode, body) = valid[usize::from(step[0]) % valid.len()];
+        let mut bits = [0; 64];
+        for change in step[2..].chunks(2) {
+            bits[usize::from(change[0] % 64)] ^= change[1];
+        }
+        bed.submit(0, opcode as u8 ^ step[1], flip(body, &bits));
+        bed.guests[0].set(a.txq + 4 * 64, a.write(&from, &to, 8).encode::<8>());
+        bed.guests[0].set(a.txq + 64, 5u32);
+        bed.ring(a.job, 2 * pte);
+        bed.run(MILLISECOND);
+    }
+    assert_eq!(bed.contents(&private, 64), [0; 64]);
+    assert!(bed.admin(1, QueryDevice {}).is_ok());
+}
+
+/// A table's description and entries, and a transfer through it in each direction.
+pub fn page_table(input: &[u8]) {
+    let Some((head, entries)) = input.split_at_checked(48) else {
+        return;
+    };
+    let mut bystander = Bystander::new();
+    let bed = &mut bystander.0.bed;
+    let job = bed.job(0, 43);
+    let (a, _) = bed.pair(job, job, Transport::Rc);
+    let (mut mr, good) = (
+        bed.describe(job, 5, 600 * PAGE),
+        bed.register(job, 6, 4 * PAGE),
+    );
+    let mut body: Body = mr.create.encode();
+    for (word, flipped) in body[2..6].iter_mut().zip(flip([0; 4], head)) {
+        *word ^= flipped;
+    }
+    bed.submit(0, Opcode::MdCreate as u8, body);
+    let (guest, root) = (&bed.guests[0], mr.create.table.root);
+    let leaf = guest.get::<u64>(root) - 1;
+    for (table, bits) in [root, leaf].into_iter().zip(entries.chunks(64)) {
+        guest.set(table, flip::<8>(guest.get(table), bits));
+    }
+    let [offset, len] = flip([0, 3 * PAGE], &head[32..]);
+    mr.create.base = body[2].wrapping_add(offset);
+    bed.post(
+        &a,
+        &[
+            a.write(&mr, &good, len as u32).encode(),
+            a.write(&good, &mr, len as u32).encode(),
+        ],
+    );
+    bed.run(0);
+    // A table is its kernel's, which may point it anywhere in its own guest but in no other.
+    assert_eq!(
+        bystander.0.bed.contents(&bystander.0.to, SECRET.len()),
+        SECRET
+    );
+}
+
+/// Management packets for the switch.
+pub fn mad(input: &[u8]) {
+    const ATTRIBUTES: [u8; 12] = [
+        0x01, 0x02, 0x10, 0x11, 0x12, 0x14, 0x15, 0x16, 0x17, 0x18, 0x19, 0x1b,
+    ];
+    let mut bed = Bed::new(3);
+    for step in input.chunks_exact(64) {
+        let (class, endpoint) = [(0x81, 0), (0x01, 0), (0x04, 1)][usize::from(step[0] % 3)];
+        let mut mad = [0; 256];
+        mad[..4].copy_from_slice(&[1, class, 1, 1 + step[1] % 2]);
+        mad[17] = ATTRIBUTES[usize::from(step[1] / 2) % ATTRIBUTES.len()];
+        if class == 0x81 {
+            // One hop, out of port 1, directed all the way.
+            (mad[6], mad[7], mad[129]) = (1, 1, 1);
+            mad[32..36].fill(0xff);
+        }
+        for change in step[4..].chunks(2) {
+            mad[usize::from(change[0])] ^= change[1];
+        }
+        let own = (1..0xc000).find(|lid| bed.fabric.switch().owns_lid(*lid));
+        let dlid = own.filter(|_| class != 0x81).unwrap_or(0xffff) ^ u16::from(step[2]);
+        let packet = Packet {
+            nic: usize::from(step[3] % 3),
+            slid: 1,
+            dlid,
+            sl: 0,
+            pkey: 0xffff,
+            source_qp: endpoint,
+            dest_qp: endpoint,
+            mad,
+        };
+        bed.fabric.switch_mut().submit(packet, bed.now);
+        bed.run(MILLISECOND);
+    }
+    assert!((0..3).all(|nic| bed.admin(nic, QueryDevice {}).is_ok()));
+}

@@ -1,0 +1,65 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! The NIC, driven as a driver would drive it, through plain memory and a test clock.
+
+mod admin;
+mod bed;
+mod datagram;
+mod events;
+mod hostile;
+mod isolation;
+mod reference;
+mod scheduling;
+mod transfer;
+mod vectors;
+mod windows;
+
+/// A small seeded generator (SplitMix64).
+pub struct Random(pub u64);
+
+impl Random {
+    pub fn word(&mut self) -> u64 {
+        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+        mixed ^ (mixed >> 31)
+    }
+
+    pub fn below(&mut self, limit: usize) -> usize {
+        (self.word() % limit as u64) as usize
+    }
+
+    pub fn pick<T: Copy>(&mut self, items: &[T]) -> T {
+        items[self.below(items.len())]
+    }
+
+    pub fn bytes(&mut self, len: usize) -> Vec<u8> {
+        (0..len).map(|_| self.word() as u8).collect()
+    }
+}
+
+/// The fuzz targets, on seeded input. Most bytes are zero, since the targets mix them into valid input.
+#[test]
+fn hostile_input_is_survived() {
+    let mut random = Random(1);
+    for target in [
+        hostile::commands,
+        hostile::admin,
+        hostile::page_table,
+        hostile::mad,
+    ] {
+        for round in 0..250 {
+            let density = 2 + round % 30;
+            let input: Vec<u8> = (0..1024)
+                .map(|_| {
+                    if random.below(density) == 0 {
+                        random.word() as u8
+                    } else {
+                        0
+                    }
+                })
+                .collect();
+            target(&input);
+        }
+    }
+}

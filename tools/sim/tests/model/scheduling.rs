@@ -1,0 +1,132 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! Doorbells, sleep and fairness.
+
+use cxi_sim::nic::POLL_TIME;
+use cxi_sim::proto::admin::{PteModify, PteQuery, PteState, TrafficClass, Transport};
+use cxi_sim::proto::code::Status;
+use cxi_sim::proto::counter::Counter;
+use cxi_sim::proto::layout::Layout;
+use cxi_sim::proto::notify::NotificationKind;
+use cxi_sim::proto::regs::doorbell;
+use cxi_sim::proto::ring::cmdq;
+
+use crate::bed::*;
+
+#[test]
+fn only_the_first_request_after_a_pause_needs_a_wake_up() {
+    let Link {
+        mut bed,
+        a,
+        from,
+        to,
+        ..
+    } = link(Transport::Rc, 8);
+    for pauses in 1..=2 {
+        for _ in 0..100 {
+            assert_eq!(bed.execute(&a, &[a.write(&from, &to, 8).encode()]), DONE);
+            bed.now += POLL_TIME - 1;
+            bed.run(0);
+        }
+        assert_eq!(bed.counter(0, Counter::Wakeups), pauses);
+        bed.now += 1;
+        bed.run(0);
+        assert_eq!(bed.guests[0].doorbell_state(a.job.index), doorbell::ASLEEP);
+        assert_eq!(
+            (bed.fabric.is_polling(), bed.fabric.deadline()),
+            (false, None)
+        );
+    }
+    bed.fabric.reset(0);
+    assert_eq!(bed.guests[0].doorbell_state(a.job.index), 0);
+}
+
+#[test]
+fn a_small_request_waits_for_no_large_one() {
+    let Link {
+        mut bed,
+        a,
+        b,
+        from,
+        to,
+    } = link(Transport::Rc, 8 << 20);
+    let (c, _) = bed.pair(a.job, b.job, Transport::Rc);
+    bed.post(&a, &[a.write(&from, &to, 8 << 20).encode()]);
+    bed.fabric.poll(bed.now);
+    bed.post(&c, &[c.write(&from, &to, 8).encode()]);
+    bed.fabric.poll(bed.now);
+    assert_eq!(
+        (bed.statuses(&c), bed.statuses(&a)),
+        (vec![Status::Success], vec![])
+    );
+}
+
+#[test]
+fn turns_are_as_long_as_the_traffic_class_says() {
+    for (class, turns) in [
+        (TrafficClass::BestEffort, 16),
+        (TrafficClass::BulkData, 8),
+        (TrafficClass::DedicatedAccess, 4),
+    ] {
+        let Link { mut bed, b, to, .. } = link(Transport::Rc, 2 << 20);
+        let job = bed.job_with(0, 42, false, class);
+        let ((a, _), from) = (
+            bed.pair(job, b.job, Transport::Rc),
+            bed.register(job, 5, 2 << 20),
+        );
+        bed.execute(&a, &[a.write(&from, &to, 8).encode()]);
+        bed.post(&a, &[a.write(&from, &to, 2 << 20).encode()]);
+        let taken = (1..).find(|_| bed.fabric.poll(bed.now) && !bed.events(&a).is_empty());
+        assert_eq!(taken, Some(turns));
+    }
+}
+
+#[test]
+fn draining_finishes_one_request_and_starts_no_other() {
+    let Link {
+        mut bed,
+        a,
+        b,
+        from,
+        to,
+    } = link(Transport::Rc, 2 << 20);
+    bed.post(&a, &[a.write(&from, &to, 2 << 20).encode(); 2]);
+    let attributes = Qp::attributes(&b);
+    bed.admin(
+        0,
+        PteModify {
+            pte: a.index,
+            state: PteState::Drained,
+            notify_drained: true,
+            attributes,
+            keep_state: false,
+        },
+    )
+    .unwrap();
+    assert!(bed.admin(0, PteQuery { pte: a.index }).unwrap().draining);
+    bed.run(0);
+    assert_eq!(
+        (bed.statuses(&a), bed.notifications(0)),
+        (
+            vec![Status::Success],
+            vec![(NotificationKind::PteDrained, a.index)]
+        )
+    );
+    bed.modify(&a, PteState::ReadyToSend, attributes);
+    bed.run(0);
+    assert_eq!(bed.statuses(&a), [Status::Success]);
+}
+
+#[test]
+fn a_write_pointer_outside_the_ring_is_fatal_to_its_pte() {
+    for pointer in [0, cmdq::FIRST_SLOT - 1, SLOTS, u32::MAX] {
+        let Link { mut bed, a, .. } = link(Transport::Rc, 8);
+        bed.guests[0].set(a.txq + cmdq::WR_PTR as u64, pointer);
+        bed.ring(a.job, 2 * a.index);
+        bed.run(0);
+        assert_eq!(
+            (bed.notifications(0), bed.state(&a)),
+            (vec![(NotificationKind::PteFatal, a.index)], PteState::Error)
+        );
+    }
+}
