@@ -7,7 +7,6 @@
 
 mod abi;
 mod driver;
-#[allow(dead_code, unused_imports)]
 mod hw;
 mod os;
 #[allow(dead_code, unreachable_pub)]

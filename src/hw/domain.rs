@@ -32,11 +32,6 @@ impl Group {
     pub(crate) fn index(&self) -> u16 {
         self.0.value
     }
-
-    /// Returns the physical address of the group's doorbell page.
-    pub(crate) fn doorbell_page(&self) -> u64 {
-        self.nic().function.doorbell_page(self.index())
-    }
 }
 
 impl Drop for Group {

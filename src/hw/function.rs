@@ -5,7 +5,7 @@
 use kernel::{
     device::{Core, Device},
     io::{poll::read_poll_timeout, Io},
-    num::casts::{u16_as_usize, usize_as_u64},
+    num::casts::u16_as_usize,
     pci::{self, DevresBar},
     prelude::*,
     sync::{
@@ -27,8 +27,6 @@ const RESET_DEADLINE: Delta = Delta::from_secs(2);
 pub(crate) struct Function {
     registers: DevresBar<{ regs::BAR0_SIZE }>,
     doorbells: DevresBar<{ regs::BAR2_SIZE }>,
-    wake_page: u64,
-    doorbell_pages: u64,
     device: Arc<os::pci::Device>,
 }
 
@@ -41,8 +39,6 @@ impl Function {
         let this = Self {
             registers: registers.into_devres()?,
             doorbells: doorbells.into_devres()?,
-            wake_page: pdev.resource_start(REGISTER_BAR)? + usize_as_u64(regs::WAKE),
-            doorbell_pages: pdev.resource_start(DOORBELL_BAR)?,
             device,
         };
         Ok(Arc::new(this, GFP_KERNEL)?)
@@ -141,13 +137,5 @@ impl Function {
 
     pub(super) fn allocate(&self, size: usize) -> Result<DmaMemory> {
         self.device.allocate(size)
-    }
-
-    pub(super) fn wake_page(&self) -> u64 {
-        self.wake_page
-    }
-
-    pub(super) fn doorbell_page(&self, group: u16) -> u64 {
-        self.doorbell_pages + u64::from(group) * usize_as_u64(regs::PAGE_SIZE)
     }
 }

@@ -86,11 +86,6 @@ impl Nic {
         self.identity.as_ref().map_or(0, |id| id.completion_vectors)
     }
 
-    /// Returns the physical address of the page through which any process may wake the device.
-    pub(crate) fn wake_page(&self) -> u64 {
-        self.function.wake_page()
-    }
-
     /// Whether the device has been stopped for good, and so touches no memory.
     pub(crate) fn is_dead(&self) -> bool {
         self.dead.load(Acquire)

@@ -8,17 +8,20 @@ use kernel::{
     sync::{Arc, Mutex},
 };
 
+use super::datapath::KernelCq;
 use super::device::Device;
 use super::limits::{Claim, Kind, MAX_CQE};
 use super::{memory, require, understood};
 use crate::proto::{notify::NotificationKind, ring::eq::SPARE_SLOTS};
-use crate::rdma::{self, CqAttr, CqHandle, Details, User};
+use crate::rdma::{self, Arm, Completions, CqAttr, CqHandle, Details, User};
 use crate::{abi, hw};
 
 #[pin_data]
 pub(crate) struct Cq {
     #[pin]
     pub(super) eq: Mutex<hw::Eq>,
+    /// Only for a consumer in the kernel.
+    kernel: Option<Arc<KernelCq>>,
     _claim: Claim,
     vector: u8,
 }
@@ -44,6 +47,22 @@ fn ring(user: &User<'_, Device, abi::cxiverbs_create_cq>, entries: u32) -> Resul
     )
 }
 
+impl Cq {
+    pub(super) fn kernel(&self) -> Result<&Arc<KernelCq>> {
+        self.kernel.as_ref().ok_or(EINVAL)
+    }
+}
+
+impl rdma::Poll for Cq {
+    fn poll(&self, out: &mut Completions<'_>) -> Result {
+        self.kernel()?.poll(out)
+    }
+
+    fn arm(&self, arm: Arm) -> Result<bool> {
+        self.kernel()?.arm(arm)
+    }
+}
+
 impl rdma::Cq<Device> for Cq {
     type Request = abi::cxiverbs_create_cq;
     type Response = abi::cxiverbs_create_cq_resp;
@@ -59,11 +78,21 @@ impl rdma::Cq<Device> for Cq {
             let vector = attr.vector.try_into()?;
             let owner = device.owner(user.as_ref());
             let claim = owner.account(0, 0, None)?.claim(Kind::Cq, 1)?;
-            let ring = ring(&user.ok_or(EOPNOTSUPP)?, attr.entries)?;
-            let listener = Arc::new(handle, GFP_KERNEL_ACCOUNT)?;
+            let (kernel, ring, listener): (_, _, Arc<dyn hw::Listener>) = match &user {
+                Some(user) => (
+                    None,
+                    ring(user, attr.entries)?,
+                    Arc::new(handle, GFP_KERNEL_ACCOUNT)?,
+                ),
+                None => {
+                    let (kernel, ring) = KernelCq::new(&device.nic, attr.entries, handle)?;
+                    (Some(kernel.clone()), ring, kernel)
+                }
+            };
             let eq = hw::Eq::create(&owner.group, ring, vector, listener)?;
             Ok(try_pin_init!(Self {
                 eq <- new_mutex!(eq),
+                kernel,
                 _claim: claim,
                 vector,
             }))

@@ -15,7 +15,7 @@ use super::limits::{Claim, Kind};
 use super::{memory, require, understood};
 use crate::proto::admin::MdKind;
 use crate::proto::key::{self, Key};
-use crate::proto::memory::device_address;
+use crate::proto::memory::{device_address, TABLE_ENTRIES};
 use crate::rdma::{self, Access, Details, Keys, Pinner, Range, Reregistration, Right, User};
 use crate::{abi, hw};
 
@@ -78,13 +78,26 @@ struct Region {
 pub(crate) struct Mr {
     #[pin]
     region: Mutex<Region>,
+    /// Only for fast registration. The device reads it until the MD is gone.
+    pages: Option<hw::PageList>,
 }
 
 impl Mr {
     fn new(region: Result<Region>) -> impl PinInit<Self, Error> {
         try_pin_init!(Self {
             region <- new_mutex!(region?),
+            pages: None,
         })
+    }
+
+    pub(super) fn page_list(&self) -> Result<&hw::PageList> {
+        self.pages.as_ref().ok_or(EINVAL)
+    }
+}
+
+impl rdma::FastReg for Mr {
+    fn set_page(&self, index: u32, address: u64) -> Result {
+        self.page_list()?.set(index.try_into()?, address)
     }
 }
 
@@ -186,8 +199,12 @@ impl rdma::Mr<Device> for Mr {
         Self::new(Region::privileged(&pd.0, MdKind::Dma, access))
     }
 
-    fn allocate(_pd: &Pd, _max_pages: u32) -> impl PinInit<Self, Error> {
-        Self::new(Err(EOPNOTSUPP))
+    fn allocate(pd: &Pd, max_pages: u32) -> impl PinInit<Self, Error> {
+        try_pin_init!(Self {
+            _: { require(usize::try_from(max_pages)? <= TABLE_ENTRIES)? },
+            pages: Some(hw::PageList::new(pd.0.hw.nic())?),
+            region <- new_mutex!(Region::privileged(&pd.0, MdKind::FastReg, Access::default())?),
+        })
     }
 
     fn reregister(&self, user: User<'_, Device, ()>, change: Reregistration<'_, Device>) -> Result {

@@ -8,25 +8,41 @@ use kernel::{
     sync::{Arc, Mutex},
 };
 
+use super::datapath::KernelQp;
 use super::device::Device;
 use super::domain::Domain;
 use super::limits::{Claim, Kind, MAX_INLINE, MAX_QP_WR, MAX_SGE};
 use super::multicast::Attachments;
 use super::service::{Charge, Resource};
 use super::{memory, qp_state, require, understood};
-use crate::proto::admin::{CmdqKind, PteModify, Transport};
+use crate::proto::admin::{CmdqKind, PteModify, PteState, Transport};
 use crate::proto::notify::NotificationKind;
 use crate::rdma::{
-    self, Details, Gid, QpAttr, QpChange, QpEvent, QpHandle, QpInit, QpState, QpType, User,
+    self, Details, Gid, QpAttr, QpChange, QpEvent, QpHandle, QpInit, QpState, QpType, RecvList,
+    SendList, User,
 };
 use crate::{abi, hw};
 
 /// A QP's objects on the device, in the order of teardown.
 struct Queues {
+    /// Has the command queues of a consumer in the kernel.
+    kernel: Option<KernelQp>,
     txq: Option<hw::Cmdq>,
     tgq: Option<hw::Cmdq>,
     pte: hw::Pte,
     _claims: (Claim, Claim, Charge),
+}
+
+impl Drop for Queues {
+    fn drop(&mut self) {
+        if self.kernel.is_some() {
+            // It gives no event from here on, so its CQs can forget it. Resetting cannot fail.
+            let _ = self.modify(PteModify {
+                state: PteState::Reset,
+                ..Default::default()
+            });
+        }
+    }
 }
 
 #[pin_data]
@@ -74,7 +90,7 @@ impl Shape {
             QpType::Rc => Transport::Rc,
             QpType::Uc => Transport::Uc,
             QpType::Ud => Transport::Ud,
-            QpType::XrcInitiator => Transport::XrcInitiator,
+            QpType::XrcInitiator if request.is_some() => Transport::XrcInitiator,
             QpType::XrcTarget => Transport::XrcTarget,
             QpType::Smi if request.is_none() => Transport::Smi,
             QpType::Gsi if request.is_none() => Transport::Gsi,
@@ -123,7 +139,7 @@ impl Queues {
         domain: &Domain,
         init: &QpInit<'_, Device>,
         shape: &Shape,
-        rings: impl FnOnce() -> Result<[Option<hw::Ring>; 2]>,
+        user: Option<&User<'_, Device, abi::cxiverbs_create_qp>>,
         handle: QpHandle,
     ) -> Result<Self> {
         let account = &domain.account;
@@ -133,7 +149,7 @@ impl Queues {
             account.claim(Kind::Receive, shape.receives)?,
             account.grant.charge(Resource::Cmdqs, cmdqs)?,
         );
-        let [txq, tgq] = rings()?;
+        let [txq, tgq] = user.map_or(Ok([None, None]), |user| shape.rings(user))?;
 
         let pte = {
             let eq = init
@@ -147,7 +163,11 @@ impl Queues {
                 shared: init.srq.filter(|_| shape.targets).map(|srq| &srq.pte),
                 xrc_domain: None,
             };
-            hw::Pte::create(&domain.hw, spec, Arc::new(handle, GFP_KERNEL_ACCOUNT)?)?
+            hw::Pte::create(
+                &domain.hw,
+                spec,
+                Arc::new(handle.clone(), GFP_KERNEL_ACCOUNT)?,
+            )?
         };
         let txq = txq.zip(init.send_cq).map(|(ring, cq)| {
             hw::Cmdq::create(&pte, CmdqKind::Transmit, Some(&cq.eq.lock()), ring)
@@ -155,12 +175,39 @@ impl Queues {
         let txq = txq.transpose()?;
         let tgq = tgq.map(|ring| hw::Cmdq::create(&pte, CmdqKind::Target, None, ring));
         let tgq = tgq.transpose()?;
+        let kernel = (user.is_none() && shape.sends)
+            .then(|| KernelQp::new(&pte, shape.transport, domain.hw.vni(), init, handle))
+            .transpose()?;
         Ok(Self {
+            kernel,
             txq,
             tgq,
             pte,
             _claims: claims,
         })
+    }
+
+    fn modify(&self, request: PteModify) -> Result {
+        match &self.kernel {
+            Some(kernel) => kernel.modify(&self.pte, request),
+            None => self.pte.modify(request),
+        }
+    }
+
+    fn kernel(&self) -> Result<&KernelQp> {
+        self.kernel.as_ref().ok_or(EINVAL)
+    }
+}
+
+impl rdma::PostSend<Device> for Qp {
+    fn post_send(&self, list: &mut SendList<'_, Device>) -> Result {
+        self.queues.kernel()?.post_send(list)
+    }
+}
+
+impl rdma::PostRecv for Qp {
+    fn post_recv(&self, list: &mut RecvList<'_>) -> Result {
+        self.queues.kernel()?.post_recv(list)
     }
 }
 
@@ -190,12 +237,7 @@ impl rdma::Qp<Device> for Qp {
             let shape = Shape::new(&init, user.as_ref().map(|user| &user.request))?;
             let domain = init.xrcd.map(|xrcd| &xrcd.0).or(init.pd.map(|pd| &pd.0));
             let domain = domain.ok_or(EINVAL)?.clone();
-            let rings = || match &user {
-                Some(user) => shape.rings(user),
-                None if shape.sends => Err(EOPNOTSUPP),
-                None => Ok([None, None]),
-            };
-            let queues = Queues::create(&domain, &init, &shape, rings, handle)?;
+            let queues = Queues::create(&domain, &init, &shape, user.as_ref(), handle)?;
             let (kind, transport) = (init.kind, shape.transport);
             Ok(try_pin_init!(Self {
                 attr <- new_mutex!(qp_state::initial(transport)),
@@ -232,7 +274,7 @@ impl rdma::Qp<Device> for Qp {
             result => result?,
         };
         let new = qp_state::next(self.kind, self.transport, old, change)?;
-        self.queues.pte.modify(PteModify {
+        self.queues.modify(PteModify {
             state: new.state.into(),
             // If the device has just left the state for an error, it must not be taken back.
             keep_state: new.state == old.state && !stops(new.state),

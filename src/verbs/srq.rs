@@ -8,6 +8,7 @@ use kernel::{
     sync::{Arc, Mutex},
 };
 
+use super::datapath::ReceiveQueue;
 use super::device::Device;
 use super::domain::Domain;
 use super::limits::{Claim, Kind, MAX_SGE, MAX_SRQ_WR};
@@ -15,7 +16,7 @@ use super::service::{Charge, Resource};
 use super::{memory, require, understood};
 use crate::proto::admin::{CmdqKind, Transport};
 use crate::proto::notify::NotificationKind;
-use crate::rdma::{self, Details, SrqAttr, SrqEvent, SrqHandle, SrqInit, User};
+use crate::rdma::{self, Details, RecvList, SrqAttr, SrqEvent, SrqHandle, SrqInit, User};
 use crate::{abi, hw};
 
 /// What resizing changes.
@@ -30,6 +31,8 @@ pub(crate) struct Srq {
     #[pin]
     queue: Mutex<Queue>,
     pub(super) pte: hw::Pte,
+    /// Only for a consumer in the kernel.
+    kernel: Option<Arc<ReceiveQueue>>,
     _claims: (Claim, Charge),
     domain: Arc<Domain>,
     max_sge: u32,
@@ -49,6 +52,18 @@ impl hw::Listener for SrqHandle {
 fn ring(user: &User<'_, Device, abi::cxiverbs_create_srq>) -> Result<hw::Ring> {
     understood(user.request.comp_mask, 0, &user.request.reserved)?;
     memory::command_ring(user.context.group.nic(), user.memory, &user.request.tgq)
+}
+
+impl Srq {
+    pub(super) fn kernel(&self) -> Result<&Arc<ReceiveQueue>> {
+        self.kernel.as_ref().ok_or(EINVAL)
+    }
+}
+
+impl rdma::PostRecv for Srq {
+    fn post_recv(&self, list: &mut RecvList<'_>) -> Result {
+        self.kernel()?.post(list)
+    }
 }
 
 impl rdma::Srq<Device> for Srq {
@@ -72,7 +87,7 @@ impl rdma::Srq<Device> for Srq {
                 account.grant.charge(Resource::Cmdqs, 1)?,
             );
             let receives = account.claim(Kind::Receive, max_wr)?;
-            let ring = ring(&user.ok_or(EOPNOTSUPP)?)?;
+            let ring = user.as_ref().map(ring).transpose()?;
 
             let eq = init.xrc.map(|(_, cq)| cq.eq.lock());
             let spec = hw::PteSpec {
@@ -83,11 +98,19 @@ impl rdma::Srq<Device> for Srq {
                 xrc_domain: init.xrc.map(|(xrcd, _)| &*xrcd.0.hw),
             };
             let pte = hw::Pte::create(&domain.hw, spec, Arc::new(handle, GFP_KERNEL_ACCOUNT)?)?;
-            let tgq = hw::Cmdq::create(&pte, CmdqKind::Target, None, ring)?;
+            let (kernel, tgq) = match ring {
+                Some(ring) => (None, hw::Cmdq::create(&pte, CmdqKind::Target, None, ring)?),
+                None => {
+                    let (queue, tgq) =
+                        ReceiveQueue::shared(&pte, domain.hw.vni(), max_wr, max_sge)?;
+                    (Some(queue), tgq)
+                }
+            };
             // Nothing can fail from here on, so the TGQ never outlives the PTE.
             Ok(try_pin_init!(Self {
                 queue <- new_mutex!(Queue { tgq, max_wr, receives }),
                 pte,
+                kernel,
                 _claims: claims,
                 domain,
                 max_sge,

@@ -1,42 +1,42 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The data path of the kernel's consumers, which cannot create queues.
+//! The data path of the kernel's consumers: what the provider does for a process.
+//!
+//! Posting, polling and arming work in any context. Each queue keeps its own record of what it has
+//! posted, which is also what lets it flush its requests when the device is dead and cannot.
+//!
+//! Lock order: a CQ, then a send or receive queue. No lock is held while a consumer is called.
 
-use kernel::prelude::*;
+mod cq;
+mod encode;
+mod qp;
+mod receive;
+mod send;
+mod track;
 
-use super::{cq::Cq, device::Device, mr::Mr, qp::Qp, srq::Srq};
-use crate::rdma::{Arm, Completions, FastReg, Poll, PostRecv, PostSend, RecvList, SendList};
+pub(super) use self::{cq::KernelCq, qp::KernelQp, receive::ReceiveQueue};
 
-impl PostSend<Device> for Qp {
-    fn post_send(&self, _: &mut SendList<'_, Device>) -> Result {
-        Err(EOPNOTSUPP)
+use crate::proto::code::{ReturnCode, Status};
+use crate::rdma::{Completion, Source, WcData, WcOpcode, WcStatus};
+
+/// Returns the completion of a request that ended as an event says.
+fn completion(opcode: WcOpcode, length: u32, status: Status, code: ReturnCode) -> Completion {
+    Completion {
+        // The device numbers its statuses as verbs do.
+        status: WcStatus::try_from(status as u32).unwrap_or(WcStatus::General),
+        opcode,
+        vendor_err: if status == Status::Success {
+            0
+        } else {
+            code as u32
+        },
+        length,
+        data: WcData::None,
+        source: Source::default(),
     }
 }
 
-impl PostRecv for Qp {
-    fn post_recv(&self, _: &mut RecvList<'_>) -> Result {
-        Err(EOPNOTSUPP)
-    }
-}
-
-impl PostRecv for Srq {
-    fn post_recv(&self, _: &mut RecvList<'_>) -> Result {
-        Err(EOPNOTSUPP)
-    }
-}
-
-impl Poll for Cq {
-    fn poll(&self, _: &mut Completions<'_>) -> Result {
-        Err(EOPNOTSUPP)
-    }
-
-    fn arm(&self, _: Arm) -> Result<bool> {
-        Err(EOPNOTSUPP)
-    }
-}
-
-impl FastReg for Mr {
-    fn set_page(&self, _: u32, _: u64) -> Result {
-        Err(EOPNOTSUPP)
-    }
+/// Returns the completion of a request that a dead device held.
+fn flushed(opcode: WcOpcode) -> Completion {
+    completion(opcode, 0, Status::Flushed, ReturnCode::Canceled)
 }

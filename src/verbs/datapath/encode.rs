@@ -1,0 +1,350 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Turning work requests into commands.
+
+use kernel::{num::casts::u32_as_usize, prelude::*};
+
+use crate::proto::admin::Transport;
+use crate::proto::code::{BufferMode, Command, HeaderKind};
+use crate::proto::command::{
+    self, AddressSlot, AtomicOp, AtomicSlot, DmaCommand, KeyCommand, ATOMIC_TYPE_U64, MAX_MESSAGE,
+    MAX_SGE,
+};
+use crate::proto::key::{self, Vni};
+use crate::proto::layout::Layout;
+use crate::proto::ring::{Slot, SLOT_WORDS};
+use crate::proto::target::{DeviceBuffer, TargetCommand};
+use crate::rdma::{Remote, SendOp, SendWr, Sge, WcOpcode};
+use crate::verbs::{device::Device, memory};
+
+const SGES_PER_SLOT: usize = SLOT_WORDS / command::Sge::WORDS;
+/// A command, an address or an atomic's operands, and the longest list.
+const MAX_SLOTS: usize = 2 + MAX_SGE / SGES_PER_SLOT;
+
+/// Returns the slots of a list of `count` buffers. A lone buffer goes in the command itself.
+fn list_slots(count: usize) -> usize {
+    match count {
+        0 | 1 => 0,
+        _ => count.div_ceil(SGES_PER_SLOT),
+    }
+}
+
+/// Returns the most slots that a receive of `max_sge` buffers takes.
+pub(super) fn receive_slots(max_sge: u32) -> Result<u32> {
+    Ok((1 + list_slots(u32_as_usize(max_sge))).try_into()?)
+}
+
+/// Returns the most slots that a send request of `max_sge` buffers takes.
+pub(super) fn send_slots(max_sge: u32) -> Result<u32> {
+    Ok(receive_slots(max_sge)? + 1)
+}
+
+/// The slots of one command.
+#[derive(Default)]
+pub(super) struct Encoded {
+    slots: [Slot; MAX_SLOTS],
+    len: usize,
+}
+
+impl Encoded {
+    fn next(&mut self) -> Result<&mut Slot> {
+        let slot = self.slots.get_mut(self.len).ok_or(EINVAL)?;
+        self.len += 1;
+        Ok(slot)
+    }
+
+    fn push(&mut self, part: &impl Layout) -> Result {
+        part.encode_into(self.next()?);
+        Ok(())
+    }
+
+    fn push_list(&mut self, buffers: &Buffers<'_>) -> Result {
+        for group in buffers.list.chunks(SGES_PER_SLOT) {
+            let places = self.next()?.chunks_mut(command::Sge::WORDS);
+            for (&Sge { addr, length, lkey }, place) in group.iter().zip(places) {
+                command::Sge { addr, length, lkey }.encode_into(place);
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn slots(&self) -> &[Slot] {
+        self.slots.get(..self.len).unwrap_or_default()
+    }
+}
+
+/// A request's buffers, as the fields that both kinds of command have for them.
+struct Buffers<'a> {
+    mode: BufferMode,
+    addr: u64,
+    lkey: u32,
+    length: u64,
+    slots: u8,
+    list: &'a [Sge],
+}
+
+impl<'a> Buffers<'a> {
+    fn new(buffers: &'a [Sge], max_sge: u32) -> Result<Self> {
+        if buffers.len() > u32_as_usize(max_sge) {
+            return Err(EINVAL);
+        }
+        let (mode, addr, lkey, list) = match buffers {
+            [] => (BufferMode::Keyed, 0, 0, buffers),
+            [one] => (BufferMode::Keyed, one.addr, one.lkey, &[][..]),
+            list => (BufferMode::List, 0, list.len().try_into()?, list),
+        };
+        Ok(Self {
+            mode,
+            addr,
+            lkey,
+            length: buffers.iter().map(|sge| u64::from(sge.length)).sum(),
+            slots: list_slots(list.len()).try_into()?,
+            list,
+        })
+    }
+}
+
+/// What every receive of a PTE has in common.
+#[derive(Clone, Copy)]
+pub(super) struct Receiver {
+    pub(super) pte: u16,
+    pub(super) vni: Vni,
+    pub(super) max_sge: u32,
+}
+
+impl Receiver {
+    /// Encodes a receive, and returns its size in bytes.
+    pub(super) fn encode(&self, buffers: &[Sge], ticket: u16, out: &mut Encoded) -> Result<u64> {
+        let buffers = Buffers::new(buffers, self.max_sge)?;
+        out.push(&TargetCommand {
+            mode: buffers.mode,
+            slots: buffers.slots,
+            lkey: buffers.lkey,
+            start: buffers.addr,
+            length: buffers.length,
+            buffer_id: ticket,
+            ..TargetCommand::receive(self.pte, self.vni, DeviceBuffer::default())
+        })?;
+        out.push_list(&buffers)?;
+        Ok(buffers.length)
+    }
+}
+
+/// What every send request of a QP has in common.
+#[derive(Clone, Copy)]
+pub(super) struct Sender {
+    pub(super) transport: Transport,
+    pub(super) eq: u16,
+    pub(super) max_sge: u32,
+    pub(super) signal_all: bool,
+}
+
+impl Sender {
+    pub(super) fn signals(&self, request: &SendWr<'_, '_, Device>) -> bool {
+        self.signal_all || request.signaled()
+    }
+
+    /// Encodes a request, and returns the opcode and the length of its completion.
+    ///
+    /// An operation that the transport lacks is left for the device to fail: draining a QP posts a
+    /// WRITE, whatever its type.
+    pub(super) fn encode(
+        &self,
+        request: &SendWr<'_, '_, Device>,
+        ticket: u16,
+        out: &mut Encoded,
+    ) -> Result<(WcOpcode, u32)> {
+        let buffers = Buffers::new(request.buffers()?, self.max_sge)?;
+        let length = u32::try_from(buffers.length)?;
+        if length > MAX_MESSAGE {
+            return Err(EINVAL);
+        }
+        let put = DmaCommand {
+            command: Command::Put,
+            slots: buffers.slots,
+            event_success_disable: !self.signals(request),
+            mode: buffers.mode,
+            local_addr: buffers.addr,
+            request_len: length,
+            solicited: request.solicited(),
+            fence: request.fenced(),
+            eq: self.eq,
+            lkey: buffers.lkey,
+            user_ptr: ticket.into(),
+            ..DmaCommand::default()
+        };
+        let rdma = |command, remote: Remote| DmaCommand {
+            command,
+            rdma: true,
+            remote_offset: remote.addr,
+            match_bits: key::match_bits(remote.rkey),
+            ..put
+        };
+        let with = |header_kind, data: u32, base| DmaCommand {
+            header_kind,
+            header_data: data.into(),
+            ..base
+        };
+        // An immediate's bytes keep their order.
+        let immediate = |data: u32, base| with(HeaderKind::Imm32, u32::from_le(data), base);
+        let atomic = |op, compare, operand| AtomicSlot {
+            op,
+            operand_type: ATOMIC_TYPE_U64,
+            compare,
+            operand,
+            ..AtomicSlot::default()
+        };
+        let keyed = |command, key| KeyCommand {
+            command,
+            event_success_disable: put.event_success_disable,
+            eq: self.eq,
+            match_bits: key::match_bits(key),
+            user_ptr: put.user_ptr,
+            ..KeyCommand::default()
+        };
+
+        let (opcode, mut command, operands) = match request.operation()? {
+            SendOp::Send => (WcOpcode::Send, put, None),
+            SendOp::SendImmediate(data) => (WcOpcode::Send, immediate(data, put), None),
+            SendOp::SendInvalidate(key) => {
+                (WcOpcode::Send, with(HeaderKind::Invalidate, key, put), None)
+            }
+            SendOp::Write(remote) => (WcOpcode::Write, rdma(Command::Put, remote), None),
+            SendOp::WriteImmediate(remote, data) => {
+                let write = immediate(data, rdma(Command::Put, remote));
+                (WcOpcode::Write, write, None)
+            }
+            SendOp::Read(remote) => (WcOpcode::Read, rdma(Command::Get, remote), None),
+            SendOp::CompareSwap {
+                remote,
+                compare,
+                swap,
+            } => (
+                WcOpcode::CompareSwap,
+                rdma(Command::FetchingAtomic, remote),
+                Some(atomic(AtomicOp::CompareSwap, compare, swap)),
+            ),
+            SendOp::FetchAdd { remote, add } => (
+                WcOpcode::FetchAdd,
+                rdma(Command::FetchingAtomic, remote),
+                Some(atomic(AtomicOp::Sum, 0, add)),
+            ),
+            SendOp::Invalidate(key) => {
+                out.push(&keyed(Command::Invalidate, key))?;
+                return Ok((WcOpcode::Invalidate, 0));
+            }
+            SendOp::Register {
+                mr,
+                key,
+                access,
+                iova,
+                length,
+                page_size,
+                pages,
+            } => {
+                let offset = first_offset(iova, length, page_size, pages)?;
+                out.push(&KeyCommand {
+                    access: memory::rights(access),
+                    page_shift: page_size.trailing_zeros().try_into()?,
+                    base: iova,
+                    addr: mr.page_list()?.address(),
+                    offset,
+                    length,
+                    ..keyed(Command::Register, key)
+                })?;
+                return Ok((WcOpcode::Register, 0));
+            }
+        };
+
+        let address = self.address(request, opcode)?;
+        command.addressed = address.is_some();
+        command.slots += u8::from(command.addressed);
+        out.push(&command)?;
+        if let Some(operands) = operands {
+            out.push(&operands)?;
+        }
+        if let Some(address) = address {
+            out.push(&address)?;
+        }
+        out.push_list(&buffers)?;
+        Ok((opcode, length))
+    }
+
+    /// Returns where a datagram goes.
+    fn address(
+        &self,
+        request: &SendWr<'_, '_, Device>,
+        opcode: WcOpcode,
+    ) -> Result<Option<AddressSlot>> {
+        if matches!(self.transport, Transport::Rc | Transport::Uc) || opcode != WcOpcode::Send {
+            return Ok(None);
+        }
+        let datagram = request.datagram().ok_or(EINVAL)?;
+        Ok(Some(AddressSlot {
+            av: datagram.ah.0,
+            endpoint: datagram.qpn,
+            qkey: datagram.qkey,
+            shared_list: 0,
+            pkey_index: datagram.pkey_index.unwrap_or(0),
+        }))
+    }
+}
+
+/// Returns the offset of a registration in its first page, if its pages cover it.
+///
+/// The entries past those pages are left from earlier registrations.
+fn first_offset(iova: u64, length: u64, page_size: u32, pages: u32) -> Result<u32> {
+    if !page_size.is_power_of_two() {
+        return Err(EINVAL);
+    }
+    let offset = iova % u64::from(page_size);
+    match offset.checked_add(length) {
+        Some(end) if end <= u64::from(page_size) * u64::from(pages) => Ok(offset.try_into()?),
+        _ => Err(EINVAL),
+    }
+}
+
+#[kunit_tests(cxiverbs_encode)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_receive_fits_the_slots_set_aside_for_it() -> Result {
+        let sge = Sge {
+            addr: 1 << 40,
+            length: u32::MAX,
+            lkey: 9,
+        };
+        for (count, slots) in [(0, 1), (1, 1), (2, 2), (4, 2), (5, 3), (16, 5)] {
+            let receiver = Receiver {
+                pte: 3,
+                vni: Vni::MIN,
+                max_sge: count,
+            };
+            let buffers = [sge; MAX_SGE + 1];
+            let mut out = Encoded::default();
+            let size = receiver.encode(&buffers[..count as usize], 7, &mut out)?;
+            assert_eq!(size, u64::from(count) * u64::from(u32::MAX));
+            assert_eq!(
+                (out.slots().len(), receive_slots(count)?),
+                (slots, slots as u32)
+            );
+            let command = TargetCommand::decode(&out.slots()[0]).ok_or(EINVAL)?;
+            assert_eq!(
+                (usize::from(command.slots), command.buffer_id),
+                (slots - 1, 7)
+            );
+            let too_many = receiver.encode(&buffers[..=count as usize], 7, &mut out);
+            assert_eq!(too_many, Err(EINVAL));
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn a_registration_stays_inside_its_pages() {
+        assert_eq!(first_offset(0x5010, 0x1ff0, 4096, 2), Ok(0x10));
+        assert_eq!(first_offset(0x5010, 0x1ff1, 4096, 2), Err(EINVAL));
+        assert_eq!(first_offset(1, u64::MAX, 4096, 2), Err(EINVAL));
+        assert_eq!(first_offset(0, 1, 0, 2), Err(EINVAL));
+    }
+}

@@ -1,0 +1,122 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A kernel consumer's QP.
+
+use kernel::{prelude::*, sync::Arc};
+
+use super::cq::{Attachment, Reporter};
+use super::encode::{self, Sender};
+use super::{send::SendQueue, KernelCq, ReceiveQueue};
+use crate::hw::{Cmdq, CommandRing, Pte};
+use crate::proto::admin::{CmdqKind, PteModify, PteState, Transport};
+use crate::proto::key::Vni;
+use crate::rdma::{QpCapacity, QpHandle, QpInit, RecvList, SendList};
+use crate::verbs::device::Device;
+
+/// The command queues of a PTE, with the kernel as their owner.
+///
+/// Unless the PTE is in reset, it must be put there before this is dropped.
+pub(in crate::verbs) struct KernelQp {
+    send_cq: Attachment,
+    /// Absent if it is the same CQ.
+    recv_cq: Option<Attachment>,
+    sends: Arc<SendQueue>,
+    receives: Arc<ReceiveQueue>,
+    _txq: Cmdq,
+    /// Absent if an SRQ supplies the receives.
+    tgq: Option<Cmdq>,
+}
+
+impl KernelQp {
+    pub(in crate::verbs) fn new(
+        pte: &Pte,
+        transport: Transport,
+        vni: Vni,
+        init: &QpInit<'_, Device>,
+        handle: QpHandle,
+    ) -> Result<Self> {
+        let (send, recv) = init.send_cq.zip(init.recv_cq).ok_or(EINVAL)?;
+        let (send_cq, recv_cq) = (send.kernel()?, recv.kernel()?);
+        let QpCapacity {
+            max_send_wr,
+            max_send_sge,
+            max_recv_wr,
+            max_recv_sge,
+            ..
+        } = init.capacity;
+        let slots = max_send_wr.saturating_mul(encode::send_slots(max_send_sge)?);
+        let (ring, memory) = CommandRing::new(pte.nic(), slots)?;
+        let eq = send.eq.lock();
+        let txq = Cmdq::create(pte, CmdqKind::Transmit, Some(&eq), memory)?;
+        let sender = Sender {
+            transport,
+            eq: eq.index(),
+            max_sge: max_send_sge,
+            signal_all: init.signal_all,
+        };
+        drop(eq);
+        let sends = SendQueue::new(ring, txq.doorbell(), sender, max_send_wr);
+        let sends = Arc::pin_init(sends, GFP_KERNEL)?;
+        let (receives, tgq) = match init.srq {
+            Some(srq) => (srq.kernel()?.clone(), None),
+            None => {
+                let (queue, tgq) = ReceiveQueue::own(pte, vni, max_recv_wr, max_recv_sge)?;
+                (queue, Some(tgq))
+            }
+        };
+
+        let attach = |cq| {
+            let reporter = Reporter {
+                qp: handle.clone(),
+                sends: Arc::ptr_eq(cq, send_cq).then(|| sends.clone()),
+                receives: Arc::ptr_eq(cq, recv_cq).then(|| receives.clone()),
+            };
+            KernelCq::attach(cq, pte.endpoint(), reporter)
+        };
+        let apart = !Arc::ptr_eq(send_cq, recv_cq);
+        Ok(Self {
+            send_cq: attach(send_cq)?,
+            recv_cq: apart.then(|| attach(recv_cq)).transpose()?,
+            sends,
+            receives,
+            _txq: txq,
+            tgq,
+        })
+    }
+
+    /// Changes the PTE, and keeps the queues in step with it.
+    pub(in crate::verbs) fn modify(&self, pte: &Pte, request: PteModify) -> Result {
+        let resets = !request.keep_state && request.state == PteState::Reset;
+        if resets {
+            self.set_open(false);
+        }
+        pte.modify(request)?;
+        if resets {
+            self.send_cq.clear();
+            self.recv_cq.iter().for_each(Attachment::clear);
+        } else if !request.keep_state {
+            self.set_open(true);
+        }
+        Ok(())
+    }
+
+    fn set_open(&self, open: bool) {
+        self.sends.set_open(open);
+        self.receives.set_open(open);
+    }
+
+    pub(in crate::verbs) fn post_send(&self, list: &mut SendList<'_, Device>) -> Result {
+        let result = self.sends.post(list);
+        self.send_cq.cq.posted();
+        result
+    }
+
+    pub(in crate::verbs) fn post_recv(&self, list: &mut RecvList<'_>) -> Result {
+        if self.tgq.is_none() {
+            return Err(EINVAL);
+        }
+        let result = self.receives.post(list);
+        self.recv_cq.as_ref().unwrap_or(&self.send_cq).cq.posted();
+        result
+    }
+}
