@@ -18,3 +18,8 @@ def test_example(command, shown):
     output = " ".join(host("sh", "-c", f"{{ {command}; }} 2>&1").stdout.split())
     for line in shown.splitlines() + TOUR * (command == "make run"):
         assert " ".join(line.split()) in f"... {output}"
+
+
+def test_the_layouts_page_is_what_the_source_declares():
+    assert host("tools/docs/layouts").stdout == (
+        CHECKOUT / "Documentation/device-layouts.rst").read_text()

@@ -1,0 +1,81 @@
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+"""The command line of `make bench`."""
+
+import argparse
+import itertools
+import json
+import os
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+from vm import build, session
+from vm.cache import Failure, say
+from vm.cluster import Cluster
+
+from . import plot
+from .groups import GROUPS, SWEEP, Group
+from .results import Results, summary, tables
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="tools/bench/run", description=(
+        "Measures this device beside rxe and siw, and prints medians, half their range, and "
+        "ratios. The machine should be doing nothing else."))
+    parser.add_argument("groups", nargs="*", metavar="GROUP",
+                        help=f"of {', '.join(GROUPS)}; all by default")
+    parser.add_argument("--repeat", type=int, default=3, metavar="N", help="times to measure (3)")
+    parser.add_argument("--json", type=Path, default=Path("build/bench.json"), metavar="FILE",
+                        help="where to write every sample (%(default)s)")
+    parser.add_argument("--plot", type=Path, metavar="FILE",
+                        help="also plot latency and bandwidth against size, as .svg or .png")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.groups) - set(GROUPS):
+        parser.error(f"there is no group {', '.join(sorted(unknown))}")
+    if arguments.repeat < 1:
+        parser.error("--repeat must be at least 1")
+    return arguments
+
+
+def machine() -> str:
+    model = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return f"{len(os.sched_getaffinity(0))} cores of {model[0]}, {SWEEP.options.accel}"
+
+
+def measure(runs: list[tuple[str, Group, Results]]) -> int:
+    """Does the runs, with one boot for neighbours that need the same cluster."""
+    status = 0
+    for (options, setup), sharing in itertools.groupby(runs, lambda run: (run[1].options, run[1].setup)):
+        def work(cluster: Cluster) -> int:
+            cluster[0].run(setup)
+            for name, group, results in sharing:
+                say(f"measuring {name}")
+                group.measure(cluster, results)
+            return 0
+
+        try:
+            status |= session.hold(options, work, console=False)
+        except (Failure, pytest.fail.Exception) as error:
+            say(str(error))
+            status = 1
+    return status
+
+
+def main() -> int:
+    arguments = parse()
+    build.parts(["module", "provider", "sim", "bench"])
+    results, sweep = Results(), Results()
+    runs = [(name, group, results) for name, group in GROUPS.items()
+            if name in (arguments.groups or GROUPS) for _ in range(arguments.repeat)]
+    status = measure([("sizes", SWEEP, sweep)] * bool(arguments.plot) + runs)
+
+    report = {"machine": machine(), **summary(results)}
+    sys.stdout.write(f"{report['machine']}. The peers run on the guest's CPU, the model on the "
+                     f"host's.\n\n{tables(report)}")
+    arguments.json.parent.mkdir(parents=True, exist_ok=True)
+    arguments.json.write_text(json.dumps(report, indent=2, ensure_ascii=False) + "\n")
+    if arguments.plot and not status:
+        plot.draw(sweep, arguments.plot)
+    return status

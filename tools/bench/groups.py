@@ -1,0 +1,164 @@
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+"""The groups of measurements, each with the cluster that it needs."""
+
+import dataclasses
+import json
+import re
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from support import storage
+from support.programs import client_server, host
+from vm.cluster import Cluster
+from vm.node import Node
+from vm.options import Options
+
+from . import perftest
+from .perftest import CXI, DEVICES, Device
+from .results import OURS, Results
+
+KIB, MIB = 1 << 10, 1 << 20
+SIZES = [8, 64, 512, 4 * KIB, 32 * KIB, 256 * KIB, MIB]
+
+
+def figures(text: str) -> dict[str, float]:
+    return {name: float(value) for name, value in map(str.split, text.splitlines())}
+
+
+def own(node: Node, measurement: str, device: Device = CXI) -> dict[str, float]:
+    return figures(node.run(["cxi-bench", measurement, device.name, perftest.ADDRESS], 300).stdout)
+
+
+def latency(cluster: Cluster, results: Results) -> None:
+    node = cluster[0]
+    for device in DEVICES:
+        for program in ["ib_read_lat", "ib_send_lat", "ib_write_lat"]:
+            results.add(f"{program} 8 B (µs)", perftest.latency(node, node, device, program),
+                        device.subject)
+        results.add("SEND ping-pong 8 B, one thread (µs)",
+                    own(node, "pingpong", device)["one_way"], device.subject)
+    results.add("ib_read_lat 8 B (µs)", own(node, "doorbell")["round_trip"], "bare doorbell")
+
+
+def bandwidth(cluster: Cluster, results: Results) -> None:
+    node = cluster[0]
+    memcpy = figures(host("cxi-bench", "memcpy").stdout)
+    for device in DEVICES:
+        results.add("ib_write_bw 8 B (M/s)",
+                    perftest.message_rate(node, node, device, "ib_write_bw", 8), device.subject)
+    for program, size, name in [("ib_write_bw", 64 * KIB, "64 KiB"),
+                                ("ib_read_bw", 64 * KIB, "64 KiB"), ("ib_write_bw", MIB, "1 MiB")]:
+        measure = f"{program} {name} (MiB/s)"
+        for device in DEVICES:
+            results.add(measure, perftest.bandwidth(node, node, device, program, size),
+                        device.subject)
+        results.add(measure, memcpy[f"kib_{size // KIB}"], "memcpy")
+
+
+def load(cluster: Cluster, results: Results) -> None:
+    found = own(cluster[0], "under-load")
+    results.add("READ p99 beside 1 GiB writes (µs)", found["p99"])
+    results.add("READ p99 beside 1 GiB writes (µs)", found["alone"], "alone")
+    for device in DEVICES[:2]:
+        found = own(cluster[0], "register", device)
+        results.add("Registering 256 MiB (ms)", found["mib_256"], device.subject)
+        results.add("Registering 1 GiB (ms)", found["mib_1024"], device.subject)
+
+
+def crowd(cluster: Cluster, results: Results) -> None:
+    found = own(cluster[0], "crowd")
+    results.add("READ beside 4,000 QPs and 60,000 MRs (µs)", found["beside"])
+    results.add("READ beside 4,000 QPs and 60,000 MRs (µs)", found["alone"], "alone")
+    for name, what in [("qps", "2,000 QPs"), ("mrs", "30,000 MRs")]:
+        results.add(f"First {what} (s)", found[f"{name}_1"])
+        results.add(f"Second {what} (s)", found[f"{name}_2"])
+
+
+def idle(cluster: Cluster, results: Results) -> None:
+    assert cluster.sim
+    process = Path(f"/proc/{cluster.sim.pid}")
+
+    def cpu_time() -> int:
+        return sum(int(path.read_text().split()[0]) for path in process.glob("task/*/schedstat"))
+
+    before, start = cpu_time(), time.monotonic_ns()
+    time.sleep(3)
+    results.add("Idle model, 8 NICs (% CPU)",
+                100 * (cpu_time() - before) / (time.monotonic_ns() - start))
+    # What it shares is the guests' memory.
+    resident = re.findall(r"Rss(?:Anon|File):\s*(\d+)", (process / "status").read_text())
+    results.add("Idle model, 8 NICs (MiB)", sum(map(int, resident)) / KIB)
+
+
+def two_guests(cluster: Cluster, results: Results) -> None:
+    server, client = cluster.nodes
+    for program in ["ib_read_lat", "ib_send_lat"]:
+        results.add(f"Two guests: {program} 8 B (µs)",
+                    perftest.latency(server, client, CXI, program))
+    results.add("Two guests: ib_write_bw 1 MiB (MiB/s)",
+                perftest.bandwidth(server, client, CXI, "ib_write_bw", MIB))
+
+    for size, count in [(8, 1000), (MIB, 200)]:
+        seconds = float(server.run(
+            f"mpirun -n 2 NPopenmpi -l {size} -u {size} -n {count} -p 0 -o /tmp/np.out >&2;"
+            "cat /tmp/np.out", 120).stdout.split()[2])
+        if size == 8:
+            results.add("Two guests: NetPIPE 8 B (µs)", seconds * 1e6)
+        else:
+            results.add("Two guests: NetPIPE 1 MiB (MiB/s)", 1 / seconds)
+
+    for subject, suffix in [(OURS, "-ib"), ("virtio-net", "")]:
+        report = client_server(server, client, "iperf3 -s -1",
+                               f"iperf3 -J -t 3 -c {server.name}{suffix}", port=5201)[1].stdout
+        results.add("Two guests: TCP over IPoIB (MiB/s)",
+                    json.loads(report)["end"]["sum_received"]["bits_per_second"] / 8 / MIB, subject)
+
+    with storage.nvme_disk(server, client) as disk:
+        for measure, job, field, scale in [("4 KiB reads (/s)", "--bs=4k", "iops", 1),
+                                           ("1 MiB reads (MiB/s)", "--bs=1m", "bw", KIB)]:
+            report = client.run(f"fio --name=read --filename={disk} --rw=randread {job} --direct=1 "
+                                "--ioengine=libaio --iodepth=8 --time_based --runtime=3 "
+                                "--output-format=json").stdout
+            results.add(f"Two guests: NVMe {measure}",
+                        json.loads(report)["jobs"][0]["read"][field] / scale)
+
+
+def allreduce(cluster: Cluster, results: Results) -> None:
+    tcp = "--mca pml ob1 --mca btl tcp,self --mca btl_tcp_if_include eth0"
+    for subject, flags in [(OURS, ""), ("TCP", tcp)]:
+        mean = cluster[0].run(f"mpirun -n 4 {flags} cxi-bench-allreduce", 300).stdout
+        results.add("MPI all-reduce 8 B, four nodes (µs)", float(mean), subject)
+
+
+def sizes(cluster: Cluster, results: Results) -> None:
+    node = cluster[0]
+    for device in DEVICES:
+        for size in SIZES:
+            results.add(f"latency {size}",
+                        perftest.latency(node, node, device, "ib_read_lat", size), device.subject)
+            results.add(f"bandwidth {size}",
+                        perftest.bandwidth(node, node, device, "ib_write_bw", size), device.subject)
+
+
+@dataclasses.dataclass(frozen=True)
+class Group:
+    measure: Callable[[Cluster, Results], None]
+    options: Options
+    setup: str = ":"
+
+
+def beside_peers(measure: Callable[[Cluster, Results], None]) -> Group:
+    return Group(measure, Options(cpus=2, memory=4096), perftest.ADD_PEERS)
+
+
+GROUPS = {
+    "latency": beside_peers(latency),
+    "bandwidth": beside_peers(bandwidth),
+    "load": beside_peers(load),
+    "crowd": beside_peers(crowd),
+    "idle": Group(idle, Options(nics=8)),
+    "two-guests": Group(two_guests, Options(nodes=2, sm=True)),
+    "allreduce": Group(allreduce, Options(nodes=4, sm=True)),
+}
+SWEEP = beside_peers(sizes)
