@@ -59,6 +59,9 @@ fn run(cli: Cli) -> io::Result<()> {
         Command::Control(request) => output = client::run(&request, cli.control)?.into_bytes(),
         Command::Completions { shell } => {
             clap_complete::generate(shell, &mut Cli::command(), "cxi-sim", &mut output);
+            // For bash, the generator spells the hyphen in a program's name in two ways.
+            let script = String::from_utf8_lossy(&output).replace("cxi__subcmd__sim", "cxi__sim");
+            output = script.into_bytes();
         }
         Command::Manpage => manual::render(Cli::command(), &mut output)?,
     }

@@ -1,0 +1,172 @@
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+"""The cxi-sim program: its sockets, its commands, and virtual machines that it did not start."""
+
+import contextlib
+import json
+import os
+import re
+import shlex
+import signal
+import socket
+import stat
+import time
+from pathlib import Path
+
+import pytest
+
+from support.programs import host
+from vm import build
+from vm.child import Child
+
+
+class Bench(contextlib.ExitStack):
+    """Starts models and paused virtual machines, and ends them afterwards."""
+
+    def __init__(self, directory):
+        super().__init__()
+        self.directory = directory
+        self.sockets = directory / "it's a, dir"
+        self.control = self.sockets / "control.sock"
+        self.started = 0
+
+    def start(self, *argv):
+        self.started += 1
+        child = Child(argv, self.directory / f"{self.started}.log")
+        self.callback(child.stop)
+        return child
+
+    def serve(self, *options):
+        sim = self.start("cxi-sim", "serve", "--dir", self.sockets, *options)
+        sim.wait_until(lambda: "\nready" in sim.log)
+        return sim
+
+    def attach(self, sim, nics, memory=None):
+        """Starts QEMU with the options that the model printed."""
+        shared, *devices = [shlex.split(line) for line in re.findall(r"^  (-.*)", sim.log, re.M)]
+        return self.start("qemu-system-x86_64", "-nodefaults", "-display", "none", "-S",
+                          *(memory or shared), *(word for nic in nics for word in devices[nic]))
+
+    def ask(self, *words, check=True):
+        return host("cxi-sim", "--control", self.control, *words, check=check)
+
+    def nics(self, field):
+        return [nic[field] for nic in json.loads(self.ask("status", "--json").stdout)["nics"]]
+
+
+@pytest.fixture
+def bench(tmp_path_factory):
+    build.parts(["sim"])
+    with Bench(tmp_path_factory.mktemp("sim")) as bench:
+        yield bench
+
+
+def refusal(*words):
+    result = host("cxi-sim", *words, check=False)
+    assert result.returncode and not result.stdout
+    return result.stderr
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
+def test_sockets_are_private_and_go_with_the_model(bench, ending):
+    sim = bench.serve("--nics", "2")
+    modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in bench.sockets.iterdir()}
+    assert modes == dict.fromkeys(["control.sock", "nic0.sock", "nic1.sock"], 0o700)
+    sim.send_signal(ending)
+    assert sim.wait(10) == 0
+    assert list(bench.sockets.iterdir()) == []
+    assert "is `cxi-sim serve` running" in bench.ask("status", check=False).stderr
+
+
+def test_a_socket_in_use_is_left_alone_and_a_stale_one_replaced(bench):
+    first = bench.serve()
+    assert "nic0.sock: it is in use" in refusal("serve", "--dir", bench.sockets)
+    assert bench.nics("connected") == [False, False]
+    first.kill()
+    first.wait()
+    assert "stale" in bench.ask("status", check=False).stderr
+    assert "nic0.sock, which is stale" in bench.serve().log
+    assert bench.nics("nic") == [0, 1]
+
+
+def test_a_failed_start_says_why_and_leaves_nothing(bench):
+    serve = ["serve", "--dir", bench.sockets]
+    assert "1..=64" in refusal(*serve, "--nics", "65")
+    assert "1..=64" in refusal(*serve, "--nics", "0")
+    assert "cannot write /missing/file" in refusal(*serve, "--pcap", "/missing/file")
+    assert "shorter than" in refusal(*serve, "--control", bench.directory / ("x" * 120))
+    bench.control.write_text("precious")
+    assert "is not a socket" in refusal(*serve)
+    assert [path.read_text() for path in bench.sockets.iterdir()] == ["precious"]
+
+
+def test_guests_join_leave_and_are_turned_away(bench):
+    sim = bench.serve("--nics", "3", "--static-lids")
+    first = bench.attach(sim, [0, 2])
+    first.wait_until(lambda: bench.nics("state") == ["Active", "Down", "Active"])
+    assert bench.attach(sim, [2]).wait(60) != 0
+    assert "nic2 is in use" in sim.log
+    assert bench.nics("connected") == [True, False, True]
+
+    first.stop()
+    sim.wait_until(lambda: not any(bench.nics("connected")))
+    second = bench.attach(sim, [2])
+    second.wait_until(lambda: bench.nics("state") == ["Down", "Down", "Active"])
+    bench.ask("link", "down", "nic2")
+    assert re.search(r"^2 +yes +out +Down +3 ", bench.ask("status").stdout, re.M)
+    bench.ask("link", "up", "2")
+    assert bench.nics("state")[2] == "Active"
+    assert "not shared" not in sim.log
+
+
+def test_memory_that_is_not_shared_is_named(bench):
+    sim = bench.serve()
+    guest = bench.attach(sim, [1], memory=["-machine", "q35", "-m", "128M"])
+    guest.wait_until(lambda: "nic1: the guest's memory is not shared" in sim.log)
+    assert "share=on" in sim.log.splitlines()[-1]
+
+
+def test_bad_requests_get_errors_and_the_connection_goes_on(bench):
+    bench.serve()
+    assert "there is no NIC 2" in bench.ask("link", "down", "2", check=False).stderr
+    assert "CXI_SIM_CONTROL" in refusal("status")
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.connect(str(bench.control))
+        replies = connection.makefile()
+        for line, key in [(b"", "error"), (b"\xff\x00", "error"), (b"serve --dir x", "error"),
+                          (b"link sideways 0", "error"), (b"fault 9 fatal", "error"),
+                          (b"link down 0", "result"), (b"x" * 1024, "error")]:
+            connection.sendall(line + b"\n")
+            assert list(json.loads(replies.readline())) == [key]
+        assert replies.readline() == ""
+    assert bench.nics("plugged") == [False, True]
+
+
+def test_an_idle_model_never_runs(bench):
+    sim = bench.serve("--nics", "8")
+    guest = bench.attach(sim, range(8))
+    guest.wait_until(lambda: all(bench.nics("connected")))
+
+    def switches():
+        tasks = [f"/proc/{sim.pid}/task/{task}" for task in os.listdir(f"/proc/{sim.pid}/task")]
+        with contextlib.suppress(FileNotFoundError):
+            return [re.findall(r"ctxt.*", Path(task, "status").read_text()) for task in tasks]
+
+    def is_still():
+        before = switches()
+        time.sleep(1.2)
+        return before and before == switches()
+
+    assert any(is_still() for _ in range(10))
+    resident = re.search(r"RssAnon:\s*(\d+) kB", Path(f"/proc/{sim.pid}/status").read_text())
+    assert int(resident[1]) < 64 << 10
+
+
+def test_the_manual_and_completions_cover_every_command(bench):
+    page = host("man", "--warnings", "-l", "-", stdin=host("cxi-sim", "manpage").stdout)
+    assert not page.stderr
+    for word in ["--static-lids", "--pcap", "--json", "link", "admin-late", "CXI_SIM_CONTROL"]:
+        assert word in page.stdout
+    script = host("cxi-sim", "completions", "bash").stdout
+    function = re.search(r"complete -F (\S+)", script)[1]
+    script += f"COMP_WORDS=(cxi-sim serve --st); COMP_CWORD=2; {function} cxi-sim --st serve"
+    assert host("bash", "-c", script + '; echo "${COMPREPLY[@]}"').stdout == "--static-lids\n"
