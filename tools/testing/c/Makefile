@@ -8,7 +8,8 @@ PREFIX	?= /usr/local
 BINDIR	?= $(PREFIX)/bin
 
 CFLAGS	?= -O1 -g
-WARNINGS := -Wall -Wextra -Werror -Wno-unused-parameter -Wshadow -Wstrict-prototypes
+WARNINGS := -Wall -Wextra -Werror -Wno-unused-parameter -Wno-missing-field-initializers \
+	    -Wstrict-prototypes
 
 NAMES	:= $(filter-out lib,$(patsubst %/,%,$(sort $(dir $(wildcard */*.c)))))
 PROGRAMS := $(NAMES:%=$(O)/cxi-test-%)

@@ -23,12 +23,12 @@
 void test_register(const char *name, void (*run)(void));
 
 #define TEST(name)							\
-	static void test_##name(void);					\
+	static void case_##name(void);					\
 	static __attribute__((constructor)) void register_##name(void)	\
 	{								\
-		test_register(#name, test_##name);			\
+		test_register(#name, case_##name);			\
 	}								\
-	static void test_##name(void)
+	static void case_##name(void)
 
 __attribute__((noreturn, format(printf, 3, 4)))
 void test_fail(const char *file, int line, const char *format, ...);
