@@ -47,7 +47,7 @@ def test_packages_work_in_a_root_without_the_checkout(node, cluster):
     node.run(f"""
         cp -a /lib/modules/ /lib/stock; rm -r /lib/modules /lib/stock/*/updates
         mv /lib/stock /lib/modules
-        for hidden in /usr/local {CHECKOUT} {build.module_file("fast").parent}; do
+        for hidden in /usr/local {CHECKOUT} {build.output("modules-fast")}; do
             mount -t tmpfs empty $hidden
         done
         rm /etc/libibverbs.d/cxi* /var/lib/man-db/auto-update

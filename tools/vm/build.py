@@ -5,10 +5,11 @@ What is installed goes to /usr/local and /etc, which the sandbox mounts from thi
 A part is skipped, without asking make or cargo, while none of its files has changed.
 """
 
-import contextlib
 import os
+import re
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+import uuid
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from . import cache, debian, kernel, rdma_core, step
@@ -16,7 +17,10 @@ from . import cache, debian, kernel, rdma_core, step
 CHECKOUT = cache.CHECKOUT
 PARTS = ["module", "provider", "sim", "ctl", "tests", "bench"]
 CRATES = {"sim": "cxi-sim", "ctl": "cxictl"}
+ALSO_COMPILED = {"sim": ["src/proto"], "ctl": ["uapi"]}
 C_DIRECTORIES = {"provider": "tools/provider", "tests": "tools/testing/c", "bench": "tools/bench"}
+NOT_SOURCE = re.compile(r"/(target|fuzz|sim/tests)/")
+KEPT_PRODUCTS = 16
 
 
 def output(name: str) -> Path:
@@ -24,7 +28,7 @@ def output(name: str) -> Path:
 
 
 def module_file(flavour: str) -> Path:
-    return output(f"module-{flavour}") / "cxiverbs.ko"
+    return output(f"modules-{flavour}/lib/modules/{kernel.release(flavour)}/updates/cxiverbs.ko")
 
 
 def module_make(flavour: str, name: str) -> list[str]:
@@ -33,20 +37,18 @@ def module_make(flavour: str, name: str) -> list[str]:
             kernel.JOBS, *kernel.MAKE_FLAGS[flavour]]
 
 
-def fingerprint(sources: Iterable[str]) -> Iterator[str]:
-    for source in sources:
-        top = CHECKOUT / source
-        for path in [top] if top.is_file() else sorted(top.rglob("*")):
-            with contextlib.suppress(FileNotFoundError):
-                status = path.stat()
-                yield "" if path.is_dir() else f"{path} {status.st_mtime_ns} {status.st_size}"
+def files(sources: Iterable[str]) -> list[Path]:
+    tops = [CHECKOUT / source for source in sources]
+    return sorted(path for top in tops for path in [top, *top.rglob("*")]
+                  if path.is_file() and not NOT_SOURCE.search(str(path.relative_to(CHECKOUT))))
 
 
 def refresh(name: str, sources: list[str], given: str, build: Callable[[], None]) -> None:
     """Calls `build` unless it has succeeded with these `sources` and this `given` before."""
     stamp = output(f"{name}.stamp")
     with cache.locked(output(name), name):
-        state = cache.digest([given, *fingerprint(sources)])
+        state = cache.digest([given, *(f"{path} {path.stat().st_mtime_ns}"
+                                       for path in files(sources))])
         if not stamp.exists() or stamp.read_text() != state:
             stamp.unlink(missing_ok=True)
             output(name).mkdir(exist_ok=True)
@@ -72,34 +74,61 @@ def guest(flavour: str) -> None:
     refresh("guest", ["tools/vm/guest"], "", agent)
 
 
+def product(name: str, sources: list[str], given: str, build: Callable[[], Path]) -> Path:
+    """Returns the file that `build` makes, or that any checkout made from the same text."""
+    def state() -> str:
+        return cache.digest([given, *(f"{path.relative_to(CHECKOUT)} {path.read_bytes()!r}"
+                                      for path in files(sources))])
+
+    products = cache.directory() / "products"
+    products.mkdir(exist_ok=True)
+    before = state()
+    kept = products / f"{name}-{before}"
+    if kept.exists():
+        kept.touch()
+        return kept
+    made = build()
+    if state() == before:
+        install(made, kept)
+    for old in sorted(products.glob(f"{name}-*"), key=os.path.getmtime)[:-KEPT_PRODUCTS]:
+        old.unlink(missing_ok=True)
+    return made
+
+
+def install(source: Path, target: Path) -> None:
+    """Replaces a file in one step, since another run may be using it."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    Path(shutil.copy(source, target.with_name(f".{uuid.uuid4()}"))).rename(target)
+
+
 def module(flavour: str) -> None:
+    def compile_module() -> Path:
+        step.run("building the module", module_make(flavour, name))
+        return output(name) / "cxiverbs.ko"
+
     def build() -> None:
-        step.run("building the module", module_make(flavour, f"module-{flavour}"))
-        release = (tree / "include/config/kernel.release").read_text().strip()
-        base = output(f"modules-{flavour}")
-        install(module_file(flavour), base / "lib/modules" / release / "updates")
-        step.run("installing the module", ["depmod", "-b", base, release])
+        install(product(name, sources, tree, compile_module), module_file(flavour))
+        step.run("installing the module",
+                 ["depmod", "-b", output(f"modules-{flavour}"), kernel.release(flavour)])
 
-    tree = kernel.ensure(flavour)
+    name, tree = f"module-{flavour}", str(kernel.ensure(flavour))
+    sources = ["Kbuild", "include", "src", "uapi"]
     guest(flavour)
-    refresh(f"module-{flavour}", ["Kbuild", "include", "src", "uapi"], str(tree), build)
-
-
-def install(source: Path, directory: Path) -> None:
-    """Replaces a file in one step, since a run from this checkout may be using it."""
-    directory.mkdir(parents=True, exist_ok=True)
-    Path(shutil.copy(source, directory / f".{source.name}")).rename(directory / source.name)
+    refresh(name, sources, tree, build)
 
 
 def crate(part: str) -> None:
-    def build() -> None:
-        step.run(f"building {CRATES[part]}",
+    def compile_crate() -> Path:
+        step.run(f"building {name}",
                  ["cargo", "build", "--release", "--locked"], CHECKOUT / "tools" / part)
-        install(Path(os.environ["CARGO_TARGET_DIR"], "release", CRATES[part]),
-                Path("/usr/local/bin"))
+        return Path(os.environ["CARGO_TARGET_DIR"], "release", name)
 
-    sources = ["tools/Cargo.toml", "tools/Cargo.lock", f"tools/{part}", "src/proto", "uapi"]
-    refresh(part, sources, debian.versions("rustc"), build)
+    def build() -> None:
+        install(product(name, sources, rustc, compile_crate), Path("/usr/local/bin", name))
+
+    name, rustc = CRATES[part], debian.versions("rustc")
+    sources = ["tools/Cargo.toml", "tools/Cargo.lock", f"tools/{part}", *ALSO_COMPILED[part]]
+    refresh(part, sources, rustc, build)
 
 
 def c_part(part: str) -> None:

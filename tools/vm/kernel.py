@@ -44,3 +44,7 @@ def ensure(flavour: str) -> Path:
 
     tools = debian.versions(f"linux-source-{SERIES}", "gcc-14", "clang-19", "rustc", "bindgen")
     return cache.entry(f"kernel-{flavour}", [tools, *MAKE_FLAGS[flavour], *lines], build)
+
+
+def release(flavour: str) -> str:
+    return (ensure(flavour) / "include/config/kernel.release").read_text().strip()
