@@ -5,7 +5,7 @@
 use kernel::{
     debugfs,
     device::{Bound, Core},
-    new_mutex, pci,
+    fmt, new_mutex, pci,
     prelude::*,
     static_lock_class,
     str::CString,
@@ -39,6 +39,7 @@ impl<'bound> Running<'bound> {
 
 /// Everything that outlasts a reset of the device.
 struct Lasting<'bound> {
+    _services_file: Pin<KBox<debugfs::File<Arc<verbs::Services>>>>,
     debug: debugfs::Dir,
     function: Arc<hw::Function>,
     services: Arc<verbs::Services>,
@@ -48,10 +49,16 @@ struct Lasting<'bound> {
 impl<'bound> Lasting<'bound> {
     fn new(pdev: &'bound pci::Device<Core<'_>>) -> Result<Self> {
         let name = CString::try_from_fmt(fmt!("cxiverbs-{}", pdev.as_ref().name()))?;
+        let debug = debugfs::Dir::new(&name);
+        let services = verbs::Services::new()?;
+        let file = debug.read_callback_file(c"services", services.clone(), &|services, f| {
+            fmt::Debug::fmt(&**services, f)
+        });
         Ok(Self {
-            debug: debugfs::Dir::new(&name),
+            _services_file: KBox::pin_init(file, GFP_KERNEL)?,
+            debug,
             function: hw::Function::new(pdev)?,
-            services: verbs::Services::new()?,
+            services,
             pdev,
         })
     }

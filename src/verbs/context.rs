@@ -5,9 +5,10 @@
 use kernel::{prelude::*, sync::Arc};
 
 use super::device::Device;
-use super::limits::{self, Account, Usage};
+use super::limits::{self, Account, Kind, Share, Usage};
 use super::service::{Services, Session};
 use super::understood;
+use crate::os::caller;
 use crate::proto::regs;
 use crate::rdma::method::{Attr, Call, Method, Object};
 use crate::rdma::{self, BarPage};
@@ -23,6 +24,8 @@ const DOORBELL_BAR: u32 = 2;
 /// The owner of a process's objects, or of those of all the kernel's consumers.
 pub(crate) struct Context {
     pub(super) group: Arc<hw::Group>,
+    /// What the group counts as. Whatever outlives the context and keeps the group keeps this.
+    pub(super) share: Arc<Option<Share>>,
     session: Session,
     /// The kernel has none.
     usage: Option<Arc<Usage>>,
@@ -39,6 +42,7 @@ impl Context {
         Ok(Self {
             session: Session::kernel(services)?,
             group: hw::Group::create(nic, true)?,
+            share: Arc::new(None, GFP_KERNEL)?,
             usage: None,
         })
     }
@@ -62,7 +66,13 @@ impl rdma::Context<Device> for Context {
 
     fn open(device: &Arc<Device>, request: Self::Request) -> impl PinInit<Self, Error> {
         understood(request.comp_mask, 0, &request.reserved)?;
+        // The last groups are kept for administrators, who need one to revoke a service.
+        let share = match device.usage.take(Kind::Context, 1) {
+            Err(_) if caller::is_net_admin() => None,
+            share => Some(share?),
+        };
         Ok(Self {
+            share: Arc::new(share, GFP_KERNEL_ACCOUNT)?,
             session: Session::open(&device.services, request.service_id, request.vni)?,
             group: hw::Group::create(&device.nic, false)?,
             usage: Some(device.usage.clone()),

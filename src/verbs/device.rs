@@ -7,7 +7,7 @@ use kernel::{device::Bound, pci, prelude::*, sync::Arc};
 use super::agent::{self, Agent};
 use super::context::Context;
 use super::limits::{self, Kind, Usage};
-use super::service::{Refusal, Services};
+use super::service::{self, Refusal, Services};
 use super::{ah, cq, domain, memory, mr, mw, qp, srq};
 use crate::proto::{counter::Counter, memory::MAX_LENGTH, memory::TABLE_ENTRIES, port, regs};
 use crate::rdma::{self, method, Atomicity, Capability, DeviceAttr, DeviceEvents, Identity};
@@ -100,7 +100,7 @@ impl rdma::Driver for Device {
     type Ah = ah::Ah;
 
     const ABI_VERSION: u32 = abi::CXIVERBS_ABI_VERSION;
-    const OBJECTS: &'static [method::Object<Self>] = &[Context::QUERY];
+    const OBJECTS: &'static [method::Object<Self>] = &[Context::QUERY, service::OBJECT];
 
     fn attributes(&self) -> DeviceAttr {
         let info = self.nic.info();

@@ -6,7 +6,7 @@ use kernel::{prelude::*, sync::Arc};
 
 use super::context::Context;
 use super::device::Device;
-use super::limits::{Account, Claim, Kind};
+use super::limits::{Account, Claim, Kind, Share};
 use super::service::{Enrolment, Revoke};
 use super::understood;
 use crate::rdma::{self, Details, User};
@@ -19,6 +19,7 @@ pub(super) struct Domain {
     pub(super) hw: Arc<hw::Domain>,
     pub(super) account: Account,
     _claim: Claim,
+    _group_share: Arc<Option<Share>>,
 }
 
 impl Domain {
@@ -32,6 +33,7 @@ impl Domain {
             hw,
             account,
             _claim: claim,
+            _group_share: owner.share.clone(),
         };
         Ok(Arc::new(domain, GFP_KERNEL_ACCOUNT)?)
     }

@@ -37,6 +37,7 @@ pub(super) const PORT: u32 = 1;
 /// Something of which processes may have a limited number.
 #[derive(Clone, Copy)]
 pub(super) enum Kind {
+    Context,
     Pd,
     Xrcd,
     Mr,
@@ -53,6 +54,7 @@ impl Kind {
     /// Returns how many of them all processes together may have.
     pub(super) fn limit(self, info: &DeviceInfo) -> u32 {
         match self {
+            Self::Context => info.groups / 64 * 63,
             Self::Pd => info.domains / 2,
             Self::Xrcd => info.domains / 8,
             Self::Mr => info.mds / 5 * 4,
@@ -64,10 +66,10 @@ impl Kind {
         }
     }
 
-    /// Returns what a service counts it as. A domain is counted when it is enrolled.
+    /// Returns what a service counts it as. It counts contexts and domains by itself.
     fn resource(self) -> Option<Resource> {
         match self {
-            Self::Pd | Self::Xrcd => None,
+            Self::Context | Self::Pd | Self::Xrcd => None,
             Self::Mr | Self::Mw => Some(Resource::Mrs),
             Self::Cq => Some(Resource::Eqs),
             Self::Qp | Self::Srq => Some(Resource::Ptes),
@@ -88,7 +90,7 @@ impl Usage {
         Ok(Arc::new(Self { info, used }, GFP_KERNEL)?)
     }
 
-    fn take(self: &Arc<Self>, kind: Kind, amount: u32) -> Result<Share> {
+    pub(super) fn take(self: &Arc<Self>, kind: Kind, amount: u32) -> Result<Share> {
         let (used, limit) = (&self.used[kind as usize], kind.limit(&self.info));
         let mut old = used.load(Relaxed);
         loop {
@@ -107,7 +109,7 @@ impl Usage {
 }
 
 /// A part of a [`Usage`], which goes back on drop.
-struct Share {
+pub(super) struct Share {
     usage: Arc<Usage>,
     kind: Kind,
     amount: u32,

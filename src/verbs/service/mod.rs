@@ -13,6 +13,7 @@
 #![forbid(unsafe_code)]
 
 mod grant;
+mod methods;
 mod refusal;
 mod session;
 mod spec;
@@ -22,6 +23,7 @@ mod table;
 mod tests;
 
 pub(crate) use grant::{Charge, Enrolment, Grant};
+pub(crate) use methods::OBJECT;
 pub(crate) use refusal::Refusal;
 pub(crate) use session::Session;
 pub(crate) use spec::Resource;

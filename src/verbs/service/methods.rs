@@ -1,0 +1,91 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The uverbs methods that manage services.
+
+use kernel::prelude::*;
+
+use super::{Refusal, Session};
+use crate::abi::{
+    self, cxiverbs_service, cxiverbs_service_status, CXIVERBS_ATTR_SERVICE_ID as ID,
+    CXIVERBS_ATTR_SERVICE_SPEC as SPEC, CXIVERBS_ATTR_SERVICE_STATUS as STATUS,
+};
+use crate::os::caller;
+use crate::rdma::method::{Attr, Call, Handler, Method, Object};
+use crate::verbs::device::Device;
+
+const ONLY_ID: &[&Attr] = &[&Attr::input::<u32>(ID)];
+
+/// The uverbs object that has the methods.
+pub(crate) const OBJECT: Object<Device> = Object::new(
+    abi::CXIVERBS_OBJECT_SERVICE,
+    &[
+        &Method::new::<Create>(
+            abi::CXIVERBS_METHOD_SERVICE_CREATE,
+            &[
+                &Attr::input::<cxiverbs_service>(SPEC),
+                &Attr::output::<u32>(ID),
+            ],
+        ),
+        &Method::new::<Destroy>(abi::CXIVERBS_METHOD_SERVICE_DESTROY, ONLY_ID),
+        &Method::new::<SetEnabled<true>>(abi::CXIVERBS_METHOD_SERVICE_ENABLE, ONLY_ID),
+        &Method::new::<SetEnabled<false>>(abi::CXIVERBS_METHOD_SERVICE_DISABLE, ONLY_ID),
+        &Method::new::<Query>(
+            abi::CXIVERBS_METHOD_SERVICE_QUERY,
+            &[
+                &Attr::input::<u32>(ID),
+                &Attr::output::<cxiverbs_service>(SPEC),
+                &Attr::output::<cxiverbs_service_status>(STATUS),
+            ],
+        ),
+    ],
+);
+
+/// Returns the caller's session if the caller, whoever opened the file, may manage services.
+fn admin<'a>(call: &Call<'a, Device>) -> Result<&'a Session> {
+    let session = call.context.session();
+    if caller::is_net_admin() {
+        Ok(session)
+    } else {
+        Err(session.services().refuse(Refusal::NotAdmin))
+    }
+}
+
+struct Create;
+
+impl Handler<Device> for Create {
+    fn handle(call: &Call<'_, Device>) -> Result {
+        admin(call)?.create(&call.read(SPEC)?, |id| call.write(ID, &id))?;
+        Ok(())
+    }
+}
+
+struct Destroy;
+
+impl Handler<Device> for Destroy {
+    fn handle(call: &Call<'_, Device>) -> Result {
+        admin(call)?.services().destroy(call.read(ID)?)
+    }
+}
+
+struct SetEnabled<const ENABLED: bool>;
+
+impl<const ENABLED: bool> Handler<Device> for SetEnabled<ENABLED> {
+    fn handle(call: &Call<'_, Device>) -> Result {
+        admin(call)?.services().set_enabled(call.read(ID)?, ENABLED)
+    }
+}
+
+struct Query;
+
+impl Handler<Device> for Query {
+    fn handle(call: &Call<'_, Device>) -> Result {
+        let services = call.context.session().services();
+        let (service, status) = services.query(call.read(ID)?, caller::is_net_admin_unaudited())?;
+        let mut terms = *service.spec.raw();
+        if service.epoch().is_none() {
+            terms.flags |= abi::CXIVERBS_SERVICE_DISABLED;
+        }
+        call.write(SPEC, &terms)?;
+        call.write(STATUS, &status)
+    }
+}
