@@ -1,0 +1,81 @@
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+"""Generated bad input, and long mixed traffic. The long forms print their figures."""
+
+import os
+import re
+import statistics
+import time
+from pathlib import Path
+
+import pytest
+
+from support.jobs import counters
+
+SEED = os.environ.get("CXI_TEST_SEED", "1")
+# What the kernel holds, and cannot take back when memory runs short.
+GUEST_MEMORY = ("SUnreclaim", "VmallocUsed", "PageTables", "AnonPages")
+
+
+def in_use(node):
+    return {name: count for name, count in counters(node).items() if name.endswith("_in_use")}
+
+
+def kibibytes(text, names):
+    return sum(int(re.search(rf"^{name}:\s+(\d+)", text, re.MULTILINE)[1]) for name in names)
+
+
+def feed_bad_input(node, cases):
+    before = in_use(node)
+    print(node.run(f"CXI_TEST_SEED={SEED} CXI_TEST_CASES={cases} cxi-test-fuzz",
+                   timeout=200 + cases / 20).stdout)
+    assert in_use(node) == before
+
+
+def start_traffic(node, seconds):
+    return node.start(f"CXI_TEST_SEED={SEED} CXI_TEST_SECONDS={seconds} cxi-test-soak")
+
+
+def test_bad_input(debug_node):
+    feed_bad_input(debug_node, 2000)
+
+
+def test_mixed_traffic(debug_node):
+    before = in_use(debug_node)
+    start_traffic(debug_node, 5).wait(200)
+    assert in_use(debug_node) == before
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(6000)
+def test_bad_input_at_length(debug_node):
+    feed_bad_input(debug_node, 100_000)
+    debug_node.scan_for_leaks()
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(2400)
+@pytest.mark.cluster(cpus=4)
+def test_mixed_traffic_at_length(debug_node, cluster):
+    seconds = 20 * 60
+    before = in_use(debug_node)
+    traffic = start_traffic(debug_node, seconds)
+    samples = {"guest": [], "model": []}
+    end = time.monotonic() + seconds - 20
+    while time.monotonic() < end and traffic.returncode is None:
+        time.sleep(10)
+        samples["guest"].append(kibibytes(debug_node.run("cat /proc/meminfo").stdout, GUEST_MEMORY))
+        samples["model"].append(
+            kibibytes(Path(f"/proc/{cluster.sim.pid}/status").read_text(), ["RssAnon"]))
+    print(traffic.wait(300).stdout)
+
+    # The first quarter is for caches, and KASAN's quarantine, to fill.
+    growth = {}
+    for name, sizes in samples.items():
+        quarter = len(sizes) // 4
+        early, late = (statistics.median(part) for part in (sizes[quarter:2 * quarter],
+                                                            sizes[-quarter:]))
+        print(f"{name}: {early:.0f} KiB in the second quarter, {late:.0f} KiB in the last")
+        growth[name] = late / early
+    assert max(growth.values()) < 1.05
+    assert in_use(debug_node) == before
+    debug_node.scan_for_leaks()
