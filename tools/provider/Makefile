@@ -35,11 +35,14 @@ TUNING	:= -fno-tree-vectorize -fno-jump-tables -fno-semantic-interposition
 
 OBJECTS	:= $(patsubst %.c,$(O)/%.o,$(wildcard *.c))
 HEADERS	:= $(O)/include/kernel-abi/cxiverbs-abi.h $(O)/include/infiniband/cxidv.h
+EXAMPLES := cxidv_ru_pingpong cxidv_rma
+PAGES	:= $(notdir $(wildcard man/*.[1-9]))
+page_path = $(DESTDIR)$(MANDIR)/man$(subst .,,$(suffix $(1)))/$(1)
 
 .PHONY: all check install uninstall clean
 .DELETE_ON_ERROR:
 
-all: $(O)/libcxidv.so
+all: $(O)/libcxidv.so $(EXAMPLES:%=$(O)/%)
 
 $(O)/include/kernel-abi/%.h: $(UAPI)/rdma/%.h
 	@mkdir -p $(@D)
@@ -55,7 +58,25 @@ $(O)/libcxidv.so: $(OBJECTS) libcxidv.map
 	$(CC) $(CFLAGS) $(LDFLAGS) -shared -Wl,-soname,$(SONAME),--version-script=libcxidv.map \
 		-Wl,-z,defs -o $@ $(OBJECTS) -libverbs
 
+$(O)/examples/%.o: examples/%.c Makefile | $(HEADERS)
+	@mkdir -p $(@D)
+	$(COMPILE) -c -o $@ $<
+
+$(EXAMPLES:%=$(O)/%): $(O)/cxidv_%: $(O)/examples/%.o $(O)/examples/common.o $(O)/libcxidv.so
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ -libverbs
+
+$(O)/tests/%: tests/%.c env.c env.h encode.h $(UAPI)/rdma/cxiverbs-hw.h
+	@mkdir -p $(@D)
+	$(COMPILE) -Wno-missing-field-initializers -fsanitize=address,undefined \
+		-fno-sanitize-recover -o $@ $< env.c
+
+check: $(O)/tests/vectors $(O)/tests/variables
+	$(O)/tests/vectors ../testing/data/le-vectors.tsv
+	$(O)/tests/variables
+
 install: all
+	install -D -t $(DESTDIR)$(BINDIR) $(EXAMPLES:%=$(O)/%)
+	$(foreach page,$(PAGES),install -D -m 644 man/$(page) $(call page_path,$(page)) &&) true
 	install -D -m 644 $(O)/libcxidv.so $(DESTDIR)$(LIBDIR)/$(LIBRARY)
 	for link in $(SONAME) libcxidv.so libcxidv-rdmav$(PABI).so; do \
 		ln -sf $(LIBRARY) $(DESTDIR)$(LIBDIR)/$$link || exit; done
@@ -67,6 +88,7 @@ install: all
 		> $(DESTDIR)$(LIBDIR)/pkgconfig/libcxidv.pc
 
 uninstall:
+	rm -f $(EXAMPLES:%=$(DESTDIR)$(BINDIR)/%) $(foreach page,$(PAGES),$(call page_path,$(page)))
 	rm -f $(addprefix $(DESTDIR)$(LIBDIR)/,$(LIBRARY) $(SONAME) libcxidv.so \
 		libcxidv-rdmav*.so pkgconfig/libcxidv.pc)
 	rm -f $(DESTDIR)$(INCLUDEDIR)/infiniband/cxidv.h $(DESTDIR)$(DRIVERDIR)/cxidv.driver

@@ -1,0 +1,86 @@
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+"""The provider: its encoder and parser, its manual, its build in rdma-core, and its examples."""
+
+import os
+import re
+import shutil
+
+import pytest
+
+from support.programs import client_server, host
+from vm import build, debian, rdma_core
+from vm.cache import CHECKOUT, Failure
+
+PROVIDER = CHECKOUT / "tools/provider"
+EXAMPLES = ["cxidv_ru_pingpong", "cxidv_rma"]
+
+
+def declared():
+    return set(re.findall(r"\b(cxidv_\w+)\([^7)]", (PROVIDER / "cxidv.h").read_text()))
+
+
+def test_encoder_and_variables():
+    variables = [f"{name}={value}" for name, value in rdma_core.ensure().items()]
+    out = host("make", "-s", "-C", PROVIDER, f"O={build.output('provider')}", *variables,
+               "check").stdout
+    rows = len((CHECKOUT / "tools/testing/data/le-vectors.tsv").read_text().splitlines()) - 1
+    assert f"{rows} rows match" in out
+    assert re.search(r"^([1-9]\d*) of \1 settings hold$", out, re.MULTILINE)
+
+
+def test_the_library_exports_what_the_header_declares():
+    build.parts(["provider"])
+    symbols = host("nm", "-D", "--defined-only", build.output("provider") / "libcxidv.so").stdout
+    assert set(re.findall(r" T (\w+)@@CXIDV_1\.0", symbols)) == declared()
+
+
+@pytest.mark.parametrize("compiler", ["gcc -xc -std=gnu99", "g++ -xc++ -std=c++11"])
+def test_the_header_compiles_alone(compiler):
+    host(*compiler.split(), "-Wall", "-Wextra", "-Wpadded", "-Werror", "-fsyntax-only",
+         PROVIDER / "cxidv.h")
+
+
+def test_every_call_has_a_manual_page():
+    pages = sorted(PROVIDER.glob("man/*.[1-9]"))
+    assert {page.stem for page in pages} == {*declared(), *EXAMPLES, "cxidv"}
+    for page in pages:
+        if alias := re.search(r"^\.so man\d/(.*)", page.read_text(), re.MULTILINE):
+            assert page.stem in (page.parent / alias[1]).read_text()
+        else:
+            assert host("groff", "-man", "-ww", "-z", page).stderr == ""
+
+
+def build_inside(tree):
+    for _ in range(2):
+        host(PROVIDER / "add-to-rdma-core", tree)
+    host(*rdma_core.CMAKE, "-DCMAKE_BUILD_TYPE=Debug", "-DENABLE_RESOLVE_NEIGH=0", "-S", tree,
+         "-B", tree / "build")
+    out = host("ninja", "-C", tree / "build", *EXAMPLES).stdout
+    assert not re.search(r"providers/cxidv/.*warning", out)
+    assert list(tree.glob("build/lib/libcxidv-rdmav*.so"))
+    assert "Usage" in host(tree / "build/bin/cxidv_rma", "-h").stdout
+
+
+def test_it_builds_inside_rdma_core(tmp_path):
+    shutil.copytree(os.environ["RDMA_CORE_SRC"], tmp_path / "tree", symlinks=True)
+    build_inside(tmp_path / "tree")
+
+
+@pytest.mark.soak
+def test_it_builds_inside_the_newest_rdma_core(tmp_path):
+    try:
+        debian.unpack_source("rdma-core", "sid", tmp_path / "tree")
+    except Failure:
+        pytest.skip("apt cannot fetch rdma-core from Debian unstable")
+    build_inside(tmp_path / "tree")
+
+
+@pytest.mark.parametrize("example", EXAMPLES)
+def test_example_between_two_guests(pair, example):
+    for result in client_server(*pair, f"{example} -s 70001 -n 20", user=1000):
+        assert "all data correct" in result.stdout
+
+
+def test_a_malformed_variable_stops_a_stock_program(node):
+    result = node.run("SLINGSHOT_VNIS=42,x ibv_devinfo", check=False)
+    assert result.returncode and 'SLINGSHOT_VNIS="42,x" is not a list of VNIs' in result.stderr
