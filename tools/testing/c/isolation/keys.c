@@ -97,7 +97,7 @@ static void probe(struct end *end, struct end *target, int i, bool attached)
 	test_note("region %d", i);
 	*(uint64_t *)end->buf = i + 1;
 	TRANSFER(end, attached ? IBV_WC_SUCCESS : IBV_WC_REM_ACCESS_ERR, WRITE, target->self.qpn,
-		 colliding_key(i), .length = sizeof(*word));
+		 colliding_key(i), (uintptr_t)word % PAGE, .length = sizeof(*word));
 	CHECK_EQ(*word, attached ? i + 1 : 0);
 	*word = 0;
 }

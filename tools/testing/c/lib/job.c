@@ -88,6 +88,7 @@ struct ibv_mr *keyed_region(struct ibv_pd *pd, void *buf, size_t size, uint64_t 
 		.access = access,
 		.flags = flags,
 		.key = key,
+		.iova = (uintptr_t)buf % PAGE,
 	};
 
 	return cxidv_reg_mr(pd, &attr);

@@ -50,7 +50,7 @@ void *shared_pages(size_t size);
 	CHECK_EQ(counter(name) - before_, growth);			\
 })
 
-/* A region with this key, whose first byte is at address 0. May return NULL. */
+/* A region with this key, whose first page is at address 0. May return NULL. */
 struct ibv_mr *keyed_region(struct ibv_pd *pd, void *buf, size_t size, uint64_t key,
 			    uint32_t access, uint32_t flags);
 
@@ -72,8 +72,11 @@ struct transfer {
 
 void transfer_post(struct end *end, struct transfer transfer);
 /* Posts a transfer and checks how it ends. */
-#define TRANSFER(end, status, ...) \
-	(transfer_post(end, (struct transfer){ __VA_ARGS__ }), EXPECT((end)->cq, 0, status))
+#define TRANSFER(from, status, ...) ({					\
+	struct end *end_ = (from);					\
+	transfer_post(end_, (struct transfer){ __VA_ARGS__ });		\
+	EXPECT(end_->cq, 0, status);					\
+})
 
 /* A number from the environment. */
 uint64_t setting(const char *variable, uint64_t otherwise);
