@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /* Damaged driver data, services and mappings. What is accepted is destroyed again. */
 
-#include <rdma/ib_user_verbs.h>
 #include <sys/mman.h>
 
 #include "fuzz.h"
@@ -89,13 +88,8 @@ static void release_queue(uint32_t command, uint32_t handle)
 static bool get_context(enum treatment treatment, int fd, struct cxiverbs_alloc_ucontext_resp *resp)
 {
 	struct cxiverbs_alloc_ucontext data = { .vni = SECOND_JOB.vni };
-	struct ib_uverbs_get_context_resp out;
-	struct ib_uverbs_get_context in = {};
 
-	if (!call(treatment, fd, CMD(GET_CONTEXT), SPAN(in), SPAN(out), SPAN(data), SPAN(*resp)))
-		return false;
-	close(out.async_fd);
-	return true;
+	return call(treatment, fd, CMD(GET_CONTEXT), NOTHING, NOTHING, SPAN(data), SPAN(*resp));
 }
 
 static bool alloc_pd(enum treatment treatment, uint32_t *handle)

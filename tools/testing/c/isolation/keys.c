@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /* Keys: which can be registered, whose memory they reach, and when they stop reaching it. */
 
-#include <rdma/ib_user_verbs.h>
-
 #include "witness.h"
 
 #define WRITE		IBV_WR_RDMA_WRITE

@@ -293,15 +293,12 @@ TEST(an_administrator_gets_a_context_when_users_have_taken_all)
 	uint32_t id;
 
 	if (!greedy) {
-		struct cxiverbs_alloc_ucontext_resp response;
-		struct ib_uverbs_attr attr = attr_out(UVERBS_ATTR_UHW_OUT, SPAN(response));
 		struct rlimit files = { 2048, 2048 };
 		int count = 0;
 
 		CHECK(!setrlimit(RLIMIT_NOFILE, &files));
 		job_enter(SECOND_JOB);
-		while (!uverbs_method(uverbs_open(), UVERBS_OBJECT_DEVICE, UVERBS_METHOD_GET_CONTEXT,
-				      &attr, 1))
+		while (!uverbs_get_context(uverbs_open()))
 			count++;
 		*opened = count;
 		AWAIT(!*opened);
@@ -309,7 +306,7 @@ TEST(an_administrator_gets_a_context_when_users_have_taken_all)
 	}
 
 	AWAIT(*opened);
-	CHECK(*opened >= 1000);
+	CHECK_EQ(*opened, 1008);
 	id = hold_service(job_terms(FIRST_JOB));
 	CHECK_OK(service_change(admin_fd(), CXIVERBS_METHOD_SERVICE_DESTROY, id));
 	*opened = 0;

@@ -10,13 +10,9 @@ static int admin = -1;
 
 int admin_fd(void)
 {
-	struct cxiverbs_alloc_ucontext_resp response;
-	struct ib_uverbs_attr attr = attr_out(UVERBS_ATTR_UHW_OUT, SPAN(response));
-
 	if (admin < 0) {
 		admin = uverbs_open();
-		CHECK_OK(uverbs_method(admin, UVERBS_OBJECT_DEVICE, UVERBS_METHOD_GET_CONTEXT,
-				       &attr, 1));
+		CHECK_OK(uverbs_get_context(admin));
 	}
 	return admin;
 }

@@ -70,8 +70,20 @@ int uverbs_command(int fd, uint32_t command, struct span in, struct span out,
 		attr_out(UVERBS_ATTR_UHW_OUT, driver_out),
 	};
 
+	/* The core takes this command's number for another attribute, so it has its own method. */
+	if (command == IB_USER_VERBS_CMD_GET_CONTEXT)
+		return uverbs_method(fd, UVERBS_OBJECT_DEVICE, UVERBS_METHOD_GET_CONTEXT, attrs + 3, 2);
+
 	return uverbs_method(fd, UVERBS_OBJECT_DEVICE, UVERBS_METHOD_INVOKE_WRITE, attrs,
 			     COUNT_OF(attrs));
+}
+
+int uverbs_get_context(int fd)
+{
+	struct cxiverbs_alloc_ucontext_resp response;
+
+	return uverbs_command(fd, IB_USER_VERBS_CMD_GET_CONTEXT, NOTHING, NOTHING, NOTHING,
+			      SPAN(response));
 }
 
 int service_create(int fd, struct span terms, uint32_t *id)

@@ -5,6 +5,7 @@
 
 #include <rdma/cxiverbs-abi.h>
 #include <rdma/ib_user_ioctl_cmds.h>
+#include <rdma/ib_user_verbs.h>
 #include <rdma/rdma_user_ioctl_cmds.h>
 
 #include "rig.h"
@@ -29,6 +30,7 @@ int uverbs_method(int fd, uint16_t object, uint16_t method, const struct ib_uver
 /* An IB_USER_VERBS_CMD_*, with the core's request and response and then the driver's. */
 int uverbs_command(int fd, uint32_t command, struct span in, struct span out,
 		   struct span driver_in, struct span driver_out);
+int uverbs_get_context(int fd);
 
 int service_create(int fd, struct span terms, uint32_t *id);
 /* Enables, disables or destroys. */
