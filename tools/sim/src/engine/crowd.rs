@@ -2,7 +2,7 @@
 
 //! Noticing that more threads want to run than there are cores.
 //!
-//! A thread that spins then keeps the vCPU that it is waiting for off its core for a whole time slice.
+//! A thread that spins then keeps the one that it is waiting for off its core for a whole time slice.
 
 use std::fs::File;
 use std::num::NonZero;
@@ -11,47 +11,63 @@ use std::thread;
 
 /// The time between looks at the host.
 const INTERVAL: u64 = 1_000_000;
-/// The number of looks that count, and how many of them must find a crowd for it to be one.
-const HISTORY: u32 = 16;
-const ENTER: u32 = 8;
-const LEAVE: u32 = 2;
+/// How many of the last 16 looks must agree for a verdict to be given, and for it to be kept.
+const GIVE: u32 = 10;
+const KEEP: u32 = 5;
+
+#[derive(Default)]
+struct Verdict {
+    looks: u16,
+    holds: bool,
+}
+
+impl Verdict {
+    fn add(&mut self, look: bool) {
+        self.looks = (self.looks << 1) | u16::from(look);
+        self.holds = self.looks.count_ones() >= if self.holds { KEEP } else { GIVE };
+    }
+}
 
 pub(super) struct Crowd {
     loadavg: Option<File>,
     cores: usize,
     next_look: u64,
-    /// A bit for each of the last looks.
-    history: u32,
-    crowded: bool,
+    model_shares: Verdict,
+    guests_share: Verdict,
 }
 
 impl Crowd {
     pub(super) fn new() -> Self {
-        let cores = thread::available_parallelism().map_or(1, NonZero::get);
         Self {
             loadavg: File::open("/proc/loadavg").ok(),
-            cores,
+            cores: thread::available_parallelism().map_or(1, NonZero::get),
             next_look: 0,
-            history: 0,
-            crowded: false,
+            model_shares: Verdict::default(),
+            guests_share: Verdict::default(),
         }
     }
 
-    pub(super) fn is_crowded(&self) -> bool {
-        self.crowded
+    /// Whether the polling thread lacks a core of its own.
+    pub(super) fn model_shares(&self) -> bool {
+        self.model_shares.holds
     }
 
-    /// Looks at the host if it is time to, and returns the new verdict if that changes it.
+    /// Looks at the host if it is time to. `parked` vCPUs would be running if they had not yielded.
+    ///
+    /// Returns whether the other threads outnumber the cores by themselves, if that has changed.
     #[inline]
-    pub(super) fn update(&mut self, now: u64) -> Option<bool> {
+    pub(super) fn update(&mut self, now: u64, parked: usize) -> Option<bool> {
         if now < self.next_look {
             return None;
         }
         self.next_look = now + INTERVAL;
-        let crowd = self.runnable().is_none_or(|runnable| runnable > self.cores);
-        self.history = ((self.history << 1) | u32::from(crowd)) % (1 << HISTORY);
-        let crowded = self.history.count_ones() >= if self.crowded { LEAVE } else { ENTER };
-        (std::mem::replace(&mut self.crowded, crowded) != crowded).then_some(crowded)
+        let threads = self
+            .runnable()
+            .map_or(self.cores + 1, |count| count + parked);
+        let before = self.guests_share.holds;
+        self.model_shares.add(threads > self.cores);
+        self.guests_share.add(threads > self.cores + 1);
+        (self.guests_share.holds != before).then_some(!before)
     }
 
     /// Returns the number of the host's threads that are running or ready to, this one among them.

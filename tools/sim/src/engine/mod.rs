@@ -3,28 +3,61 @@
 //! The thread that polls the fabric, and the way in for all other threads.
 //!
 //! It spins while there is work and a core to spare, naps between polls while it shares one or work
-//! has paused, and sleeps once every doorbell page does.
+//! has paused, and sleeps once every doorbell page does. A vCPU that yields is parked, by not
+//! answering its write until it has an event to read.
 
 mod crowd;
 mod host;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::thread;
+use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use crate::fabric::Fabric;
+use crate::proto::regs;
 use crowd::Crowd;
 
 /// How long the thread spins after the last work, with a core to itself and without.
 const SPIN: u64 = 300_000;
-const CROWDED_SPIN: u64 = 2_000;
+const SHARED_SPIN: u64 = 2_000;
 /// A shorter nap ends before the core has been given up.
 const MIN_NAP: u64 = 12_000;
 const MAX_NAP: u64 = 200_000;
+/// The longest that a vCPU is parked. It may have other things to do than wait for an event.
+const MAX_PARK: Duration = Duration::from_micros(500);
+
+/// The thread that serves a parked vCPU.
+struct Parked {
+    nic: usize,
+    group: u32,
+    until: u64,
+    thread: Thread,
+}
+
+struct State {
+    fabric: Fabric,
+    parked: Vec<Parked>,
+}
+
+impl State {
+    /// Lets go of the vCPUs that have an event, and forgets those that have gone on by themselves.
+    fn release(&mut self, now: u64) {
+        self.parked.retain(|parked| {
+            if parked.until <= now {
+                return false;
+            }
+            let waiting = self.fabric.is_waiting(parked.nic, parked.group);
+            if !waiting {
+                parked.thread.unpark();
+            }
+            waiting
+        });
+    }
+}
 
 struct Shared {
-    fabric: Mutex<Fabric>,
+    state: Mutex<State>,
     wake: Condvar,
     /// The threads that want the lock, which the polling thread would otherwise keep.
     waiting: AtomicUsize,
@@ -38,13 +71,15 @@ pub struct Engine(Arc<Shared>);
 impl Engine {
     /// Starts the thread.
     pub fn start(fabric: Fabric) -> Self {
-        let shared = Shared {
-            fabric: Mutex::new(fabric),
+        let engine = Self(Arc::new(Shared {
+            state: Mutex::new(State {
+                fabric,
+                parked: Vec::new(),
+            }),
             wake: Condvar::new(),
             waiting: AtomicUsize::new(0),
             start: Instant::now(),
-        };
-        let engine = Self(Arc::new(shared));
+        }));
         let polling = engine.clone();
         thread::spawn(move || polling.run());
         engine
@@ -52,25 +87,49 @@ impl Engine {
 
     /// Calls `operation` with the fabric and the time.
     pub fn with<R>(&self, operation: impl FnOnce(&mut Fabric, u64) -> R) -> R {
+        self.enter(|state, now| operation(&mut state.fabric, now))
+    }
+
+    /// Writes 32 bits of a NIC's BAR0.
+    pub fn write_register(&self, nic: usize, offset: usize, value: u32) {
+        let park = self.enter(|state, now| {
+            state.fabric.write_register(nic, offset, value, now);
+            let park = offset == regs::YIELD && state.fabric.is_waiting(nic, value);
+            if park {
+                let until = now + MAX_PARK.as_nanos() as u64;
+                state.parked.push(Parked {
+                    nic,
+                    group: value,
+                    until,
+                    thread: thread::current(),
+                });
+            }
+            park
+        });
+        if park {
+            thread::park_timeout(MAX_PARK);
+        }
+    }
+
+    fn enter<R>(&self, operation: impl FnOnce(&mut State, u64) -> R) -> R {
         self.0.waiting.fetch_add(1, Ordering::Relaxed);
-        let mut fabric = self.lock();
+        let mut state = self.lock();
         self.0.waiting.fetch_sub(1, Ordering::Relaxed);
-        let result = operation(&mut fabric, self.now());
-        let has_work = fabric.is_polling() || fabric.deadline().is_some();
-        drop(fabric);
-        if has_work {
+        let was_polling = state.fabric.is_polling();
+        let now = self.now();
+        let result = operation(&mut state, now);
+        state.release(now);
+        // A thread that is polling comes back by itself.
+        let wake = !was_polling && (state.fabric.is_polling() || state.fabric.deadline().is_some());
+        drop(state);
+        if wake {
             self.0.wake.notify_one();
         }
         result
     }
 
-    /// Writes 32 bits of a NIC's BAR0.
-    pub fn write_register(&self, nic: usize, offset: usize, value: u32) {
-        self.with(|fabric, now| fabric.write_register(nic, offset, value, now));
-    }
-
-    fn lock(&self) -> MutexGuard<Fabric> {
-        self.0.fabric.lock().unwrap_or_else(PoisonError::into_inner)
+    fn lock(&self) -> MutexGuard<State> {
+        self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn now(&self) -> u64 {
@@ -81,47 +140,42 @@ impl Engine {
         host::ask_for_prompt_wakeups();
         let mut crowd = Crowd::new();
         let mut last_work = 0;
-        let mut fabric = self.lock();
+        let mut state = self.lock();
         loop {
             let now = self.now();
-            if let Some(crowded) = crowd.update(now) {
-                fabric.set_crowded(crowded);
+            if let Some(crowded) = crowd.update(now, state.parked.len()) {
+                state.fabric.set_crowded(crowded);
             }
-            let worked = fabric.poll(now);
+            let worked = state.fabric.poll(now);
             if worked {
                 last_work = now;
             }
-            let idle = now - last_work;
-            let spin = if crowd.is_crowded() {
-                CROWDED_SPIN
+            state.release(now);
+            let (idle, polling) = (now - last_work, state.fabric.is_polling());
+            let spin = if crowd.model_shares() {
+                SHARED_SPIN
             } else {
                 SPIN
             };
             let wanted = self.0.waiting.load(Ordering::Relaxed) > 0;
-            if !wanted && (worked || (idle < spin && fabric.is_polling())) {
+            if !wanted && (worked || (idle < spin && polling)) {
                 continue;
             }
 
             // The longer the pause has been, the less a late start adds to it.
-            let nap = fabric
-                .is_polling()
-                .then(|| (idle / 8).clamp(MIN_NAP, MAX_NAP));
-            let due = fabric
+            let nap = polling.then(|| (idle / 8).clamp(MIN_NAP, MAX_NAP));
+            let due = state
+                .fabric
                 .deadline()
                 .map(|due| due.saturating_sub(now).max(MIN_NAP));
-            fabric = match nap.into_iter().chain(due).min().map(Duration::from_nanos) {
+            let wake = &self.0.wake;
+            state = match nap.into_iter().chain(due).min().map(Duration::from_nanos) {
                 Some(time) => {
-                    self.0
-                        .wake
-                        .wait_timeout(fabric, time)
+                    wake.wait_timeout(state, time)
                         .unwrap_or_else(PoisonError::into_inner)
                         .0
                 }
-                None => self
-                    .0
-                    .wake
-                    .wait(fabric)
-                    .unwrap_or_else(PoisonError::into_inner),
+                None => wake.wait(state).unwrap_or_else(PoisonError::into_inner),
             };
         }
     }

@@ -169,6 +169,11 @@ impl Fabric {
             .min()
     }
 
+    /// Whether a group has read its latest event, and so may be waiting for another.
+    pub fn is_waiting(&self, nic: usize, group: u32) -> bool {
+        self.nics[nic].is_waiting(group)
+    }
+
     /// Tells the guests whether the model is short of CPU time.
     pub fn set_crowded(&mut self, crowded: bool) {
         for nic in &mut self.nics {

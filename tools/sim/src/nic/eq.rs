@@ -107,6 +107,14 @@ impl Nic {
         Ok(Empty {})
     }
 
+    /// Whether a group has read its latest event, and so may be waiting for another.
+    pub(crate) fn is_waiting(&self, group: u32) -> bool {
+        self.groups.get(group).is_some_and(|group| {
+            let latest = self.eqs.get(group.latest_eq);
+            latest.is_none_or(|eq| eq.ring.pointer(&self.memory, RD_PTR) == Ok(eq.write))
+        })
+    }
+
     /// Delivers an event, and says whether the queue took it.
     #[inline]
     pub(super) fn post_event(&mut self, index: u16, event: &Slot, solicited: bool) -> bool {
@@ -114,6 +122,8 @@ impl Nic {
             return false;
         };
         let (vector, cookie) = (eq.vector, eq.cookie);
+        self.groups
+            .update(eq.group, |group| group.latest_eq = index);
         match eq.push(&self.memory, event, solicited) {
             Ok(false) => {}
             Ok(true) => self.notify_on(vector, NotificationKind::Completion, index, cookie),

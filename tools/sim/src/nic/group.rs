@@ -19,6 +19,8 @@ pub(super) struct Group {
     pub(super) users: u32,
     /// The regions that its PTEs hold.
     pub(super) regions: u32,
+    /// The EQ that had its latest event, or 0.
+    pub(super) latest_eq: u16,
 }
 
 /// What a domain fixes for everything in it.
@@ -47,6 +49,7 @@ impl Nic {
                 privileged: request.privileged,
                 users: 0,
                 regions: 0,
+                latest_eq: 0,
             },
         )?;
         self.doorbells.open(request.group);
