@@ -47,12 +47,14 @@ def check(request, node, name):
                  if item.function is request.function]
         results.update(dict.fromkeys(batch, {"outcome": "fail", "why": "the batch was cut short"}))
         run(node, batch)
-    assert results[name]["outcome"] == "pass", results[name]["why"]
+    print(results[name])
+    if results[name]["outcome"] != "pass":
+        pytest.fail("{outcome}: {why}".format(**results[name]), pytrace=False)
 
 
 @pytest.mark.parametrize("name", [name for name in MUST_PASS if "rdmacm" not in name])
-def test_verbs(request, node, name):
-    check(request, node, name)
+def test_verbs(request, pair, name):
+    check(request, pair[0], name)
 
 
 @pytest.mark.cluster(sm=True)
@@ -61,10 +63,10 @@ def test_with_ipoib(request, node, name):
     check(request, node, name)
 
 
-def test_no_other_test_fails(node):
+def test_no_other_test_fails(pair):
     listed = host(sys.executable, "run_tests.py", "--list-tests", cwd=suite(), check=False).stdout
     names = {name.removeprefix("tests.") for name in listed.split()}
     assert len(names) >= GENERIC_TESTS and names >= set(MUST_PASS)
     others = sorted(names - set(MUST_PASS))
-    run(node, others)
+    run(pair[0], others)
     assert [results[name] for name in others if results[name]["outcome"] == "fail"] == []

@@ -15,7 +15,7 @@ READY_SECONDS = 300
 
 
 class Cluster(contextlib.ExitStack):
-    """A sequence of nodes. `boot` brings them up, and closing it ends everything."""
+    """A sequence of nodes. `start_fabric` and `boot` bring it up, and closing ends it all."""
 
     def __init__(self, options: Options) -> None:
         super().__init__()
@@ -34,13 +34,15 @@ class Cluster(contextlib.ExitStack):
     def __len__(self) -> int:
         return len(self.nodes)
 
-    def boot(self) -> None:
+    def start_fabric(self) -> None:
         switch = Child(["vde_switch", "--sock", self.directory / "switch", "--numports", "128"],
                        self.directory / "switch.log")
         self.callback(switch.stop)
         if self.options.nics:
             self.start_sim()
         switch.wait_until((self.directory / "switch/ctl").exists)
+
+    def boot(self) -> None:
         for node in self.nodes:
             self.callback(node.kill)
             node.power_on()

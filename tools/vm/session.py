@@ -45,11 +45,12 @@ class Printer:
 
 
 @contextlib.contextmanager
-def following(path: Path, prefix: str) -> Iterator[None]:
-    """Copies what is written to `path` to our standard error."""
+def following(path: Path, prefix: str, start: int = 0) -> Iterator[None]:
+    """Copies what is written to `path`, from the offset `start`, to our standard error."""
     def follow() -> None:
         printer = Printer(prefix)
         with open(path, "rb") as file:
+            file.seek(start)
             while not done.wait(0.1):
                 printer(1, file.read())
             printer(1, file.read())
@@ -125,11 +126,13 @@ def check_logs(cluster: Cluster) -> bool:
 def hold(options: Options, work: Callable[[Cluster], int], console: bool) -> int:
     """Boots a cluster, does `work` with it, and checks that its kernels and model are sound."""
     with Cluster(options) as cluster, contextlib.ExitStack() as followers:
-        if options.sim or console:
-            followers.enter_context(following(cluster.sim_log, "cxi-sim: "))
         for node in cluster.nodes if console else []:
             followers.enter_context(following(node.console, f"{node.name}: "))
         try:
+            cluster.start_fabric()
+            if options.sim or console:
+                greeting = cluster.sim_log.stat().st_size
+                followers.enter_context(following(cluster.sim_log, "cxi-sim: ", greeting))
             cluster.boot()
             status = work(cluster)
             for node in filter(lambda node: node.alive, cluster.nodes):

@@ -99,6 +99,7 @@ class Pool:
             build.guest(options.kernel)
             if options.nics:
                 build.parts(build.PARTS, options.kernel)
+            cluster.start_fabric()
             cluster.boot()
         except Failure as failure:
             cluster.discard()
