@@ -131,7 +131,7 @@ def test_the_root_cannot_be_changed():
     ("run --share /absent -- true", "cannot share /absent: not a directory"),
     ("exec --share /usr -- true", "the root has its own"),
     ("exec -- absent", "absent: No such file"),
-    ("run", "required: CMD"),
+    ("run", "run needs a command"),
     ("build absent", "no part is called absent"),
 ])
 def test_bad_arguments_are_named(arguments, message):

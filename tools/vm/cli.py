@@ -67,11 +67,16 @@ def parse() -> argparse.Namespace:
                             help="have DIR there too, writable, at the same path")
         action.add_argument("--no-build", action="store_true", help="use what was built last")
     for action in [run, execute]:
-        action.add_argument("command", nargs="+", metavar="CMD")
+        action.usage = "%(prog)s [OPTIONS] -- CMD..."
     make.add_argument("parts", nargs="*", metavar="PART", help=", ".join(build.PARTS) + " (all)")
     parser.set_defaults(share=[])
 
-    arguments = parser.parse_args()
+    words = sys.argv[1:]
+    split = words.index("--") if "--" in words else len(words)
+    arguments = parser.parse_args(words[:split], argparse.Namespace(command=words[split + 1:]))
+    if bool(arguments.command) != (arguments.action in ["run", "exec"]):
+        parser.error(f"{arguments.action} takes no command" if arguments.command else
+                     f"{arguments.action} needs a command, after --")
     if arguments.action == "build" and (unknown := set(arguments.parts) - set(build.PARTS)):
         make.error(f"no part is called {min(unknown)}")
     if arguments.action in ["run", "shell"]:

@@ -6,6 +6,7 @@ it from that checkout's stage. Mounts, processes and temporary files are private
 they all end with it, however it ends.
 """
 
+import contextlib
 import os
 import re
 import shutil
@@ -51,9 +52,20 @@ def mirror(tree: Path, at: Path, needed: list[Path]) -> Iterator[str]:
         yield from ["--ro-bind", str(source), str(at)]
 
 
+def claim(build: Path) -> None:
+    """Marks a new build directory as this checkout's, and removes those whose checkout is gone."""
+    for other in cache.directory().glob("build-*"):
+        if (other / "checkout").is_symlink() and not (other / "checkout").exists():
+            shutil.rmtree(other, ignore_errors=True)
+    build.mkdir(exist_ok=True)
+    with contextlib.suppress(FileExistsError):
+        (build / "checkout").symlink_to(cache.CHECKOUT)
+
+
 def prepare_stage(tree: Path) -> Path:
     stage = cache.build_directory() / "stage"
     if not (stage / "etc/ld.so.cache").exists():
+        claim(stage.parent)
         (stage / "usr/local").mkdir(parents=True, exist_ok=True)
         (stage / "etc/libibverbs.d").mkdir(parents=True, exist_ok=True)
         # libibverbs loads every provider named here, which is slow on an emulated CPU.
