@@ -161,7 +161,10 @@ macro_rules! qp_attributes {
                         change.notify_drained = (*raw).en_sqd_async_notify != 0;
                     }
                     if fields.contains(QpField::Access) {
-                        values.access = Access::from_raw((*raw).qp_access_flags).or(Err(EINVAL))?;
+                        // The CM grants both kinds of flush to a device that has either.
+                        let unusable = bindings::IB_ACCESS_FLUSH_PERSISTENT as c_int;
+                        let flags = (*raw).qp_access_flags & !unusable;
+                        values.access = Access::from_raw(flags).or(Err(EINVAL))?;
                     }
                     if fields.contains(QpField::Path) {
                         values.path = AhAttr::read(&raw const (*raw).ah_attr);
