@@ -21,7 +21,7 @@ def pingpong(server, client, command):
 def perftest(server, client, command, iterations=5):
     """Returns the message sizes that the client's table has a row for."""
     _, result = client_server(server, client, f"{command} -F -n {iterations}", timeout=300)
-    return [int(size) for size in re.findall(r"^ *(\d+) +\d+ +\d+\.\d+", result.stdout, re.M)]
+    return [int(size) for size in re.findall(rf"^ *(\d+) +{iterations} ", result.stdout, re.M)]
 
 
 def test_devinfo(node):
@@ -54,8 +54,12 @@ def test_perftest_at_every_size(pair, program):
 
 
 @pytest.mark.parametrize("program", PERFTEST)
-def test_perftest_at_every_size_in_loopback(node, program):
-    assert perftest(node, node, f"{program} -a") == ALL_SIZES
+@pytest.mark.parametrize("option, sizes", [
+    pytest.param("-s 65536", [65536], id="one_size"),
+    # perftest measures the clock anew for each size, which takes most of the time.
+    pytest.param("-a", ALL_SIZES, id="every_size", marks=pytest.mark.soak)])
+def test_perftest_in_loopback(node, program, option, sizes):
+    assert perftest(node, node, f"{program} {option}") == sizes
 
 
 @pytest.mark.parametrize("operation", ["FETCH_AND_ADD", "CMP_AND_SWAP"])
