@@ -199,8 +199,11 @@ unsafe extern "C" fn query<D: Driver>(
 ) -> c_int {
     status(|| {
         // SAFETY: This is the operation's device.
-        let attr = unsafe { port::<D>(device, number) }?.query()?;
+        let port = unsafe { port::<D>(device, number) }?;
+        let attr = port.query()?;
         let attr = bindings::ib_port_attr {
+            // Left at 0, the core would take it from the last GID, which may be empty.
+            subnet_prefix: (u128::from_be_bytes(port.gid(0)?) >> u64::BITS) as u64,
             state: attr.state as u32,
             phys_state: attr.phys_state,
             max_mtu: attr.max_mtu as u32,

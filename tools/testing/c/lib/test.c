@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /* The runner of cases, and the checks that need no device. */
 
+#include <fcntl.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdatomic.h>
@@ -91,6 +92,28 @@ double seconds(void)
 
 	clock_gettime(CLOCK_MONOTONIC, &now);
 	return now.tv_sec + now.tv_nsec * 1e-9;
+}
+
+long pinned_kib(void)
+{
+	FILE *status = MUST(fopen("/proc/self/status", "r"));
+	char line[128];
+	long kib = -1;
+
+	while (fgets(line, sizeof(line), status) && sscanf(line, "VmPin: %ld", &kib) != 1)
+		;
+	fclose(status);
+	CHECK(kib >= 0);
+	return kib;
+}
+
+void write_file(const char *path, const char *text)
+{
+	int fd = open(path, O_WRONLY);
+
+	if (fd < 0 || write(fd, text, strlen(text)) < 0)
+		FAIL("writing %s to %s: %m", text, path);
+	close(fd);
 }
 
 void *pages(size_t size)

@@ -73,6 +73,12 @@ void test_join(pid_t child);
 
 double seconds(void);
 
+/* The memory that this process has pinned. */
+long pinned_kib(void);
+
+/* Writes to a file that exists, such as one of the kernel's. */
+void write_file(const char *path, const char *text);
+
 /* Fresh zeroed pages. */
 void *pages(size_t size);
 

@@ -8,19 +8,6 @@
 #define HUGE_PAGE	(2 << 20)
 #define WINDOW		256
 
-static long pinned_kib(void)
-{
-	FILE *status = MUST(fopen("/proc/self/status", "r"));
-	char line[128];
-	long kib = -1;
-
-	while (fgets(line, sizeof(line), status) && sscanf(line, "VmPin: %ld", &kib) != 1)
-		;
-	fclose(status);
-	CHECK(kib >= 0);
-	return kib;
-}
-
 static void access_remote(struct end *a, enum ibv_wr_opcode opcode, uint32_t rkey, uint64_t addr,
 			  uint32_t length, enum ibv_wc_status status)
 {

@@ -1,0 +1,29 @@
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+"""A process pays for what it takes, and cannot make the driver write to the kernel's log."""
+
+import pytest
+
+from support.programs import cases, run_case
+
+PROGRAM = "cxi-test-accounting"
+
+
+@pytest.mark.parametrize("case", cases(PROGRAM))
+def test_accounting(node, case):
+    run_case(node, PROGRAM, case)
+
+
+def test_a_users_mistakes_are_not_logged(node):
+    mistakes = [
+        "bad_input_leaves_nothing", "reserved_fields_are_checked_and_read_zero",
+        "missing_and_bad_attributes", "keys_of_another_pd_or_of_nothing", "an_overrun_is_an_event",
+        "unknown_and_kernel_only_commands_fail", "a_wild_write_pointer_is_a_fatal_qp_event",
+        "a_wild_write_pointer_is_an_srq_error", "an_object_in_use_is_busy_and_still_works",
+    ]
+    before = node.run(["dmesg"]).stdout.splitlines()
+    for case in mistakes:
+        run_case(node, "cxi-test-verbs", case, user=1000)
+    log = node.run(["dmesg"]).stdout.splitlines()
+    new = log[log.index(before[-1]) + 1:]
+    # An emulated CPU that loses its turn on the host makes these speak.
+    assert [line for line in new if "hrtimer" not in line and "clocksource" not in line] == []
