@@ -48,7 +48,8 @@ def test_a_service_outlives_its_command(node):
     assert shown["members"] == [{"type": "uid", "id": 1000}]
     assert shown["traffic_classes"] == ["bulk-data"]
     assert shown["resources"]["mrs"] == {"used": 0, "limit": 9}
-    assert f"service {number} enabled" in node.run("cat /sys/kernel/debug/cxiverbs*/*/services").stdout
+    listing = node.run("cat /sys/kernel/debug/cxiverbs-*/services").stdout
+    assert f"service {number} enabled classes 0x4 vnis 42-44 50-50 members uid:1000" in listing
 
     assert admit(node, "SLINGSHOT_VNIS=50") == f"service {number} vni 50"
     node.run(f"cxictl service disable {number}")
@@ -65,8 +66,9 @@ def test_a_service_outlives_its_command(node):
 
 def test_a_vni_is_shared_only_on_purpose(node):
     first = create(node, "--vni 40-42 --uid 1000")
-    assert f"VNI 42 belongs to service {first}" in refusal(node, "service create --vni 42 --uid 1001")
-    assert "VNI 1 belongs to service 1" in refusal(node, "service create --vni 1 --uid 1001")
+    for vni, owner in ((42, first), (1, 1)):
+        message = refusal(node, f"service create --vni {vni} --uid 1001")
+        assert f"VNI {vni} belongs to service {owner}" in message
     second = create(node, "--vni 42 --uid 1001 --share-vni")
     assert admit(node, "SLINGSHOT_VNIS=42", user=1000) == f"service {first} vni 42"
     assert admit(node, "SLINGSHOT_VNIS=42", user=1001) == f"service {second} vni 42"
