@@ -46,9 +46,8 @@ impl Domain {
 }
 
 impl Revoke for hw::Domain {
-    fn revoke(&self) -> Result {
+    fn revoke(&self) {
         hw::Domain::revoke(self);
-        Ok(())
     }
 }
 

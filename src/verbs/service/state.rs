@@ -18,7 +18,7 @@ use super::spec::{Resource, Spec};
 /// A domain whose traffic can be stopped.
 pub(crate) trait Revoke: Send + Sync {
     /// Puts the domain's PTEs in error for good. It must not call back into services.
-    fn revoke(&self) -> Result;
+    fn revoke(&self);
 }
 
 /// Counts the revocations of a service. A grant is good only in the epoch that gave it.
@@ -70,17 +70,15 @@ impl Service {
         self.access.lock().enabled = true;
     }
 
-    /// Voids every grant and revokes every domain, even if some of them report a failure.
-    pub(super) fn disable(&self) -> Result {
+    /// Voids every grant and revokes every domain.
+    pub(super) fn disable(&self) {
         let mut access = self.access.lock();
         access.enabled = false;
         access.epoch.0 = access.epoch.0.wrapping_add(1);
 
-        let mut result = Ok(());
         for domain in core::mem::take(&mut access.domains).values() {
-            result = result.and(domain.revoke());
+            domain.revoke();
         }
-        result
     }
 
     /// Makes `domain` revocable and returns its ticket, or `None` if `epoch` is over.

@@ -49,8 +49,9 @@ impl Table {
     }
 
     /// The caller's lock keeps the VNIs from a new service until their traffic has stopped.
-    fn destroy(&mut self, id: u32) -> Result {
-        self.entries.remove(&id).ok_or(ENOENT)?.service.disable()
+    fn destroy(&mut self, id: u32) -> Option<()> {
+        self.entries.remove(&id)?.service.disable();
+        Some(())
     }
 
     fn services(&self) -> impl Iterator<Item = &Arc<Service>> {
@@ -120,8 +121,7 @@ impl Services {
         if let Some(entry) = table.entries.get_mut(&id) {
             entry.holders = entry.holders.saturating_sub(1);
             if entry.holders == 0 {
-                // Only a dead device fails to revoke, and that carries no traffic.
-                let _ = table.destroy(id);
+                table.destroy(id);
             }
         }
     }
@@ -130,7 +130,7 @@ impl Services {
     pub(super) fn destroy(&self, id: u32) -> Result {
         match id {
             KERNEL | DEFAULT => Err(EINVAL),
-            _ => self.table.lock().destroy(id),
+            _ => self.table.lock().destroy(id).ok_or(ENOENT),
         }
     }
 
@@ -144,10 +144,10 @@ impl Services {
         let service = &table.entries.get(&id).ok_or(ENOENT)?.service;
         if enabled {
             service.enable();
-            Ok(())
         } else {
-            service.disable()
+            service.disable();
         }
+        Ok(())
     }
 
     /// Returns the first service from `id` on: of `all`, or else of the caller's.

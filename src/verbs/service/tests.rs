@@ -41,12 +41,12 @@ fn fresh() -> Result<(Arc<Services>, Session)> {
     Ok((services, session))
 }
 
-/// A domain that counts its revocations and reports each as a failure, if told to.
-struct Domain(Atomic<u32>, Result);
+/// A domain that counts its revocations.
+struct Domain(Atomic<u32>);
 
 impl Domain {
-    fn new(result: Result) -> Result<Arc<Self>> {
-        Ok(Arc::new(Self(Atomic::new(0), result), GFP_KERNEL)?)
+    fn new() -> Result<Arc<Self>> {
+        Ok(Arc::new(Self(Atomic::new(0)), GFP_KERNEL)?)
     }
 
     fn revocations(&self) -> u32 {
@@ -55,9 +55,8 @@ impl Domain {
 }
 
 impl Revoke for Domain {
-    fn revoke(&self) -> Result {
+    fn revoke(&self) {
         self.0.add(1, Relaxed);
-        self.1
     }
 }
 
@@ -203,13 +202,12 @@ mod suite {
         let (services, admin) = fresh()?;
         let id = create(&admin, |_| ())?;
         let grant = admin.grant(id, 0, None)?;
-        let (failing, live) = (Domain::new(Err(EIO))?, Domain::new(Ok(()))?);
-        let gone = Domain::new(Ok(()))?;
-        let _kept = [grant.enrol(failing.clone())?, grant.enrol(live.clone())?];
+        let (live, gone) = (Domain::new()?, Domain::new()?);
+        let _kept = [grant.enrol(live.clone())?, grant.enrol(live.clone())?];
         drop(grant.enrol(gone.clone())?);
 
-        assert_eq!(services.set_enabled(id, false), Err(EIO));
-        assert_eq!((live.revocations(), gone.revocations()), (1, 0));
+        services.set_enabled(id, false)?;
+        assert_eq!((live.revocations(), gone.revocations()), (2, 0));
 
         services.set_enabled(id, true)?;
         assert_eq!(grant.enrol(gone.clone()).err(), Some(EPERM));
@@ -217,7 +215,7 @@ mod suite {
 
         let _new = admin.grant(id, 0, None)?.enrol(gone.clone())?;
         services.destroy(id)?;
-        assert_eq!((live.revocations(), gone.revocations()), (1, 1));
+        assert_eq!((live.revocations(), gone.revocations()), (2, 1));
         Ok(())
     }
 
