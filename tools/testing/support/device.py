@@ -1,0 +1,51 @@
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+"""Breaking a node's first NIC, and seeing it come back."""
+
+import contextlib
+import re
+import time
+from collections.abc import Callable, Iterator
+
+import pytest
+
+from vm.node import Node
+
+DEVICE = "/sys/class/infiniband/cxi_0"
+DRIVER = "/sys/bus/pci/drivers/cxiverbs"
+RECOVERED = "the device has recovered"
+
+
+def eventually(happened: Callable[[], object], what: str, timeout: float = 60) -> None:
+    deadline = time.monotonic() + timeout
+    while not happened():
+        if time.monotonic() > deadline:
+            pytest.fail(f"not within {timeout:g} s: {what}")
+        time.sleep(0.1)
+
+
+def pci_address(node: Node) -> str:
+    return node.run(["readlink", f"{DEVICE}/device"]).stdout.strip().rpartition("/")[2]
+
+
+def inject(node: Node, fault: str) -> None:
+    """Has the model commit a fault, named as for `cxi-sim fault`."""
+    node.run(["cxi-sim", "fault", str(node.index * node.options.nics), *fault.split()])
+
+
+@contextlib.contextmanager
+def logs(node: Node, pattern: str) -> Iterator[None]:
+    """After the block, waits for a message that the kernel had not logged before it."""
+    seen = len(node.log)
+    yield
+    eventually(lambda: re.search(pattern, node.log[seen:]), f"{node.name} logs {pattern!r}")
+
+
+def resources(node: Node) -> dict[str, int]:
+    """Returns the number of each kind of object on the NIC, and of pinned pages."""
+    lines = node.run(["busybox", "sh", "-ec", f"""
+        cd {DEVICE}/ports/1/hw_counters
+        for name in *_in_use; do read -r value <$name; echo $name $value; done
+        grep nr_foll_pin /proc/vmstat"""]).stdout.splitlines()
+    found = {name: int(value) for name, value in map(str.split, lines)}
+    found["pinned"] = found.pop("nr_foll_pin_acquired") - found.pop("nr_foll_pin_released")
+    return found

@@ -1,0 +1,52 @@
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+"""An NVMe disk that one node serves to another over RDMA."""
+
+import contextlib
+from collections.abc import Iterator
+
+from vm.node import Node
+
+from .device import eventually
+
+BACKING_FILE = "/dev/shm/disk"
+NAME = "nqn.2014-08.org.example:cxiverbs"
+SUBSYSTEM = f"/sys/kernel/config/nvmet/subsystems/{NAME}"
+PORT = "/sys/kernel/config/nvmet/ports/1"
+
+
+def ipoib_address(node: Node) -> str:
+    return f"10.1.0.{node.index + 1}"
+
+
+def nvme_connect(server: Node, client: Node) -> str:
+    """Connects to the server's disk, and returns the client's block device."""
+    client.run(f"nvme connect -t rdma -a {ipoib_address(server)} -s 4420 -n {NAME}"
+               " --reconnect-delay 1 --keep-alive-tmo 10 --queue-size 32")
+    find = "ls /dev/nvme*n[0-9]"
+    eventually(lambda: not client.run(find, check=False).returncode, "the namespace appears")
+    return client.run(find).stdout.strip()
+
+
+@contextlib.contextmanager
+def nvme_disk(server: Node, client: Node, srq: bool = False) -> Iterator[str]:
+    """Serves 64 MiB of memory, and yields the client's block device."""
+    server.run(f"""
+        modprobe nvmet-rdma use_srq={int(srq)} srq_size=256
+        truncate -s 64M {BACKING_FILE}
+        mkdir -p {SUBSYSTEM}/namespaces/1 {PORT}
+        echo 1 >{SUBSYSTEM}/attr_allow_any_host
+        cd {SUBSYSTEM}/namespaces/1
+        echo {BACKING_FILE} >device_path; echo 1 >buffered_io; echo 1 >enable
+        cd {PORT}
+        echo rdma >addr_trtype; echo ipv4 >addr_adrfam
+        echo {ipoib_address(server)} >addr_traddr; echo 4420 >addr_trsvcid
+        ln -s {SUBSYSTEM} subsystems/""")
+    try:
+        client.run("modprobe nvme-rdma")
+        yield nvme_connect(server, client)
+    finally:
+        client.run(f"nvme disconnect -n {NAME}")
+        server.run(f"""
+            rm {PORT}/subsystems/* {BACKING_FILE}
+            rmdir {PORT} {SUBSYSTEM}/namespaces/1 {SUBSYSTEM}
+            rmmod nvmet-rdma""")

@@ -1,0 +1,117 @@
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+"""The kernel's storage protocols over the fabric: node0 serves, and node1 is its client."""
+
+import json
+
+import pytest
+
+from support.device import DEVICE, RECOVERED, eventually, inject, logs
+from support.storage import BACKING_FILE, ipoib_address, nvme_connect, nvme_disk
+
+pytestmark = pytest.mark.cluster(nodes=2)
+
+
+def bytes_moved(node):
+    counters = f"{DEVICE}/ports/1/hw_counters"
+    return sum(map(int, node.run(f"cat {counters}/tx_bytes {counters}/rx_bytes").stdout.split()))
+
+
+@pytest.fixture
+def disk(fabric):
+    with nvme_disk(fabric[0], fabric[1]) as path:
+        yield path
+
+
+def fio(disk, options):
+    """Returns the command that writes blocks of many sizes, and then verifies them."""
+    return f"""fio --name=verify --filename={disk} --direct=1 --ioengine=libaio --iodepth=8 \\
+        --rw=randwrite --bsrange=4k-512k --verify=crc32c --verify_fatal=1 --verify_state_save=0 \\
+        --output-format=json {options}"""
+
+
+def check_fio(result, size):
+    [job] = json.loads(result.stdout)["jobs"]
+    assert (job["error"], job["write"]["io_bytes"], job["read"]["io_bytes"]) == (0, size, size)
+
+
+def test_nvme_with_shared_receives(fabric):
+    with nvme_disk(fabric[0], fabric[1], srq=True) as disk:
+        assert "nvmet_rdma" in fabric[0].run("rdma resource show srq").stdout
+        check_fio(fabric[1].run(fio(disk, "--size=8M"), 120), 8 << 20)
+
+
+def test_nvme_passes_verification(fabric, disk):
+    before = bytes_moved(fabric[0])
+    check_fio(fabric[1].run(fio(disk, "--size=32M"), 120), 32 << 20)
+    assert bytes_moved(fabric[0]) - before >= 64 << 20
+    sums = [node.run(f"head -c 4M {path} | md5sum").stdout
+            for node, path in [(fabric[0], BACKING_FILE), (fabric[1], disk)]]
+    assert sums[0] == sums[1]
+
+
+def start_slow_fio(fabric, disk):
+    """Starts 16 MiB of writes that take some seconds, and waits until they are under way."""
+    before = bytes_moved(fabric[0])
+    writer = fabric[1].start(fio(disk, "--size=16M --rate=,3M"))
+    eventually(lambda: bytes_moved(fabric[0]) - before > 1 << 20, "fio writes")
+    return writer
+
+
+def test_nvme_loses_no_write_to_a_link_flap_or_a_new_manager(fabric, disk):
+    writer = start_slow_fio(fabric, disk)
+    with logs(fabric[1], "nvme.*Successfully reconnected"):
+        with logs(fabric[1], "nvme.*Reconnecting"):
+            fabric[1].run("cxi-sim link down 1")
+        fabric[0].run("cxivm-sm stop; cxi-sim link up 1; cxivm-sm start")
+    check_fio(writer.wait(120), 16 << 20)
+
+
+@pytest.mark.kernel_log("the device has failed")
+def test_nvme_is_drained_from_a_dead_device(fabric, disk):
+    """The device flushes nothing here: without the driver's flush, its removal would hang."""
+    client = fabric[1]
+    writer = start_slow_fio(fabric, disk)
+    with logs(client, RECOVERED):
+        inject(client, "fatal")
+    client.run("cxivm-port ipoib")
+    # NVMe deletes a controller that has not let go of the device by then, and reconnects any other.
+    if client.run(f"test -e {disk}", check=False).returncode:
+        assert writer.wait(check=False).returncode
+        writer = client.start(fio(nvme_connect(fabric[0], client), "--size=16M"))
+    check_fio(writer.wait(120), 16 << 20)
+
+
+def test_nfs_copies_a_tree(fabric):
+    server, client = fabric[0], fabric[1]
+    server.run("""
+        modprobe -a nfsd rpcrdma
+        mkdir /run/export
+        mount -t tmpfs export /run/export
+        mount -t nfsd nfsd /proc/fs/nfsd
+        exportfs -o rw,insecure,no_root_squash,no_subtree_check,fsid=0 10.1.0.0/24:/run/export
+        rpc.mountd --no-nfs-version 3
+        echo 10 >/proc/fs/nfsd/nfsv4gracetime
+        echo -3 >/proc/fs/nfsd/versions
+        echo rdma 20049 >/proc/fs/nfsd/portlist
+        echo 2 >/proc/fs/nfsd/threads""")
+    mount = f"mount -t nfs -o vers=4.0,proto=rdma,port=20049 {ipoib_address(server)}:/ /run/nfs"
+    before = bytes_moved(server)
+    client.run(f"""
+        modprobe -a nfsv4 rpcrdma
+        mkdir -p /run/nfs /run/tree/a/b
+        for size in 0 1 900 4096 4097 70000 1048577 6000000; do
+            head -c $size /dev/urandom >/run/tree/a/$size
+            head -c $size /dev/urandom >/run/tree/a/b/$size
+        done
+        {mount}
+        grep -q proto=rdma /proc/mounts
+        cp -r /run/tree /run/nfs
+        umount /run/nfs
+        {mount}""", 120)
+    sums = [node.run(f"cd {path}/tree; find . -type f | sort | xargs md5sum").stdout
+            for node, path in [(client, "/run"), (server, "/run/export"), (client, "/run/nfs")]]
+    assert len(sums[0].splitlines()) == 16
+    assert sums[0] == sums[1] == sums[2]
+    assert bytes_moved(server) - before > 28_000_000
+    client.run("umount /run/nfs; rm -r /run/nfs /run/tree")
+    server.run("echo 0 >/proc/fs/nfsd/threads; exportfs -ua; umount -l /run/export")
