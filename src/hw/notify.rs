@@ -18,7 +18,7 @@ use kernel::{
 };
 
 use super::{Function, Nic};
-use crate::os::DmaMemory;
+use crate::os::{self, DmaMemory};
 use crate::proto::notify::{self, Notification, NotificationKind};
 use crate::proto::{admin::NqCreate, layout::Layout, regs::VECTORS};
 
@@ -96,7 +96,8 @@ impl Notifications {
                 queues
             },
             listeners <- new_spinlock_irq!(RBTree::new()),
-            cookies: Atomic::new(0),
+            // Endpoints follow from cookies, and peers remember those from before a reset.
+            cookies: Atomic::new(os::random() as u32),
         })
     }
 
