@@ -21,8 +21,8 @@ use crate::proto::admin::DeviceInfo;
 pub(super) const MAX_QP_WR: u32 = 1 << 14;
 /// The depth of an SRQ.
 pub(super) const MAX_SRQ_WR: u32 = 1 << 15;
-/// The depth of a CQ.
-pub(super) const MAX_CQE: u32 = 1 << 17;
+/// The depth of a CQ. libfabric's RxM asks for this many, by default.
+pub(super) const MAX_CQE: u32 = 1 << 18;
 /// The buffers in a request.
 pub(super) const MAX_SGE: u32 = crate::proto::command::MAX_SGE as u32;
 /// The bytes in an inline request.
