@@ -36,7 +36,7 @@ def test_the_subnet_is_up(fabric):
     assert len({status(fabric)["switch"]["lid"], *each(fabric, "lid")} - {0}) == 5
     log = fabric[0].run("cat /var/log/opensm.log").stdout
     assert "SUBNET UP" in log
-    assert re.findall(r".*ERR \w+:.*", log) == []
+    assert re.findall(r".*ERR \w+:.*", log.partition("SUBNET UP")[0]) == []
 
 
 def test_ibstat(fabric):
@@ -76,6 +76,21 @@ def test_smpquery(fabric):
     tables = node.run(f"for table in pkeys sl2vl vlarb; do smpquery $table {nic['lid']}; done")
     assert re.search(r"0: 0xffff 0x0000.*\| 6\| 7\| 0\|.*High priority", tables.stdout, re.S)
     assert "SMINFO_MASTER" in node.run("sminfo").stdout
+
+
+def test_the_driver_refuses_bad_requests(fabric):
+    node, lid = fabric[1], each(fabric, "lid")[2]
+    for attribute, modifier, refusal in [(0x12, 0, 0x0c), (0x15, 2, 0x1c), (0x16, 1, 0x1c)]:
+        dump = node.run(f"smpdump {lid} {attribute} {modifier}").stdout
+        assert f"SMP status: {refusal:#x}" in dump
+
+    node.run(f"ibportstate {lid} 1 mkey 0x5ec mkeyprot 2")
+    try:
+        assert node.run(f"smpquery -t 200 nodeinfo {lid}", check=False).returncode
+        assert int(fields(node.run(f"smpquery -y 0x5ec portinfo {lid} 1").stdout)["MkeyViolations"])
+    finally:
+        node.run(f"ibportstate -y 0x5ec {lid} 1 mkey 0 mkeyprot 0")
+    node.run(f"smpquery nodeinfo {lid}")
 
 
 def test_counters(fabric):

@@ -21,7 +21,7 @@ impl Switch {
         let port = &mut self.ports[from];
         if smp && packet.dlid == port.info.lid && packet.dlid != 0 {
             self.account(from, from, mad::SIZE as u64);
-            self.events.push_back(SwitchEvent::Deliver(packet));
+            self.deliver(packet);
         } else if !port.carries(smp) {
             port.counters.xmit_discards += 1;
         } else {
@@ -161,8 +161,25 @@ impl Switch {
             self.capture(&packet, now);
         }
         self.count_outbound(to, Load::MAD);
-        self.events
-            .push_back(SwitchEvent::Deliver(Packet { nic: to, ..packet }));
+        self.deliver(Packet { nic: to, ..packet });
         Some(())
+    }
+
+    /// Hands a packet to its NIC, whose port drops an SMP that no agent there could answer.
+    fn deliver(&mut self, packet: Packet) {
+        let header = Header::decode(&packet.mad);
+        let (pointer, count) = (header.hop_pointer, header.hop_count);
+        let at_end = if header.returning {
+            pointer <= 1
+        } else {
+            pointer >= count
+        };
+        let passes_through = header.class == class::DIRECTED && !at_end;
+        let malformed = header.base_version != mad::VERSION && !header.response;
+        if packet.dest_qp == 0 && (passes_through || malformed) {
+            self.ports[packet.nic].counters.vl15_dropped += 1;
+        } else {
+            self.events.push_back(SwitchEvent::Deliver(packet));
+        }
     }
 }

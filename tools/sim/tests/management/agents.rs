@@ -37,8 +37,7 @@ fn fields_lie_where_the_specification_puts_them() {
 fn unsupported_requests_get_their_status() {
     let mut subnet = Subnet::managed(2);
     type Change = fn(&mut Header);
-    let cases: [(Change, Status); 9] = [
-        (|header| header.base_version = 2, Status::BadVersion),
+    let cases: [(Change, Status); 8] = [
         (|header| header.class_version = 0, Status::BadVersion),
         (|header| header.method = 0x12, Status::BadMethod),
         (|header| header.method = method::SET, Status::BadAttribute),
@@ -326,7 +325,10 @@ fn counters_count_saturate_and_clear() {
         );
 
         subnet.switch.account(1, 2, 1 << 34);
-        assert_eq!(counter(&mut subnet, lid, port, narrow, 32), u64::from(u32::MAX));
+        assert_eq!(
+            counter(&mut subnet, lid, port, narrow, 32),
+            u64::from(u32::MAX)
+        );
         let selection = Selection {
             port,
             counters: 1 << select,

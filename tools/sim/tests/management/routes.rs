@@ -97,6 +97,23 @@ fn a_bad_route_is_dropped_and_counted() {
 }
 
 #[test]
+fn a_nic_drops_and_counts_what_it_cannot_answer() {
+    let mut subnet = Subnet::managed(2);
+    let good = subnet.request(Node::Nic(1), method::GET, id::NODE_INFO, 0);
+    let beyond = edit(good.clone(), |header| header.hop_count = 3);
+    let unknown = edit(good, |header| header.base_version = 2);
+    for packet in [beyond, unknown.clone()] {
+        assert_eq!(subnet.call::<NodeInfo>(packet), Err(SILENCE));
+    }
+    assert_eq!(subnet.switch.port(1).counters.vl15_dropped, 2);
+    let for_switch = edit(unknown, |header| header.hop_count = 1);
+    assert_eq!(
+        subnet.call::<NodeInfo>(for_switch),
+        Err(mad::Status::BadVersion as u16)
+    );
+}
+
+#[test]
 fn no_hop_pointer_or_count_upsets_the_switch() {
     let mut subnet = Subnet::managed(2);
     let mut request = subnet.request(Node::Switch, method::GET, id::NODE_INFO, 0);
