@@ -20,7 +20,7 @@ static const struct {
 #define THEIRS	0x22
 #define SPAN	(3 * PAGE)
 
-/* Runs an operation that would change one of the buffers, and checks that only an allowed one does. */
+/* Runs an operation that would change a buffer, and checks that only an allowed one does. */
 static void attempt(struct end *a, struct end *b, enum ibv_wr_opcode opcode, uint32_t rkey,
 		    uint64_t addr, uint32_t length, bool allowed)
 {
@@ -142,6 +142,8 @@ TEST(every_operation_against_every_right)
 			test_note("opcode %d on an MR with %#x", opcode, rights[i]);
 			attempt(a, b, opcode, mr->rkey, b->self.addr, 8, allowed);
 
+			/* A QP that lets its peer write also lets it flush. */
+			allowed |= opcode == IBV_WR_FLUSH && rights[i] == IBV_ACCESS_REMOTE_WRITE;
 			test_note("opcode %d on a QP with %#x", opcode, rights[i]);
 			CHECK_OK(ibv_modify_qp(b->qp, &attr, IBV_QP_ACCESS_FLAGS));
 			attempt(a, b, opcode, b->mr->rkey, b->self.addr, 8, allowed);
