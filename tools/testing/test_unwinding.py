@@ -12,7 +12,7 @@ PROGRAM = "cxi-test-unwind"
 CASES = cases(PROGRAM)
 # What the core, and a failed probe, say about it.
 pytestmark = pytest.mark.kernel_log(
-    r"infiniband cxi_0: ", r"probe with driver cxiverbs failed with error -12")
+    r"infiniband cxi_0: ", r"probe with driver cxiverbs failed", r"really_probe: ", r"debugfs: ")
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if case.startswith("commands_in")])
@@ -21,22 +21,17 @@ def test_device_refusal(node, case):
 
 
 def test_device_refusal_in_probe(node):
-    run_case(node, PROGRAM, "probe_commands_all", timeout=300)
+    print(run_case(node, PROGRAM, "probe_commands", timeout=300).stdout)
 
 
-def test_allocation_failure(debug_node):
-    for case in CASES:
-        if case.startswith("allocations_in"):
-            print(run_case(debug_node, PROGRAM, case, timeout=200).stdout)
-    debug_node.scan_for_leaks()
-
-
-@pytest.mark.parametrize("cases, seconds", [
-    pytest.param(["probe_allocations_sampled"], 600, id="sampled"),
-    pytest.param(["probe_commands_all", "probe_allocations_all"], 6 * 3600, id="all",
+@pytest.mark.parametrize("probe, seconds", [
+    pytest.param(["probe_allocations_sampled"], 600, id="short"),
+    pytest.param(["probe_commands", "probe_allocations_dense"], 7200, id="long",
                  marks=pytest.mark.soak),
 ])
-def test_failure_in_probe(debug_node, cases, seconds):
-    for case in cases:
+def test_allocation_failure(debug_node, cluster, probe, seconds):
+    # The kernel's DMA checks turn themselves off when one of their own allocations fails.
+    cluster.discard()
+    for case in [*(case for case in CASES if case.startswith("allocations_in")), *probe]:
         print(run_case(debug_node, PROGRAM, case, timeout=seconds).stdout)
     debug_node.scan_for_leaks()

@@ -207,14 +207,12 @@ static void set_up(void)
 }
 
 /* Fails step 1, then step 2, and so on, until the call has no such step. */
-static void sweep(const struct injector *injector, void *(*make)(void), int (*undo)(void *))
+static void fail_each_step(const struct injector *injector, void *(*make)(void),
+			   int (*undo)(void *))
 {
 	unsigned int steps = 0, failures = 0;
-	struct holdings before;
 	bool reached;
 
-	set_up();
-	before = holdings();
 	do {
 		void *object;
 		int err;
@@ -233,8 +231,20 @@ static void sweep(const struct injector *injector, void *(*make)(void), int (*un
 	} while (reached);
 
 	CHECK(failures > 0);
-	check_holdings(before);
 	printf("# %u steps, %u failures\n", steps - 1, failures);
+}
+
+static void sweep(const struct injector *injector, void *(*make)(void), int (*undo)(void *))
+{
+	struct holdings before;
+
+	set_up();
+	before = holdings();
+	/* Some allocations happen only once, and would shift the others past their turn. */
+	if (injector == &allocations)
+		fail_each_step(injector, make, undo);
+	fail_each_step(injector, make, undo);
+	check_holdings(before);
 }
 
 #define SWEEP(name, undo)						\
@@ -260,5 +270,13 @@ SWEEP(xrc_srq, srq)
 SWEEP(srq_resize, srq_resize)
 SWEEP(qp, qp)
 SWEEP(qp_with_srq, qp)
-SWEEP(xrc_target, qp)
 SWEEP(multicast, multicast)
+
+/*
+ * Not its allocations: when one of the RDMA core's own fails after the driver has made the QP,
+ * Linux 7.3 keeps a reference to the XRC domain for ever (create_xrc_qp_user).
+ */
+TEST(commands_in_xrc_target)
+{
+	sweep(&commands, make_xrc_target, undo_qp);
+}

@@ -5,6 +5,7 @@
  */
 
 #include <fcntl.h>
+#include <limits.h>
 
 #include "unwind.h"
 
@@ -12,8 +13,8 @@
 #define DEVICE		"/sys/class/infiniband/cxi_0"
 #define PROBE_SECONDS	120
 
-/* Tries every step or, as a sample, each step that is half as far again as the last. */
-static void sweep(const struct injector *injector, bool sample)
+/* Tries each of the first `dense` steps. After those, it strides 1/`spread` of the way so far. */
+static void sweep(const struct injector *injector, unsigned int dense, unsigned int spread)
 {
 	char *function = basename(MUST(realpath(DEVICE "/device", NULL)));
 	unsigned int tried = 0, failures = 0, nth = 0;
@@ -24,7 +25,7 @@ static void sweep(const struct injector *injector, bool sample)
 
 	CHECK(bind >= 0);
 	do {
-		nth += sample ? 1 + nth / 2 : 1;
+		nth += nth < dense ? 1 : 1 + nth / spread;
 		test_note("step %u", nth);
 		alarm(PROBE_SECONDS);
 		if (bound)
@@ -48,15 +49,16 @@ static void sweep(const struct injector *injector, bool sample)
 
 TEST(probe_allocations_sampled)
 {
-	sweep(&allocations, true);
+	sweep(&allocations, 0, 2);
 }
 
-TEST(probe_allocations_all)
+/* The thousands of later steps are the core's sysfs files and the receives of QP0 and QP1. */
+TEST(probe_allocations_dense)
 {
-	sweep(&allocations, false);
+	sweep(&allocations, 512, 32);
 }
 
-TEST(probe_commands_all)
+TEST(probe_commands)
 {
-	sweep(&commands, false);
+	sweep(&commands, UINT_MAX, 1);
 }
