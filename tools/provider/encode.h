@@ -14,7 +14,7 @@
 #include <rdma/cxiverbs-hw.h>
 
 /* For the data path: under emulation a return is an indirect branch, and dear. */
-#define cxiv_inline static inline __attribute__((always_inline))
+#define cxiv_inline __attribute__((always_inline)) static inline
 
 #define CXIV_SLOT_WORDS		(CXI_SLOT_SIZE / sizeof(uint64_t))
 #define CXIV_SGES_PER_SLOT	(CXI_SLOT_SIZE / sizeof(struct cxi_sge))

@@ -9,7 +9,7 @@
 #include <sched.h>
 #include <stdatomic.h>
 #include <stdbool.h>
-#if __has_include(<sys/single_threaded.h>)
+#if defined(__GLIBC__) && (__GLIBC__ > 2 || __GLIBC_MINOR__ >= 32)
 #include <sys/single_threaded.h>
 #define CXIV_ONE_THREAD (&__libc_single_threaded)
 #else

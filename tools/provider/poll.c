@@ -230,26 +230,75 @@ static void end_poll(struct ibv_cq_ex *ibcq)
 	cxiv_unlock(&to_cxiv_cq_ex(ibcq)->lock);
 }
 
-#define READER(type, name, field)		\
-	type name(struct ibv_cq_ex *cq)		\
-	{					\
-		return to_cxiv_cq_ex(cq)->field; \
-	}
+static enum ibv_wc_opcode read_opcode(struct ibv_cq_ex *cq)
+{
+	return to_cxiv_cq_ex(cq)->wc.opcode;
+}
 
-static READER(enum ibv_wc_opcode, read_opcode, wc.opcode)
-static READER(uint32_t, read_vendor_err, wc.vendor_err)
-static READER(uint32_t, read_byte_len, wc.byte_len)
-static READER(__be32, read_imm_data, wc.imm_data)
-static READER(uint32_t, read_qp_num, wc.qp_num)
-static READER(uint32_t, read_src_qp, wc.src_qp)
-static READER(unsigned int, read_wc_flags, wc.wc_flags)
-static READER(uint32_t, read_slid, wc.slid)
-static READER(uint8_t, read_sl, wc.sl)
-static READER(uint8_t, read_dlid_path_bits, wc.dlid_path_bits)
-static READER(uint64_t, read_completion_ts, timestamp)
-READER(unsigned int, cxidv_wc_read_flags, dv_flags)
-READER(uint64_t, cxidv_wc_read_imm64, imm64)
-READER(uint32_t, cxidv_wc_read_vni, vni)
+static uint32_t read_vendor_err(struct ibv_cq_ex *cq)
+{
+	return to_cxiv_cq_ex(cq)->wc.vendor_err;
+}
+
+static uint32_t read_byte_len(struct ibv_cq_ex *cq)
+{
+	return to_cxiv_cq_ex(cq)->wc.byte_len;
+}
+
+static __be32 read_imm_data(struct ibv_cq_ex *cq)
+{
+	return to_cxiv_cq_ex(cq)->wc.imm_data;
+}
+
+static uint32_t read_qp_num(struct ibv_cq_ex *cq)
+{
+	return to_cxiv_cq_ex(cq)->wc.qp_num;
+}
+
+static uint32_t read_src_qp(struct ibv_cq_ex *cq)
+{
+	return to_cxiv_cq_ex(cq)->wc.src_qp;
+}
+
+static unsigned int read_wc_flags(struct ibv_cq_ex *cq)
+{
+	return to_cxiv_cq_ex(cq)->wc.wc_flags;
+}
+
+static uint32_t read_slid(struct ibv_cq_ex *cq)
+{
+	return to_cxiv_cq_ex(cq)->wc.slid;
+}
+
+static uint8_t read_sl(struct ibv_cq_ex *cq)
+{
+	return to_cxiv_cq_ex(cq)->wc.sl;
+}
+
+static uint8_t read_dlid_path_bits(struct ibv_cq_ex *cq)
+{
+	return to_cxiv_cq_ex(cq)->wc.dlid_path_bits;
+}
+
+static uint64_t read_completion_ts(struct ibv_cq_ex *cq)
+{
+	return to_cxiv_cq_ex(cq)->timestamp;
+}
+
+unsigned int cxidv_wc_read_flags(struct ibv_cq_ex *cq)
+{
+	return to_cxiv_cq_ex(cq)->dv_flags;
+}
+
+uint64_t cxidv_wc_read_imm64(struct ibv_cq_ex *cq)
+{
+	return to_cxiv_cq_ex(cq)->imm64;
+}
+
+uint32_t cxidv_wc_read_vni(struct ibv_cq_ex *cq)
+{
+	return to_cxiv_cq_ex(cq)->vni;
+}
 
 void cxiv_cq_set_poll_ops(struct ibv_cq_ex *ibcq)
 {

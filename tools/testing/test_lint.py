@@ -15,7 +15,7 @@ TOOLS = CHECKOUT / "tools"
 NOT_FOR_USER_SPACE = [
     "CAMELCASE", "NEW_TYPEDEFS", "PREFER_ALIGNED", "PREFER_DEFINED_ATTRIBUTE_MACRO",
     "PREFER_KERNEL_TYPES", "PREFER_PACKED", "SSCANF_TO_KSTRTO", "STRCPY", "STRLCPY", "STRNCPY",
-    "VOLATILE",
+    "USE_NEGATIVE_ERRNO", "VOLATILE",
 ]
 NOT_SOURCE_DIRECTORIES = {".git", "build", "target", "__pycache__", "corpus", "artifacts"}
 NOT_SOURCE = re.compile(r"^\.git$|\.(cmd|o|ko|mod|mod\.c|symvers|order)$|_generated")

@@ -189,8 +189,10 @@ static bool run_case(size_t i)
 	if (!report->why[0])
 		snprintf(report->why, sizeof(report->why), "%s",
 			 WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "exited");
-	printf("not ok %s: %s%s%s\n", cases[i].name, report->why, report->note[0] ? "; in " : "",
-	       report->note);
+	printf("not ok %s: %s", cases[i].name, report->why);
+	if (report->note[0])
+		printf("; in %s", report->note);
+	putchar('\n');
 	return false;
 }
 

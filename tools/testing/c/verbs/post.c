@@ -188,6 +188,12 @@ TEST(lengths_around_16_bits_and_no_buffer)
 
 TEST(a_chain_stops_at_its_bad_request)
 {
+	static const struct {
+		int num_sge, opcode, flags;
+	} faults[] = {
+		{ 2, IBV_WR_RDMA_WRITE }, { -1, IBV_WR_RDMA_WRITE }, { 1, IBV_WR_TSO }, { 1, 99 },
+		{ 1, -1 }, { 1, IBV_WR_RDMA_WRITE, IBV_SEND_INLINE },
+	};
 	struct ibv_send_wr wr[3], *bad;
 	struct ibv_sge sge[3];
 	struct end *a, *b;
@@ -200,14 +206,13 @@ TEST(a_chain_stops_at_its_bad_request)
 		wr[i].next = i < 2 ? &wr[i + 1] : NULL;
 	}
 
-	for (int fault = 0; fault < 6; fault++) {
+	for (size_t i = 0; i < COUNT_OF(faults); i++) {
 		struct ibv_send_wr good = wr[1];
 
-		test_note("fault %d", fault);
-		wr[1].num_sge = (int[]){ 2, -1, 1, 1, 1, 1 }[fault];
-		wr[1].opcode = (int[]){ good.opcode, good.opcode, IBV_WR_TSO, 99, -1,
-					good.opcode }[fault];
-		wr[1].send_flags |= fault == 5 ? IBV_SEND_INLINE : 0;
+		test_note("fault %zu", i);
+		wr[1].num_sge = faults[i].num_sge;
+		wr[1].opcode = faults[i].opcode;
+		wr[1].send_flags |= faults[i].flags;
 		CHECK_ERR(ibv_post_send(a->qp, wr, &bad), EINVAL);
 		CHECK(bad == &wr[1]);
 		EXPECT(a->cq, 0, IBV_WC_SUCCESS);
