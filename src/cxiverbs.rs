@@ -5,6 +5,14 @@
 //! Dependencies point one way: `driver` to `verbs`, `verbs` to `hw` and `rdma`, and `hw` to `proto`
 //! and `os`.
 
+// Neither a process nor the device may be able to cause a panic.
+#![warn(
+    clippy::expect_used,
+    clippy::panic,
+    clippy::unreachable,
+    clippy::unwrap_used
+)]
+
 mod abi;
 mod driver;
 mod hw;

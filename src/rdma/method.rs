@@ -18,6 +18,8 @@
 //! Every id is in the drivers' namespace: it has bit 12 set, and a small number below that. The
 //! methods take no handle, and their caller needs a context.
 
+#![expect(clippy::unwrap_used, reason = "in constants, where it fails the build")]
+
 use core::marker::PhantomData;
 
 use kernel::{

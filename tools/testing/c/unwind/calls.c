@@ -248,13 +248,17 @@ static void sweep(const struct injector *injector, void *(*make)(void), int (*un
 }
 
 #define SWEEP(name, undo)						\
+	static void sweep_##name(const struct injector *injector)	\
+	{								\
+		sweep(injector, make_##name, undo_##undo);		\
+	}								\
 	TEST(allocations_in_##name)					\
 	{								\
-		sweep(&allocations, make_##name, undo_##undo);		\
+		sweep_##name(&allocations);				\
 	}								\
 	TEST(commands_in_##name)					\
 	{								\
-		sweep(&commands, make_##name, undo_##undo);		\
+		sweep_##name(&commands);				\
 	}
 
 SWEEP(context, context)
