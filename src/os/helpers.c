@@ -3,6 +3,7 @@
 
 #include <linux/cred.h>
 #include <linux/nsproxy.h>
+#include <linux/utsname.h>
 #include <linux/workqueue.h>
 #include <net/net_namespace.h>
 
@@ -18,6 +19,11 @@ void HELPER(init_delayed_work)(struct delayed_work *work, work_func_t func,
 void HELPER(queue_delayed_work)(struct delayed_work *work, unsigned long delay)
 {
 	queue_delayed_work(system_dfl_wq, work, delay);
+}
+
+void HELPER(host_name)(char *name, size_t size)
+{
+	strscpy(name, init_utsname()->nodename, size);
 }
 
 u32 HELPER(caller_euid)(void)

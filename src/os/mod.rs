@@ -16,3 +16,11 @@ pub(crate) fn random() -> u64 {
     // SAFETY: The function has no precondition.
     unsafe { bindings::get_random_u64() }
 }
+
+/// Returns the machine's name, which ends at the first zero.
+pub(crate) fn host_name() -> [u8; 48] {
+    let mut name = [0; 48];
+    // SAFETY: The helper writes at most that many bytes.
+    unsafe { bindings::host_name(name.as_mut_ptr(), name.len()) };
+    name
+}

@@ -14,6 +14,7 @@ use kernel::{
 
 use crate::{
     hw::Nic,
+    os,
     proto::{
         admin::Request,
         command::MAX_MESSAGE,
@@ -27,8 +28,12 @@ use crate::{
 };
 
 /// Returns the node's description until someone sets another, padded with zeros.
+///
+/// It begins with the machine's name, since that is how people tell a subnet's nodes apart.
 pub(crate) fn first_description() -> [u8; 64] {
-    core::array::from_fn(|at| b"cxiverbs CXI NIC".get(at).copied().unwrap_or(0))
+    let name = os::host_name().into_iter().take_while(|&byte| byte != 0);
+    let mut text = Iterator::chain(name, *b" cxiverbs");
+    core::array::from_fn(|_| text.next().unwrap_or(0))
 }
 
 /// `IB_SPEED_HDR`, at which every link runs.

@@ -56,7 +56,8 @@ def test_discovery(fabric):
         assert re.search(rf'^\[{port}\]\s+"H-{guid}"\[1\].* lid {lid} 4xHDR$', topology, re.M)
         assert re.search(rf'switch" +\d+ +{port}\[ +\] ==\( 4X +53.125 Gbps Active/  LinkUp\)==> +'
                          rf'{nic["port_guid"]} +{lid} +1\[', links)
-    assert "the fourth" in topology and '# "cxi-sim switch"' in topology
+    assert set(re.findall(r'# "(.*?)"', topology)) == {
+        "cxi-sim switch", "node0 cxiverbs", "node1 cxiverbs", "node2 cxiverbs", "the fourth"}
 
 
 def test_smpquery(fabric):
