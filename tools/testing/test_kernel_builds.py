@@ -59,6 +59,7 @@ def build_in_tree(choice, targets):
     return layers / tree.name
 
 
+@pytest.mark.soak
 def test_module_in_a_kernel_tree():
     module = "drivers/infiniband/hw/cxiverbs/cxiverbs.ko"
     assert host("modinfo", "-Fintree", build_in_tree("m", module) / module).stdout == "Y\n"

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from support.fixtures import options_of
 from support.programs import host
 from vm import cache, debian
 
@@ -34,39 +35,44 @@ def suite():
     return cache.entry("pyverbs", [debian.versions("rdma-core")], unpack) / "tests"
 
 
-def run(node, names):
-    output = node.run(["python3", str(HERE / "guest/pyverbs_runner.py"), str(suite()), "cxi_0",
-                       *names], timeout=850).stdout
-    results.update((result["name"], result) for result in map(json.loads, output.splitlines()))
+def others():
+    """Returns the names of the generic tests that need not pass."""
+    listed = host(sys.executable, "run_tests.py", "--list-tests", cwd=suite(), check=False).stdout
+    names = {name.removeprefix("tests.") for name in listed.split()}
+    assert len(names) >= GENERIC_TESTS and names >= set(MUST_PASS)
+    return sorted(names - set(MUST_PASS))
 
 
-def check(request, node, name):
-    """The first test runs all that were selected with it: importing the suite takes seconds."""
+def result_of(request, node, name):
+    """The first test on a cluster runs all that were selected: importing the suite is slow."""
     if name not in results:
-        batch = [item.callspec.params["name"] for item in request.session.items
-                 if item.function is request.function]
+        batch = []
+        for item in request.session.items:
+            if item.module is request.module and options_of(item) == options_of(request.node):
+                batch += [item.callspec.params["name"]] if hasattr(item, "callspec") else others()
         results.update(dict.fromkeys(batch, {"outcome": "fail", "why": "the batch was cut short"}))
-        run(node, batch)
-    print(results[name])
-    if results[name]["outcome"] != "pass":
-        pytest.fail("{outcome}: {why}".format(**results[name]), pytrace=False)
+        output = node.run(["python3", str(HERE / "guest/pyverbs_runner.py"), str(suite()), "cxi_0",
+                           *batch], timeout=850).stdout
+        results.update((result["name"], result) for result in map(json.loads, output.splitlines()))
+    return results[name]
+
+
+def must_pass(result):
+    if result["outcome"] != "pass":
+        pytest.fail("{outcome}: {why}".format(**result), pytrace=False)
 
 
 @pytest.mark.parametrize("name", [name for name in MUST_PASS if "rdmacm" not in name])
 def test_verbs(request, pair, name):
-    check(request, pair[0], name)
+    must_pass(result_of(request, pair[0], name))
+
+
+def test_no_other_test_fails(request, pair):
+    outcomes = [result_of(request, pair[0], name) for name in others()]
+    assert [result for result in outcomes if result["outcome"] == "fail"] == []
 
 
 @pytest.mark.cluster(sm=True)
 @pytest.mark.parametrize("name", [name for name in MUST_PASS if "rdmacm" in name])
 def test_with_ipoib(request, node, name):
-    check(request, node, name)
-
-
-def test_no_other_test_fails(pair):
-    listed = host(sys.executable, "run_tests.py", "--list-tests", cwd=suite(), check=False).stdout
-    names = {name.removeprefix("tests.") for name in listed.split()}
-    assert len(names) >= GENERIC_TESTS and names >= set(MUST_PASS)
-    others = sorted(names - set(MUST_PASS))
-    run(pair[0], others)
-    assert [results[name] for name in others if results[name]["outcome"] == "fail"] == []
+    must_pass(result_of(request, node, name))
