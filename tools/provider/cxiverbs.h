@@ -2,6 +2,9 @@
 /*
  * The provider's objects.
  *
+ * The data path is inlined throughout: under emulation a return is an indirect
+ * branch, and dear.
+ *
  * Lock order: a context's pte_mutex, a CQ's lock, a send or receive queue's
  * lock, a shared receive queue's reap_lock.
  */

@@ -13,9 +13,6 @@
 
 #include <rdma/cxiverbs-hw.h>
 
-/* For the data path: under emulation a return is an indirect branch, and dear. */
-#define cxiv_inline __attribute__((always_inline)) static inline
-
 #define CXIV_SLOT_WORDS		(CXI_SLOT_SIZE / sizeof(uint64_t))
 #define CXIV_SGES_PER_SLOT	(CXI_SLOT_SIZE / sizeof(struct cxi_sge))
 
@@ -38,7 +35,7 @@ struct cxiv_words {
 	((words)->word[offsetof(struct type, field) / sizeof(uint64_t)] |=	\
 	 (uint64_t)(value) << (offsetof(struct type, field) % sizeof(uint64_t) * 8))
 
-cxiv_inline void cxiv_store(union cxiv_slot *slot, const struct cxiv_words *w)
+static __always_inline void cxiv_store(union cxiv_slot *slot, const struct cxiv_words *w)
 {
 	slot->word[0] = htole64(w->word[0]);
 	slot->word[1] = htole64(w->word[1]);
@@ -51,7 +48,7 @@ cxiv_inline void cxiv_store(union cxiv_slot *slot, const struct cxiv_words *w)
 }
 
 /* Gives the match bits of a key. One that is too wide is refused, never truncated. */
-cxiv_inline int cxiv_match_bits(uint64_t key, uint16_t vni, uint64_t *match_bits)
+static __always_inline int cxiv_match_bits(uint64_t key, uint16_t vni, uint64_t *match_bits)
 {
 	if (key > CXI_KEY_MAX)
 		return EOPNOTSUPP;
@@ -69,8 +66,8 @@ struct cxiv_buffer {
 
 /* What follows gives Cassini's list entries, to which callers add flags and extensions. */
 
-cxiv_inline void cxiv_encode_append(struct cxiv_words *w, uint16_t pte, uint16_t flags,
-				    uint64_t match_bits, struct cxiv_buffer buffer)
+static __always_inline void cxiv_encode_append(struct cxiv_words *w, uint16_t pte, uint16_t flags,
+					       uint64_t match_bits, struct cxiv_buffer buffer)
 {
 	*w = (struct cxiv_words){};
 	cxiv_set(w, cxi_target_cmd, command, CXI_CMD_APPEND);
@@ -83,15 +80,15 @@ cxiv_inline void cxiv_encode_append(struct cxiv_words *w, uint16_t pte, uint16_t
 	cxiv_set(w, cxi_target_cmd, match_bits, match_bits);
 }
 
-cxiv_inline void cxiv_encode_receive(struct cxiv_words *w, uint16_t pte, uint16_t vni,
-				     struct cxiv_buffer buffer)
+static __always_inline void cxiv_encode_receive(struct cxiv_words *w, uint16_t pte, uint16_t vni,
+						struct cxiv_buffer buffer)
 {
 	cxiv_encode_append(w, pte, CXI_LE_OP_PUT | CXI_LE_USE_ONCE, vni, buffer);
 }
 
 /* ops is CXI_LE_OP_PUT, CXI_LE_OP_GET or both. */
-cxiv_inline int cxiv_encode_region(struct cxiv_words *w, uint16_t pte, uint64_t key,
-				   uint16_t vni, uint16_t ops, struct cxiv_buffer buffer)
+static __always_inline int cxiv_encode_region(struct cxiv_words *w, uint16_t pte, uint64_t key,
+					      uint16_t vni, uint16_t ops, struct cxiv_buffer buffer)
 {
 	uint64_t match_bits;
 	int err = cxiv_match_bits(key, vni, &match_bits);
@@ -104,7 +101,7 @@ cxiv_inline int cxiv_encode_region(struct cxiv_words *w, uint16_t pte, uint64_t 
 	return 0;
 }
 
-cxiv_inline void cxiv_encode_unlink(struct cxiv_words *w, uint16_t pte, uint64_t key)
+static __always_inline void cxiv_encode_unlink(struct cxiv_words *w, uint16_t pte, uint64_t key)
 {
 	*w = (struct cxiv_words){};
 	cxiv_set(w, cxi_target_cmd, command, CXI_CMD_UNLINK);

@@ -5,35 +5,36 @@
 
 #include "cxiverbs.h"
 
-cxiv_inline bool cxiv_event_valid(const union cxiv_slot *event)
+static __always_inline bool cxiv_event_valid(const union cxiv_slot *event)
 {
 	return cxiv_read(event->initiator.valid);
 }
 
-cxiv_inline unsigned int cxiv_event_type(const union cxiv_slot *event)
+static __always_inline unsigned int cxiv_event_type(const union cxiv_slot *event)
 {
 	return event->initiator.type >> CXI_EVENT_TYPE_SHIFT & CXI_EVENT_TYPE_MASK;
 }
 
-cxiv_inline bool cxiv_event_is_initiator(const union cxiv_slot *event)
+static __always_inline bool cxiv_event_is_initiator(const union cxiv_slot *event)
 {
 	unsigned int type = cxiv_event_type(event);
 
 	return type == CXI_EVENT_ACK || type == CXI_EVENT_REPLY;
 }
 
-cxiv_inline bool cxiv_event_is_receive(const union cxiv_slot *event)
+static __always_inline bool cxiv_event_is_receive(const union cxiv_slot *event)
 {
 	return cxiv_event_type(event) == CXI_EVENT_PUT;
 }
 
-cxiv_inline union cxiv_slot *cxiv_event_after(const struct cxiv_cq *cq, union cxiv_slot *event)
+static __always_inline union cxiv_slot *cxiv_event_after(const struct cxiv_cq *cq,
+							 union cxiv_slot *event)
 {
 	return likely(event + 1 != cq->ring.end) ? event + 1 : cq->ring.base + CXI_EQ_FIRST_SLOT;
 }
 
 /* Returns the oldest event's slot to the device. */
-cxiv_inline void cxiv_event_consume(struct cxiv_cq *cq, union cxiv_slot *event)
+static __always_inline void cxiv_event_consume(struct cxiv_cq *cq, union cxiv_slot *event)
 {
 	union cxiv_slot *next = cxiv_event_after(cq, event);
 
@@ -43,13 +44,13 @@ cxiv_inline void cxiv_event_consume(struct cxiv_cq *cq, union cxiv_slot *event)
 	cxiv_write(cq->ring.eq->rd_ptr, htole32(next - cq->ring.base));
 }
 
-cxiv_inline struct cxiv_pte *cxiv_event_pte(const struct cxiv_cq *cq, __le16 index)
+static __always_inline struct cxiv_pte *cxiv_event_pte(const struct cxiv_cq *cq, __le16 index)
 {
 	return likely(le16toh(index) < cq->max_ptes) ? cxiv_read(cq->ptes[le16toh(index)]) : NULL;
 }
 
 /* Frees a receive's buffer_id and gives its wr_id. Returns false if it was not posted. */
-cxiv_inline bool cxiv_rq_reap(struct cxiv_rq *rq, uint16_t id, uint64_t *wr_id)
+static __always_inline bool cxiv_rq_reap(struct cxiv_rq *rq, uint16_t id, uint64_t *wr_id)
 {
 	uint32_t reaped = rq->reaped;
 
@@ -64,7 +65,7 @@ cxiv_inline bool cxiv_rq_reap(struct cxiv_rq *rq, uint16_t id, uint64_t *wr_id)
 }
 
 /* The same for a QP's or an SRQ's. */
-cxiv_inline bool cxiv_pte_reap(struct cxiv_pte *pte, uint16_t id, uint64_t *wr_id)
+static __always_inline bool cxiv_pte_reap(struct cxiv_pte *pte, uint16_t id, uint64_t *wr_id)
 {
 	bool posted;
 

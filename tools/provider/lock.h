@@ -45,7 +45,7 @@ static __attribute__((noinline, cold, unused)) void cxiv_lock_wait(struct cxiv_l
 	}
 }
 
-cxiv_inline void cxiv_lock(struct cxiv_lock *lock)
+static __always_inline void cxiv_lock(struct cxiv_lock *lock)
 {
 	/* A lone thread still marks the lock: it may start another before it unlocks. */
 	if (likely(*lock->alone))
@@ -54,7 +54,7 @@ cxiv_inline void cxiv_lock(struct cxiv_lock *lock)
 		cxiv_lock_wait(lock);
 }
 
-cxiv_inline void cxiv_unlock(struct cxiv_lock *lock)
+static __always_inline void cxiv_unlock(struct cxiv_lock *lock)
 {
 	atomic_store_explicit(&lock->held, 0, memory_order_release);
 }

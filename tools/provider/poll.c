@@ -11,15 +11,15 @@
 /* The empty polls in a row after which a crowded device is offered this CPU. */
 #define YIELD_POLLS 64
 
-cxiv_inline uint32_t vendor_err(uint8_t status, uint8_t return_code)
+static __always_inline uint32_t vendor_err(uint8_t status, uint8_t return_code)
 {
 	return status == IBV_WC_SUCCESS ? 0 : return_code;
 }
 
 /* Each of these two consumes the event, and returns false if it completes no request. */
 
-cxiv_inline bool complete_send(struct cxiv_cq *cq, union cxiv_slot *slot, struct ibv_wc *wc,
-			       bool extended)
+static __always_inline bool complete_send(struct cxiv_cq *cq, union cxiv_slot *slot,
+					  struct ibv_wc *wc, bool extended)
 {
 	const struct cxi_initiator_event *event = &slot->initiator;
 	struct cxiv_pte *pte = cxiv_event_pte(cq, event->pte);
@@ -27,13 +27,19 @@ cxiv_inline bool complete_send(struct cxiv_cq *cq, union cxiv_slot *slot, struct
 	uint32_t number = user_ptr;
 	struct cxiv_sq *sq;
 
-	*wc = (struct ibv_wc){
-		.status = event->status,
-		.opcode = user_ptr >> CXIV_USER_PTR_OPCODE_SHIFT,
-		.vendor_err = vendor_err(event->status, event->return_code),
-		.byte_len = le32toh(event->mlength),
-		.qp_num = le32toh(event->endpoint),
-	};
+	/* Field by field, since the compiler would clear the whole with vector stores. */
+	wc->status = event->status;
+	wc->opcode = user_ptr >> CXIV_USER_PTR_OPCODE_SHIFT;
+	wc->vendor_err = vendor_err(event->status, event->return_code);
+	wc->byte_len = le32toh(event->mlength);
+	wc->imm_data = 0;
+	wc->qp_num = le32toh(event->endpoint);
+	wc->src_qp = 0;
+	wc->wc_flags = 0;
+	wc->pkey_index = 0;
+	wc->slid = 0;
+	wc->sl = 0;
+	wc->dlid_path_bits = 0;
 	if (extended)
 		cq->timestamp = le64toh(event->timestamp);
 	cxiv_event_consume(cq, slot);
@@ -51,8 +57,8 @@ cxiv_inline bool complete_send(struct cxiv_cq *cq, union cxiv_slot *slot, struct
 	return true;
 }
 
-cxiv_inline bool complete_receive(struct cxiv_cq *cq, union cxiv_slot *slot, struct ibv_wc *wc,
-				  bool extended)
+static __always_inline bool complete_receive(struct cxiv_cq *cq, union cxiv_slot *slot,
+					     struct ibv_wc *wc, bool extended)
 {
 	static const uint8_t wc_flags[] = {
 		[CXI_HEADER_IMM32] = IBV_WC_WITH_IMM,
@@ -89,7 +95,7 @@ cxiv_inline bool complete_receive(struct cxiv_cq *cq, union cxiv_slot *slot, str
 	return likely(pte) && cxiv_pte_reap(pte, id, &wc->wr_id);
 }
 
-cxiv_inline bool next_event(struct cxiv_cq *cq, struct ibv_wc *wc, bool extended)
+static __always_inline bool next_event(struct cxiv_cq *cq, struct ibv_wc *wc, bool extended)
 {
 	union cxiv_slot *event;
 
@@ -164,7 +170,7 @@ flushed:
 }
 
 /* Follows a poll that found nothing. Returns whether the device is gone. */
-cxiv_inline bool idle(struct cxiv_cq *cq)
+static __always_inline bool idle(struct cxiv_cq *cq)
 {
 	if (unlikely(cxiv_device_gone(&cq->db)))
 		return true;
@@ -191,7 +197,7 @@ static int poll_cq(struct ibv_cq *ibcq, int num_entries, struct ibv_wc *wc)
 	return n;
 }
 
-cxiv_inline int poll_extended(struct cxiv_cq *cq, bool first)
+static __always_inline int poll_extended(struct cxiv_cq *cq, bool first)
 {
 	if (!next_event(cq, &cq->wc, true)) {
 		bool gone = first ? idle(cq) : cxiv_device_gone(&cq->db);

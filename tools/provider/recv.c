@@ -87,8 +87,8 @@ void cxiv_rq_free(struct cxiv_rq *rq)
 	free(rq->free_ids);
 }
 
-cxiv_inline void put_receive(struct cxiv_pte *pte, union cxiv_slot **cursor, uint16_t id,
-			     const struct ibv_recv_wr *wr)
+static __always_inline void put_receive(struct cxiv_pte *pte, union cxiv_slot **cursor, uint16_t id,
+					const struct ibv_recv_wr *wr)
 {
 	union cxiv_slot *slot = cxiv_cmdq_take(&pte->rq.tgq, cursor);
 	uint32_t list = CXI_BUFFER_KEYED << CXI_LE_MODE_SHIFT, lkey = 0;
@@ -114,7 +114,8 @@ cxiv_inline void put_receive(struct cxiv_pte *pte, union cxiv_slot **cursor, uin
 	cxiv_store(slot, &w);
 }
 
-cxiv_inline int post(struct cxiv_pte *pte, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+static __always_inline int post(struct cxiv_pte *pte, struct ibv_recv_wr *wr,
+				struct ibv_recv_wr **bad_wr)
 {
 	struct cxiv_rq *rq = &pte->rq;
 	union cxiv_slot *cursor;

@@ -56,7 +56,7 @@ struct cxiv_doorbell {
 };
 
 /* Orders earlier stores before later loads, for the device too. */
-cxiv_inline void cxiv_full_barrier(void)
+static __always_inline void cxiv_full_barrier(void)
 {
 #if defined(__x86_64__) || defined(__i386__)
 	/* QEMU drops the ordering of a locked instruction when it emulates one CPU. */
@@ -67,20 +67,20 @@ cxiv_inline void cxiv_full_barrier(void)
 #endif
 }
 
-cxiv_inline bool cxiv_device_gone(const struct cxiv_doorbell *db)
+static __always_inline bool cxiv_device_gone(const struct cxiv_doorbell *db)
 {
 	uint32_t state = le32toh(cxiv_read(db->page->state));
 
 	return state != CXI_DOORBELL_POLLED && state != CXI_DOORBELL_ASLEEP;
 }
 
-cxiv_inline bool cxiv_device_crowded(const struct cxiv_doorbell *db)
+static __always_inline bool cxiv_device_crowded(const struct cxiv_doorbell *db)
 {
 	return cxiv_read(db->page->crowded);
 }
 
 /* Has the device look at the bells that were rung, if it is not polling them. */
-cxiv_inline void cxiv_wake(const struct cxiv_doorbell *db)
+static __always_inline void cxiv_wake(const struct cxiv_doorbell *db)
 {
 	cxiv_full_barrier();
 	if (unlikely(cxiv_read(db->page->state) == htole32(CXI_DOORBELL_ASLEEP)))
@@ -88,7 +88,7 @@ cxiv_inline void cxiv_wake(const struct cxiv_doorbell *db)
 }
 
 /* Offers this CPU to the device. */
-cxiv_inline void cxiv_yield(const struct cxiv_doorbell *db)
+static __always_inline void cxiv_yield(const struct cxiv_doorbell *db)
 {
 	mmio_write32(&db->wake->yield, db->group);
 }
@@ -110,18 +110,19 @@ static inline uint32_t cxiv_cmdq_size(uint32_t command_slots)
 }
 
 /* Returns the number of extension slots for a buffer of so many pieces. */
-cxiv_inline uint32_t cxiv_list_slots(uint32_t num_sge)
+static __always_inline uint32_t cxiv_list_slots(uint32_t num_sge)
 {
 	return num_sge > 1 ? DIV_ROUND_UP(num_sge, CXIV_SGES_PER_SLOT) : 0;
 }
 
-cxiv_inline union cxiv_slot *cxiv_cmdq_first_free(const struct cxiv_cmdq *q)
+static __always_inline union cxiv_slot *cxiv_cmdq_first_free(const struct cxiv_cmdq *q)
 {
 	return q->ring.base + le32toh(q->ring.cmdq->wr_ptr);
 }
 
 /* Returns the slot at the cursor, and moves the cursor on. */
-cxiv_inline union cxiv_slot *cxiv_cmdq_take(const struct cxiv_cmdq *q, union cxiv_slot **cursor)
+static __always_inline union cxiv_slot *cxiv_cmdq_take(const struct cxiv_cmdq *q,
+						       union cxiv_slot **cursor)
 {
 	union cxiv_slot *slot = *cursor;
 
@@ -130,8 +131,9 @@ cxiv_inline union cxiv_slot *cxiv_cmdq_take(const struct cxiv_cmdq *q, union cxi
 }
 
 /* Writes a gather or scatter list at the cursor, and returns the sum of its lengths. */
-cxiv_inline uint64_t cxiv_cmdq_put_list(const struct cxiv_cmdq *q, union cxiv_slot **cursor,
-					const struct ibv_sge *list, uint32_t num_sge)
+static __always_inline uint64_t cxiv_cmdq_put_list(const struct cxiv_cmdq *q,
+						   union cxiv_slot **cursor,
+						   const struct ibv_sge *list, uint32_t num_sge)
 {
 	union cxiv_slot *slot = NULL;
 	uint64_t length = 0;
@@ -151,7 +153,7 @@ cxiv_inline uint64_t cxiv_cmdq_put_list(const struct cxiv_cmdq *q, union cxiv_sl
 }
 
 /* Hands the device every slot before the cursor. */
-cxiv_inline void cxiv_cmdq_ring(const struct cxiv_cmdq *q, const union cxiv_slot *cursor)
+static __always_inline void cxiv_cmdq_ring(const struct cxiv_cmdq *q, const union cxiv_slot *cursor)
 {
 	struct cxi_cmdq_header *header = q->ring.cmdq;
 	uint32_t wr_ptr = cursor - q->ring.base;

@@ -6,7 +6,8 @@
 #define NUM_OPCODES 32
 
 /* Gives the latest request the data that its first slot cannot name. */
-cxiv_inline int put_data(struct cxiv_sq *sq, struct cxiv_batch *b, const struct ibv_send_wr *wr)
+static __always_inline int put_data(struct cxiv_sq *sq, struct cxiv_batch *b,
+				    const struct ibv_send_wr *wr)
 {
 	uint32_t total = 0;
 	int i, err;
@@ -27,8 +28,8 @@ cxiv_inline int put_data(struct cxiv_sq *sq, struct cxiv_batch *b, const struct 
 	return 0;
 }
 
-cxiv_inline int put_transfer(struct cxiv_qp *qp, struct cxiv_batch *b,
-			     const struct ibv_send_wr *wr, struct cxiv_transfer t)
+static __always_inline int put_transfer(struct cxiv_qp *qp, struct cxiv_batch *b,
+					const struct ibv_send_wr *wr, struct cxiv_transfer t)
 {
 	bool simple = wr->num_sge == 1 && !(wr->send_flags & IBV_SEND_INLINE);
 	struct cxiv_sq *sq = &qp->sq;
@@ -53,8 +54,9 @@ cxiv_inline int put_transfer(struct cxiv_qp *qp, struct cxiv_batch *b,
 	return likely(simple) ? 0 : put_data(sq, b, wr);
 }
 
-cxiv_inline struct cxiv_transfer remote(const struct ibv_send_wr *wr, enum cxi_command command,
-					enum ibv_wc_opcode completion)
+static __always_inline struct cxiv_transfer remote(const struct ibv_send_wr *wr,
+						   enum cxi_command command,
+						   enum ibv_wc_opcode completion)
 {
 	return (struct cxiv_transfer){
 		.command = command,
@@ -65,7 +67,7 @@ cxiv_inline struct cxiv_transfer remote(const struct ibv_send_wr *wr, enum cxi_c
 	};
 }
 
-cxiv_inline struct cxiv_transfer atomic(const struct ibv_send_wr *wr, bool add)
+static __always_inline struct cxiv_transfer atomic(const struct ibv_send_wr *wr, bool add)
 {
 	return (struct cxiv_transfer){
 		.command = CXI_CMD_FETCHING_ATOMIC,
@@ -79,7 +81,8 @@ cxiv_inline struct cxiv_transfer atomic(const struct ibv_send_wr *wr, bool add)
 	};
 }
 
-cxiv_inline int put_request(struct cxiv_qp *qp, struct cxiv_batch *b, const struct ibv_send_wr *wr)
+static __always_inline int put_request(struct cxiv_qp *qp, struct cxiv_batch *b,
+				       const struct ibv_send_wr *wr)
 {
 	struct cxiv_transfer t = { .command = CXI_CMD_PUT, .completion = IBV_WC_SEND };
 	uint32_t opcode = wr->opcode;

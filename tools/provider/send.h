@@ -26,39 +26,40 @@ struct cxiv_transfer {
 };
 
 /* The header_data of a 32-bit immediate: its bytes, in the order in which they are. */
-cxiv_inline uint64_t cxiv_imm32(__be32 imm)
+static __always_inline uint64_t cxiv_imm32(__be32 imm)
 {
 	return le32toh((__force __le32)imm);
 }
 
-cxiv_inline bool cxiv_qp_takes_sends(const struct cxiv_qp *qp)
+static __always_inline bool cxiv_qp_takes_sends(const struct cxiv_qp *qp)
 {
 	return qp->vqp.qp.state >= IBV_QPS_RTS && qp->vqp.qp.state != IBV_QPS_UNKNOWN &&
 	       qp->pte.sq;
 }
 
-cxiv_inline void cxiv_batch_start(struct cxiv_sq *sq, struct cxiv_batch *b)
+static __always_inline void cxiv_batch_start(struct cxiv_sq *sq, struct cxiv_batch *b)
 {
 	b->cursor = cxiv_cmdq_first_free(&sq->txq);
 	b->head = sq->head;
 	b->address = NULL;
 }
 
-cxiv_inline bool cxiv_batch_full(const struct cxiv_sq *sq, const struct cxiv_batch *b)
+static __always_inline bool cxiv_batch_full(const struct cxiv_sq *sq, const struct cxiv_batch *b)
 {
 	return b->head - __atomic_load_n(&sq->tail, __ATOMIC_ACQUIRE) >= sq->max_wr;
 }
 
 /* The caller unlocks the queue, then calls cxiv_wake(). */
-cxiv_inline void cxiv_batch_submit(struct cxiv_sq *sq, const struct cxiv_batch *b)
+static __always_inline void cxiv_batch_submit(struct cxiv_sq *sq, const struct cxiv_batch *b)
 {
 	__atomic_store_n(&sq->head, b->head, __ATOMIC_RELEASE);
 	cxiv_cmdq_ring(&sq->txq, b->cursor);
 }
 
 /* Adds what every command has, in the same place, and writes its first slot. */
-cxiv_inline void cxiv_put_command(struct cxiv_sq *sq, struct cxiv_batch *b, struct cxiv_words *w,
-				  uint64_t wr_id, unsigned int flags, enum ibv_wc_opcode completion)
+static __always_inline void cxiv_put_command(struct cxiv_sq *sq, struct cxiv_batch *b,
+					     struct cxiv_words *w, uint64_t wr_id,
+					     unsigned int flags, enum ibv_wc_opcode completion)
 {
 	bool quiet = !((flags | sq->forced_flags) & IBV_SEND_SIGNALED);
 
@@ -73,8 +74,9 @@ cxiv_inline void cxiv_put_command(struct cxiv_sq *sq, struct cxiv_batch *b, stru
 }
 
 /* Writes a request with at most one buffer. Its address slot, if any, is left to be filled. */
-cxiv_inline void cxiv_put_transfer(struct cxiv_sq *sq, struct cxiv_batch *b, uint64_t wr_id,
-				   unsigned int flags, const struct cxiv_transfer *t)
+static __always_inline void cxiv_put_transfer(struct cxiv_sq *sq, struct cxiv_batch *b,
+					      uint64_t wr_id, unsigned int flags,
+					      const struct cxiv_transfer *t)
 {
 	enum cxi_buffer_mode mode =
 		t->command == CXI_CMD_ATOMIC ? CXI_BUFFER_INLINE : CXI_BUFFER_KEYED;
@@ -111,8 +113,8 @@ cxiv_inline void cxiv_put_transfer(struct cxiv_sq *sq, struct cxiv_batch *b, uin
 }
 
 /* Fills the address slot: with an AH for UD and RU, with an SRQ number for XRC. */
-cxiv_inline void cxiv_put_address(struct cxiv_batch *b, struct ibv_ah *ah, uint32_t qpn,
-				  uint32_t qkey, uint32_t srqn)
+static __always_inline void cxiv_put_address(struct cxiv_batch *b, struct ibv_ah *ah, uint32_t qpn,
+					     uint32_t qkey, uint32_t srqn)
 {
 	struct cxiv_words w = {};
 
@@ -130,8 +132,8 @@ cxiv_inline void cxiv_put_address(struct cxiv_batch *b, struct ibv_ah *ah, uint3
 }
 
 /* Says that the latest request's buffer is in so many more extension slots. */
-cxiv_inline void cxiv_extend(struct cxiv_batch *b, enum cxi_buffer_mode mode, uint32_t slots,
-			     uint32_t length)
+static __always_inline void cxiv_extend(struct cxiv_batch *b, enum cxi_buffer_mode mode,
+					uint32_t slots, uint32_t length)
 {
 	struct cxi_dma_cmd *cmd = &b->cmd->dma;
 
@@ -141,8 +143,8 @@ cxiv_inline void cxiv_extend(struct cxiv_batch *b, enum cxi_buffer_mode mode, ui
 }
 
 /* Gives the latest request a list of at least two buffers. */
-cxiv_inline int cxiv_put_list(struct cxiv_sq *sq, struct cxiv_batch *b, const struct ibv_sge *list,
-			      uint32_t num_sge)
+static __always_inline int cxiv_put_list(struct cxiv_sq *sq, struct cxiv_batch *b,
+					 const struct ibv_sge *list, uint32_t num_sge)
 {
 	uint64_t length = cxiv_cmdq_put_list(&sq->txq, &b->cursor, list, num_sge);
 
@@ -152,7 +154,7 @@ cxiv_inline int cxiv_put_list(struct cxiv_sq *sq, struct cxiv_batch *b, const st
 }
 
 /* Copies short data. The barriers keep the compiler from calling memcpy(), which costs more. */
-cxiv_inline void cxiv_copy(uint8_t *to, const uint8_t *from, size_t length)
+static __always_inline void cxiv_copy(uint8_t *to, const uint8_t *from, size_t length)
 {
 	size_t i;
 
@@ -167,8 +169,8 @@ cxiv_inline void cxiv_copy(uint8_t *to, const uint8_t *from, size_t length)
 }
 
 /* Adds a piece to the *total bytes of inline data that lie at the cursor. */
-cxiv_inline int cxiv_put_inline(struct cxiv_sq *sq, struct cxiv_batch *b, uint32_t *total,
-				const void *data, size_t length)
+static __always_inline int cxiv_put_inline(struct cxiv_sq *sq, struct cxiv_batch *b,
+					   uint32_t *total, const void *data, size_t length)
 {
 	size_t to_end = (sq->txq.ring.end - b->cursor) * CXI_SLOT_SIZE;
 	uint8_t *first = (uint8_t *)(sq->txq.ring.base + CXI_CMDQ_FIRST_SLOT);
@@ -190,7 +192,8 @@ cxiv_inline int cxiv_put_inline(struct cxiv_sq *sq, struct cxiv_batch *b, uint32
 }
 
 /* Gives the latest request the inline data at the cursor. */
-cxiv_inline void cxiv_end_inline(struct cxiv_sq *sq, struct cxiv_batch *b, uint32_t total)
+static __always_inline void cxiv_end_inline(struct cxiv_sq *sq, struct cxiv_batch *b,
+					    uint32_t total)
 {
 	uint32_t slots = DIV_ROUND_UP(total, CXI_SLOT_SIZE);
 
@@ -199,8 +202,8 @@ cxiv_inline void cxiv_end_inline(struct cxiv_sq *sq, struct cxiv_batch *b, uint3
 		cxiv_cmdq_take(&sq->txq, &b->cursor);
 }
 
-cxiv_inline void cxiv_put_invalidate(struct cxiv_sq *sq, struct cxiv_batch *b, uint64_t wr_id,
-				     unsigned int flags, uint32_t rkey)
+static __always_inline void cxiv_put_invalidate(struct cxiv_sq *sq, struct cxiv_batch *b,
+						uint64_t wr_id, unsigned int flags, uint32_t rkey)
 {
 	struct cxiv_words w = {};
 
@@ -214,9 +217,10 @@ cxiv_inline void cxiv_put_invalidate(struct cxiv_sq *sq, struct cxiv_batch *b, u
 			    CXI_ACCESS_REMOTE_ATOMIC | CXI_ACCESS_FLUSH_GLOBAL)
 
 /* Only the low byte of rkey is the caller's to choose. */
-cxiv_inline int cxiv_put_bind(struct cxiv_sq *sq, struct cxiv_batch *b, uint64_t wr_id,
-			      unsigned int flags, const struct ibv_mw *mw, enum ibv_mw_type type,
-			      uint32_t rkey, const struct ibv_mw_bind_info *info)
+static __always_inline int cxiv_put_bind(struct cxiv_sq *sq, struct cxiv_batch *b, uint64_t wr_id,
+					 unsigned int flags, const struct ibv_mw *mw,
+					 enum ibv_mw_type type, uint32_t rkey,
+					 const struct ibv_mw_bind_info *info)
 {
 	bool zero_based = info->mw_access_flags & IBV_ACCESS_ZERO_BASED;
 	struct cxiv_words w = {};

@@ -8,7 +8,7 @@
 
 #include "send.h"
 
-cxiv_inline struct cxiv_sq *to_sq(struct ibv_qp_ex *ibqp)
+static __always_inline struct cxiv_sq *to_sq(struct ibv_qp_ex *ibqp)
 {
 	return &to_cxiv_qp_ex(ibqp)->sq;
 }
@@ -52,7 +52,7 @@ static void wr_abort(struct ibv_qp_ex *ibqp)
 }
 
 /* Whether a request can be added. The one before it must have its destination. */
-cxiv_inline bool admit(struct cxiv_sq *sq, enum ibv_wr_opcode opcode)
+static __always_inline bool admit(struct cxiv_sq *sq, enum ibv_wr_opcode opcode)
 {
 	if (unlikely(!(sq->opcodes >> opcode & 1) || sq->batch.address))
 		fail(sq, EINVAL);
@@ -63,7 +63,8 @@ cxiv_inline bool admit(struct cxiv_sq *sq, enum ibv_wr_opcode opcode)
 	return false;
 }
 
-cxiv_inline void build(struct ibv_qp_ex *ibqp, enum ibv_wr_opcode opcode, struct cxiv_transfer t)
+static __always_inline void build(struct ibv_qp_ex *ibqp, enum ibv_wr_opcode opcode,
+				  struct cxiv_transfer t)
 {
 	struct cxiv_sq *sq = to_sq(ibqp);
 
@@ -71,8 +72,8 @@ cxiv_inline void build(struct ibv_qp_ex *ibqp, enum ibv_wr_opcode opcode, struct
 		cxiv_put_transfer(sq, &sq->batch, ibqp->wr_id, ibqp->wr_flags, &t);
 }
 
-cxiv_inline void build_send(struct ibv_qp_ex *ibqp, enum ibv_wr_opcode opcode,
-			    enum cxi_header_kind kind, uint64_t header)
+static __always_inline void build_send(struct ibv_qp_ex *ibqp, enum ibv_wr_opcode opcode,
+				       enum cxi_header_kind kind, uint64_t header)
 {
 	build(ibqp, opcode, (struct cxiv_transfer){
 		.command = CXI_CMD_PUT,
@@ -82,8 +83,8 @@ cxiv_inline void build_send(struct ibv_qp_ex *ibqp, enum ibv_wr_opcode opcode,
 	});
 }
 
-cxiv_inline void build_rdma(struct ibv_qp_ex *ibqp, enum ibv_wr_opcode opcode, uint32_t rkey,
-			    uint64_t addr, struct cxiv_transfer t)
+static __always_inline void build_rdma(struct ibv_qp_ex *ibqp, enum ibv_wr_opcode opcode,
+				       uint32_t rkey, uint64_t addr, struct cxiv_transfer t)
 {
 	t.rdma = true;
 	t.rkey = rkey;
@@ -239,7 +240,7 @@ static void wr_set_sge(struct ibv_qp_ex *ibqp, uint32_t lkey, uint64_t addr, uin
 }
 
 /* Whether the latest request can take extension slots. The ring has room for them only once. */
-cxiv_inline bool extensible(struct cxiv_sq *sq)
+static __always_inline bool extensible(struct cxiv_sq *sq)
 {
 	return le16toh(sq->batch.cmd->dma.flags) >> CXI_DMA_MODE_SHIFT == CXI_BUFFER_KEYED;
 }
@@ -256,7 +257,8 @@ static void wr_set_sge_list(struct ibv_qp_ex *ibqp, size_t num_sge, const struct
 		fail(sq, EINVAL);
 }
 
-cxiv_inline void set_inline(struct cxiv_sq *sq, size_t num_buf, const struct ibv_data_buf *list)
+static __always_inline void set_inline(struct cxiv_sq *sq, size_t num_buf,
+				       const struct ibv_data_buf *list)
 {
 	uint32_t total = 0;
 	size_t i;
