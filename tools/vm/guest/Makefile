@@ -3,7 +3,7 @@
 
 CFLAGS = -O2 -Wall -Wextra -Werror -pthread
 
-all: $(O)/agent $(O)/init $(O)/bin/rsh $(O)/bin/cxivm-port $(O)/bin/cxivm-sm
+all: $(O)/agent $(O)/init $(O)/applets $(O)/bin/rsh $(O)/bin/cxivm-port $(O)/bin/cxivm-sm
 
 $(O)/agent: agent.c frame.c frame.h
 	$(CC) $(CFLAGS) -o $@ $(filter %.c,$^)
@@ -14,6 +14,10 @@ $(O)/bin/rsh: rsh.c frame.c frame.h
 
 $(O)/init: init
 	install -D $< $@
+
+$(O)/applets:
+	mkdir $@
+	busybox --install -s $@
 
 $(O)/bin/%: %
 	install -D $< $@
