@@ -34,7 +34,8 @@ all:
 endif
 
 run:
-	@tools/cxivm run --nodes 2 --sm --timeout 600 -- tools/vm/guest/tour
+	@tools/cxivm build module provider sim
+	@tools/cxivm run --no-build --nodes 2 --sm --timeout 600 -- tools/vm/guest/tour
 	@printf '\nFor a shell on such a cluster:  tools/cxivm shell --nodes 2 --sm\n'
 
 test:

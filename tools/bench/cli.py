@@ -47,7 +47,8 @@ def machine() -> str:
 def measure(runs: list[tuple[str, Group, Results]]) -> int:
     """Does the runs, with one boot for neighbours that need the same cluster."""
     status = 0
-    for (options, setup), sharing in itertools.groupby(runs, lambda run: (run[1].options, run[1].setup)):
+    boots = itertools.groupby(runs, lambda run: (run[1].options, run[1].setup))
+    for (options, setup), sharing in boots:
         def work(cluster: Cluster) -> int:
             cluster[0].run(setup)
             for name, group, results in sharing:

@@ -166,9 +166,11 @@ static void under_load(void)
 	for (int i = 0; i < 3; i++)
 		post(bulk, IBV_WR_RDMA_WRITE, IBV_SEND_SIGNALED, from, to);
 	wait_for(bulk, IBV_WC_RDMA_WRITE);
-	count = SAMPLE(read_once(qp, local, remote);
-		       if (poll_once(bulk, &wc))
-			       post(bulk, IBV_WR_RDMA_WRITE, IBV_SEND_SIGNALED, from, to));
+	count = SAMPLE({
+		read_once(qp, local, remote);
+		if (poll_once(bulk, &wc))
+			post(bulk, IBV_WR_RDMA_WRITE, IBV_SEND_SIGNALED, from, to);
+	});
 	printf("p99 %.3f\n", percentile(count, 99));
 }
 

@@ -33,7 +33,8 @@ CXI = Device(OURS, "cxi_0", volume=8 << 30, messages=500000)
 DEVICES = [CXI, Device("rxe", "rxe", "-x 1"), Device("siw", "siw", "-R")]
 
 
-def row(server: Node, client: Node, device: Device, program: str, size: int, count: int) -> list[str]:
+def row(server: Node, client: Node, device: Device, program: str, size: int,
+        count: int) -> list[str]:
     """Returns the columns of perftest's result."""
     command = f"{program} -F -d {device.name} {device.flags} -s {size} -n {count}"
     target = server.name if device is CXI else ADDRESS

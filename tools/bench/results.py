@@ -50,7 +50,7 @@ def rate(measure: str, at_least: float) -> Target:
                   lambda results: results.to_peers(measure, max), at_least=at_least)
 
 
-# Work that grows with the square of the count would make the second half take three times the first.
+# With work that grows as the count's square, the second half would take three times the first.
 LINEAR = 1.5
 TARGETS = [
     latency("ib_read_lat 8 B (µs)", 0.1),
@@ -84,7 +84,7 @@ TARGETS = [
 
 
 def summary(results: Results) -> dict[str, Any]:
-    """Returns the results as they are written in JSON. Targets that were not measured are left out."""
+    """Returns the results as they are written in JSON, without targets that were not measured."""
     targets = []
     for target in TARGETS:
         try:

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-"""The model's decoders under cargo-fuzz. The same targets run on seeded input in the cargo suite."""
+"""The model's decoders under cargo-fuzz. The cargo suite runs the targets on seeded input."""
 
 import re
 
@@ -22,7 +22,8 @@ def test_fuzz(target):
     corpus = build.output("fuzz") / target
     corpus.mkdir(parents=True, exist_ok=True)
     # Debian's compiler has no sanitizers, and the code under test has no `unsafe`.
-    log = host(tool / "bin/cargo-fuzz", "run", "--sanitizer=none", "--debug-assertions", "--release",
+    log = host(tool / "bin/cargo-fuzz", "run", "--sanitizer=none", "--debug-assertions",
+               "--release",
                target, corpus, "--", f"-max_total_time={SECONDS}", "-max_len=1024",
                "-len_control=0", "-timeout=60", cwd=CHECKOUT / "tools/sim").stderr
     done = re.search(r"^Done \d+ runs in (\d+) second", log, re.MULTILINE)
