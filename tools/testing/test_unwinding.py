@@ -12,7 +12,7 @@ PROGRAM = "cxi-test-unwind"
 CASES = cases(PROGRAM)
 # What the core, and a failed probe, say about it.
 pytestmark = pytest.mark.kernel_log(
-    r"infiniband cxi_0: ", r"probe with driver cxiverbs failed", r"really_probe: ", r"debugfs: ")
+    r"\] (cxiverbs [\da-f:.]+|infiniband cxi_\d|debugfs|kobject): (?!the device has failed)")
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if case.startswith("commands_in")])
