@@ -74,19 +74,21 @@ impl Md {
         self.lkey
     }
 
-    /// Replaces a region in one step, keeping its lkey, and its pages unless `table` has others.
+    /// Replaces a region in one step, keeping its lkey, and its pages if it needs some and `table`
+    /// has no others.
     pub(crate) fn replace(
         &mut self,
         domain: &Domain,
         spec: MdSpec,
         table: Option<PageTable>,
     ) -> Result {
-        let pages = table.as_ref().or(self.table.as_ref());
+        let keep = table.is_none() && spec.length != 0;
+        let pages = if keep { &self.table } else { &table }.as_ref();
         self.index.nic.submit(&MdCreate {
             replace: true,
             ..spec.request(domain, self.lkey, pages)?
         })?;
-        if table.is_some() {
+        if !keep {
             self.table = table;
         }
         Ok(())
