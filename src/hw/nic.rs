@@ -108,7 +108,12 @@ impl Nic {
         match queue.execute(&self.function, opcode, body) {
             Ok((status, reply)) => admin::check(status).map(|()| reply),
             Err(error) => {
-                self.stop(&mut queue, Some(format_args!("{opcode:?}: {error:?}")));
+                let what = match error {
+                    ETIMEDOUT => "no reply in time",
+                    EPROTO => "a wrong reply",
+                    _ => "it stopped before replying",
+                };
+                self.stop(&mut queue, Some(format_args!("{what} to {opcode:?}")));
                 Err(EIO)
             }
         }
