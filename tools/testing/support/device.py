@@ -40,12 +40,18 @@ def logs(node: Node, pattern: str) -> Iterator[None]:
     eventually(lambda: re.search(pattern, node.log[seen:]), f"{node.name} logs {pattern!r}")
 
 
+def pinned_pages(node: Node) -> int:
+    # Each CPU keeps its part of a count to itself for up to a second.
+    script = "echo 1 >/proc/sys/vm/stat_refresh; grep nr_foll_pin /proc/vmstat"
+    _, acquired, _, released = node.run(["busybox", "sh", "-ec", script]).stdout.split()
+    return int(acquired) - int(released)
+
+
 def resources(node: Node) -> dict[str, int]:
     """Returns the number of each kind of object on the NIC, and of pinned pages."""
     lines = node.run(["busybox", "sh", "-ec", f"""
         cd {DEVICE}/ports/1/hw_counters
         for name in *_in_use; do read -r value <$name; echo $name $value; done
-        grep nr_foll_pin /proc/vmstat"""]).stdout.splitlines()
+        """]).stdout.splitlines()
     found = {name: int(value) for name, value in map(str.split, lines)}
-    found["pinned"] = found.pop("nr_foll_pin_acquired") - found.pop("nr_foll_pin_released")
-    return found
+    return found | {"pinned": pinned_pages(node)}
