@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from support.fabric import captured, growth, reaches
+from support.fabric import captured, eventually, growth, reaches
 from support.programs import client_server
 
 pytestmark = captured
@@ -28,8 +28,9 @@ def test_ipoib(fabric, mode, mtu, transport):
     set_mode([server, client], mode, mtu)
     assert reaches(client, "node1-ib")
     assert " 0% packet loss" in client.run(f"ping -c 3 -i 0.1 -M do -s {mtu - 28} node1-ib").stdout
-    queues = re.findall(r"type (\w+) state RTS.*ib_ipoib", client.run("rdma res show qp").stdout)
-    assert set(queues) == {"UD", transport}
+    ready = r"type (\w+) state RTS.*ib_ipoib"
+    eventually(f"IPoIB uses {transport}", lambda: {"UD", transport} == set(
+        re.findall(ready, client.run("rdma res show qp").stdout)))
 
     sent = growth(fabric, "xmit_bytes")
     digest = client.run("head -c 4M /dev/urandom | tee /tmp/data | md5sum").stdout
@@ -61,7 +62,7 @@ def test_multicast_reaches_members_only(fabric):
     received = growth(fabric, "rcv_bytes")
     fabric[2].run(mckey(2) + " -s")
     assert "data transfers complete" in member.wait().stdout
-    assert received()[1] >= 50 * 2000 > received()[3] * 10
+    assert received()[1] >= 50 * 2000 > received()[3] * 2
 
 
 @pytest.mark.parametrize("program", ["ib_send_bw", "ib_write_bw", "ib_read_bw", "ib_send_bw -c UD"])

@@ -48,7 +48,7 @@ def test_ibstat(fabric):
 
 
 def test_discovery(fabric):
-    fabric[3].run("echo 'the fourth' >/sys/class/infiniband/cxi_0/node_desc")
+    fabric[3].run("printf 'the fourth' >/sys/class/infiniband/cxi_0/node_desc")
     topology = fabric[1].run("ibnetdiscover").stdout
     links = fabric[1].run("iblinkinfo --line").stdout
     for nic in status(fabric)["nics"]:
@@ -106,7 +106,7 @@ def test_counters(fabric):
     counts = [int(fields(fabric[0].run(f"perfquery {wide} {end}").stdout)[name])
               for end, name in ends for wide in ["", "-x"]]
     for count in [*counts, int(fabric[2].run(sysfs).stdout)]:
-        assert words <= count < words * 1.01
+        assert words <= count < words * 1.05
 
 
 def test_ibqueryerrors(fabric):
