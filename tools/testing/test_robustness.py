@@ -159,7 +159,13 @@ def test_debugfs_lists_ptes_and_queues(debug_pair):
 @pytest.mark.cluster(iommu=False)
 def test_the_model_is_killed(pair):
     with traffic(pair, peer_case="loses_its_device"):
+        # QEMU can abort if it talks to the model before it has seen that the socket is closed.
+        for node in pair:
+            node.monitor.execute("stop")
         pair.kill_sim()
+        time.sleep(0.5)
+        for node in pair:
+            node.monitor.execute("cont")
     for node in pair:
         node.run(f"rmmod cxiverbs; test ! -e {DEVICE}")
         assert pinned_pages(node) == 0
