@@ -10,6 +10,9 @@ from support.storage import BACKING_FILE, ipoib_address, nvme_connect, nvme_disk
 
 pytestmark = pytest.mark.cluster(nodes=2)
 
+# These tests restart the manager and reset a NIC, so they have a fabric of their own.
+pytestmark = pytest.mark.cluster(nodes=2)
+
 
 def bytes_moved(node):
     counters = f"{DEVICE}/ports/1/hw_counters"
