@@ -161,13 +161,13 @@ codes! {
 
     /// The traffic classes. When queues compete, each gets turns of its class's length.
     enum TrafficClass {
-        /// Turns of 128 KiB.
+        /// Turns of 32 KiB.
         BestEffort = 0,
-        /// Turns of 128 KiB, taken before the queues that are waiting when its doorbell rings.
+        /// Turns of 32 KiB, taken before the queues that are waiting when its doorbell rings.
         LowLatency = 1,
-        /// Turns of 256 KiB.
+        /// Turns of 64 KiB.
         BulkData = 2,
-        /// Turns of 512 KiB.
+        /// Turns of 128 KiB.
         DedicatedAccess = 3,
     }
 }

@@ -61,7 +61,7 @@ pub const BAR2_SIZE: usize = GROUPS * PAGE_SIZE;
 pub mod doorbell {
     /// 32 bits: [`POLLED`] or [`ASLEEP`]. Anything else means that the device is gone.
     pub const STATE: usize = 0x000;
-    /// 32 bits: non-zero while the device is short of CPU time.
+    /// 32 bits: non-zero while a process that waits for an event should yield.
     pub const CROWDED: usize = 0x004;
     /// One byte for every [`BELLS_PER_SUMMARY`] bells.
     pub const SUMMARY: usize = 0x040;

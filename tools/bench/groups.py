@@ -54,6 +54,8 @@ def bandwidth(cluster: Cluster, results: Results) -> None:
             results.add(measure, perftest.bandwidth(node, node, device, program, size),
                         device.subject)
         results.add(measure, memcpy[f"kib_{size // KIB}"], "memcpy")
+    results.add("ib_write_bw 1 MiB, huge pages (MiB/s)",
+                perftest.bandwidth(node, node, CXI, "ib_write_bw --use_hugepages", MIB))
 
 
 def load(cluster: Cluster, results: Results) -> None:

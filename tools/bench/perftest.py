@@ -39,7 +39,7 @@ def row(server: Node, client: Node, device: Device, program: str, size: int,
     command = f"{program} -F -d {device.name} {device.flags} -s {size} -n {count}"
     target = server.name if device is CXI else ADDRESS
     result = client_server(server, client, command, f"{command} {target}",
-                           rdma_cm="-R" in device.flags, timeout=120)[1]
+                           rdma_cm="-R" in device.flags, timeout=40)[1]
     rows = map(str.split, result.stdout.splitlines())
     return next(columns for columns in rows if columns[:2] == [str(size), str(count)])
 

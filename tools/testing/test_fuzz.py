@@ -21,7 +21,7 @@ def test_fuzz(target):
         "cargo", "install", "--locked", "--debug", "--root", path, f"cargo-fuzz@{CARGO_FUZZ}"))
     corpus = build.output("fuzz") / target
     corpus.mkdir(parents=True, exist_ok=True)
-    # Debian's compiler has no sanitizers, and the code under test has no `unsafe`.
+    # Debian's compiler has no sanitizers; the code under test reaches memory through vm-memory.
     log = host(tool / "bin/cargo-fuzz", "run", "--sanitizer=none", "--debug-assertions",
                "--release",
                target, corpus, "--", f"-max_total_time={SECONDS}", "-max_len=1024",

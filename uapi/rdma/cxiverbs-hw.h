@@ -39,7 +39,7 @@ enum cxi_doorbell_state {
 /* A resource group's page of BAR2. */
 struct cxi_doorbell_page {
 	__le32 state;		/* device: enum cxi_doorbell_state */
-	__le32 crowded;		/* device: non-zero while it is short of CPU time */
+	__le32 crowded;		/* device: non-zero while waiters should yield */
 	__u8 reserved0[56];
 	__u8 summary[CXI_BELLS / CXI_BELLS_PER_SUMMARY];
 	__u8 reserved1[1920];

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! What the polling thread asks of the host's scheduler. This is the only `unsafe` in the engine.
+//! What the polling thread asks of the host's scheduler.
 
 /// The shortest time slice that Linux grants, in nanoseconds.
 const SLICE: u64 = 100_000;

@@ -23,6 +23,9 @@ pub struct Fabric {
     switch: Switch,
     /// When the switch next has something to do.
     switch_deadline: Option<u64>,
+    /// The NIC and TXQ that had the last turn, and until when queues count as competing.
+    last_turn: Option<(usize, u16)>,
+    contested_until: u64,
     /// Scratch space for the two ends of a transfer, and for a datagram.
     local: Vec<Span>,
     remote: Vec<Span>,
@@ -41,6 +44,8 @@ impl Fabric {
             nics,
             switch,
             switch_deadline: Some(0),
+            last_turn: None,
+            contested_until: 0,
             local: Vec::new(),
             remote: Vec::new(),
             payload: Vec::new(),

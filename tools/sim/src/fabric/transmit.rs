@@ -9,7 +9,10 @@ use crate::proto::code::{ReturnCode, Status};
 use crate::proto::counter::Counter;
 
 /// The bytes in a turn of the ordinary length.
-const TURN: u64 = 128 << 10;
+const TURN: u64 = 32 << 10;
+/// How many times longer the turns of a queue are once no other has had one for [`ALONE_AFTER`].
+const ALONE: u64 = 4;
+const ALONE_AFTER: u64 = 1_000_000;
 /// What any request takes from the turn, beside its bytes.
 const REQUEST_COST: u64 = 2 << 10;
 
@@ -51,6 +54,17 @@ impl Fabric {
             TrafficClass::BulkData => 2 * TURN,
             TrafficClass::DedicatedAccess => 4 * TURN,
         };
+        let now = self.nics[nic].now;
+        if self
+            .last_turn
+            .replace((nic, cmdq))
+            .is_some_and(|last| last != (nic, cmdq))
+        {
+            self.contested_until = now + ALONE_AFTER;
+        }
+        if now >= self.contested_until {
+            budget *= ALONE;
+        }
         while budget > 0 {
             let Some(mut request) = self.nics[nic].next_request(&sender) else {
                 return;

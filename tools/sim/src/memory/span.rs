@@ -12,6 +12,7 @@ use crate::proto::memory::{
 };
 
 const ADDRESS_MASK: u64 = !0xfff;
+const PREFETCH_LINES: usize = 4;
 const INDEX_MASK: u64 = TABLE_ENTRIES as u64 - 1;
 
 /// Whether `table` is well formed and has entries for `len` bytes.
@@ -87,6 +88,32 @@ impl Memory {
     }
 }
 
+/// Fills `to`, which is not empty, so that its last byte becomes visible last.
+#[inline]
+fn copy_last(from: VolatileSlice, to: VolatileSlice) -> Result<(), Unmapped> {
+    let (body, tail) = to.split_at(to.len() - 1).map_err(|_| Unmapped)?;
+    let byte: u8 = from
+        .load(body.len(), Ordering::Relaxed)
+        .map_err(|_| Unmapped)?;
+    from.copy_to_volatile_slice(body);
+    fence(Ordering::Release);
+    tail.store(byte, 0, Ordering::Release).map_err(|_| Unmapped)
+}
+
+/// Starts to bring both ends of `slice` into the cache; a copy may begin at either.
+#[inline]
+fn prefetch(slice: &VolatileSlice) {
+    #[cfg(target_arch = "x86_64")]
+    for line in 0..PREFETCH_LINES {
+        use std::arch::x86_64::{_mm_prefetch, _MM_HINT_T0};
+        let start = slice.ptr_guard().as_ptr();
+        for offset in [line * 64, slice.len().wrapping_sub(line * 64 + 1)] {
+            // SAFETY: Every x86-64 CPU has the instruction, and it faults on no address.
+            unsafe { _mm_prefetch::<_MM_HINT_T0>(start.wrapping_add(offset).cast()) };
+        }
+    }
+}
+
 /// The end of a copy that could not be reached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Side {
@@ -126,45 +153,44 @@ impl<'a> Spans<'a> {
     /// Copies `len` bytes at `offset` to the same offset of `to`. The last becomes visible last.
     pub(crate) fn copy_to(&self, to: &Spans, mut offset: u64, len: u64) -> Result<(), Side> {
         let end = offset + len;
-        while offset < end {
+        let run_at = |offset| {
             let from = self
                 .prefix(offset, end - offset, false)
                 .map_err(|_| Side::Source)?;
-            let last = offset + from.len() as u64 == end;
-            to.write_slice(offset, from, last)
+            let to = to
+                .prefix(offset, from.len() as u64, true)
                 .map_err(|_| Side::Destination)?;
-            offset += from.len() as u64;
+            Ok((from, to))
+        };
+        if len == 0 {
+            return Ok(());
         }
-        Ok(())
+        let (mut from, mut to) = run_at(offset)?;
+        loop {
+            offset += to.len() as u64;
+            if offset == end {
+                return copy_last(from, to).map_err(|_| Side::Destination);
+            }
+            // The CPU does not prefetch across pages, so the next ones are asked for in advance.
+            let next = run_at(offset)?;
+            prefetch(&next.0);
+            prefetch(&next.1);
+            from.copy_to_volatile_slice(to);
+            (from, to) = next;
+        }
     }
 
     /// Copies `bytes` to `offset`. The last becomes visible last.
-    pub(crate) fn write(&self, offset: u64, bytes: &mut [u8]) -> Result<(), Unmapped> {
-        self.write_slice(offset, bytes.into(), true)
-    }
-
-    #[inline]
-    fn write_slice(
-        &self,
-        mut offset: u64,
-        mut from: VolatileSlice,
-        last: bool,
-    ) -> Result<(), Unmapped> {
+    pub(crate) fn write(&self, mut offset: u64, bytes: &mut [u8]) -> Result<(), Unmapped> {
+        let mut from = VolatileSlice::from(bytes);
         while !from.is_empty() {
             let to = self.prefix(offset, from.len() as u64, true)?;
-            let (part, rest) = from.split_at(to.len()).map_err(|_| Unmapped)?;
-            if last && rest.is_empty() {
-                let (body, tail) = to.split_at(to.len() - 1).map_err(|_| Unmapped)?;
-                let byte: u8 = part
-                    .load(body.len(), Ordering::Relaxed)
-                    .map_err(|_| Unmapped)?;
-                part.copy_to_volatile_slice(body);
-                fence(Ordering::Release);
-                return tail.store(byte, 0, Ordering::Release).map_err(|_| Unmapped);
+            if to.len() == from.len() {
+                return copy_last(from, to);
             }
-            part.copy_to_volatile_slice(to);
+            from.copy_to_volatile_slice(to);
             offset += to.len() as u64;
-            from = rest;
+            from = from.offset(to.len()).map_err(|_| Unmapped)?;
         }
         Ok(())
     }

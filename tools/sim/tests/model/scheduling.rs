@@ -62,7 +62,7 @@ fn a_small_request_waits_for_no_large_one() {
 }
 
 #[test]
-fn turns_are_as_long_as_the_traffic_class_says() {
+fn turns_alone_are_four_times_those_of_the_traffic_class() {
     for (class, turns) in [
         (TrafficClass::BestEffort, 16),
         (TrafficClass::BulkData, 8),
