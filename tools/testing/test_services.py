@@ -41,7 +41,6 @@ def wait_until(condition):
         time.sleep(0.1)
 
 
-@pytest.mark.soak
 def test_a_service_outlives_its_command(node):
     number = create(node, "--vni '0x2a - 44, 50' --uid 1000 --tc bulk-data --max-mrs 9")
     [shown] = cxictl(node, f"service show {number}")
@@ -254,7 +253,6 @@ def test_two_jobs_run_side_by_side(pair):
         process.wait(check=False)
 
 
-@pytest.mark.soak
 def test_ends_in_different_vnis_move_nothing(pair):
     before = [counters(node) for node in pair]
     _, client = client_server(*pair, perftest(42, 1000, ""), perftest(43, 1000, "node0"),
