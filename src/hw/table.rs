@@ -57,7 +57,7 @@ impl<N: Node> Tree<N> {
         page_shift: u8,
         offset: u32,
         length: u64,
-        pages: impl Iterator<Item = u64>,
+        mut pages: impl Iterator<Item = u64>,
         allocate: impl Fn() -> Result<N>,
     ) -> Result<Self> {
         if ![SMALL_PAGE_SHIFT, HUGE_PAGE_SHIFT].contains(&page_shift) {
@@ -68,7 +68,8 @@ impl<N: Node> Tree<N> {
             return Err(EINVAL);
         }
         let count = usize::try_from((u64::from(offset) + length).div_ceil(page_size))?;
-        let mut pages = pages.take(count).peekable();
+        // Borrowed, since C sees its address, which would keep the adapters out of registers too.
+        let mut pages = pages.by_ref().take(count).peekable();
         let root = *pages.peek().ok_or(EINVAL)?;
         let mut tree = Self {
             table: Table {

@@ -3,6 +3,7 @@
 
 #include <endian.h>
 #include <infiniband/cxidv.h>
+#include <math.h>
 #include <rdma/cxiverbs-hw.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,6 +11,7 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "rig.h"
 
@@ -130,6 +132,23 @@ static void read_once(struct ibv_qp *qp, struct ibv_mr *local, struct ibv_mr *re
 	wait_for(qp, IBV_WC_RDMA_READ);
 }
 
+/*
+ * Returns the lowest median of 50 short runs. Where the host has put the model and the vCPU changes
+ * a run's figure twofold, and the pause lets it put them elsewhere.
+ */
+static double best_read(struct ibv_qp *qp, struct ibv_mr *local, struct ibv_mr *remote)
+{
+	double best = HUGE_VAL;
+
+	for (int run = 0; run < 50; run++) {
+		double median = percentile(SAMPLE(read_once(qp, local, remote)), 50);
+
+		best = median < best ? median : best;
+		usleep(30000);
+	}
+	return best;
+}
+
 /* The idle objects are in the reader's own PD, and each half of them is timed. */
 static void crowd(void)
 {
@@ -138,7 +157,7 @@ static void crowd(void)
 	char *memory = rig_memory(MRS * 64);
 	int64_t start;
 
-	printf("alone %.3f\n", percentile(SAMPLE(read_once(qp, local, remote)), 50));
+	printf("alone %.3f\n", best_read(qp, local, remote));
 	for (int half = 1; half <= 2; half++) {
 		start = now();
 		for (int i = 0; i < QPS / 2; i++)
@@ -151,7 +170,7 @@ static void crowd(void)
 			rig_register(&rig, memory, 64);
 		printf("mrs_%d %.3f\n", half, (now() - start) / 1e9);
 	}
-	printf("beside %.3f\n", percentile(SAMPLE(read_once(qp, local, remote)), 50));
+	printf("beside %.3f\n", best_read(qp, local, remote));
 }
 
 static void under_load(void)

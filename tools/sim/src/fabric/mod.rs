@@ -23,7 +23,7 @@ pub struct Fabric {
     switch: Switch,
     /// When the switch next has something to do.
     switch_deadline: Option<u64>,
-    /// The NIC and TXQ that had the last turn, and until when queues count as competing.
+    /// The NIC and PTE that had the last turn, and until when queues count as competing.
     last_turn: Option<(usize, u16)>,
     contested_until: u64,
     /// Scratch space for the two ends of a transfer, and for a datagram.

@@ -49,33 +49,19 @@ impl Fabric {
         let Some(sender) = self.nics[nic].begin_turn(cmdq) else {
             return;
         };
-        let mut budget = match sender.profile.class {
-            TrafficClass::BestEffort | TrafficClass::LowLatency => TURN,
-            TrafficClass::BulkData => 2 * TURN,
-            TrafficClass::DedicatedAccess => 4 * TURN,
-        };
-        let now = self.nics[nic].now;
-        if self
-            .last_turn
-            .replace((nic, cmdq))
-            .is_some_and(|last| last != (nic, cmdq))
-        {
-            self.contested_until = now + ALONE_AFTER;
-        }
-        if now >= self.contested_until {
-            budget *= ALONE;
-        }
-        while budget > 0 {
+        let mut turn = None;
+        while turn != Some(0) {
             let Some(mut request) = self.nics[nic].next_request(&sender) else {
                 return;
             };
+            let budget = turn.get_or_insert_with(|| self.turn_length(&sender));
             let step = match &mut request.work {
                 Err(failure) => Step::Done(Err(*failure)),
                 Ok(Work::Nothing) => Step::Done(Ok(())),
                 Ok(Work::Key(command)) => {
                     Step::Done(self.nics[nic].run_key_command(&sender, command))
                 }
-                Ok(Work::Message(message)) => self.attempt(&sender, message, &mut budget),
+                Ok(Work::Message(message)) => self.attempt(&sender, message, budget),
             };
             match step {
                 Step::Done(result) => self.nics[nic].complete(&sender, &request, result),
@@ -84,9 +70,31 @@ impl Fabric {
                     return self.nics[nic].resume(cmdq, at);
                 }
             }
-            budget = budget.saturating_sub(REQUEST_COST);
+            *budget = budget.saturating_sub(REQUEST_COST);
         }
         self.nics[nic].resume(cmdq, None);
+    }
+
+    /// Returns the bytes that a queue with work to do may move in this turn.
+    fn turn_length(&mut self, sender: &Sender) -> u64 {
+        let (now, queue) = (self.nics[sender.nic].now, (sender.nic, sender.pte));
+        if self
+            .last_turn
+            .replace(queue)
+            .is_some_and(|last| last != queue)
+        {
+            self.contested_until = now + ALONE_AFTER;
+        }
+        let length = match sender.profile.class {
+            TrafficClass::BestEffort | TrafficClass::LowLatency => TURN,
+            TrafficClass::BulkData => 2 * TURN,
+            TrafficClass::DedicatedAccess => 4 * TURN,
+        };
+        if now < self.contested_until {
+            length
+        } else {
+            ALONE * length
+        }
     }
 
     #[inline]
