@@ -24,8 +24,11 @@ def test_device_refusal_in_probe(node):
     print(run_case(node, PROGRAM, "probe_commands", timeout=300).stdout)
 
 
+# Most of probe's allocations are the kernel's own, and which of them a step hits varies. The IRQ
+# core warns if it is one for /proc/irq.
 @pytest.mark.parametrize("probe, seconds", [
-    pytest.param(["probe_allocations_sampled"], 600, id="short"),
+    pytest.param([], 600, id="calls"),
+    pytest.param(["probe_allocations_sampled"], 600, id="sampled", marks=pytest.mark.soak),
     pytest.param(["probe_commands", "probe_allocations_dense"], 7200, id="long",
                  marks=pytest.mark.soak),
 ])
