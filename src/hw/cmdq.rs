@@ -10,8 +10,7 @@ use kernel::{
     },
 };
 
-use super::debug::Record;
-use super::index::{Index, Kind};
+use super::index::{Index, Kind, Record};
 use super::ring::Slots;
 use super::{Eq, Nic, Pte, Ring};
 use crate::proto::admin::{CmdqCreate, CmdqDestroy, CmdqKind};

@@ -9,18 +9,9 @@ use kernel::{
     sync::Arc,
 };
 
-use super::index::Kind;
+use super::index::{Kind, Record};
 use super::Nic;
-use crate::proto::admin::{CmdqCreate, EqCreate, PteCreate, PteQuery};
-use crate::proto::key::Vni;
-
-/// How an object was created.
-#[derive(Clone, Copy)]
-pub(super) enum Record {
-    Pte(PteCreate, u16, Vni),
-    Cmdq(CmdqCreate),
-    Eq(EqCreate),
-}
+use crate::proto::admin::PteQuery;
 
 impl Record {
     fn show(self, nic: &Nic, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -54,15 +45,8 @@ struct Listing(Arc<Nic>, Kind);
 impl Listing {
     fn show(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self(nic, kind) = self;
-        let mut from = 0;
-        loop {
-            // The lock is not held while the device is asked.
-            let Some((index, record)) = nic.pools.lock().record_from(*kind, from) else {
-                return Ok(());
-            };
-            record.show(nic, f)?;
-            from = index + 1;
-        }
+        nic.records(*kind)
+            .try_for_each(|record| record.show(nic, f))
     }
 }
 

@@ -4,10 +4,11 @@
 
 use kernel::{prelude::*, sync::Arc};
 
-use super::index::{Index, Kind};
+use super::index::{Index, Kind, Record};
 use super::Nic;
 use crate::proto::admin::{
-    DomainCreate, DomainDestroy, DomainRevoke, GroupCreate, GroupDestroy, TrafficClass,
+    DomainCreate, DomainDestroy, DomainRevoke, GroupCreate, GroupDestroy, PteModify, PteState,
+    TrafficClass,
 };
 use crate::proto::key::Vni;
 
@@ -31,6 +32,23 @@ impl Group {
 
     pub(crate) fn index(&self) -> u16 {
         self.0.value
+    }
+
+    /// Puts the PTEs of every other group in error, so that they flush their requests.
+    pub(crate) fn halt_others(&self) {
+        for record in self.nic().records(Kind::Pte) {
+            match record {
+                Record::Pte(request, group, _) if group != self.index() => {
+                    // The device refuses if the PTE is shared, or has gone meanwhile.
+                    let _ = self.nic().submit(&PteModify {
+                        pte: request.pte,
+                        state: PteState::Error,
+                        ..PteModify::default()
+                    });
+                }
+                _ => {}
+            }
+        }
     }
 }
 

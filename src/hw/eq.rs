@@ -10,8 +10,7 @@ use kernel::{
     },
 };
 
-use super::debug::Record;
-use super::index::{Index, Kind};
+use super::index::{Index, Kind, Record};
 use super::notify::{Subject, Subscription};
 use super::ring::Slots;
 use super::{Group, Listener, Nic, Ring};

@@ -6,9 +6,9 @@ use core::ops::Range;
 
 use kernel::{id_pool::IdPool, num::casts::u32_as_usize, prelude::*, rbtree::RBTree, sync::Arc};
 
-use super::debug::Record;
 use super::Nic;
-use crate::proto::{admin::DeviceInfo, regs::doorbell, regs::GROUPS};
+use crate::proto::admin::{CmdqCreate, DeviceInfo, EqCreate, PteCreate};
+use crate::proto::{key::Vni, regs::doorbell, regs::GROUPS};
 
 /// Once a process has lost its device, one plain page stands in for its doorbell page and its wake-up
 /// page. A group's number, written to the one, must not read as a live state in the other.
@@ -25,13 +25,22 @@ pub(super) enum Kind {
     Cmdq,
 }
 
+/// How an object was created.
+#[derive(Clone, Copy)]
+pub(super) enum Record {
+    /// With its group and its VNI.
+    Pte(PteCreate, u16, Vni),
+    Cmdq(CmdqCreate),
+    Eq(EqCreate),
+}
+
 /// Hands out the numbers of a range in rotation, so that one is reused late.
 #[derive(Default)]
 struct Pool {
     used: IdPool,
     range: Range<usize>,
     next: usize,
-    /// What debugfs shows of the indices in use.
+    /// How the objects were created, for the kinds that are ever listed.
     records: RBTree<u32, Record>,
 }
 
@@ -80,7 +89,7 @@ impl Pools {
     }
 
     /// Returns the first record of a kind at an index or above it.
-    pub(super) fn record_from(&mut self, kind: Kind, from: u32) -> Option<(u32, Record)> {
+    fn record_from(&mut self, kind: Kind, from: u32) -> Option<(u32, Record)> {
         let cursor = self.of(kind).records.cursor_lower_bound(&from)?;
         let (index, record) = cursor.current();
         Some((*index, *record))
@@ -88,6 +97,14 @@ impl Pools {
 
     fn of(&mut self, kind: Kind) -> &mut Pool {
         &mut self.0[kind as usize]
+    }
+}
+
+impl Nic {
+    /// Returns the records of a kind, by index. No lock is held between them.
+    pub(super) fn records(&self, kind: Kind) -> impl Iterator<Item = Record> + '_ {
+        let from = move |index| self.pools.lock().record_from(kind, index);
+        core::iter::successors(from(0), move |(index, _)| from(index + 1)).map(|(_, record)| record)
     }
 }
 
@@ -109,7 +126,7 @@ impl<T: Copy + Into<u32> + TryFrom<usize>> Index<T> {
         })
     }
 
-    /// Lists the object in debugfs.
+    /// Adds the object to [`Nic::records`].
     pub(super) fn record(&self, record: Record) -> Result {
         let mut pools = self.nic.pools.lock();
         let records = &mut pools.of(self.kind).records;

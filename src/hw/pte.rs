@@ -4,8 +4,7 @@
 
 use kernel::{prelude::*, sync::Arc};
 
-use super::debug::Record;
-use super::index::{Index, Kind};
+use super::index::{Index, Kind, Record};
 use super::notify::{Subject, Subscription};
 use super::{Cmdq, Domain, Eq, Listener, Nic, Ring};
 use crate::proto::admin::{

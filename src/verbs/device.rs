@@ -29,8 +29,16 @@ pub(crate) struct Device {
 
 /// Keeps a device registered.
 pub(crate) struct Registration<'bound> {
-    _registration: rdma::Registration<'bound, Device>,
+    registration: rdma::Registration<'bound, Device>,
     _watch: Option<hw::Watch>,
+}
+
+impl Drop for Registration<'_> {
+    fn drop(&mut self) {
+        // The core is about to destroy the objects of processes, newest first. A QP that ran on
+        // after its regions would report protection errors, here and at its peer.
+        self.registration.driver().kernel.group.halt_others();
+    }
 }
 
 /// Registers `nic` with the RDMA core, as `cxi_` and the lowest free number.
@@ -63,7 +71,7 @@ pub(crate) fn register<'bound>(
     // The core heard no event before the device was registered.
     registration.driver().agent.refresh();
     Ok(Registration {
-        _registration: registration,
+        registration,
         _watch: watch,
     })
 }

@@ -29,8 +29,14 @@ TEST(the_provider_flushes_for_a_device_that_is_gone)
 	snprintf(link, sizeof(link), "%s/device", find_device()->ibdev_path);
 	address = basename(MUST(realpath(link, NULL)));
 
-	/* One request completes unpolled, and two wait for a receive. */
 	pair_open(&a, &b, (struct options){});
+	/* The newest objects are destroyed first, so this region will go long before its QP. */
+	CHECK_OK(ibv_dereg_mr(a->mr));
+	for (int i = 0; i < 200; i++)
+		MUST(ibv_reg_mr(a->pd, a->buf, 1, 0));
+	a->mr = MUST(ibv_reg_mr(a->pd, a->buf, a->size, ALL_ACCESS));
+
+	/* One request completes unpolled, and two wait for a receive. */
 	post_receive(b, 1, 0, 8);
 	for (int i = 0; i < 3; i++)
 		post_op(a, IBV_WR_SEND, i, 0, 8);
@@ -43,10 +49,14 @@ TEST(the_provider_flushes_for_a_device_that_is_gone)
 	EXPECT_EVENT(a->context, IBV_EVENT_DEVICE_FATAL, NULL);
 
 	EXPECT(a->cq, 0, IBV_WC_SUCCESS);
-	EXPECT(a->cq, 1, IBV_WC_WR_FLUSH_ERR);
-	EXPECT(a->cq, 2, IBV_WC_WR_FLUSH_ERR);
-	for (int i = 0; i < 16; i++)
-		CHECK_EQ(EXPECT(a->cq, 100 + i, IBV_WC_WR_FLUSH_ERR).qp_num, a->qp->qp_num);
+	/* Each queue keeps its order. Between the two there is none. */
+	for (uint64_t send = 1, receive = 100; send < 3 || receive < 116;) {
+		struct ibv_wc wc = wait_wc(a->cq);
+
+		CHECK_EQ(wc.wr_id, wc.wr_id < 100 ? send++ : receive++);
+		CHECK_EQ(wc.status, IBV_WC_WR_FLUSH_ERR);
+		CHECK_EQ(wc.qp_num, a->qp->qp_num);
+	}
 	EXPECT_NONE(a->cq);
 
 	wr = request(a, IBV_WR_RDMA_WRITE, 0, NULL, 0);
