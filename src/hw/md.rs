@@ -95,12 +95,14 @@ impl Md {
     }
 
     /// Destroys the MD now, unless a window is bound to it: that gives `EBUSY`.
-    pub(crate) fn destroy(&mut self) -> Result {
+    ///
+    /// Only the device knows of bindings. If it names one that is not `possible`, it has failed.
+    pub(crate) fn destroy(&mut self, possible: impl FnOnce() -> bool) -> Result {
         if self.exists {
             let nic = &self.index.nic;
             match nic.submit(&MdDestroy { md: self.index() }) {
                 Ok(_) => {}
-                Err(EBUSY) => return Err(EBUSY),
+                Err(EBUSY) if possible() => return Err(EBUSY),
                 Err(error) => nic.kill(format_args!("MdDestroy refused: {error:?}")),
             }
             self.exists = false;

@@ -7,6 +7,7 @@ use kernel::{prelude::*, sync::Arc};
 use super::context::Context;
 use super::device::Device;
 use super::limits::{Account, Claim, Kind, Share};
+use super::mw::Windows;
 use super::service::{Enrolment, Revoke};
 use super::understood;
 use crate::rdma::{self, Details, User};
@@ -18,6 +19,7 @@ pub(super) struct Domain {
     _enrolment: Enrolment,
     pub(super) hw: Arc<hw::Domain>,
     pub(super) account: Account,
+    pub(super) windows: Windows,
     _claim: Claim,
     _group_share: Arc<Option<Share>>,
 }
@@ -32,6 +34,7 @@ impl Domain {
             _enrolment: grant.enrol(hw.clone())?,
             hw,
             account,
+            windows: Windows::new(),
             _claim: claim,
             _group_share: owner.share.clone(),
         };

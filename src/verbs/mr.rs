@@ -212,7 +212,8 @@ impl rdma::Mr<Device> for Mr {
     }
 
     fn deregister(&self) -> Result {
-        self.region.lock().md.destroy()
+        let Region { md, domain, .. } = &mut *self.region.lock();
+        md.destroy(domain.windows.any_from_now())
     }
 
     fn keys(&self) -> Keys {
