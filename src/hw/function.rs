@@ -19,8 +19,10 @@ use super::regs::*;
 use crate::os::{self, DmaMemory};
 use crate::proto::regs::{self, doorbell};
 
-const REGISTER_BAR: u32 = 0;
-const DOORBELL_BAR: u32 = 2;
+/// The BAR of the registers and the wake-up page.
+pub(crate) const REGISTER_BAR: u32 = 0;
+/// The BAR of the doorbell pages.
+pub(crate) const DOORBELL_BAR: u32 = 2;
 const RESET_DEADLINE: Delta = Delta::from_secs(2);
 
 /// The function, for as long as the driver is bound to it.

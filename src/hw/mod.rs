@@ -36,7 +36,7 @@ pub(crate) use self::{
     debug::DebugFiles,
     domain::{Domain, Group},
     eq::{Eq, EventRing},
-    function::Function,
+    function::{Function, DOORBELL_BAR, REGISTER_BAR},
     health::{Watch, Watcher},
     md::{Md, MdSpec},
     nic::{Nic, Started},

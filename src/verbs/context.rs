@@ -18,9 +18,6 @@ use crate::{abi, hw};
 const DOORBELL_OFFSET: u64 = 0;
 const WAKE_OFFSET: u64 = regs::PAGE_SIZE as u64;
 
-const REGISTER_BAR: u32 = 0;
-const DOORBELL_BAR: u32 = 2;
-
 /// The owner of a process's objects, or of those of all the kernel's consumers.
 pub(crate) struct Context {
     pub(super) group: Arc<hw::Group>,
@@ -105,11 +102,11 @@ impl rdma::Context<Device> for Context {
     fn page(&self, offset: u64) -> Result<BarPage> {
         match offset {
             DOORBELL_OFFSET => Ok(BarPage {
-                bar: DOORBELL_BAR,
+                bar: hw::DOORBELL_BAR,
                 offset: u64::from(self.group.index()) * regs::PAGE_SIZE as u64,
             }),
             WAKE_OFFSET => Ok(BarPage {
-                bar: REGISTER_BAR,
+                bar: hw::REGISTER_BAR,
                 offset: regs::WAKE as u64,
             }),
             _ => Err(EINVAL),
