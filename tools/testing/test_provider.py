@@ -9,7 +9,7 @@ import pytest
 
 from support.programs import client_server, host
 from vm import build, debian, rdma_core
-from vm.cache import CHECKOUT, Failure
+from vm.cache import CHECKOUT
 
 PROVIDER = CHECKOUT / "tools/provider"
 EXAMPLES = ["cxidv_ru_pingpong", "cxidv_rma"]
@@ -50,12 +50,12 @@ def test_every_call_has_a_manual_page():
             assert host("groff", "-man", "-ww", "-z", page).stderr == ""
 
 
-def build_inside(tree):
+def build_inside(tree, *programs):
     for _ in range(2):
         host(PROVIDER / "add-to-rdma-core", tree)
-    host(*rdma_core.CMAKE, "-DCMAKE_BUILD_TYPE=Debug", "-DENABLE_RESOLVE_NEIGH=0", "-S", tree,
-         "-B", tree / "build")
-    out = host("ninja", "-C", tree / "build", *EXAMPLES).stdout
+    host(*rdma_core.CMAKE, "-DCMAKE_BUILD_TYPE=Debug", "-DENABLE_RESOLVE_NEIGH=0", "-DIN_PLACE=1",
+         "-S", tree, "-B", tree / "build")
+    out = host("ninja", "-C", tree / "build", *EXAMPLES, *programs).stdout
     assert not re.search(r"providers/cxidv/.*warning", out)
     assert list(tree.glob("build/lib/libcxidv-rdmav*.so"))
     assert "Usage" in host(tree / "build/bin/cxidv_rma", "-h").stdout
@@ -67,12 +67,25 @@ def test_it_builds_inside_rdma_core(tmp_path):
 
 
 @pytest.mark.soak
-def test_it_builds_inside_the_newest_rdma_core(tmp_path):
-    try:
-        debian.unpack_source("rdma-core", "sid", tmp_path / "tree")
-    except Failure:
-        pytest.skip("apt cannot fetch rdma-core from Debian unstable")
-    build_inside(tmp_path / "tree")
+def test_it_works_with_the_newest_rdma_core(node, cluster):
+    tree = cluster.shared / "rdma-core"
+    if given := os.environ.get("CXI_TEST_RDMA_CORE"):
+        shutil.copytree(CHECKOUT / given, tree, symlinks=True)
+    else:
+        debian.unpack_source("rdma-core", "sid", tree)
+    build_inside(tree, "ibv_rc_pingpong")
+    # Outside the tree, where warnings are errors.
+    host("make", "-s", "-C", PROVIDER, f"O={tree}/outside", f"RDMA_CORE_SRC={tree}",
+         f"RDMA_CORE_BUILD={tree}/build", f"LDFLAGS=-L{tree}/build/lib")
+
+    programs = tree / "build/bin"
+    assert f"{tree}/build/lib/libibverbs.so" in host("ldd", programs / "ibv_rc_pingpong").stdout
+    for options in ["-c", "-c -e", "-c -N"]:
+        _, client = client_server(node, node, f"{programs}/ibv_rc_pingpong -n 50 {options}")
+        assert "50 iters in" in client.stdout
+    for example in EXAMPLES:
+        for result in client_server(node, node, f"{programs}/{example} -s 70001 -n 20"):
+            assert "all data correct" in result.stdout
 
 
 @pytest.mark.parametrize("example", EXAMPLES)
