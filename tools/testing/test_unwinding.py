@@ -10,6 +10,7 @@ from support.programs import cases, run_case
 
 PROGRAM = "cxi-test-unwind"
 CASES = cases(PROGRAM)
+HOUR = 3600
 # What the core, and a failed probe, say about it.
 pytestmark = pytest.mark.kernel_log(
     r"\] (cxiverbs [\da-f:.]+|infiniband cxi_\d|debugfs|kobject): (?!the device has failed)")
@@ -24,17 +25,15 @@ def test_device_refusal_in_probe(node):
     print(run_case(node, PROGRAM, "probe_commands", timeout=300).stdout)
 
 
-# Most of probe's allocations are the kernel's own, and which of them a step hits varies. The IRQ
-# core warns if it is one for /proc/irq.
-@pytest.mark.parametrize("probe, seconds", [
-    pytest.param([], 600, id="calls"),
-    pytest.param(["probe_allocations_sampled"], 600, id="sampled", marks=pytest.mark.soak),
-    pytest.param(["probe_commands", "probe_allocations_dense"], 7200, id="long",
-                 marks=pytest.mark.soak),
+@pytest.mark.parametrize("chosen", [
+    pytest.param([*(case for case in CASES if case.startswith("allocations_in")),
+                  "probe_allocations_sampled"], id="calls"),
+    pytest.param(["probe_commands", "probe_own_allocations"], id="probe", marks=pytest.mark.soak),
+    pytest.param(["probe_allocations_dense"], id="dense", marks=pytest.mark.soak),
 ])
-def test_allocation_failure(debug_node, cluster, probe, seconds):
+def test_allocation_failure(debug_node, cluster, chosen):
     # The kernel's DMA checks turn themselves off when one of their own allocations fails.
     cluster.discard()
-    for case in [*(case for case in CASES if case.startswith("allocations_in")), *probe]:
-        print(run_case(debug_node, PROGRAM, case, timeout=seconds).stdout)
+    for case in chosen:
+        print(case, run_case(debug_node, PROGRAM, case, timeout=HOUR).stdout)
     debug_node.scan_for_leaks()

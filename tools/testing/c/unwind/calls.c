@@ -241,7 +241,7 @@ static void sweep(const struct injector *injector, void *(*make)(void), int (*un
 	set_up();
 	before = holdings();
 	/* Some allocations happen only once, and would shift the others past their turn. */
-	if (injector == &allocations)
+	if (injector != &commands)
 		fail_each_step(injector, make, undo);
 	fail_each_step(injector, make, undo);
 	check_holdings(before);
@@ -277,9 +277,14 @@ SWEEP(qp_with_srq, qp)
 SWEEP(multicast, multicast)
 
 /*
- * Not its allocations: when one of the RDMA core's own fails after the driver has made the QP,
- * Linux 7.3 keeps a reference to the XRC domain for ever (create_xrc_qp_user).
+ * Only the driver's: when one of the RDMA core's allocations fails after the driver has made the
+ * QP, Linux 7.3 keeps a reference to the XRC domain for ever (create_xrc_qp_user).
  */
+TEST(allocations_in_xrc_target)
+{
+	sweep(&own_allocations, make_xrc_target, undo_qp);
+}
+
 TEST(commands_in_xrc_target)
 {
 	sweep(&commands, make_xrc_target, undo_qp);

@@ -2,10 +2,15 @@
 /* The two sources of failure, and the counts that must not change. */
 
 #include <fcntl.h>
+#include <limits.h>
 
 #include "unwind.h"
 
 #define DEBUGFS "/sys/kernel/debug/"
+#define MODULE_FIELD(field) "awk '$1 == \"cxiverbs\" { print " field " }' /proc/modules"
+/* The most that the kernel looks at, and enough to reach the driver from any allocator. */
+#define ALL_FRAMES 32
+#define OWN_FRAMES 9
 
 static int fail_nth = -1;
 
@@ -16,16 +21,68 @@ static void set_fail_nth(unsigned int nth)
 	CHECK(pwrite(fail_nth, text, sprintf(text, "%u", nth), 0) > 0);
 }
 
+static void set_both(const char *name, unsigned long value)
+{
+	static const char * const allocators[] = { "failslab", "fail_page_alloc" };
+	char path[80], text[24];
+
+	sprintf(text, "%lu", value);
+	for (size_t i = 0; i < COUNT_OF(allocators); i++) {
+		sprintf(path, DEBUGFS "%s/%s", allocators[i], name);
+		write_file(path, text);
+	}
+}
+
+/* Returns the first number that a command prints, in hexadecimal. */
+static unsigned long address_from(const char *command)
+{
+	FILE *output = MUST(popen(command, "r"));
+	unsigned long address = 0;
+
+	if (fscanf(output, "%lx", &address) != 1 || !address)
+		FAIL("no address from %s", command);
+	pclose(output);
+	return address;
+}
+
+/* Counts the allocations that have an address of [start, end) among their last `depth` callers. */
+static void choose_allocations(unsigned long start, unsigned long end, unsigned int depth)
+{
+	set_both("ignore-gfp-wait", 0);
+	set_both("verbose", 0);
+	write_file(DEBUGFS "fail_page_alloc/min-order", "0");
+	set_both("require-start", start);
+	set_both("require-end", end);
+	set_both("stacktrace-depth", depth);
+	fail_nth = open("/proc/thread-self/fail-nth", O_RDWR);
+	CHECK(fail_nth >= 0);
+}
+
+/* Linux 7.3 ignores failures in this function, and later warns that their files are missing. */
+void spare_irq_files(void)
+{
+	const char *lines = "grep -m1 -A1 ' register_irq_proc$' /proc/kallsyms";
+	char command[160];
+
+	set_both("reject-start", address_from(lines));
+	sprintf(command, "%s | sed 1d", lines);
+	set_both("reject-end", address_from(command));
+}
+
 static void arm_allocation(unsigned int nth)
 {
+	if (fail_nth < 0)
+		choose_allocations(0, ULONG_MAX, ALL_FRAMES);
+	set_fail_nth(nth);
+}
+
+static void arm_own_allocation(unsigned int nth)
+{
 	if (fail_nth < 0) {
-		write_file(DEBUGFS "failslab/ignore-gfp-wait", "0");
-		write_file(DEBUGFS "failslab/verbose", "0");
-		write_file(DEBUGFS "fail_page_alloc/ignore-gfp-wait", "0");
-		write_file(DEBUGFS "fail_page_alloc/min-order", "0");
-		write_file(DEBUGFS "fail_page_alloc/verbose", "0");
-		fail_nth = open("/proc/thread-self/fail-nth", O_RDWR);
-		CHECK(fail_nth >= 0);
+		unsigned long start = address_from(MODULE_FIELD("$6"));
+
+		choose_allocations(start, start + address_from(MODULE_FIELD("sprintf(\"%x\", $2)")),
+				   OWN_FRAMES);
 	}
 	set_fail_nth(nth);
 }
@@ -40,6 +97,7 @@ static bool disarm_allocation(bool call_failed)
 }
 
 const struct injector allocations = { arm_allocation, disarm_allocation };
+const struct injector own_allocations = { arm_own_allocation, disarm_allocation };
 
 static void arm_command(unsigned int nth)
 {

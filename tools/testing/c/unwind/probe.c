@@ -47,14 +47,22 @@ static void sweep(const struct injector *injector, unsigned int dense, unsigned 
 	printf("# %u steps tried of fewer than %u, %u failures\n", tried - 1, nth, failures);
 }
 
+TEST(probe_own_allocations)
+{
+	spare_irq_files();
+	sweep(&own_allocations, UINT_MAX, 1);
+}
+
 TEST(probe_allocations_sampled)
 {
+	spare_irq_files();
 	sweep(&allocations, 0, 2);
 }
 
 /* The thousands of later steps are the core's sysfs files and the receives of QP0 and QP1. */
 TEST(probe_allocations_dense)
 {
+	spare_irq_files();
 	sweep(&allocations, 512, 32);
 }
 

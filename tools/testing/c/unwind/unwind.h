@@ -12,8 +12,13 @@ struct injector {
 	bool (*disarm)(bool call_failed);
 };
 
-/* The kernel's allocations for this thread, and the device's admin commands. */
-extern const struct injector allocations, commands;
+/* The kernel's allocations for this thread, those of them that the driver asks for itself, */
+extern const struct injector allocations, own_allocations;
+/* and the device's admin commands. */
+extern const struct injector commands;
+
+/* Keeps the allocations for /proc/irq from failing. */
+void spare_irq_files(void);
 
 /* What the device and this process hold. */
 struct holdings {
