@@ -3,6 +3,7 @@
 
 import pytest
 
+from support.device import logs_nothing
 from support.programs import cases, run_case
 
 PROGRAM = "cxi-test-accounting"
@@ -20,10 +21,6 @@ def test_a_users_mistakes_are_not_logged(node):
         "unknown_and_kernel_only_commands_fail", "a_wild_write_pointer_is_a_fatal_qp_event",
         "a_wild_write_pointer_is_an_srq_error", "an_object_in_use_is_busy_and_still_works",
     ]
-    before = node.run(["dmesg"]).stdout.splitlines()
-    for case in mistakes:
-        run_case(node, "cxi-test-verbs", case, user=1000)
-    log = node.run(["dmesg"]).stdout.splitlines()
-    new = log[log.index(before[-1]) + 1:]
-    # An emulated CPU that loses its turn on the host makes these speak.
-    assert [line for line in new if "hrtimer" not in line and "clocksource" not in line] == []
+    with logs_nothing(node):
+        for case in mistakes:
+            run_case(node, "cxi-test-verbs", case, user=1000)

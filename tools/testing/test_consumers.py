@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from support.fabric import captured, eventually, growth, reaches
+from support.fabric import captured, growth, reaches
 from support.programs import client_server
+from support.waiting import eventually
 
 pytestmark = captured
 

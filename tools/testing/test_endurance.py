@@ -9,15 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from support.jobs import counters
+from support.device import logs_nothing, resources
 
 SEED = os.environ.get("CXI_TEST_SEED", "1")
 # What the kernel holds, and cannot take back when memory runs short.
 GUEST_MEMORY = ("SUnreclaim", "VmallocUsed", "PageTables", "AnonPages")
-
-
-def in_use(node):
-    return {name: count for name, count in counters(node).items() if name.endswith("_in_use")}
 
 
 def kibibytes(text, names):
@@ -25,10 +21,11 @@ def kibibytes(text, names):
 
 
 def feed_bad_input(node, cases):
-    before = in_use(node)
-    print(node.run(f"CXI_TEST_SEED={SEED} CXI_TEST_CASES={cases} cxi-test-fuzz",
-                   timeout=200 + cases / 20).stdout)
-    assert in_use(node) == before
+    before = resources(node)
+    with logs_nothing(node):
+        print(node.run(f"CXI_TEST_SEED={SEED} CXI_TEST_CASES={cases} cxi-test-fuzz",
+                       timeout=200 + cases / 20).stdout)
+    assert resources(node) == before
 
 
 def start_traffic(node, seconds):
@@ -40,9 +37,18 @@ def test_bad_input(debug_node):
 
 
 def test_mixed_traffic(debug_node):
-    before = in_use(debug_node)
+    before = resources(debug_node)
     start_traffic(debug_node, 5).wait(200)
-    assert in_use(debug_node) == before
+    assert resources(debug_node) == before
+
+
+@pytest.mark.soak
+def test_bad_input_amid_mixed_traffic(debug_node):
+    before = resources(debug_node)
+    traffic = start_traffic(debug_node, 60)
+    bad_input = debug_node.start(f"CXI_TEST_SEED={SEED} cxi-test-fuzz")
+    print(traffic.wait(400).stdout, bad_input.wait(400).stdout)
+    assert resources(debug_node) == before
 
 
 @pytest.mark.soak
@@ -57,7 +63,7 @@ def test_bad_input_at_length(debug_node):
 @pytest.mark.cluster(cpus=4)
 def test_mixed_traffic_at_length(debug_node, cluster):
     seconds = 20 * 60
-    before = in_use(debug_node)
+    before = resources(debug_node)
     traffic = start_traffic(debug_node, seconds)
     samples = {"guest": [], "model": []}
     end = time.monotonic() + seconds - 20
@@ -77,5 +83,5 @@ def test_mixed_traffic_at_length(debug_node, cluster):
         print(f"{name}: {early:.0f} KiB in the second quarter, {late:.0f} KiB in the last")
         growth[name] = late / early
     assert max(growth.values()) < 1.05
-    assert in_use(debug_node) == before
+    assert resources(debug_node) == before
     debug_node.scan_for_leaks()

@@ -5,8 +5,9 @@ import re
 
 import pytest
 
-from support.fabric import PCAP, captured, each, eventually, fields, growth, reaches, sim, status
+from support.fabric import PCAP, captured, each, fields, growth, reaches, sim, status
 from support.programs import client_server, host
+from support.waiting import eventually
 
 pytestmark = captured
 

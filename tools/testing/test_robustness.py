@@ -12,8 +12,9 @@ import time
 import pytest
 
 from support.device import (
-    DEVICE, DRIVER, RECOVERED, eventually, inject, logs, pci_address, pinned_pages, resources)
+    DEVICE, DRIVER, RECOVERED, inject, logs, pci_address, pinned_pages, resources)
 from support.programs import client_server
+from support.waiting import eventually
 
 pytestmark = pytest.mark.cluster(iommu=True)
 
@@ -72,7 +73,7 @@ def tear_down(pair, how, delay):
         else:
             node.kill()
     if how == "sigkill":
-        eventually(lambda: not node.run("rdma resource show ctx").stdout, "the context goes")
+        eventually("the context goes", lambda: not node.run("rdma resource show ctx").stdout)
     elif how == "unbind":
         node.run(f"echo {address} >{DRIVER}/bind")
     elif how == "remove":
@@ -89,14 +90,20 @@ def tear_down_often(pair, ways):
     pingpong(pair)
 
 
-@pytest.mark.parametrize("each", [1, pytest.param(60, marks=pytest.mark.soak)])
-def test_teardown_under_traffic(debug_pair, each):
-    tear_down_often(debug_pair, ["sigkill", "unbind", "remove"] * each)
+def test_teardown_under_traffic(debug_pair):
+    tear_down_often(debug_pair, ["sigkill", "unbind", "remove"])
 
 
-@pytest.mark.parametrize("each", [1, pytest.param(10, marks=pytest.mark.soak)])
-def test_a_guest_goes_down_under_traffic(pair, each):
-    tear_down_often(pair, ["reboot", "power"] * each)
+def test_a_guest_goes_down_under_traffic(pair):
+    tear_down_often(pair, ["reboot", "power"])
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("ways, each", [("sigkill unbind remove", 60), ("reboot power", 10)])
+def test_teardown_at_length(debug_pair, ways, each):
+    tear_down_often(debug_pair, ways.split() * each)
+    for node in debug_pair:
+        node.scan_for_leaks()
 
 
 @pytest.mark.kernel_log(FAILED)
@@ -116,6 +123,19 @@ def test_a_failed_device_recovers(debug_pair, fault, reason):
             if fault.startswith("admin"):
                 node.run(ADMIN_COMMAND, check=False)
         inject(node, "clear")
+
+
+@pytest.mark.kernel_log(FAILED)
+def test_a_service_outlasts_a_recovery(debug_pair):
+    node = debug_pair[1]
+    service = node.run("cxictl service create --vni 77 --uid 1000").stdout.strip()
+    with logs(node, RECOVERED):
+        inject(node, "fatal")
+    node.run("cxivm-port active")
+    program = "SLINGSHOT_VNIS=77 ibv_rc_pingpong -c -n 5 -r 5"
+    assert "5 iters in" in client_server(node, node, program, user=1000)[1].stdout
+    assert node.run(program, user=1001, check=False).returncode
+    node.run(f"cxictl service delete {service}")
 
 
 @pytest.mark.parametrize("fault", ["admin-late 300", "bad-notifications", "lose-interrupts 3"])
@@ -152,7 +172,7 @@ def test_debugfs_lists_ptes_and_queues(debug_pair):
         assert sorted(kinds) == ["Target", "Transmit"]
         assert pte["eq"] in [queue["eq"] for queue in listing("event_queues")]
         victim.kill()
-    eventually(lambda: pte["pte"] not in [pte["pte"] for pte in listing("ptes")], "the PTE goes")
+    eventually("the PTE goes", lambda: pte["pte"] not in [pte["pte"] for pte in listing("ptes")])
 
 
 @pytest.mark.kernel_log(FAILED)

@@ -2,12 +2,12 @@
 """Services as an administrator and a job meet them: through cxictl, and stock programs."""
 
 import re
-import time
 
 import pytest
 
 from support.jobs import counters, cxictl, job_services, restore_services
 from support.programs import client_server, wait_for_listener
+from support.waiting import eventually
 
 ADMIT = "cxi-test-admit"
 REFUSED = "Operation not permitted"
@@ -32,13 +32,6 @@ def refusal(node, arguments, user=0):
     result = node.run(f"cxictl {arguments}", user=user, check=False)
     assert result.returncode and not result.stdout, result
     return result.stderr
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 20
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
 
 
 def test_a_service_outlives_its_command(node):
@@ -188,8 +181,10 @@ def test_runs_share_a_service_until_the_last_is_killed(node):
     for (run, parent, command), holders in zip(runs, ([1], [])):
         node.run(f"kill -KILL {parent}")
         assert run.wait(check=False).returncode == 137
-        wait_until(lambda: [entry["holders"] for entry in job_services(node)] == holders)
-        wait_until(lambda: node.run(f"test -e /proc/{command}/exe", check=False).returncode)
+        eventually("the run lets go of the service",
+                   lambda: [entry["holders"] for entry in job_services(node)] == holders)
+        eventually("the command ends",
+                   lambda: node.run(f"test -e /proc/{command}/exe", check=False).returncode)
 
 
 def test_run_passes_signals_on(node):
@@ -237,7 +232,8 @@ def test_two_jobs_run_side_by_side(pair):
     running = [pair[0].start(other)]
     wait_for_listener(pair[0], running[0], 18600)
     running.append(pair[1].start(f"{other} node0"))
-    wait_until(lambda: [s["resources"]["ptes"]["used"] for s in job_services(pair[1])] == [1])
+    eventually("the other job has its QP",
+               lambda: [s["resources"]["ptes"]["used"] for s in job_services(pair[1])] == [1])
 
     before = counters(pair[0])
     _, client = client_server(*pair, perftest(42, 1000, "-n 200"))

@@ -5,10 +5,9 @@ import json
 
 import pytest
 
-from support.device import DEVICE, RECOVERED, eventually, inject, logs
+from support.device import DEVICE, RECOVERED, inject, logs
 from support.storage import BACKING_FILE, ipoib_address, nvme_connect, nvme_disk
-
-pytestmark = pytest.mark.cluster(nodes=2)
+from support.waiting import eventually
 
 # These tests restart the manager and reset a NIC, so they have a fabric of their own.
 pytestmark = pytest.mark.cluster(nodes=2)
@@ -56,7 +55,7 @@ def start_slow_fio(fabric, disk):
     """Starts 16 MiB of writes that take some seconds, and waits until they are under way."""
     before = bytes_moved(fabric[0])
     writer = fabric[1].start(fio(disk, "--size=16M --rate=,3M"))
-    eventually(lambda: bytes_moved(fabric[0]) - before > 1 << 20, "fio writes")
+    eventually("fio writes", lambda: bytes_moved(fabric[0]) - before > 1 << 20)
     return writer
 
 

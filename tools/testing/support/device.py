@@ -3,24 +3,15 @@
 
 import contextlib
 import re
-import time
-from collections.abc import Callable, Iterator
-
-import pytest
+from collections.abc import Iterator
 
 from vm.node import Node
+
+from .waiting import eventually
 
 DEVICE = "/sys/class/infiniband/cxi_0"
 DRIVER = "/sys/bus/pci/drivers/cxiverbs"
 RECOVERED = "the device has recovered"
-
-
-def eventually(happened: Callable[[], object], what: str, timeout: float = 60) -> None:
-    deadline = time.monotonic() + timeout
-    while not happened():
-        if time.monotonic() > deadline:
-            pytest.fail(f"not within {timeout:g} s: {what}")
-        time.sleep(0.1)
 
 
 def pci_address(node: Node) -> str:
@@ -37,7 +28,18 @@ def logs(node: Node, pattern: str) -> Iterator[None]:
     """After the block, waits for a message that the kernel had not logged before it."""
     seen = len(node.log)
     yield
-    eventually(lambda: re.search(pattern, node.log[seen:]), f"{node.name} logs {pattern!r}")
+    eventually(f"{node.name} logs {pattern!r}", lambda: re.search(pattern, node.log[seen:]))
+
+
+@contextlib.contextmanager
+def logs_nothing(node: Node) -> Iterator[None]:
+    """Checks that the kernel logs nothing during the block, at any level."""
+    before = node.run(["dmesg"]).stdout.splitlines()
+    yield
+    log = node.run(["dmesg"]).stdout.splitlines()
+    new = log[log.index(before[-1]) + 1:]
+    # An emulated CPU that loses its turn on the host makes these speak.
+    assert [line for line in new if not re.search("hrtimer|clocksource|sched: DL", line)] == []
 
 
 def pinned_pages(node: Node) -> int:
@@ -51,7 +53,7 @@ def resources(node: Node) -> dict[str, int]:
     """Returns the number of each kind of object on the NIC, and of pinned pages."""
     lines = node.run(["busybox", "sh", "-ec", f"""
         cd {DEVICE}/ports/1/hw_counters
-        for name in *_in_use; do read -r value <$name; echo $name $value; done
+        for name in *s_in_use; do read -r value <$name; echo $name $value; done
         """]).stdout.splitlines()
     found = {name: int(value) for name, value in map(str.split, lines)}
     return found | {"pinned": pinned_pages(node)}

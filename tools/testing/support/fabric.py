@@ -3,7 +3,6 @@
 
 import json
 import re
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -42,14 +41,6 @@ def growth(cluster: Cluster, counter: str) -> Callable[[], list[int]]:
 def fields(text: str) -> dict[str, str]:
     """Parses the `Name:.....value` lines that the InfiniBand diagnostics print."""
     return dict(re.findall(r"^\s*(\w[\w ]*?):?\.{2,}(.*)$", text, re.MULTILINE))
-
-
-def eventually(what: str, holds: Callable[[], object], seconds: float = 90) -> None:
-    deadline = time.monotonic() + seconds
-    while not holds():
-        if time.monotonic() > deadline:
-            pytest.fail(f"not within {seconds} s: {what}")
-        time.sleep(0.1)
 
 
 def reaches(node: Node, address: str, seconds: int = 60) -> bool:

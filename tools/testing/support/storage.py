@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from vm.node import Node
 
-from .device import eventually
+from .waiting import eventually
 
 BACKING_FILE = "/dev/shm/disk"
 NAME = "nqn.2014-08.org.example:cxiverbs"
@@ -23,7 +23,7 @@ def nvme_connect(server: Node, client: Node) -> str:
     client.run(f"nvme connect -t rdma -a {ipoib_address(server)} -s 4420 -n {NAME}"
                " --reconnect-delay 1 --keep-alive-tmo 10 --queue-size 32")
     find = "ls /dev/nvme*n[0-9]"
-    eventually(lambda: not client.run(find, check=False).returncode, "the namespace appears")
+    eventually("the namespace appears", lambda: not client.run(find, check=False).returncode)
     return client.run(find).stdout.strip()
 
 
