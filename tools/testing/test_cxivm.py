@@ -118,6 +118,15 @@ def test_exec_compiles_a_client(tmp_path):
     assert host(*FROM_A_HOST, "exec", "--", "./a.out", cwd=tmp_path, check=False).returncode == 7
 
 
+@pytest.mark.parametrize("option", ["--share {}", "--share={}"])
+def test_a_directory_is_shared_through_a_link(tmp_path, option):
+    (tmp_path / "real").mkdir()
+    (tmp_path / "link").symlink_to(tmp_path / "real")
+    host(*FROM_A_HOST, "exec", "--no-build", *option.format(tmp_path / "link").split(), "--",
+         "touch", tmp_path / "real/made")
+    assert (tmp_path / "link/made").exists()
+
+
 def test_the_root_cannot_be_changed():
     assert "Read-only" in host(CXIVM, "exec", "--", "touch", "/usr/bin/x", check=False).stderr
 

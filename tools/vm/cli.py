@@ -15,6 +15,7 @@ from .cache import Failure
 from .options import MAX_CPUS, MAX_NICS, MAX_PORTS, Options
 
 TIMED_OUT = 124
+PATH_OPTIONS = ["--share", "--pcap"]
 # What a make that calls cxivm would otherwise pass on to the builds here.
 MAKE_VARIABLES = ["MAKEFLAGS", "MFLAGS", "MAKELEVEL", "DESTDIR", "LIBDIR", "PREFIX"]
 
@@ -25,6 +26,15 @@ def number(low: int, high: int) -> Callable[[str], int]:
             raise argparse.ArgumentTypeError(f"{text!r} is not a number from {low} to {high}")
         return int(text)
     return parse
+
+
+def with_real_paths(options: list[str]) -> list[str]:
+    """Resolves the paths in valid `options`, since the root lacks the host's symbolic links."""
+    words: list[str] = []
+    for option in options:
+        words += option.split("=", 1) if option.partition("=")[0] in PATH_OPTIONS else [option]
+    return [os.path.realpath(word) if before in PATH_OPTIONS else word
+            for before, word in zip(["", *words], words)]
 
 
 def add_cluster_options(parser: argparse.ArgumentParser) -> None:
@@ -85,7 +95,8 @@ def parse() -> argparse.Namespace:
         if arguments.sm and (arguments.nics == 0 or not arguments.load):
             parser.error("--sm needs a NIC and the module")
         if arguments.pcap:
-            arguments.share.append(arguments.pcap.parent)
+            arguments.share.append(Path(os.path.realpath(arguments.pcap)).parent)
+    arguments.words = with_real_paths(words[:split]) + words[split:]
     return arguments
 
 
@@ -139,7 +150,8 @@ def main() -> int:
     try:
         shares = sorted({sandbox.check_share(path) for path in [Path.cwd(), *arguments.share]})
         if not sandbox.entered():
-            sandbox.enter(["python3", str(cache.CHECKOUT / "tools/cxivm"), *sys.argv[1:]], shares)
+            again = ["python3", str(cache.CHECKOUT / "tools/cxivm"), *arguments.words]
+            sandbox.enter(again, shares)
         if arguments.action == "exec":
             return execute(arguments)
         if arguments.action == "build":
