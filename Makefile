@@ -20,7 +20,7 @@ endef
 OUT ?= build
 PREFIX ?= /usr/local
 
-IN_ROOT = tools/cxivm exec --no-build $(foreach dir,$(1),--share '$(dir)') --
+IN_ROOT = umask 022; tools/cxivm exec --no-build $(foreach dir,$(1),--share '$(dir)') --
 KBUILD = $(MAKE) -C '$(KDIR)' M='$(CURDIR)'
 export DESTDIR KDIR PREFIX
 

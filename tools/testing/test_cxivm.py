@@ -127,6 +127,13 @@ def test_a_directory_is_shared_through_a_link(tmp_path, option):
     assert (tmp_path / "link/made").exists()
 
 
+def test_a_private_umask_reaches_exec_and_no_guest():
+    private = ["sh", "-c", 'umask 077; exec "$@"', "sh", *FROM_A_HOST]
+    assert host(*private, "exec", "--no-build", "--", "sh", "-c", "umask").stdout == "0077\n"
+    assert host(*private, *RUN, "--", "stat", "-c%a",
+                "/etc/security/limits.d/cxivm.conf").stdout == "644\n"
+
+
 def test_the_root_cannot_be_changed():
     assert "Read-only" in host(CXIVM, "exec", "--", "touch", "/usr/bin/x", check=False).stderr
 

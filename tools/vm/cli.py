@@ -127,13 +127,14 @@ def boot(arguments: argparse.Namespace, shares: list[Path]) -> int:
                         arguments.console)
 
 
-def execute(arguments: argparse.Namespace) -> int:
+def execute(arguments: argparse.Namespace, umask: int) -> int:
     command = arguments.command
     os.environ.update(rdma_core.ensure(), KERNEL_SRC=str(kernel.source()))
     if not arguments.no_build:
         build.parts(["provider", *(part for part, name in build.CRATES.items()
                                    if name in " ".join(command).split())])
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    os.umask(umask)
     try:
         os.execvp(command[0], command)
     except OSError as error:
@@ -145,15 +146,17 @@ def main() -> int:
     arguments = parse()
     for name in MAKE_VARIABLES:
         os.environ.pop(name, None)
+    # Every user of a guest must be able to read what is built and set up.
+    umask = os.umask(0o022)
     for ending in [signal.SIGHUP, signal.SIGINT, signal.SIGTERM]:
         signal.signal(ending, lambda caught, _: sys.exit(128 + caught))
     try:
         shares = sorted({sandbox.check_share(path) for path in [Path.cwd(), *arguments.share]})
         if not sandbox.entered():
             again = ["python3", str(cache.CHECKOUT / "tools/cxivm"), *arguments.words]
-            sandbox.enter(again, shares)
+            sandbox.enter(again, shares, umask)
         if arguments.action == "exec":
-            return execute(arguments)
+            return execute(arguments, umask)
         if arguments.action == "build":
             build.parts(arguments.parts or build.PARTS, arguments.kernel)
             return 0

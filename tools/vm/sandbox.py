@@ -75,7 +75,7 @@ def prepare_stage(tree: Path) -> Path:
     return stage
 
 
-def enter(argv: list[str], shared: list[Path]) -> NoReturn:
+def enter(argv: list[str], shared: list[Path], umask: int) -> NoReturn:
     """Replaces this process with `argv`, run in the root with the `shared` directories."""
     host.check_can_enter()
     tree = root.ensure()
@@ -102,4 +102,5 @@ def enter(argv: list[str], shared: list[Path]) -> NoReturn:
     for path in directories:
         command += ["--bind", str(path), str(path)]
     command += ["--bind", str(cache.directory()), str(CACHE), "--chdir", os.getcwd(), "--", *argv]
+    os.umask(umask)
     os.execve(shutil.which("bwrap") or "bwrap", command, environment)
