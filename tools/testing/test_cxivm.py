@@ -4,6 +4,7 @@
 import contextlib
 import os
 import pty
+import shlex
 import signal
 import subprocess
 import time
@@ -148,10 +149,11 @@ def test_the_root_cannot_be_changed():
     ("exec --share /usr -- true", "the root has its own"),
     ("exec -- absent", "absent: No such file"),
     ("run", "run needs a command"),
+    ("exec -- ''", "exec needs a command"),
     ("build absent", "no part is called absent"),
 ])
 def test_bad_arguments_are_named(arguments, message):
-    result = host(CXIVM, *arguments.split(), check=False)
+    result = host(CXIVM, *shlex.split(arguments), check=False)
     assert result.returncode and message in result.stderr and "Traceback" not in result.stderr
 
 

@@ -84,8 +84,9 @@ def parse() -> argparse.Namespace:
     words = sys.argv[1:]
     split = words.index("--") if "--" in words else len(words)
     arguments = parser.parse_args(words[:split], argparse.Namespace(command=words[split + 1:]))
-    if bool(arguments.command) != (arguments.action in ["run", "exec"]):
-        parser.error(f"{arguments.action} takes no command" if arguments.command else
+    has_command = any(arguments.command[:1])
+    if has_command != (arguments.action in ["run", "exec"]):
+        parser.error(f"{arguments.action} takes no command" if has_command else
                      f"{arguments.action} needs a command, after --")
     if arguments.action == "build" and (unknown := set(arguments.parts) - set(build.PARTS)):
         make.error(f"no part is called {min(unknown)}")
