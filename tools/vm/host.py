@@ -15,6 +15,8 @@ TO_ENTER = {"bubblewrap": "bwrap"}
 TO_BOOTSTRAP = {
     "mmdebstrap": "mmdebstrap",
     "debian-archive-keyring": "/usr/share/keyrings/debian-archive-keyring.gpg",
+    # Without it mmdebstrap ignores that keyring, which the apt of Ubuntu does not trust by itself.
+    "gpg": "gpg",
 }
 TO_BOOTSTRAP_UNPRIVILEGED = {"uidmap": "newuidmap"}
 
