@@ -16,8 +16,10 @@ $(O)/init: init
 	install -D $< $@
 
 $(O)/applets:
-	mkdir $@
-	busybox --install -s $@
+	rm -rf $@.new
+	mkdir $@.new
+	busybox --install -s $@.new
+	mv $@.new $@
 
 $(O)/bin/%: %
 	install -D $< $@
