@@ -12,7 +12,7 @@ MANDIR		?= $(PREFIX)/share/man
 BINDIR		?= $(PREFIX)/bin
 DRIVERDIR	?= /etc/libibverbs.d
 
-ifneq ($(filter-out clean uninstall,$(or $(MAKECMDGOALS),all)),)
+ifneq ($(filter-out clean,$(or $(MAKECMDGOALS),all)),)
 ifeq ($(wildcard $(RDMA_CORE_BUILD)/include/kernel-abi/ib_user_verbs.h),)
 $(error Set RDMA_CORE_SRC and RDMA_CORE_BUILD to a configured rdma-core with kern-abi built)
 endif
@@ -39,7 +39,7 @@ EXAMPLES := cxidv_ru_pingpong cxidv_rma
 PAGES	:= $(notdir $(wildcard man/*.[1-9]))
 page_path = $(DESTDIR)$(MANDIR)/man$(subst .,,$(suffix $(1)))/$(1)
 
-.PHONY: all check install uninstall clean
+.PHONY: all check install clean
 .DELETE_ON_ERROR:
 
 all: $(O)/libcxidv.so $(EXAMPLES:%=$(O)/%)
@@ -86,12 +86,6 @@ install: all
 	sed -e 's|@PREFIX@|$(PREFIX)|; s|@LIBDIR@|$(LIBDIR)|; s|@INCLUDEDIR@|$(INCLUDEDIR)|' \
 		-e 's|@VERSION@|$(VERSION)|' libcxidv.pc.in \
 		> $(DESTDIR)$(LIBDIR)/pkgconfig/libcxidv.pc
-
-uninstall:
-	rm -f $(EXAMPLES:%=$(DESTDIR)$(BINDIR)/%) $(foreach page,$(PAGES),$(call page_path,$(page)))
-	rm -f $(addprefix $(DESTDIR)$(LIBDIR)/,$(LIBRARY) $(SONAME) libcxidv.so \
-		libcxidv-rdmav*.so pkgconfig/libcxidv.pc)
-	rm -f $(DESTDIR)$(INCLUDEDIR)/infiniband/cxidv.h $(DESTDIR)$(DRIVERDIR)/cxidv.driver
 
 clean:
 	rm -rf $(O)

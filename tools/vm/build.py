@@ -151,10 +151,8 @@ def parts(names: Iterable[str], flavour: str = "fast") -> None:
         wanted.add("provider")
     for part in filter(wanted.__contains__, PARTS):
         if part == "module":
-            if (CHECKOUT / "Kbuild").exists():
-                module(flavour)
+            module(flavour)
         elif part in CRATES:
-            if (CHECKOUT / "tools" / part / "Cargo.toml").exists():
-                crate(part)
-        elif (CHECKOUT / C_DIRECTORIES[part] / "Makefile").exists():
+            crate(part)
+        else:
             c_part(part)

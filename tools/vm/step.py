@@ -18,8 +18,8 @@ SHOWN_LINES = 200
 BOUND = ["setpriv", "--pdeathsig", "KILL"]
 
 
-def run(title: str, argv: Sequence[str | Path], cwd: Path | None = None) -> str:
-    """Runs `argv` and returns its output. `title` says what it does, as in "building X"."""
+def run(title: str, argv: Sequence[str | Path], cwd: Path | None = None) -> None:
+    """Runs `argv`. `title` says what it does, as in "building X"."""
     start = time.monotonic()
     with tempfile.TemporaryFile("a+", errors="replace") as log:
         def output() -> str:
@@ -42,4 +42,3 @@ def run(title: str, argv: Sequence[str | Path], cwd: Path | None = None) -> str:
         if process.returncode:
             print(*output().splitlines()[-SHOWN_LINES:], sep="\n", file=sys.stderr)
             raise Failure(f"{title} failed")
-        return output()
