@@ -38,9 +38,9 @@ static int query_device_ex(struct ibv_context *context,
 	if (err)
 		return err;
 
-	version = to_cxiv_context(context)->info.interface_version;
-	snprintf(attr->orig_attr.fw_ver, sizeof(attr->orig_attr.fw_ver), "%u.%u",
-		 (uint16_t)(version >> 16), (uint16_t)version);
+	version = resp.base.fw_ver;
+	snprintf(attr->orig_attr.fw_ver, sizeof(attr->orig_attr.fw_ver), "%u.%u.%u",
+		 (uint16_t)(version >> 32), (uint16_t)(version >> 16), (uint16_t)version);
 	return 0;
 }
 
