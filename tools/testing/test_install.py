@@ -26,6 +26,7 @@ def test_install_and_uninstall(tmp_path):
     foreign.touch()
     host("make", "install", f"DESTDIR={tmp_path}", "PREFIX=/opt/cxi")
     assert [name for name in INSTALLED if not any(p.exists() for p in tmp_path.glob(name))] == []
+    assert ".TH cxictl 1 " in (tmp_path / "opt/cxi/share/man/man1/cxictl.1").read_text()
     flags = host("env", f"PKG_CONFIG_PATH={tmp_path}/opt/cxi/lib/pkgconfig",
                  "pkg-config", "--libs", "libcxidv").stdout.split()
     assert {"-L/opt/cxi/lib", "-lcxidv"} <= set(flags)

@@ -12,7 +12,7 @@ use crate::cli::Cli;
 pub fn write(out: &mut dyn Write) -> io::Result<()> {
     let mut cli = Cli::command().disable_help_subcommand(true);
     cli.build();
-    let page = Man::new(cli.clone()).section("8");
+    let page = Man::new(cli.clone());
     page.render_title(out)?;
     page.render_name_section(out)?;
     page.render_synopsis_section(out)?;
