@@ -56,15 +56,17 @@ in-tree:
 install uninstall:
 	@tools/packaging/$@
 
-deb: | $(OUT)
-	@$(call IN_ROOT,$(OUT) $(KDIR)) env KDIR='$(KDIR)' tools/packaging/deb '$(OUT)/deb'
+deb:
+	@mkdir -p '$(OUT)/deb'
+	@tools/packaging/in-root '$(OUT)/deb' tools/packaging/deb
 
 html: | $(OUT)
-	@$(call IN_ROOT,$(OUT)) sphinx-build -q -W --keep-going Documentation '$(OUT)/html'
+	@$(call IN_ROOT,$(OUT)) sphinx-build -q -W --keep-going Documentation \
+		'$(realpath $(OUT))/html'
 
 rustdoc: | $(OUT)
 	@$(call IN_ROOT,$(OUT)) sh -c 'make -s -C "$$(tools/cxivm kernel)" M="$$PWD" \
-		MO="$$CXI_BUILD/rustdoc" CXIVERBS_RUSTDOC="$(abspath $(OUT))/rustdoc"'
+		MO="$$CXI_BUILD/rustdoc" CXIVERBS_RUSTDOC="$(realpath $(OUT))/rustdoc"'
 	@echo 'Open $(OUT)/rustdoc/cxiverbs/rdma/index.html'
 
 $(OUT):
