@@ -14,11 +14,14 @@ make in-tree KDIR=TREE    copy the driver into a kernel's source tree
 make install, uninstall   with DESTDIR, PREFIX ($(PREFIX)) and KDIR (the guests' kernel)
 make deb                  build Debian packages in $(OUT)/deb
 make html, rustdoc        build the manual in $(OUT)/html, the RDMA layer's in $(OUT)/rustdoc
-make clean                remove $(OUT), and with KDIR the module's objects
+make clean                remove those three, and with KDIR the module's objects
 endef
 
 OUT ?= build
 PREFIX ?= /usr/local
+# Of the shells, only bash expands the tilde in KDIR=~/linux.
+$(foreach name,DESTDIR KDIR OUT PREFIX,$(if $(filter ~/%,$($(name))), \
+	$(eval override $(name) := $$(HOME)$$(patsubst ~/%,/%,$$($(name))))))
 
 IN_ROOT = umask 022; tools/cxivm exec --no-build $(foreach dir,$(1),--share '$(dir)') --
 KBUILD = $(MAKE) -C '$(KDIR)' M='$(CURDIR)'
