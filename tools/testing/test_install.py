@@ -21,10 +21,14 @@ INSTALLED = [
 
 
 def test_install_and_uninstall(tmp_path):
-    foreign = tmp_path / "opt/cxi/bin/another"
-    foreign.parent.mkdir(parents=True)
-    foreign.touch()
-    host("make", "install", f"DESTDIR={tmp_path}", "PREFIX=/opt/cxi")
+    foreign, earlier = tmp_path / "opt/cxi/bin/another", "lib/modules/other/updates/cxiverbs.ko"
+    for path, text in [(foreign, ""), (tmp_path / earlier, ""),
+                       (tmp_path / "opt/cxi/share/cxiverbs/installed-files", f"{earlier}\n")]:
+        path.parent.mkdir(parents=True)
+        path.write_text(text)
+    # Without these variables it enters the root by itself, as it does on a host.
+    host("env", "-u", "CXI_BUILD", "-u", "RDMA_CORE_SRC", f"HOME={tmp_path.parent}",
+         "make", "install", f"DESTDIR=~/{tmp_path.name}", "PREFIX=/opt/cxi")
     assert [name for name in INSTALLED if not any(p.exists() for p in tmp_path.glob(name))] == []
     assert ".TH cxictl 1 " in (tmp_path / "opt/cxi/share/man/man1/cxictl.1").read_text()
     flags = host("env", f"PKG_CONFIG_PATH={tmp_path}/opt/cxi/lib/pkgconfig",
@@ -35,6 +39,12 @@ def test_install_and_uninstall(tmp_path):
     assert [path for path in tmp_path.rglob("*") if not path.is_dir()] == [foreign]
     again = host("make", "uninstall", f"DESTDIR={tmp_path}", "PREFIX=/opt/cxi", check=False)
     assert again.returncode and "nothing is installed" in again.stderr
+
+
+@pytest.mark.parametrize("prefix", ["", "opt", "/opt/a b"])
+def test_a_bad_prefix_is_refused(tmp_path, prefix):
+    result = host("make", "install", f"DESTDIR={tmp_path}", f"PREFIX={prefix}", check=False)
+    assert result.returncode and "PREFIX must be" in result.stderr
 
 
 @pytest.mark.cluster(load=False)
