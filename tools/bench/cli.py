@@ -23,7 +23,8 @@ from .results import Results, summary, tables
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="tools/bench/run", description=(
         "Measures this device beside rxe and siw, and prints medians, half their range, and "
-        "ratios. The machine should be doing nothing else."))
+        "ratios. The machine should be doing nothing else. Under `make bench`, a FILE outside "
+        "the checkout is lost."))
     parser.add_argument("groups", nargs="*", metavar="GROUP",
                         help=f"of {', '.join(GROUPS)}; all by default")
     parser.add_argument("--repeat", type=int, default=3, metavar="N", help="times to measure (3)")
@@ -78,5 +79,6 @@ def main() -> int:
     arguments.json.parent.mkdir(parents=True, exist_ok=True)
     arguments.json.write_text(json.dumps(report, indent=2, ensure_ascii=False) + "\n")
     if arguments.plot and not status:
+        arguments.plot.parent.mkdir(parents=True, exist_ok=True)
         plot.draw(sweep, arguments.plot)
     return status

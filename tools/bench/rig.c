@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+/* Opening a device, and connecting its QPs directly or through rdma_cm. */
 
 #include <arpa/inet.h>
 #include <rdma/rdma_cma.h>
