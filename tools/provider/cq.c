@@ -38,6 +38,7 @@ static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context,
 	struct cxiv_create_cq cmd = {};
 	struct ibv_pd *pd = NULL;
 	struct cxiv_cq *cq;
+	bool alone;
 	int err;
 
 	if (!check_comp_mask(attr->comp_mask,
@@ -66,8 +67,9 @@ static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context,
 	if (err)
 		goto err_free;
 
-	cxiv_lock_init(&cq->lock, (flags & IBV_CREATE_CQ_ATTR_SINGLE_THREADED) ||
-				  cxiv_pd_single_threaded(pd));
+	alone = (flags & IBV_CREATE_CQ_ATTR_SINGLE_THREADED) || cxiv_pd_single_threaded(pd);
+	cxiv_lock_init(&cq->lock, alone);
+	cxiv_lock_init(&cq->arm_lock, alone);
 	cq->next = cq->ring.base + CXI_EQ_FIRST_SLOT;
 	cq->ptes = ctx->ptes;
 	cq->max_ptes = ctx->info.max_ptes;
@@ -132,6 +134,7 @@ static int resize_cq(struct ibv_cq *ibcq, int cqe)
 	int err;
 
 	cxiv_lock(&cq->lock);
+	cxiv_lock(&cq->arm_lock);
 	old = cq->ring;
 	if (count_events(cq, &end) > size)
 		err = EINVAL;
@@ -149,6 +152,7 @@ static int resize_cq(struct ibv_cq *ibcq, int cqe)
 	}
 	cxiv_ring_free(err ? &ring : &old);
 out:
+	cxiv_unlock(&cq->arm_lock);
 	cxiv_unlock(&cq->lock);
 	return err;
 }
@@ -158,10 +162,10 @@ static int req_notify_cq(struct ibv_cq *ibcq, int solicited_only)
 	struct cxiv_cq *cq = to_cxiv_cq(ibcq);
 	__le32 *word;
 
-	cxiv_lock(&cq->lock);
+	cxiv_lock(&cq->arm_lock);
 	word = solicited_only ? &cq->ring.eq->arm_solicited : &cq->ring.eq->arm_any;
 	cxiv_write(*word, htole32(le32toh(*word) + 1));
-	cxiv_unlock(&cq->lock);
+	cxiv_unlock(&cq->arm_lock);
 
 	/* Either the device sees the word, or the caller's next poll sees the event. */
 	cxiv_full_barrier();

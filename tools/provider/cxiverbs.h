@@ -5,8 +5,8 @@
  * The data path is inlined throughout: under emulation a return is an indirect
  * branch, and dear.
  *
- * Lock order: a context's pte_mutex, a CQ's lock, a send or receive queue's
- * lock, a shared receive queue's reap_lock.
+ * Lock order: a context's pte_mutex, a CQ's lock, its arm_lock, a send or
+ * receive queue's lock, a shared receive queue's reap_lock.
  */
 #ifndef CXIV_CXIVERBS_H
 #define CXIV_CXIVERBS_H
@@ -77,6 +77,9 @@ struct cxiv_cq {
 	uint64_t imm64;
 	uint32_t vni;
 	uint32_t dv_flags;
+
+	/* Keeps the ring while it is armed. The caller may hold lock, from ibv_start_poll(). */
+	struct cxiv_lock arm_lock;
 };
 
 /* Requests that are written but not yet submitted. */
