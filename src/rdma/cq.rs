@@ -75,9 +75,12 @@ pub struct CqHandle(pub(super) Arc<Gate<bindings::ib_cq>>);
 
 impl CqHandle {
     /// Tells the owner of an armed CQ that a completion has arrived. Does not sleep.
+    ///
+    /// If the owner's handler is running already, it runs again when it has returned.
     pub fn completed(&self) {
-        self.0.enter(|cq| {
-            // SAFETY: The gate keeps the CQ valid, and opened after its handler was set.
+        self.0.enter_alone(|cq| {
+            // SAFETY: The gate keeps the CQ valid, and opened after its handler was set. No other
+            // call of the handler is under way, which the core promises its consumers.
             unsafe {
                 if let Some(handler) = (*cq).comp_handler {
                     handler(cq, (*cq).cq_context);
@@ -89,7 +92,7 @@ impl CqHandle {
     /// Tells the owner that the CQ has failed. Does not sleep.
     pub fn failed(&self) {
         self.0.enter(|cq| {
-            // SAFETY: As in `completed`.
+            // SAFETY: The gate keeps the CQ valid, and opened after its handler was set.
             unsafe {
                 let mut event = bindings::ib_event {
                     device: (*cq).device,

@@ -16,6 +16,11 @@ use kernel::{
 const OPEN: u32 = 1 << 31;
 const CLOSED: u32 = 1 << 30;
 
+// The values of `Gate::turn`.
+const IDLE: u32 = 0;
+const RUNNING: u32 = 1;
+const WANTED: u32 = 2;
+
 /// Gives access to a C object between [`Gate::open`] and [`Gate::close`].
 ///
 /// # Invariants
@@ -28,6 +33,8 @@ pub(super) struct Gate<C> {
     /// Differs from that of every other gate, past or present.
     pub(super) serial: u64,
     state: Atomic<u32>,
+    /// Whether [`Gate::enter_alone`] is making a call, and whether it owes another.
+    turn: Atomic<u32>,
     #[pin]
     empty: Completion,
 }
@@ -48,6 +55,7 @@ impl<C> Gate<C> {
                 serial: SERIAL.fetch_add(1, Relaxed),
                 // INVARIANT: Not open, and no user.
                 state: Atomic::new(0),
+                turn: Atomic::new(IDLE),
                 empty <- Completion::new(),
             }),
             GFP_KERNEL_ACCOUNT,
@@ -81,6 +89,21 @@ impl<C> Gate<C> {
         Some(result)
     }
 
+    /// Like [`Self::enter`], but one call at a time. Those who find a call under way return at
+    /// once, and its maker calls `f` once more for them all, so all must pass the same `f`.
+    pub(super) fn enter_alone(&self, f: impl Fn(*mut C)) {
+        if self.turn.xchg(WANTED, Full) != IDLE {
+            return;
+        }
+        loop {
+            self.turn.xchg(RUNNING, Full);
+            self.enter(&f);
+            if self.turn.cmpxchg(RUNNING, IDLE, Full).is_ok() {
+                return;
+            }
+        }
+    }
+
     /// Replaces the state with what `f` makes of it, if anything, and returns that.
     fn update(&self, f: impl Fn(u32) -> Option<u32>) -> Option<u32> {
         let mut old = self.state.load(Acquire);
@@ -96,6 +119,8 @@ impl<C> Gate<C> {
 
 #[kunit_tests(cxiverbs_rdma_gate)]
 mod tests {
+    use core::cell::Cell;
+
     use super::*;
 
     #[test]
@@ -111,6 +136,27 @@ mod tests {
         // SAFETY: As above.
         unsafe { gate.open() };
         assert!(gate.enter(|_| ()).is_none());
+        gate.close();
+        Ok(())
+    }
+
+    #[test]
+    fn calls_that_overlap_become_one_more() -> Result {
+        let mut object = 0u8;
+        let gate = Gate::new(&raw mut object)?;
+        // SAFETY: `object` outlives the gate.
+        unsafe { gate.open() };
+        let (calls, overlaps) = (Cell::new(0), Cell::new(0));
+        let interrupted = |_| {
+            if calls.replace(calls.get() + 1) == 0 {
+                gate.enter_alone(|_| overlaps.set(1));
+                gate.enter_alone(|_| overlaps.set(2));
+            }
+        };
+        gate.enter_alone(interrupted);
+        assert_eq!((calls.get(), overlaps.get()), (2, 0));
+        gate.enter_alone(interrupted);
+        assert_eq!(calls.get(), 3);
         gate.close();
         Ok(())
     }
