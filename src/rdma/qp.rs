@@ -27,7 +27,7 @@ pub struct QpInit<'a, D: Driver> {
     pub send_cq: Option<&'a D::Cq>,
     /// The CQ of its receives.
     pub recv_cq: Option<&'a D::Cq>,
-    /// The queue that supplies its receives.
+    /// The queue that supplies its receives. An XRC target has none: each request names one.
     pub srq: Option<&'a D::Srq>,
     /// Its size, which is what its owner is told.
     pub capacity: QpCapacity,
@@ -166,6 +166,8 @@ unsafe extern "C" fn create<D: Driver>(
         }
         // SAFETY: Each of these objects is null or a live one of this device.
         let srq = unsafe { SrqObject::<D>::optional(attr.srq) };
+        // A process may name an SRQ for an XRC target, but the core does not keep it for the QP.
+        let srq = srq.filter(|_| kind != QpType::XrcTarget);
         // SAFETY: As above. The core sets the XRC domain only for an XRC target.
         let init = unsafe {
             QpInit {
