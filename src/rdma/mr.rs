@@ -309,11 +309,11 @@ unsafe extern "C" fn deregister<D: Driver>(
     raw: *mut bindings::ib_mr,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
-    // SAFETY: These are the operation's arguments.
-    let (mr, udata) = unsafe { (&MrObject::<D>::state(raw).driver, Udata::new(udata)) };
     status(|| {
-        udata.none()?;
-        mr.deregister()?;
+        // SAFETY: This is the operation's argument.
+        unsafe { Udata::new(udata) }.none()?;
+        // SAFETY: This is the operation's region, and the borrow ends before it is freed.
+        unsafe { MrObject::<D>::state(raw) }.driver.deregister()?;
         // SAFETY: `create` made `raw` from such a box, and the core does not use it after success.
         drop(unsafe { KBox::<MrObject<D>>::from_raw(raw.cast()) });
         Ok(())
