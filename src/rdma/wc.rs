@@ -162,10 +162,13 @@ impl Completions<'_> {
         }
         qp.gate.enter(|raw| {
             // SAFETY: The gate keeps the QP valid, and its CQs never change.
-            let (send_cq, recv_cq, port) = unsafe { ((*raw).send_cq, (*raw).recv_cq, (*raw).port) };
+            let (send_cq, recv_cq) = unsafe { ((*raw).send_cq, (*raw).recv_cq) };
             let belongs = (id.queue == Queue::Send(qp.gate.serial) && self.cq == send_cq)
                 || (id.queue == qp.receives && self.cq == recv_cq);
             if belongs {
+                // SAFETY: The QP is valid. The core may be changing its port, under no lock, and
+                // either number will do.
+                let port = unsafe { (&raw const (*raw).port).read_volatile() };
                 let wc = completion.to_raw(raw, id.id, port);
                 // SAFETY: The array is not full, so this is within it.
                 unsafe { self.first.add(self.count as usize).write(wc) };
