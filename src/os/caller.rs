@@ -5,6 +5,8 @@
 //! Every answer is in the terms of the initial user namespace, so a task gains nothing by making
 //! a user namespace of its own and becoming root in it.
 
+use kernel::task::Kuid;
+
 use super::bindings;
 
 /// Returns whether the task has `CAP_NET_ADMIN` in the initial user namespace.
@@ -21,8 +23,8 @@ pub(crate) fn is_net_admin_unaudited() -> bool {
 
 /// Returns the task's effective user.
 pub(crate) fn user() -> u32 {
-    // SAFETY: Every task has credentials, which only the task itself replaces.
-    unsafe { bindings::caller_euid() }
+    // The kernel's own number for a user is that of the initial namespace.
+    Kuid::current_euid().into_raw().val
 }
 
 /// Returns whether `group` is the task's effective group or one of its supplementary groups.

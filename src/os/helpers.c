@@ -26,11 +26,6 @@ void HELPER(host_name)(char *name, size_t size)
 	strscpy(name, init_utsname()->nodename, size);
 }
 
-u32 HELPER(caller_euid)(void)
-{
-	return from_kuid(&init_user_ns, current_euid());
-}
-
 bool HELPER(caller_in_egroup)(u32 gid)
 {
 	return in_egroup_p(make_kgid(&init_user_ns, gid));
