@@ -56,11 +56,6 @@ struct ib_ucontext *HELPER(ib_uverbs_get_ucontext)(struct uverbs_attr_bundle *at
 	return ib_uverbs_get_ucontext(attrs);
 }
 
-int HELPER(uverbs_attr_get_len)(const struct uverbs_attr_bundle *attrs, u16 id)
-{
-	return uverbs_attr_get_len(attrs, id);
-}
-
 int HELPER(uverbs_copy_from_or_zero)(void *to, const struct uverbs_attr_bundle *attrs, u16 id,
 				     size_t size)
 {

@@ -25,10 +25,9 @@ use core::marker::PhantomData;
 use kernel::{
     error::{from_err_ptr, to_result},
     prelude::*,
-    sync::Arc,
 };
 
-use super::{bindings, context::ContextObject, device, object::status, Driver, Payload};
+use super::{bindings, context::ContextObject, object::status, Driver, Payload};
 
 /// Returns `id` if it is one of the first `count` ids of the drivers' namespace.
 const fn driver_id(id: u32, count: u32) -> Option<u16> {
@@ -71,17 +70,6 @@ impl Attr {
             flags,
             size_of::<T>(),
             size_of::<T>(),
-        )
-    }
-
-    /// Declares an optional input of any length, for [`Call::read_array`].
-    pub const fn input_array(id: u32) -> Self {
-        Self::new(
-            id,
-            bindings::UVERBS_ATTR_TYPE_PTR_IN,
-            0,
-            0,
-            u16::MAX as usize,
         )
     }
 
@@ -194,8 +182,6 @@ pub(super) fn definitions<D: Driver>() -> Result<KVec<bindings::uapi_definition>
 /// by [`Attr`], so each is a buffer in the calling process.
 pub struct Call<'a, D: Driver> {
     attrs: *mut bindings::uverbs_attr_bundle,
-    /// The device.
-    pub device: &'a Arc<D>,
     /// The caller's context.
     pub context: &'a D::Context,
 }
@@ -210,62 +196,27 @@ impl<D: Driver> Call<'_, D> {
             let context = from_err_ptr(bindings::ib_uverbs_get_ucontext(attrs))?;
             Ok(Self {
                 attrs,
-                device: device::driver((*context).device),
                 context: ContextObject::<D>::state(context),
             })
         }
     }
 
-    /// Returns the size of an attribute, in bytes.
-    pub fn size(&self, id: u32) -> Result<usize> {
-        let id = driver_id(id, ATTR_IDS).ok_or(ENOENT)?;
-        // SAFETY: The attributes are valid, and the id is within their bitmap.
-        let size = unsafe { bindings::uverbs_attr_get_len(self.attrs, id) };
-        usize::try_from(size).or(Err(ENOENT))
-    }
-
-    fn read_into(&self, id: u32, to: &mut [u8]) -> Result {
-        let id = driver_id(id, ATTR_IDS).ok_or(ENOENT)?;
-        // SAFETY: As in `size`, and the length is that of `to`.
-        to_result(unsafe {
-            bindings::uverbs_copy_from_or_zero(to.as_mut_ptr().cast(), self.attrs, id, to.len())
-        })
-    }
-
     /// Reads an input.
     pub fn read<T: Payload>(&self, id: u32) -> Result<T> {
+        let id = driver_id(id, ATTR_IDS).ok_or(ENOENT)?;
         let mut value = T::new_zeroed();
-        self.read_into(id, value.as_mut_bytes())?;
+        let (to, size) = ((&raw mut value).cast(), size_of::<T>());
+        // SAFETY: The attributes are valid, and the id is within their bitmap. `to` has `size`
+        // bytes, and any bytes make a `T`.
+        to_result(unsafe { bindings::uverbs_copy_from_or_zero(to, self.attrs, id, size) })?;
         Ok(value)
-    }
-
-    /// Reads an input of up to `max` elements. One that is absent is empty.
-    ///
-    /// Part of an element is refused with `EINVAL`, and too many with `E2BIG`.
-    pub fn read_array<T: Payload>(&self, id: u32, max: usize) -> Result<KVec<T>> {
-        let size = self.size(id).unwrap_or(0);
-        if size.checked_rem(size_of::<T>()) != Some(0) {
-            return Err(EINVAL);
-        }
-        let count = size / size_of::<T>();
-        if count > max {
-            return Err(E2BIG);
-        }
-        let mut values = KVec::with_capacity(count, GFP_KERNEL_ACCOUNT)?;
-        for _ in 0..count {
-            values.push(T::new_zeroed(), GFP_KERNEL_ACCOUNT)?;
-        }
-        if count != 0 {
-            self.read_into(id, values.as_mut_slice().as_mut_bytes())?;
-        }
-        Ok(values)
     }
 
     /// Writes an output, which is cut or padded with zeros to the size of the caller's buffer.
     pub fn write<T: IntoBytes + zerocopy::Immutable + ?Sized>(&self, id: u32, value: &T) -> Result {
         let id = driver_id(id, ATTR_IDS).ok_or(ENOENT)?.into();
         let bytes = value.as_bytes();
-        // SAFETY: As in `size`, and the length is that of `bytes`.
+        // SAFETY: The attributes and the id are as in `read`, and the length is that of `bytes`.
         to_result(unsafe {
             bindings::uverbs_copy_to_struct_or_zero(
                 self.attrs,

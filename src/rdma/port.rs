@@ -98,8 +98,6 @@ pub struct PortChange {
 pub struct MadRequest<'a> {
     /// Its contents.
     pub mad: &'a Mad,
-    /// The sender's LID, unless the core itself asks.
-    pub slid: Option<u16>,
     /// The M_Key is not to be checked.
     pub ignore_mkey: bool,
 }
@@ -302,7 +300,7 @@ unsafe extern "C" fn process_mad<D: Driver>(
     device: *mut bindings::ib_device,
     flags: c_int,
     number: u32,
-    wc: *const bindings::ib_wc,
+    _wc: *const bindings::ib_wc,
     _grh: *const bindings::ib_grh,
     mad: *const bindings::ib_mad,
     answer: *mut bindings::ib_mad,
@@ -314,14 +312,13 @@ unsafe extern "C" fn process_mad<D: Driver>(
         return bindings::IB_MAD_RESULT_FAILURE as c_int;
     };
     // SAFETY: The two MADs are separate buffers of the port's MAD size, which are the operation's
-    // alone. `wc` is null or valid.
-    let (mad, answer, wc) = unsafe {
+    // alone.
+    let (mad, answer) = unsafe {
         answer.write_bytes(0, 1);
-        (&*mad.cast(), &mut *answer.cast(), wc.as_ref())
+        (&*mad.cast(), &mut *answer.cast())
     };
     let request = MadRequest {
         mad,
-        slid: wc.map(|wc| wc.slid as u16),
         ignore_mkey: flags as u32 & bindings::IB_MAD_IGNORE_MKEY != 0,
     };
     let outcome = match port.process_mad(request, answer) {
