@@ -49,6 +49,16 @@ pub trait Driver: Sized + Send + Sync + 'static {
     /// Returns the device's capabilities and limits.
     fn attributes(&self) -> DeviceAttr;
 
+    /// Returns the kind of adapter, if it has a name, for `hca_type` in sysfs.
+    fn model(&self) -> &CStr {
+        c""
+    }
+
+    /// Returns what identifies its board, if anything does, for `board_id` in sysfs.
+    fn board(&self) -> &CStr {
+        c""
+    }
+
     /// Returns the ports, which the core numbers from 1.
     fn ports(&self) -> &[Self::Port];
 

@@ -31,6 +31,11 @@ struct ib_device *HELPER(ib_alloc_device)(size_t size)
 	return _ib_alloc_device(size, &init_net);
 }
 
+struct ib_device *HELPER(rdma_device_to_ibdev)(struct device *device)
+{
+	return rdma_device_to_ibdev(device);
+}
+
 void HELPER(flush_ib_wq)(void)
 {
 	flush_workqueue(ib_wq);

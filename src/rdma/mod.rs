@@ -38,6 +38,7 @@ mod qp;
 mod qp_attr;
 mod registration;
 mod srq;
+mod sysfs;
 mod udata;
 mod umem;
 mod wc;

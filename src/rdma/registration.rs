@@ -17,7 +17,7 @@ use super::{
     ah, bindings, context, cq,
     device::{self, DeviceEvents, DeviceObject, DeviceState},
     gate::Gate,
-    method, mr, mw, pd, port, qp, srq, Driver,
+    method, mr, mw, pd, port, qp, srq, sysfs, Driver,
 };
 
 /// What the core must know of a device before it registers it.
@@ -169,6 +169,7 @@ fn operations<D: Driver>() -> bindings::ib_device_ops {
     };
     ops.set_uverbs_robust_udata(1);
     device::install::<D>(&mut ops);
+    sysfs::install::<D>(&mut ops);
     port::install::<D>(&mut ops);
     context::install::<D>(&mut ops);
     pd::install::<D>(&mut ops);
