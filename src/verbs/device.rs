@@ -2,7 +2,7 @@
 
 //! The RDMA device: its registration, attributes, counters and events.
 
-use kernel::{device::Bound, pci, prelude::*, sync::Arc};
+use kernel::{device::Bound, pci, prelude::*, str::CString, sync::Arc};
 
 use super::agent::{self, Agent};
 use super::context::Context;
@@ -25,6 +25,8 @@ pub(crate) struct Device {
     pub(super) usage: Arc<Usage>,
     events: DeviceEvents,
     revision: u8,
+    /// The PCI subsystem's vendor and device.
+    board: CString,
 }
 
 /// Keeps a device registered.
@@ -53,6 +55,7 @@ pub(crate) fn register<'bound>(
         description: agent::first_description(),
         vectors: nic.completion_vectors().into(),
     };
+    let (vendor, board) = (pdev.subsystem_vendor_id(), pdev.subsystem_device_id());
     let mut watch = None;
     let registration = rdma::Registration::new(pdev.as_ref(), &identity, |events| {
         let device = try_pin_init!(Device {
@@ -63,6 +66,7 @@ pub(crate) fn register<'bound>(
             usage: Usage::new(nic.info())?,
             events,
             revision: pdev.revision_id(),
+            board: CString::try_from_fmt(fmt!("{vendor:04x}:{board:04x}"))?,
         });
         let device = Arc::pin_init(device, GFP_KERNEL)?;
         watch = Some(hw::Nic::watch(nic, device.clone())?);
@@ -165,6 +169,14 @@ impl rdma::Driver for Device {
             // Timestamps are in nanoseconds.
             hca_core_clock: 1_000_000,
         }
+    }
+
+    fn model(&self) -> &CStr {
+        c"CXI"
+    }
+
+    fn board(&self) -> &CStr {
+        &self.board
     }
 
     fn ports(&self) -> &[Agent] {
