@@ -79,7 +79,9 @@ pub(crate) struct Binding<'bound> {
 
 /// Recovery: once the device is dead, its users are removed, and it starts again as a new one.
 impl Task for Binding<'_> {
-    const PERIOD_MS: u32 = 500;
+    fn period_ms(&self) -> u32 {
+        500
+    }
 
     fn run(&self) {
         let mut state = self.state.lock();

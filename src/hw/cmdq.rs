@@ -72,10 +72,11 @@ pub(crate) struct Doorbell {
 impl Doorbell {
     /// Makes the device look at the ring's write pointer. Works in any context.
     pub(crate) fn ring(&self) {
-        if !self.nic.is_dead() {
-            // This fails only when the device is gone, which the health check finds.
-            let _ = self.nic.function.ring(self.group, self.bell);
+        if self.nic.is_dead() {
+            return self.nic.report_vain_ring();
         }
+        // This fails only when the device is gone, which the health check finds.
+        let _ = self.nic.function.ring(self.group, self.bell);
     }
 }
 

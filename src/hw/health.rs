@@ -7,14 +7,14 @@ use kernel::{
     prelude::*,
     rbtree::RBTree,
     sync::{
-        atomic::{Acquire, Atomic, Release},
+        atomic::{Acquire, Atomic, Full, Release},
         Arc, Mutex,
     },
 };
 
 use super::Nic;
 use crate::os::periodic::Task;
-use crate::proto::regs::VECTORS;
+use crate::proto::{notify::NotificationKind, regs::VECTORS};
 
 /// Told of what happens to a device, in process context. It may submit commands.
 pub(crate) trait Watcher: Send + Sync {
@@ -32,6 +32,7 @@ pub(super) struct Watchers {
     list: Mutex<RBTree<u32, Arc<dyn Watcher>>>,
     corrupt: Atomic<bool>,
     death_reported: Atomic<bool>,
+    rung_in_vain: Atomic<bool>,
 }
 
 impl Watchers {
@@ -40,6 +41,7 @@ impl Watchers {
             list <- new_mutex!(RBTree::new()),
             corrupt: Atomic::new(false),
             death_reported: Atomic::new(false),
+            rung_in_vain: Atomic::new(false),
         })
     }
 }
@@ -76,6 +78,11 @@ impl Nic {
         self.watchers.corrupt.store(true, Release);
     }
 
+    /// Has the next health check answer a doorbell of a dead device. Works in any context.
+    pub(super) fn report_vain_ring(&self) {
+        self.watchers.rung_in_vain.store(true, Release);
+    }
+
     pub(super) fn report_port_change(&self) {
         for watcher in self.watchers.list.lock().values() {
             watcher.port_changed();
@@ -83,11 +90,17 @@ impl Nic {
     }
 }
 
-/// Finds a dead device, and makes up for lost interrupts.
+/// Finds a dead device, and makes up for interrupts that were lost or that it cannot raise.
 pub(super) struct Health(pub(super) Arc<Nic>);
 
 impl Task for Health {
-    const PERIOD_MS: u32 = 500;
+    fn period_ms(&self) -> u32 {
+        // A dead device is about to be removed, and its consumers wait for their queues to drain.
+        match self.0.is_dead() {
+            true => 10,
+            false => 500,
+        }
+    }
 
     fn run(&self) {
         let nic = &self.0;
@@ -110,8 +123,13 @@ impl Task for Health {
             for watcher in nic.watchers.list.lock().values() {
                 watcher.died();
             }
-            nic.notifications.wake_event_queues();
+            nic.notifications
+                .each_event_queue(|listener| listener.notify(NotificationKind::Completion));
             nic.watchers.death_reported.store(true, Release);
+        }
+        if nic.watchers.rung_in_vain.xchg(false, Full) {
+            nic.notifications
+                .each_event_queue(|listener| listener.rung_in_vain());
         }
     }
 }

@@ -35,6 +35,11 @@ pub(crate) trait Listener: Send + Sync {
     ///
     /// When the device dies, every event queue gets a last `Completion`.
     fn notify(&self, kind: NotificationKind);
+
+    /// Tells an event queue's listener that the kernel has posted to some queue of a dead device.
+    ///
+    /// The poster is not the caller, since it may hold locks that its completion handler takes.
+    fn rung_in_vain(&self) {}
 }
 
 /// What a notification is about.
@@ -131,8 +136,8 @@ impl Notifications {
         listener.notify(kind);
     }
 
-    /// Gives every event queue a `Completion`, with interrupts on between them.
-    pub(super) fn wake_event_queues(&self) {
+    /// Calls `f` with the listener of every event queue, with interrupts on between the calls.
+    pub(super) fn each_event_queue(&self, f: impl Fn(&dyn Listener)) {
         let mut next = Some(0);
         while let Some(from) = next {
             let listeners = self.listeners.lock();
@@ -140,7 +145,7 @@ impl Notifications {
             let Some((Subject::Eq(index), entry)) = cursor.as_ref().map(|at| at.current()) else {
                 return;
             };
-            entry.listener.notify(NotificationKind::Completion);
+            f(&*entry.listener);
             next = index.checked_add(1);
         }
     }

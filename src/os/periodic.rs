@@ -10,8 +10,8 @@ use super::bindings;
 
 /// What a [`Periodic`] runs.
 pub(crate) trait Task: Send + Sync {
-    /// The time from the end of one run to the start of the next.
-    const PERIOD_MS: u32;
+    /// Returns the time until the next run. It is asked at the start, and after each run.
+    fn period_ms(&self) -> u32;
 
     /// Runs in process context, never concurrently with itself.
     fn run(&self);
@@ -85,8 +85,9 @@ impl<T: Task> Periodic<T> {
     }
 
     fn schedule(&self) {
+        let delay = msecs_to_jiffies(self.task.period_ms());
         // SAFETY: By the type's invariant the work is initialized, and does not outlive `self`.
-        unsafe { bindings::queue_delayed_work(self.work.get(), msecs_to_jiffies(T::PERIOD_MS)) };
+        unsafe { bindings::queue_delayed_work(self.work.get(), delay) };
     }
 
     /// # Safety

@@ -97,13 +97,6 @@ impl KernelCq {
         }
     }
 
-    /// To be called after posting: a dead device does not announce the flush.
-    pub(super) fn posted(&self) {
-        if self.nic.is_dead() {
-            self.wake();
-        }
-    }
-
     /// Takes events for QP `number` for as long as the result is kept.
     pub(super) fn attach(this: &Arc<Self>, number: u32, reporter: Reporter) -> Result<Attachment> {
         let node = RBTreeNode::new(number, reporter, GFP_KERNEL)?;
@@ -169,11 +162,15 @@ impl Listener for KernelCq {
             _ => self.handle.failed(),
         }
     }
+
+    fn rung_in_vain(&self) {
+        self.wake();
+    }
 }
 
 /// A QP's place on a CQ. The device must have stopped the QP before this is dropped.
 pub(super) struct Attachment {
-    pub(super) cq: Arc<KernelCq>,
+    cq: Arc<KernelCq>,
     number: u32,
 }
 

@@ -106,17 +106,13 @@ impl KernelQp {
     }
 
     pub(in crate::verbs) fn post_send(&self, list: &mut SendList<'_, Device>) -> Result {
-        let result = self.sends.post(list);
-        self.send_cq.cq.posted();
-        result
+        self.sends.post(list)
     }
 
     pub(in crate::verbs) fn post_recv(&self, list: &mut RecvList<'_>) -> Result {
         if self.tgq.is_none() {
             return Err(EINVAL);
         }
-        let result = self.receives.post(list);
-        self.recv_cq.as_ref().unwrap_or(&self.send_cq).cq.posted();
-        result
+        self.receives.post(list)
     }
 }
