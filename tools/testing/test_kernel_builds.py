@@ -33,7 +33,7 @@ def test_an_unfit_tree_is_refused_plainly(tmp_path, version, unset, message):
 
 def test_external_module():
     out = build.output("module-external")
-    host("make", f"KDIR={kernel.ensure('fast')}", f"MO={out}")
+    assert "warning" not in host("make", f"KDIR={kernel.ensure('fast')}", f"MO={out}").stderr
     assert "pci:v00001AF4d000010FC" in host("modinfo", "-Falias", out / "cxiverbs.ko").stdout
 
 

@@ -297,7 +297,7 @@ fn first_offset(iova: u64, length: u64, page_size: u32, pages: u32) -> Result<u3
     if !page_size.is_power_of_two() {
         return Err(EINVAL);
     }
-    let offset = iova % u64::from(page_size);
+    let offset = iova & u64::from(page_size - 1);
     match offset.checked_add(length) {
         Some(end) if end <= u64::from(page_size) * u64::from(pages) => Ok(offset.try_into()?),
         _ => Err(EINVAL),
