@@ -45,7 +45,8 @@ def test_ibstat(fabric):
     lines = {line.strip() for line in fabric[2].run("ibstat").stdout.splitlines()}
     assert lines >= {"State: Active", "Physical state: LinkUp", "Rate: 200", f"SM lid: {manager}",
                      f"Base lid: {nic['lid']}", f"Port GUID: {nic['port_guid']}",
-                     f"Node GUID: {nic['node_guid']}", "Link layer: InfiniBand"}
+                     f"Node GUID: {nic['node_guid']}", "Link layer: InfiniBand", "CA type: CXI",
+                     "Firmware version: 1.0.0"}
 
 
 def test_discovery(fabric):

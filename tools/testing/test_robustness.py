@@ -158,6 +158,12 @@ def test_another_major_version_is_refused(debug_pair):
     inject(node, "clear")
 
 
+def test_sysfs_names_the_model(debug_pair):
+    files = debug_pair[1].run(f"cd {DEVICE}; cat hca_type hw_rev board_id").stdout
+    model, revision, board = files.split()
+    assert (model, board) == ("CXI", "1af4:10fc") and int(revision, 16) < 256
+
+
 def test_debugfs_lists_ptes_and_queues(debug_pair):
     def listing(name):
         lines = debug_pair[1].run(f"cat /sys/kernel/debug/cxiverbs-*/{name}").stdout.splitlines()

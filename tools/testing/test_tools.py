@@ -44,6 +44,9 @@ def test_device_and_link(node):
     assert device["node_guid"] == device["sys_image_guid"] == info["node_guid"]
     assert int(device["node_guid"].replace(":", ""), 16) == int(sma["Guid"], 16) != 0
     assert (info["vendor_id"], int(info["vendor_part_id"])) == (vendor, int(part, 16))
+    assert info["board_id"] == f"{vendor[2:]}:{part[2:]}"
+    hw_rev, revision = read(node, f"{DEVICE}/hw_rev", f"{DEVICE}/device/revision")
+    assert int(hw_rev, 16) == int(revision, 16) == int(info["hw_ver"], 16)
     assert (link["state"], link["physical_state"]) == ("ACTIVE", "LINK_UP")
     assert (info["state"], sma["LinkState"]) == ("PORT_ACTIVE (4)", "Active")
     assert link["lid"] == int(info["port_lid"]) == int(sma["Lid"]) != 0

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /* Completion queues: fields, arming, resizing, overrun and clean-up. */
 
+#include <pthread.h>
 #include <rdma/cxiverbs-hw.h>
 
 #include "rig.h"
@@ -176,6 +177,37 @@ TEST(arming_gives_one_notification)
 	CHECK_OK(ibv_req_notify_cq(b->cq, 1));
 	deliver(a, b, 0);
 	CHECK_NOTIFIED(b->cq, true);
+}
+
+static void *arm_while_polling(void *unused)
+{
+	struct ibv_comp_channel *channel = MUST(ibv_create_comp_channel(shared_context()));
+	struct end *a = end_open((struct options){});
+	struct end *b = end_open((struct options){ .channel = channel });
+	struct ibv_cq_ex *cq = (struct ibv_cq_ex *)b->cq;
+
+	pair_connect(a, b);
+	post_receive(b, 1, 0, 8);
+	post_op(a, IBV_WR_SEND, 1, 0, 8);
+	EXPECT(a->cq, 1, IBV_WC_SUCCESS);
+	while (ibv_start_poll(cq, &(struct ibv_poll_cq_attr){}))
+		;
+	CHECK_OK(ibv_req_notify_cq(b->cq, 0));
+	CHECK_ERR(ibv_next_poll(cq), ENOENT);
+	ibv_end_poll(cq);
+
+	deliver(a, b, 0);
+	CHECK_NOTIFIED(b->cq, true);
+	return NULL;
+}
+
+/* A process with one thread takes no lock. */
+TEST(a_second_thread_arms_in_the_middle_of_a_poll)
+{
+	pthread_t thread;
+
+	CHECK_OK(pthread_create(&thread, NULL, arm_while_polling, NULL));
+	CHECK_OK(pthread_join(thread, NULL));
 }
 
 TEST(every_completion_vector)
