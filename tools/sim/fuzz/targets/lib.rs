@@ -2,7 +2,7 @@
 
 //! The fuzz targets are shared with the model's tests, which run them on seeded input.
 
-#[path = "../../tests/model/bed.rs"]
+#[path = "../../tests/model/bed/mod.rs"]
 pub mod bed;
 #[path = "../../tests/model/hostile.rs"]
 pub mod hostile;

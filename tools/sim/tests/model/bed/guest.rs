@@ -1,0 +1,64 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! A guest: its memory, and its view of the doorbell pages.
+
+use std::sync::atomic::AtomicU32;
+use std::sync::Arc;
+
+use cxi_sim::proto::regs;
+use vm_memory::{ByteValued, Bytes, MmapRegion, VolatileMemory};
+
+pub(super) const RAM: u64 = 0x1_0000_0000;
+pub(super) const RAM_SIZE: u64 = 64 << 20;
+pub const PAGE: u64 = 4096;
+
+/// What every NIC's driver has at the same address.
+pub(super) const ADMIN: u64 = RAM;
+pub(super) const NQ: u64 = RAM + PAGE;
+
+pub struct Guest {
+    pub(super) ram: Arc<MmapRegion>,
+    pub(super) bar: Arc<MmapRegion>,
+    pub interrupts: Arc<AtomicU32>,
+    free: u64,
+    pub(super) tail: u32,
+}
+
+impl Guest {
+    pub(super) fn boot() -> Self {
+        let region = |size| Arc::new(MmapRegion::new(size).unwrap());
+        Self {
+            ram: region(RAM_SIZE as usize),
+            bar: region(regs::BAR2_SIZE),
+            interrupts: Arc::default(),
+            free: NQ + PAGE,
+            tail: 0,
+        }
+    }
+
+    pub fn alloc(&mut self, len: u64) -> u64 {
+        self.free += len.next_multiple_of(PAGE);
+        self.free - len.next_multiple_of(PAGE)
+    }
+
+    pub fn get<T: ByteValued>(&self, addr: u64) -> T {
+        self.ram
+            .as_volatile_slice()
+            .read_obj((addr - RAM) as usize)
+            .unwrap()
+    }
+
+    pub fn set<T: ByteValued>(&self, addr: u64, value: T) {
+        self.ram
+            .as_volatile_slice()
+            .write_obj(value, (addr - RAM) as usize)
+            .unwrap();
+    }
+
+    pub fn doorbell_state(&self, group: u16) -> u32 {
+        self.bar
+            .as_volatile_slice()
+            .read_obj(usize::from(group) * regs::PAGE_SIZE)
+            .unwrap()
+    }
+}

@@ -1,0 +1,207 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! A minimal driver for NICs whose guests are plain memory.
+
+mod guest;
+mod mr;
+mod qp;
+mod rings;
+
+use std::sync::atomic::Ordering;
+
+use cxi_sim::fabric::Fabric;
+use cxi_sim::proto::admin::*;
+use cxi_sim::proto::code::{ReturnCode, Status};
+use cxi_sim::proto::counter::Counter;
+use cxi_sim::proto::key::Vni;
+use cxi_sim::proto::layout::Layout;
+use cxi_sim::proto::regs;
+use cxi_sim::switch::Switch;
+
+pub use guest::{Guest, PAGE};
+use guest::{ADMIN, NQ, RAM, RAM_SIZE};
+pub use mr::Mr;
+pub use qp::{addressed, Qp};
+pub use rings::{contiguous, SLOTS};
+
+pub const MILLISECOND: u64 = 1_000_000;
+pub const NQ_ENTRIES: u32 = 16;
+pub const DONE: (Status, ReturnCode) = (Status::Success, ReturnCode::Ok);
+
+/// A group with one domain. Both have this index.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Job {
+    pub nic: usize,
+    pub index: u16,
+    pub vni: Vni,
+}
+
+pub struct Bed {
+    pub fabric: Fabric,
+    pub guests: Vec<Guest>,
+    pub now: u64,
+    last_index: u16,
+}
+
+impl Bed {
+    pub fn new(nics: usize) -> Self {
+        let guests: Vec<_> = (0..nics).map(|_| Guest::boot()).collect();
+        let fabric = Fabric::new(
+            Switch::new(nics, true),
+            guests.iter().map(|guest| guest.bar.clone()).collect(),
+        );
+        let mut bed = Self {
+            fabric,
+            guests,
+            now: 1,
+            last_index: 0,
+        };
+        for nic in 0..nics {
+            let interrupts = bed.guests[nic].interrupts.clone();
+            bed.fabric.connect(
+                nic,
+                Box::new(move |_| _ = interrupts.fetch_add(1, Ordering::Relaxed)),
+            );
+            bed.fabric
+                .memory(nic)
+                .map(RAM, RAM_SIZE, bed.guests[nic].ram.clone(), 0, true)
+                .unwrap();
+            bed.fabric.set_bus_master(nic, true);
+            for (register, value) in [
+                (regs::ADMIN_BASE_HI, (ADMIN >> 32) as u32),
+                (regs::ADMIN_ENTRIES, 1),
+            ] {
+                bed.fabric.write_register(nic, register, value, 0);
+            }
+            bed.admin(
+                nic,
+                NqCreate {
+                    addr: NQ,
+                    entries: NQ_ENTRIES,
+                    vector: 0,
+                },
+            )
+            .unwrap();
+        }
+        bed
+    }
+
+    pub fn next_index(&mut self) -> u16 {
+        self.last_index += 1;
+        self.last_index
+    }
+
+    pub fn submit(&mut self, nic: usize, opcode: u8, body: Body) {
+        let guest = &mut self.guests[nic];
+        guest.tail += 1;
+        guest.set(
+            ADMIN,
+            RequestHeader {
+                opcode,
+                tag: guest.tail,
+            }
+            .encode::<1>(),
+        );
+        guest.set(ADMIN + 8, body);
+        guest.set(ADMIN + 128, 0u64);
+        self.fabric
+            .write_register(nic, regs::ADMIN_TAIL, guest.tail, self.now);
+    }
+
+    /// Returns the status of the last admin command, if it has been answered under its own tag.
+    pub fn reply(&self, nic: usize) -> Option<AdminStatus> {
+        let guest = &self.guests[nic];
+        ReplyHeader::decode(&[guest.get(ADMIN + 128)])
+            .filter(|reply| reply.tag == guest.tail)
+            .map(|reply| reply.status)
+    }
+
+    pub fn admin<R: Request>(&mut self, nic: usize, request: R) -> Result<R::Reply, AdminStatus> {
+        self.submit(nic, R::OPCODE as u8, request.encode());
+        match self.reply(nic).unwrap() {
+            AdminStatus::Ok => {
+                Ok(R::Reply::decode(&self.guests[nic].get::<Body>(ADMIN + 136)).unwrap())
+            }
+            status => Err(status),
+        }
+    }
+
+    pub fn job(&mut self, nic: usize, vni: u16) -> Job {
+        self.job_with(nic, vni, false, TrafficClass::BestEffort)
+    }
+
+    pub fn job_with(
+        &mut self,
+        nic: usize,
+        vni: u16,
+        privileged: bool,
+        traffic_class: TrafficClass,
+    ) -> Job {
+        let index = self.next_index();
+        self.admin(
+            nic,
+            GroupCreate {
+                group: index,
+                privileged,
+            },
+        )
+        .unwrap();
+        self.admin(
+            nic,
+            DomainCreate {
+                domain: index,
+                group: index,
+                vni,
+                traffic_class,
+            },
+        )
+        .unwrap();
+        Job {
+            nic,
+            index,
+            vni: Vni::new(vni).unwrap(),
+        }
+    }
+
+    /// Does all the work that falls due in the next `time` nanoseconds, and stops the clock at the last.
+    pub fn run(&mut self, time: u64) {
+        let end = self.now + time;
+        loop {
+            while self.fabric.poll(self.now) {}
+            match self.fabric.deadline().filter(|due| *due <= end) {
+                Some(due) => self.now = self.now.max(due),
+                None => return,
+            }
+        }
+    }
+
+    pub fn counter(&self, nic: usize, counter: Counter) -> u64 {
+        self.fabric.counters(nic)[counter as usize]
+    }
+}
+
+/// Two connected QPs in VNI 42 on two NICs, each with a region.
+pub struct Link {
+    pub bed: Bed,
+    pub a: Qp,
+    pub b: Qp,
+    pub from: Mr,
+    pub to: Mr,
+}
+
+pub fn link(transport: Transport, len: u64) -> Link {
+    let mut bed = Bed::new(2);
+    let (left, right) = (bed.job(0, 42), bed.job(1, 42));
+    let (a, b) = bed.pair(left, right, transport);
+    let (from, to) = (
+        bed.register(left, 0x111, len),
+        bed.register(right, 0x222, len),
+    );
+    Link {
+        bed,
+        a,
+        b,
+        from,
+        to,
+    }
+}
