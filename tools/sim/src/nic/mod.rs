@@ -17,6 +17,7 @@ mod index;
 mod key_command;
 mod list;
 mod md;
+mod multicast;
 mod notify;
 mod pte;
 mod registers;

@@ -9,8 +9,7 @@ use super::list::Lists;
 use super::txq::Txq;
 use super::{Nic, LIMITS};
 use crate::proto::admin::{
-    AdminStatus, Empty, Multicast, PteAttributes, PteCreate, PteDestroy, PteState, SharedModify,
-    Transport,
+    AdminStatus, Empty, PteAttributes, PteCreate, PteDestroy, PteState, SharedModify, Transport,
 };
 use crate::proto::counter::Counter;
 
@@ -154,8 +153,7 @@ impl Nic {
         if pte.transport != Transport::Shared {
             self.endpoints.remove(&pte.endpoint);
         }
-        self.multicast
-            .retain(|_, members| !members.remove(&index) || !members.is_empty());
+        self.leave_multicast(index);
         for region in pte.lists.regions() {
             self.forget_region(index, pte.profile.group, region.md);
         }
@@ -199,39 +197,5 @@ impl Nic {
             pte.lists.limit = request.limit;
         }
         Ok(Empty {})
-    }
-
-    pub(super) fn change_multicast(&mut self, request: Multicast) -> Outcome {
-        let Multicast { pte, attach, mgid } = request;
-        require(
-            self.ptes.named(pte)?.transport == Transport::Ud,
-            AdminStatus::Invalid,
-        )?;
-        if attach {
-            let room = match self.multicast.get(&mgid) {
-                Some(members) => {
-                    members.contains(&pte) || members.len() < LIMITS.multicast_members.into()
-                }
-                None => self.multicast.len() < LIMITS.multicast_groups.into(),
-            };
-            require(room, AdminStatus::NoSpace)?;
-            self.multicast.entry(mgid).or_default().insert(pte);
-        } else {
-            let members = self.multicast.get_mut(&mgid).ok_or(AdminStatus::NotFound)?;
-            require(members.remove(&pte), AdminStatus::NotFound)?;
-            if members.is_empty() {
-                self.multicast.remove(&mgid);
-            }
-        }
-        Ok(Empty {})
-    }
-
-    /// Returns the endpoints in a multicast group.
-    pub(crate) fn multicast_endpoints(&self, mgid: &[u8; 16]) -> Vec<u32> {
-        let members = self.multicast.get(mgid).into_iter().flatten();
-        members
-            .filter_map(|&pte| self.ptes.get(pte))
-            .map(|pte| pte.endpoint)
-            .collect()
     }
 }

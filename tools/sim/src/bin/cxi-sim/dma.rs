@@ -12,6 +12,10 @@ use std::sync::{Arc, Weak};
 
 use vm_memory::{FileOffset, MmapRegion};
 
+/// The QEMU options that give a guest memory which the model can map.
+pub const SHARED_MEMORY: &str =
+    "-machine q35,memory-backend=ram -object memory-backend-memfd,id=ram,size=2G,share=on";
+
 /// The files that are mapped, by device and inode.
 #[derive(Default)]
 pub struct Backing(Vec<((u64, u64), Weak<MmapRegion>)>);

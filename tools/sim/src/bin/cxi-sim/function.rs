@@ -7,11 +7,10 @@
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixListener;
 use std::sync::{Arc, Mutex};
 use std::thread;
-use std::time::Duration;
 
 use cxi_sim::engine::Engine;
 use cxi_sim::proto::regs::{self, BAR0_SIZE, BAR2_SIZE, VECTORS};
@@ -19,11 +18,11 @@ use vfio_bindings::bindings::vfio::{self, vfio_region_info, vfio_region_sparse_m
 use vfio_user::{
     DmaMapFlags, DmaUnmapFlags, IrqInfo, Server, ServerBackend, ServerRegion, SparseArea,
 };
-use vm_memory::{Bytes, FileOffset, MmapRegion, VolatileMemory};
+use vm_memory::{Bytes, MmapRegion, VolatileMemory};
 
 use crate::config::{self, Config};
-use crate::dma::Backing;
-use crate::serve::SHARED_MEMORY;
+use crate::dma::{Backing, SHARED_MEMORY};
+use crate::seat::{turn_away, Seat, HANDOVER};
 
 const BAR0: u32 = vfio::VFIO_PCI_BAR0_REGION_INDEX;
 const BAR2: u32 = vfio::VFIO_PCI_BAR2_REGION_INDEX;
@@ -31,28 +30,6 @@ const CONFIG: u32 = vfio::VFIO_PCI_CONFIG_REGION_INDEX;
 
 /// An address at which every PC has RAM.
 const SURELY_RAM: u64 = 16 << 20;
-/// How long a guest that connects may wait for the last one to go.
-const HANDOVER: Duration = Duration::from_secs(1);
-
-/// Makes the memory of a NIC's BAR2. Its size is sealed, so that no guest's QEMU can shrink it.
-pub fn doorbells() -> io::Result<Arc<MmapRegion>> {
-    let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
-    // SAFETY: The name is a C string.
-    let descriptor = unsafe { libc::memfd_create(c"cxi-doorbells".as_ptr(), flags) };
-    if descriptor < 0 {
-        return Err(io::Error::last_os_error());
-    }
-    // SAFETY: The descriptor is open, and nothing else owns it.
-    let file = unsafe { File::from_raw_fd(descriptor) };
-    file.set_len(BAR2_SIZE as u64)?;
-    // SAFETY: This command takes an integer.
-    if unsafe { libc::fcntl(descriptor, libc::F_ADD_SEALS, libc::F_SEAL_SHRINK) } < 0 {
-        return Err(io::Error::last_os_error());
-    }
-    MmapRegion::from_file(FileOffset::new(file, 0), BAR2_SIZE)
-        .map(Arc::new)
-        .map_err(io::Error::other)
-}
 
 /// Starts the threads that serve a NIC.
 pub fn start(
@@ -137,38 +114,6 @@ fn regions(doorbells: &MmapRegion) -> Vec<ServerRegion> {
     (0..vfio::VFIO_PCI_NUM_REGIONS).map(describe).collect()
 }
 
-/// Who has the NIC. While it is taken, only `turn_away` accepts connections.
-#[derive(Clone, Copy, Default, PartialEq)]
-struct Seat {
-    taken: bool,
-    guests: u64,
-}
-
-/// Refuses a guest that connects while another has the NIC, and would otherwise wait unanswered.
-fn turn_away(nic: usize, listener: &UnixListener, seat: &Mutex<Seat>) {
-    let waiting = |timeout| {
-        let mut poll = libc::pollfd {
-            fd: listener.as_raw_fd(),
-            events: libc::POLLIN,
-            revents: 0,
-        };
-        // SAFETY: `poll` is one initialised entry.
-        unsafe { libc::poll(&mut poll, 1, timeout) > 0 }
-    };
-    loop {
-        waiting(-1);
-        let before = *seat.lock().unwrap();
-        thread::sleep(HANDOVER);
-        let seat = seat.lock().unwrap();
-        if seat.taken && *seat == before && waiting(0) {
-            eprintln!(
-                "cxi-sim: nic{nic} is in use: refusing a second guest; give each its own NIC"
-            );
-            drop(listener.accept());
-        }
-    }
-}
-
 /// One guest's view of a NIC.
 struct Function<'a> {
     engine: &'a Engine,
@@ -188,11 +133,7 @@ impl Function<'_> {
         if std::mem::replace(&mut self.connected, true) {
             return;
         }
-        let mut seat = self.seat.lock().unwrap();
-        *seat = Seat {
-            taken: true,
-            guests: seat.guests + 1,
-        };
+        self.seat.lock().unwrap().take();
         let vectors = self.vectors.clone();
         let raise = move |vector: usize| {
             if let Some(Some(eventfd)) = vectors.lock().unwrap().get_mut(vector) {
@@ -234,7 +175,7 @@ impl Drop for Function<'_> {
     fn drop(&mut self) {
         if self.connected {
             self.engine.with(|fabric, _| fabric.disconnect(self.nic));
-            self.seat.lock().unwrap().taken = false;
+            self.seat.lock().unwrap().leave();
         }
     }
 }

@@ -13,14 +13,11 @@ use cxi_sim::fabric::Fabric;
 use cxi_sim::switch::{Pcap, Switch, MAX_NICS};
 use vmm_sys_util::signal;
 
+use crate::dma::SHARED_MEMORY;
 use crate::socket::Sockets;
-use crate::{context, control, function};
+use crate::{context, control, doorbells, function};
 
 const ENDING_SIGNALS: [i32; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM];
-
-/// The QEMU options that give a guest memory which the model can map.
-pub const SHARED_MEMORY: &str =
-    "-machine q35,memory-backend=ram -object memory-backend-memfd,id=ram,size=2G,share=on";
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -75,7 +72,7 @@ pub fn run(options: &Options, control: Option<PathBuf>) -> io::Result<()> {
 
     let doorbells = paths
         .iter()
-        .map(|_| function::doorbells())
+        .map(|_| doorbells::create())
         .collect::<io::Result<Vec<_>>>()?;
     let mut fabric = Fabric::new(switch(options)?, doorbells.clone());
     if options.trace {
