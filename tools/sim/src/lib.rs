@@ -12,3 +12,6 @@ pub mod nic;
 #[path = "../../../src/proto/mod.rs"]
 pub mod proto;
 pub mod switch;
+
+/// A second, in the model's unit of time.
+const SECOND: u64 = 1_000_000_000;

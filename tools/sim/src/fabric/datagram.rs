@@ -11,10 +11,11 @@ use crate::nic::{trace, Buffer, Failure, Header, Message, Sender, Stop};
 use crate::proto::admin::Transport;
 use crate::proto::code::ReturnCode;
 use crate::proto::command::{AddressSlot, AddressVector, DmaCommand, GRH_SIZE};
+use crate::proto::mad;
 use crate::proto::memory::Access;
 use crate::switch::{Packet, Port};
 
-const MULTICAST_LIDS: RangeInclusive<u16> = 0xc000..=0xfffe;
+const MULTICAST_LIDS: RangeInclusive<u16> = mad::FIRST_MULTICAST_LID..=0xfffe;
 const MULTICAST_ENDPOINT: u32 = 0xff_ffff;
 const GRH: usize = GRH_SIZE as usize;
 
@@ -115,7 +116,7 @@ impl Fabric {
     }
 
     fn management_packet(&self, nic: usize, header: &Header) -> Packet {
-        let mut mad = [0; 256];
+        let mut mad = [0; mad::SIZE];
         for (to, from) in mad.iter_mut().zip(&self.payload[GRH..]) {
             *to = *from;
         }

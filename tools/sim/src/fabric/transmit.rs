@@ -99,7 +99,7 @@ impl Fabric {
 
     #[inline]
     fn attempt(&mut self, sender: &Sender, message: &mut Message, budget: &mut u64) -> Step {
-        if sender.is_datagram() {
+        if sender.transport.is_datagram() {
             *budget = budget.saturating_sub(message.command.request_len.into());
             return Step::Done(self.send_datagram(sender, message));
         }

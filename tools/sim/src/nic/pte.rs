@@ -16,6 +16,13 @@ use crate::proto::counter::Counter;
 /// The most receives that one PTE can hold: one for each `buffer_id`.
 const MAX_RECEIVES: u32 = 1 << 16;
 
+impl Transport {
+    #[inline]
+    pub(crate) fn is_datagram(self) -> bool {
+        matches!(self, Self::Ud | Self::Smi | Self::Gsi)
+    }
+}
+
 pub(super) struct Pte {
     pub(super) serial: u64,
     pub(super) cookie: u32,

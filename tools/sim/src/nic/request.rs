@@ -229,7 +229,7 @@ fn decode_message(raw: &RawCommand, sender: &Sender) -> Result<Message, Failure>
     };
     let address = destination(given, sender)?;
 
-    let datagram = sender.is_datagram();
+    let datagram = sender.transport.is_datagram();
     check(
         !datagram || operation == Operation::Send,
         ReturnCode::OpViolation,

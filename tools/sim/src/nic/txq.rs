@@ -14,10 +14,10 @@ use crate::proto::event::{Event, EventType, InitiatorEvent};
 use crate::proto::layout::Layout;
 use crate::proto::notify::NotificationKind;
 use crate::proto::ring::Slot;
+use crate::SECOND;
 
 /// The target commands in one turn.
 const TARGET_TURN: u32 = 256;
-pub(super) const SECOND: u64 = 1_000_000_000;
 
 pub(super) struct Txq {
     pub(super) ring: CommandRing,
@@ -37,15 +37,6 @@ pub(crate) struct Sender {
     pub(crate) attributes: PteAttributes,
     pub(super) serial: u64,
     pub(super) eq: u16,
-}
-
-impl Sender {
-    pub(crate) fn is_datagram(&self) -> bool {
-        matches!(
-            self.transport,
-            Transport::Ud | Transport::Smi | Transport::Gsi
-        )
-    }
 }
 
 fn slots(first: &Slot) -> u32 {

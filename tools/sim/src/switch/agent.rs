@@ -6,7 +6,7 @@
 //! have no P_Key table: partitions are enforced by the NICs.
 
 use super::forward::{MULTICAST_LIDS, UNICAST_LIDS};
-use super::link::DEFAULT_GID_PREFIX;
+use super::link::{same_partition, DEFAULT_GID_PREFIX};
 use super::{Packet, Switch, SWITCH_GUID};
 use crate::proto::mad::attribute::{capability, id, NodeInfo, PortInfo, SwitchInfo};
 use crate::proto::mad::m_key::MKey;
@@ -17,7 +17,6 @@ use crate::proto::mad::{class, require, respond, Header, Mad, Status};
 use crate::proto::port::{PhysState, PortCounters, PortState, PKEYS};
 
 const DESCRIPTION: &[u8; 14] = b"cxi-sim switch";
-const FULL_MEMBER: u16 = 0x8000;
 
 /// What the agents keep. Tables by port include port 0.
 pub(super) struct Agent {
@@ -52,8 +51,7 @@ impl Agent {
 
     /// Whether port 0 may talk to the holder of `pkey`.
     fn shares_partition(&self, pkey: u16) -> bool {
-        let matches = |own: &u16| (own ^ pkey) & !FULL_MEMBER == 0 && (own | pkey) > FULL_MEMBER;
-        self.pkeys.iter().any(matches)
+        self.pkeys.iter().any(|&own| same_partition(own, pkey))
     }
 }
 

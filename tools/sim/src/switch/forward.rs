@@ -3,6 +3,7 @@
 //! The forwarding tables, and the counting of what they forward.
 
 use super::Switch;
+use crate::proto::command::MTU;
 use crate::proto::mad;
 use crate::proto::port::{PortCounters, PortState};
 
@@ -13,8 +14,6 @@ pub(super) const MULTICAST_LIDS: usize = 1024;
 /// The linear table's entry for a LID that leads nowhere.
 const NO_PORT: u8 = 0xff;
 
-/// The most payload in a packet.
-const MTU: u64 = 4096;
 /// What a packet adds to its payload: LRH, BTH and ICRC.
 const HEADER_BYTES: u64 = 24;
 
@@ -65,7 +64,7 @@ impl Load {
 
     #[inline]
     pub const fn new(payload: u64, multicast: bool) -> Self {
-        let packets = payload.saturating_sub(1) / MTU + 1;
+        let packets = payload.saturating_sub(1) / MTU as u64 + 1;
         Self {
             packets,
             bytes: payload.next_multiple_of(4) + packets * HEADER_BYTES,

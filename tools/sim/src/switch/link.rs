@@ -11,6 +11,14 @@ use crate::proto::port::{PhysState, PortCounters, PortInfo, PortSet, PortState, 
 /// The link-local subnet prefix.
 pub(super) const DEFAULT_GID_PREFIX: u64 = 0xfe80 << 48;
 
+/// Whether the holders of two P_Keys may talk to each other.
+#[inline]
+pub(crate) fn same_partition(a: u16, b: u16) -> bool {
+    const FULL_MEMBER: u16 = 0x8000;
+    let partition = a & !FULL_MEMBER;
+    partition != 0 && partition == b & !FULL_MEMBER && (a | b) & FULL_MEMBER != 0
+}
+
 /// A NIC's port, and the link from it to the switch.
 #[derive(Clone, Debug, Default)]
 pub struct Port {

@@ -17,6 +17,7 @@ use std::collections::VecDeque;
 use crate::proto::mad::Mad;
 use agent::Agent;
 use forward::Tables;
+pub(crate) use link::same_partition;
 pub use link::Port;
 pub use pcap::Pcap;
 use trap::Trap;

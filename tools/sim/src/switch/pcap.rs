@@ -9,8 +9,8 @@ use std::io::{self, Write};
 use super::Packet;
 use crate::proto::mad;
 use crate::proto::mad::wire::{attributes, Attribute};
+use crate::SECOND;
 
-const NANOSECONDS: u64 = 1_000_000_000;
 const PCAP_MAGIC_NANOSECONDS: u32 = 0xa1b2_3c4d;
 const LINKTYPE_ERF: u32 = 197;
 const ERF_INFINIBAND: u8 = 21;
@@ -74,11 +74,9 @@ impl Pcap {
     /// Appends a packet with one write, so that the file is whole whenever the model ends.
     pub(super) fn record(&mut self, packet: &Packet, now: u64) -> io::Result<()> {
         let time = self.epoch + now;
-        let (seconds, nanoseconds) = (time / NANOSECONDS, time % NANOSECONDS);
+        let (seconds, nanoseconds) = (time / SECOND, time % SECOND);
         let mut erf = [0; ERF_HEADER + WIRE];
-        erf[..8].copy_from_slice(
-            &((seconds << 32) | ((nanoseconds << 32) / NANOSECONDS)).to_le_bytes(),
-        );
+        erf[..8].copy_from_slice(&((seconds << 32) | ((nanoseconds << 32) / SECOND)).to_le_bytes());
         Erf {
             kind: ERF_INFINIBAND,
             flags: ERF_VARYING_LENGTH,

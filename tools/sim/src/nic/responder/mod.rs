@@ -16,13 +16,11 @@ use crate::proto::event::TargetEvent;
 use crate::proto::key::VNI_MASK;
 use crate::proto::memory::Access;
 use crate::proto::notify::NotificationKind;
-use crate::switch::Port;
-
-use super::txq::SECOND;
+use crate::switch::{same_partition, Port};
+use crate::SECOND;
 
 /// The target commands that a message which finds no match has executed before it looks again.
 const CATCH_UP: u32 = 1024;
-const FULL_MEMBER: u16 = 0x8000;
 
 /// What arrives with a message. The sender's device has stamped all but the command and the address.
 pub(crate) struct Header<'a> {
@@ -68,11 +66,6 @@ pub(crate) struct Target {
     /// The PTE that holds the receives, and the EQ of their events.
     holder: u16,
     eq: u16,
-}
-
-fn same_partition(a: u16, b: u16) -> bool {
-    let partition = a & !FULL_MEMBER;
-    partition != 0 && partition == b & !FULL_MEMBER && (a | b) & FULL_MEMBER != 0
 }
 
 fn talks_to(sender: Transport, target: Transport) -> bool {

@@ -17,16 +17,9 @@ use crate::proto::memory::Access;
 use crate::proto::notify::NotificationKind;
 
 impl Target {
-    fn is_datagram(&self) -> bool {
-        matches!(
-            self.transport,
-            Transport::Ud | Transport::Smi | Transport::Gsi
-        )
-    }
-
     /// Returns how many bytes of its receive a message takes up.
     fn delivered(&self, header: &Header) -> u32 {
-        header.command.request_len + if self.is_datagram() { GRH_SIZE } else { 0 }
+        header.command.request_len + GRH_SIZE * u32::from(self.transport.is_datagram())
     }
 }
 
@@ -237,7 +230,7 @@ impl Nic {
             buffer_id: receive.entry.buffer_id,
             auto_unlinked: true,
             mlength: target.delivered(header),
-            grh: target.is_datagram() && header.address.av.grh,
+            grh: target.transport.is_datagram() && header.address.av.grh,
             ..self.message_event(target, header)
         };
         if let Err(failure) = result {
