@@ -112,11 +112,6 @@ impl Fabric {
         let immediate = operation == Operation::Write && command.header_kind != HeaderKind::Plain;
         let keyed = Key::from_match_bits(command.match_bits).is_some()
             && command.header_kind == HeaderKind::Plain;
-        self.remote.clear();
-        if len > 0 && immediate {
-            self.remote
-                .push(nic.find_region(&target, &header, operation)?);
-        }
         let receive =
             match claim {
                 Some(claim) => Some(nic.claimed_receive(&target, claim).ok_or(
@@ -128,6 +123,12 @@ impl Fabric {
                 None => None,
             };
         *unreachable_since = None;
+        // Matching a receive may execute an UNLINK, so the region is looked up after it.
+        self.remote.clear();
+        if len > 0 && immediate {
+            self.remote
+                .push(nic.find_region(&target, &header, operation)?);
+        }
         match receive {
             Some(_) if immediate => {}
             Some(position) => nic.open_receive(&target, &header, position, &mut self.remote)?,

@@ -3,7 +3,7 @@
 //! What keeps one job from another.
 
 use cxi_sim::proto::admin::*;
-use cxi_sim::proto::code::{ReturnCode, Status};
+use cxi_sim::proto::code::{HeaderKind, ReturnCode, Status};
 use cxi_sim::proto::command::DmaCommand;
 use cxi_sim::proto::counter::Counter;
 use cxi_sim::proto::layout::Layout;
@@ -298,4 +298,30 @@ fn partitions_need_one_full_member() {
         );
         assert_eq!(bed.counter(1, Counter::RxPkeyMismatch) == 0, talk);
     }
+}
+
+#[test]
+fn a_write_with_immediate_reaches_no_region_that_its_own_matching_unlinked() {
+    let Link {
+        mut bed,
+        a,
+        b,
+        from,
+        to,
+    } = link(Transport::Rc, 8);
+    let attached = bed.register_with(b.job, 5, 8, |create| create.detached = true);
+    assert_eq!(bed.append(&b, b.region(&attached)), ReturnCode::Ok);
+    // Nothing is rung, so the device first sees these when it finds no receive.
+    let unlink = TargetCommand::unlink(b.index, attached.key);
+    bed.push(1, b.tgq, &[unlink.encode(), b.receive(&to, 8).encode()]);
+    bed.fill(&from, &[1; 8]);
+    let write = DmaCommand {
+        header_kind: HeaderKind::Imm32,
+        ..a.write(&from, &attached, 8)
+    };
+    assert_eq!(
+        bed.execute(&a, &[write.encode()]),
+        (Status::RemoteAccess, ReturnCode::EntryNotFound)
+    );
+    assert_eq!(bed.contents(&attached, 8), [0; 8]);
 }
