@@ -88,6 +88,10 @@ impl Doorbells {
         }
     }
 
+    pub(super) fn is_crowded(&self) -> bool {
+        self.crowded
+    }
+
     pub(super) fn region(&self) -> Arc<MmapRegion> {
         self.pages.0.clone()
     }

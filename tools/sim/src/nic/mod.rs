@@ -154,6 +154,7 @@ impl Nic {
         self.interrupt = old.interrupt;
         self.faults = old.faults;
         self.now = old.now;
+        self.set_crowded(old.doorbells.is_crowded());
     }
 
     /// Whether the NIC does anything at all.

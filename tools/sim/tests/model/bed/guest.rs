@@ -55,10 +55,14 @@ impl Guest {
             .unwrap();
     }
 
-    pub fn doorbell_state(&self, group: u16) -> u32 {
+    pub fn doorbell_word(&self, group: u16, offset: usize) -> u32 {
         self.bar
             .as_volatile_slice()
-            .read_obj(usize::from(group) * regs::PAGE_SIZE)
+            .read_obj(usize::from(group) * regs::PAGE_SIZE + offset)
             .unwrap()
+    }
+
+    pub fn doorbell_state(&self, group: u16) -> u32 {
+        self.doorbell_word(group, regs::doorbell::STATE)
     }
 }

@@ -67,23 +67,29 @@ impl Bed {
                 .map(RAM, RAM_SIZE, bed.guests[nic].ram.clone(), 0, true)
                 .unwrap();
             bed.fabric.set_bus_master(nic, true);
-            for (register, value) in [
-                (regs::ADMIN_BASE_HI, (ADMIN >> 32) as u32),
-                (regs::ADMIN_ENTRIES, 1),
-            ] {
-                bed.fabric.write_register(nic, register, value, 0);
-            }
-            bed.admin(
-                nic,
-                NqCreate {
-                    addr: NQ,
-                    entries: NQ_ENTRIES,
-                    vector: 0,
-                },
-            )
-            .unwrap();
+            bed.start(nic);
         }
         bed
+    }
+
+    /// Starts the queues of a NIC that has been reset.
+    pub fn start(&mut self, nic: usize) {
+        self.guests[nic].tail = 0;
+        for (register, value) in [
+            (regs::ADMIN_BASE_HI, (ADMIN >> 32) as u32),
+            (regs::ADMIN_ENTRIES, 1),
+        ] {
+            self.fabric.write_register(nic, register, value, self.now);
+        }
+        self.admin(
+            nic,
+            NqCreate {
+                addr: NQ,
+                entries: NQ_ENTRIES,
+                vector: 0,
+            },
+        )
+        .unwrap();
     }
 
     pub fn next_index(&mut self) -> u16 {
