@@ -85,7 +85,13 @@ impl Nic {
 
     pub(super) fn destroy_eq(&mut self, request: EqDestroy) -> Outcome {
         let eq = self.eqs.remove(request.eq, |eq| eq.users > 0)?;
-        self.groups.update(eq.group, |group| group.users -= 1);
+        self.groups.update(eq.group, |group| {
+            group.users -= 1;
+            // The index may go to another group.
+            if group.latest_eq == request.eq {
+                group.latest_eq = 0;
+            }
+        });
         Ok(Empty {})
     }
 

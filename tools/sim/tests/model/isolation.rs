@@ -2,6 +2,7 @@
 
 //! What keeps one job from another.
 
+use cxi_sim::nic::Fault;
 use cxi_sim::proto::admin::*;
 use cxi_sim::proto::code::{HeaderKind, ReturnCode, Status};
 use cxi_sim::proto::command::DmaCommand;
@@ -324,4 +325,35 @@ fn a_write_with_immediate_reaches_no_region_that_its_own_matching_unlinked() {
         (Status::RemoteAccess, ReturnCode::EntryNotFound)
     );
     assert_eq!(bed.contents(&attached, 8), [0; 8]);
+}
+
+#[test]
+fn a_yield_does_not_look_at_an_eq_whose_index_went_to_another_group() {
+    let Link {
+        mut bed,
+        a,
+        from,
+        to,
+        ..
+    } = link(Transport::Rc, 8);
+    assert_eq!(bed.execute(&a, &[a.write(&from, &to, 8).encode()]), DONE);
+    for cmdq in [2 * a.index, 2 * a.index + 1] {
+        bed.admin(0, CmdqDestroy { cmdq }).unwrap();
+    }
+    bed.admin(0, PteDestroy { pte: a.index }).unwrap();
+    bed.admin(0, EqDestroy { eq: a.index }).unwrap();
+
+    let other = bed.job_with(0, 43, true, TrafficClass::BestEffort);
+    let create = EqCreate {
+        eq: a.index,
+        group: other.index,
+        ring: contiguous(bed.guests[0].alloc(PAGE), SLOTS),
+        ..Default::default()
+    };
+    bed.admin(0, create).unwrap();
+    bed.fabric.inject(0, Fault::BadEvents);
+    assert_eq!(
+        [a.job, other].map(|job| bed.fabric.is_waiting(0, job.index.into())),
+        [true, false]
+    );
 }
