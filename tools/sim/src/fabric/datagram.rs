@@ -5,7 +5,7 @@
 use std::ops::RangeInclusive;
 
 use super::transfer::unmapped;
-use super::Fabric;
+use super::{Fabric, REQUEST_COST};
 use crate::memory::Spans;
 use crate::nic::{trace, Buffer, Failure, Header, Message, Sender, Stop};
 use crate::proto::admin::Transport;
@@ -13,6 +13,7 @@ use crate::proto::code::ReturnCode;
 use crate::proto::command::{AddressSlot, AddressVector, DmaCommand, GRH_SIZE};
 use crate::proto::mad;
 use crate::proto::memory::Access;
+use crate::proto::port::PortState;
 use crate::switch::{Packet, Port};
 
 const MULTICAST_LIDS: RangeInclusive<u16> = mad::FIRST_MULTICAST_LID..=0xfffe;
@@ -46,6 +47,7 @@ impl Fabric {
         &mut self,
         sender: &Sender,
         message: &Message,
+        budget: &mut u64,
     ) -> Result<(), Failure> {
         let Message {
             command,
@@ -80,8 +82,9 @@ impl Fabric {
             }
             self.switch.capture(&packet, now);
         }
-        if MULTICAST_LIDS.contains(&dlid) {
-            self.multicast(from, &header);
+        let active = self.switch.port(from).info.state == PortState::Active;
+        if MULTICAST_LIDS.contains(&dlid) && active {
+            self.multicast(from, &header, budget);
         } else if let Some(to) = self.switch.route(from, dlid) {
             self.switch.account(from, to, len.into());
             let _ = self.deliver(to, &header, address.endpoint);
@@ -96,7 +99,8 @@ impl Fabric {
         Ok(())
     }
 
-    fn multicast(&mut self, from: usize, header: &Header) {
+    /// Each member takes as much from the sender's `budget` as a datagram of its own would.
+    fn multicast(&mut self, from: usize, header: &Header, budget: &mut u64) {
         let av = &header.address.av;
         if !av.grh || header.address.endpoint != MULTICAST_ENDPOINT {
             trace!(
@@ -105,12 +109,13 @@ impl Fabric {
             );
             return;
         }
+        let len = header.command.request_len.into();
         let others = self.switch.route_multicast(from, av.dlid);
-        self.switch
-            .account_multicast(from, others, header.command.request_len.into());
+        self.switch.account_multicast(from, others, len);
         for to in (0..self.nics.len()).filter(|&to| to == from || (others >> to) & 1 != 0) {
             for endpoint in self.nics[to].multicast_endpoints(&av.dgid) {
                 let _ = self.deliver(to, header, endpoint);
+                *budget = budget.saturating_sub(REQUEST_COST + len);
             }
         }
     }

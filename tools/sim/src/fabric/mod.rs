@@ -17,6 +17,9 @@ use crate::proto::counter::Counter;
 use crate::proto::regs;
 use crate::switch::{Switch, SwitchEvent};
 
+/// What any request takes from its queue's turn, beside its bytes.
+const REQUEST_COST: u64 = 2 << 10;
+
 /// The NICs and their switch. Methods take a NIC's number, from 0, and times in nanoseconds.
 pub struct Fabric {
     nics: Vec<Nic>,

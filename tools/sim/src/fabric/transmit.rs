@@ -2,7 +2,7 @@
 
 //! A transmit queue's turn: its requests in order, and when to try one again.
 
-use super::Fabric;
+use super::{Fabric, REQUEST_COST};
 use crate::nic::{trace, Failure, Message, Sender, Stop, Work};
 use crate::proto::admin::{PteAttributes, TrafficClass, Transport};
 use crate::proto::code::{ReturnCode, Status};
@@ -13,8 +13,6 @@ const TURN: u64 = 32 << 10;
 /// How many times longer the turns of a queue are once no other has had one for [`ALONE_AFTER`].
 const ALONE: u64 = 4;
 const ALONE_AFTER: u64 = 1_000_000;
-/// What any request takes from the turn, beside its bytes.
-const REQUEST_COST: u64 = 2 << 10;
 
 /// The shortest and, unless the target asks for more, the longest wait before another attempt.
 const MIN_WAIT: u64 = 20_000;
@@ -101,7 +99,7 @@ impl Fabric {
     fn attempt(&mut self, sender: &Sender, message: &mut Message, budget: &mut u64) -> Step {
         if sender.transport.is_datagram() {
             *budget = budget.saturating_sub(message.command.request_len.into());
-            return Step::Done(self.send_datagram(sender, message));
+            return Step::Done(self.send_datagram(sender, message, budget));
         }
         match self.transfer(sender, message, budget) {
             Ok(true) => Step::Done(Ok(())),

@@ -7,6 +7,7 @@ use cxi_sim::proto::code::{ReturnCode, Status};
 use cxi_sim::proto::command::{AddressSlot, AddressVector};
 use cxi_sim::proto::counter::Counter;
 use cxi_sim::proto::event::Event;
+use cxi_sim::proto::ring::Slot;
 
 use crate::bed::*;
 
@@ -171,4 +172,49 @@ fn multicast_reaches_the_members_in_the_senders_vni() {
         assert_eq!(bed.statuses(&qp), vec![Status::Success; copies]);
     }
     assert_eq!(bed.counter(1, Counter::RxVniMismatch), 1);
+}
+
+/// Returns a NIC whose QPs are all in one group, the first of them, and its datagram to that group.
+fn group_of(members: usize) -> (Bed, Qp, [Slot; 2]) {
+    let mut bed = Bed::new(1);
+    let (job, mgid) = (bed.job(0, 42), [0xff; 16]);
+    let mr = bed.register(job, 5, 64);
+    let mut join = |_| {
+        let qp = bed.qp(job, Transport::Ud);
+        bed.connect(&qp, &qp);
+        let (pte, attach) = (qp.index, true);
+        bed.admin(0, Multicast { pte, attach, mgid }).unwrap();
+        qp
+    };
+    let sender = (0..members).map(&mut join).collect::<Vec<_>>()[0];
+    let address = AddressSlot {
+        av: AddressVector {
+            dlid: 0xc001,
+            grh: true,
+            dgid: mgid,
+            ..Default::default()
+        },
+        endpoint: 0xff_ffff,
+        ..sender.address()
+    };
+    (bed, sender, addressed(sender.send(&mr, 8), address))
+}
+
+#[test]
+fn multicast_needs_an_active_port_even_to_loop_back() {
+    let (mut bed, sender, datagram) = group_of(1);
+    bed.fabric.switch_mut().set_cable(0, false);
+    assert_eq!(bed.execute(&sender, &datagram), DONE);
+    let counts = bed.fabric.switch().port(0).counters;
+    assert_eq!((counts.xmit_discards, counts.xmit_bytes), (1, 0));
+    assert_eq!(bed.counter(0, Counter::RxNoReceive), 0);
+}
+
+#[test]
+fn a_datagram_to_a_large_group_is_a_whole_turn() {
+    let (mut bed, sender, datagram) = group_of(64);
+    bed.post(&sender, [datagram; 8].as_flattened());
+    assert_eq!(bed.counter(0, Counter::RxNoReceive), 64);
+    bed.run(0);
+    assert_eq!(bed.statuses(&sender), [Status::Success; 8]);
 }
