@@ -199,7 +199,7 @@ impl Fabric {
             None if len > 0 => nic.report_region(&target, &header, operation),
             None => {}
         }
-        nic.count_served(len);
+        nic.count_served(message.payload());
         Ok(true)
     }
 

@@ -98,6 +98,17 @@ pub(crate) struct Message {
     pub(crate) rnr_retries: u32,
 }
 
+impl Message {
+    /// Returns the bytes that it moves. A flush only names a range.
+    #[inline]
+    pub(crate) fn payload(&self) -> u64 {
+        match self.operation {
+            Operation::Flush => 0,
+            _ => self.command.request_len.into(),
+        }
+    }
+}
+
 pub(crate) enum Work {
     Nothing,
     Key(KeyCommand),

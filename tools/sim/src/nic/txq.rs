@@ -135,9 +135,9 @@ impl Nic {
     ) {
         let header = &request.header;
         if result.is_ok() {
-            if let Ok(Work::Message(_)) = request.work {
+            if let Ok(Work::Message(message)) = &request.work {
                 self.counters[Counter::TxMessages] += 1;
-                self.counters[Counter::TxBytes] += u64::from(request.length());
+                self.counters[Counter::TxBytes] += message.payload();
             }
             if header.event_success_disable
                 || header.eq == 0

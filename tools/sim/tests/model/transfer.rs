@@ -5,6 +5,7 @@
 use cxi_sim::proto::admin::*;
 use cxi_sim::proto::code::{BufferMode, Command, HeaderKind, ReturnCode, Status};
 use cxi_sim::proto::command::*;
+use cxi_sim::proto::counter::Counter;
 use cxi_sim::proto::event::Event;
 use cxi_sim::proto::layout::Layout;
 use cxi_sim::proto::memory::Access;
@@ -319,4 +320,24 @@ fn rights_are_what_region_and_pte_both_allow() {
             }
         );
     }
+}
+
+#[test]
+fn a_flush_counts_as_a_message_of_no_bytes() {
+    let Link {
+        mut bed,
+        a,
+        from,
+        to,
+        ..
+    } = link(Transport::Rc, 8);
+    let flush = DmaCommand {
+        command: Command::Flush,
+        header_data: FLUSH_GLOBAL | FLUSH_WHOLE_REGION,
+        ..a.write(&from, &to, u32::MAX)
+    };
+    assert_eq!(bed.execute(&a, &[flush.encode()]), DONE);
+    let sent = [Counter::TxMessages, Counter::TxBytes].map(|it| bed.counter(0, it));
+    let served = [Counter::RxMessages, Counter::RxBytes].map(|it| bed.counter(1, it));
+    assert_eq!((sent, served), ([1, 0], [1, 0]));
 }
