@@ -108,7 +108,6 @@ impl Fabric {
         } else {
             self.nics[nic].write_register(offset, value);
         }
-        self.switch_deadline = Some(0);
         self.poll(now);
     }
 
@@ -145,7 +144,9 @@ impl Fabric {
         }
         let mut worked = false;
         for nic in 0..self.nics.len() {
-            self.nics[nic].run_admin(&mut self.switch);
+            if self.nics[nic].run_admin(&mut self.switch) {
+                self.switch_deadline = Some(0);
+            }
             for cmdq in self.nics[nic].next_turns().into_iter().flatten() {
                 self.take_turn(nic, cmdq);
                 worked = true;

@@ -73,9 +73,10 @@ impl Nic {
         }
     }
 
-    /// Executes the admin commands that are due.
+    /// Executes the admin commands that are due, and says whether there were any.
     #[inline]
-    pub(crate) fn run_admin(&mut self, switch: &mut Switch) {
+    pub(crate) fn run_admin(&mut self, switch: &mut Switch) -> bool {
+        let first = self.admin.head;
         while self.admin.deadline().is_some_and(|due| due <= self.now) && self.is_running() {
             let entry = self.admin.base
                 + u64::from(self.admin.head % self.admin.entries) * ENTRY_SIZE as u64;
@@ -84,6 +85,7 @@ impl Nic {
                 self.fail("the admin queue is not mapped");
             }
         }
+        self.admin.head != first
     }
 
     fn answer(&mut self, entry: u64, switch: &mut Switch) -> Result<(), Unmapped> {

@@ -128,10 +128,14 @@ impl Nic {
         let Some(Some(queue)) = self.notifications.get_mut(vector) else {
             return;
         };
-        if queue.backlog.is_empty() || !running {
+        if queue.backlog.is_empty() {
             return;
         }
-        let published = queue.publish(&self.memory);
+        let published = if running {
+            queue.publish(&self.memory)
+        } else {
+            Ok(false)
+        };
         if !queue.backlog.is_empty() {
             self.schedule
                 .retry_notifications

@@ -7,7 +7,11 @@ use cxi_sim::proto::admin::*;
 use cxi_sim::proto::code::{ReturnCode, Status};
 use cxi_sim::proto::counter::Counter;
 use cxi_sim::proto::layout::Layout;
+use cxi_sim::proto::mad::attribute::{id, PortInfo};
+use cxi_sim::proto::mad::{self, wire};
+use cxi_sim::proto::port::PortSet;
 use cxi_sim::proto::regs;
+use cxi_sim::switch::Packet;
 
 use crate::bed::*;
 
@@ -251,4 +255,47 @@ fn injected_faults_do_what_they_say() {
     );
     bed.fabric.inject(0, Fault::AllOnes);
     assert_eq!(bed.fabric.read_register(0, regs::MAGIC), u32::MAX);
+}
+
+#[test]
+fn a_late_command_that_bounces_the_link_is_trapped() {
+    let mut bed = Bed::new(1);
+    let mut mad = [0; mad::SIZE];
+    let header = mad::Header {
+        base_version: mad::VERSION,
+        class: mad::class::SUBNET,
+        class_version: mad::VERSION,
+        method: mad::method::SET,
+        attribute: id::PORT_INFO,
+        ..Default::default()
+    };
+    let info = PortInfo {
+        lid: 2,
+        sm_lid: 1,
+        neighbor_mtu: 5,
+        ..Default::default()
+    };
+    wire::Attribute::encode(&header, &mut mad);
+    wire::Attribute::encode(&info, &mut mad[mad::DATA..]);
+    let packet = Packet {
+        nic: 0,
+        slid: 1,
+        dlid: 2,
+        sl: 0,
+        pkey: 0xffff,
+        source_qp: 0,
+        dest_qp: 0,
+        mad,
+    };
+    bed.fabric.switch_mut().submit(packet, bed.now);
+
+    let bounce = PortSet {
+        set_state: true,
+        ..Default::default()
+    };
+    bed.fabric.inject(0, Fault::AdminLate { milliseconds: 5 });
+    bed.submit(0, Opcode::PortSet as u8, bounce.encode());
+    bed.run(100 * MILLISECOND);
+    // The response to the Set, and the trap.
+    assert_eq!(bed.fabric.switch().port(0).counters.unicast_rcv_packets, 2);
 }

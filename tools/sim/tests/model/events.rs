@@ -4,6 +4,7 @@
 
 use std::sync::atomic::Ordering;
 
+use cxi_sim::nic::Fault;
 use cxi_sim::proto::admin::{AdminStatus, DomainRevoke, EqResize, PteState, Transport};
 use cxi_sim::proto::code::Status;
 use cxi_sim::proto::command::DmaCommand;
@@ -153,4 +154,17 @@ fn a_full_notification_queue_loses_nothing() {
         bed.run(MILLISECOND);
     }
     assert_eq!((seen, bed.fabric.deadline()), (expected, None));
+}
+
+#[test]
+fn a_notification_waits_for_a_nic_that_has_left_the_bus() {
+    let mut bed = Bed::new(1);
+    bed.fabric.inject(0, Fault::AllOnes);
+    bed.fabric.switch_mut().set_cable(0, false);
+    bed.run(10 * MILLISECOND);
+    let raised = |bed: &Bed| bed.guests[0].interrupts.load(Ordering::Relaxed);
+    assert_eq!((raised(&bed), bed.fabric.deadline()), (0, None));
+    bed.fabric.inject(0, Fault::Clear);
+    bed.run(MILLISECOND);
+    assert_eq!(raised(&bed), 1);
 }
