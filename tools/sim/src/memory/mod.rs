@@ -15,8 +15,10 @@ pub(crate) use span::{is_valid_table, Side, Span, Spans};
 
 /// Mappings of at least this size are RAM itself, of which a guest has few.
 const LARGE: u64 = 64 << 20;
+/// The most of those that are searched one by one. An IOMMU can show the same RAM many times.
+const MAX_LARGE: usize = 8;
 /// The most mappings that a guest can have.
-const MAX_MAPPINGS: usize = 1 << 21;
+const MAX_MAPPINGS: usize = if cfg!(test) { 64 } else { 1 << 21 };
 
 /// The device cannot reach an address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,7 +57,7 @@ impl Mapping {
 #[derive(Default)]
 pub struct Memory {
     large: Vec<Mapping>,
-    /// Behind an IOMMU there is one for every page in use.
+    /// The others. Behind an IOMMU there is one for every page in use.
     small: BTreeMap<u64, Mapping>,
     /// Whether the NIC is a bus master.
     pub(crate) enabled: bool,
@@ -77,10 +79,10 @@ impl Memory {
         if len == 0 || !inside || iova.checked_add(len).is_none() {
             return Err(io::ErrorKind::InvalidInput.into());
         }
-        if self.large.len() + self.small.len() >= MAX_MAPPINGS {
+        self.unmap(iova, len);
+        if self.is_full() {
             return Err(io::ErrorKind::OutOfMemory.into());
         }
-        self.unmap(iova, len);
         self.insert(Mapping {
             start: iova,
             len,
@@ -91,14 +93,14 @@ impl Memory {
         Ok(())
     }
 
-    /// Removes whatever is mapped in a range.
+    /// Removes whatever is mapped in a range. With no room to split a mapping, its tail goes too.
     pub fn unmap(&mut self, iova: u64, len: u64) {
         let end = iova.saturating_add(len);
         while let Some(mapping) = self.take_overlapping(iova, end) {
             if mapping.start < iova {
                 self.insert(mapping.part(mapping.start, iova));
             }
-            if mapping.end() > end {
+            if mapping.end() > end && !self.is_full() {
                 self.insert(mapping.part(end, mapping.end()));
             }
         }
@@ -115,8 +117,12 @@ impl Memory {
         self.load(addr).ok()
     }
 
+    fn is_full(&self) -> bool {
+        self.large.len() + self.small.len() >= MAX_MAPPINGS
+    }
+
     fn insert(&mut self, mapping: Mapping) {
-        if mapping.len >= LARGE {
+        if mapping.len >= LARGE && self.large.len() < MAX_LARGE {
             self.large.push(mapping);
         } else {
             self.small.insert(mapping.start, mapping);
@@ -199,5 +205,43 @@ impl Memory {
                 .map_err(|_| Unmapped)?;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn aliases(count: u64) -> Memory {
+        let ram = Arc::new(MmapRegion::new(LARGE as usize).unwrap());
+        let mut memory = Memory {
+            enabled: true,
+            ..Memory::default()
+        };
+        for iova in (0..count).map(|alias| alias * LARGE) {
+            memory.map(iova, LARGE, ram.clone(), 0, true).unwrap();
+        }
+        memory
+    }
+
+    #[test]
+    fn few_large_mappings_are_searched_one_by_one() {
+        let mut memory = aliases(32);
+        assert_eq!(memory.large.len(), MAX_LARGE);
+        memory.store(8, 7u64).unwrap();
+        assert!((0..32).all(|alias| memory.peek(alias * LARGE + 8) == Some(7)));
+        memory.unmap(LARGE, 30 * LARGE);
+        let left = (0..32).filter(|alias| memory.peek(alias * LARGE).is_some());
+        assert_eq!(left.collect::<Vec<_>>(), [0, 31]);
+    }
+
+    #[test]
+    fn holes_make_no_more_mappings_than_the_limit() {
+        let mut memory = aliases(1);
+        for hole in 1..=2 * MAX_MAPPINGS as u64 {
+            memory.unmap(hole << 13, 4096);
+            assert_eq!(memory.peek(hole << 13), None);
+        }
+        assert_eq!(memory.large.len() + memory.small.len(), MAX_MAPPINGS);
     }
 }

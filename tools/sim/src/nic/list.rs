@@ -81,6 +81,12 @@ impl Lists {
         }
     }
 
+    /// Changes the most receives. Memory for more is given back, since other PTEs may now reserve it.
+    pub(super) fn reserve(&mut self, receives: u32) {
+        self.reserved = receives;
+        self.receives.shrink_to(receives as usize);
+    }
+
     /// Returns the position of the oldest free receive that matches.
     #[inline]
     pub(super) fn match_receive(&self, match_bits: u64, nid: u16) -> Option<usize> {
@@ -124,5 +130,18 @@ impl Lists {
         let region = self.regions.remove(&key)?;
         self.by_id.remove(&(region.entry.buffer_id, region.serial));
         Some(region)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Lists;
+
+    #[test]
+    fn a_smaller_reservation_gives_memory_back() {
+        let mut lists = Lists::new(1 << 16);
+        lists.receives.reserve(1 << 16);
+        lists.reserve(4);
+        assert!(lists.receives.capacity() < 16);
     }
 }

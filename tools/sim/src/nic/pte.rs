@@ -196,7 +196,7 @@ impl Nic {
         if request.resize {
             let tgq = pte.tgq.as_mut().ok_or(AdminStatus::BadState)?;
             *tgq = CommandRing::new(&self.memory, tgq.index, request.ring)?;
-            pte.lists.reserved = reserved;
+            pte.lists.reserve(reserved);
             self.counters[Counter::LesInUse] += u64::from(reserved);
             self.counters[Counter::LesInUse] -= u64::from(old);
         }
