@@ -40,11 +40,37 @@ class Bench(contextlib.ExitStack):
         sim.wait_until(lambda: "\nready" in sim.log)
         return sim
 
-    def attach(self, sim, nics, memory=None):
+    def attach(self, sim, nics, memory=None, options=()):
         """Starts QEMU with the options that the model printed."""
         shared, *devices = [shlex.split(line) for line in re.findall(r"^  (-.*)", sim.log, re.M)]
-        return self.start("qemu-system-x86_64", "-nodefaults", "-display", "none", "-S",
+        return self.start("qemu-system-x86_64", "-nodefaults", "-display", "none", "-S", *options,
                           *(memory or shared), *(word for nic in nics for word in devices[nic]))
+
+    def query_device(self, sim, share):
+        """Has a guest submit a first admin command to NIC 0, and returns the status that it sees.
+
+        QEMU's qtest protocol makes the accesses that a driver would, so nothing has to boot.
+        """
+        path, bar, queue = self.directory / "qtest.sock", 0xe0000000, 0x100000
+        guest = self.attach(sim, [0], ["-machine", "q35,memory-backend=ram", "-object",
+                                       f"memory-backend-memfd,id=ram,size=128M,share={share}"],
+                            ["-qtest", f"unix:{path},server=on,wait=off", "-qtest-log", "none"])
+        with guest.connect(path) as connection, connection.makefile() as replies:
+            def access(command, *numbers):
+                connection.sendall(" ".join([command, *map(hex, numbers)]).encode() + b"\n")
+                verdict, *value = replies.readline().split()
+                assert verdict == "OK"
+                return value and int(value[0], 16)
+
+            # BAR0 and the command register of slot 1, then QueryDevice in a queue of one entry.
+            for register, value in [(0x10, bar), (0x04, 0b110)]:
+                access("outl", 0xcf8, 0x80000800 | register)
+                access("outl", 0xcfc, value)
+            access("writeq", queue, 1)
+            for register, value in [(0x10, queue), (0x18, 1), (0x1c, 1)]:
+                access("writel", bar + register, value)
+            assert access("readl", bar + 0x1c) == 1
+            return access("readb", queue + 129)
 
     def ask(self, *words, check=True):
         return host("cxi-sim", "--control", self.control, *words, check=check)
@@ -123,6 +149,20 @@ def test_memory_that_is_not_shared_is_named(bench):
     guest = bench.attach(sim, [1], memory=["-machine", "q35", "-m", "128M"])
     guest.wait_until(lambda: "nic1: the guest's memory is not shared" in sim.log)
     assert "share=on" in sim.log.splitlines()[-1]
+
+
+@pytest.mark.parametrize("share, status", [("on", 1), ("off", 0)])
+def test_a_private_memory_backend_is_named(bench, share, status):
+    sim = bench.serve()
+    assert bench.query_device(sim, share) == status
+    assert sim.log.count("nic0: the guest's memory is not shared") == (share == "off")
+
+
+def test_a_message_that_cannot_be_written_does_not_end_the_model(bench):
+    sim = bench.start("sh", "-c", 'exec cxi-sim serve --dir "$0" 2>/dev/full', bench.sockets)
+    sim.wait_until(lambda: "\nready" in sim.log)
+    assert bench.query_device(sim, "off") == 0
+    assert bench.nics("connected") == [True, False]
 
 
 def test_bad_requests_get_errors_and_the_connection_goes_on(bench):

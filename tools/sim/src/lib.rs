@@ -5,6 +5,8 @@
 //! The library has no socket and no QEMU in it: it works on plain memory and is told the time, in
 //! nanoseconds. The `cxi-sim` program serves it over vfio-user.
 
+#![deny(clippy::print_stderr)]
+
 pub mod engine;
 pub mod fabric;
 pub mod memory;
@@ -15,3 +17,9 @@ pub mod switch;
 
 /// A second, in the model's unit of time.
 const SECOND: u64 = 1_000_000_000;
+
+/// Writes a line to standard error. Unlike `eprintln!`, it does not panic if nothing reads that.
+pub fn report(message: std::fmt::Arguments) {
+    use std::io::Write;
+    drop(std::io::stderr().write_all(format!("cxi-sim: {message}\n").as_bytes()));
+}

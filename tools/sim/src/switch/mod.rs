@@ -142,7 +142,7 @@ impl Switch {
     /// Records a management packet. [`Switch::submit`] does so itself.
     pub fn capture(&mut self, packet: &Packet, now: u64) {
         if let Some(Err(error)) = self.pcap.as_mut().map(|pcap| pcap.record(packet, now)) {
-            eprintln!("cxi-sim: the capture ends here: {error}");
+            crate::report(format_args!("the capture ends here: {error}"));
             self.pcap = None;
         }
     }

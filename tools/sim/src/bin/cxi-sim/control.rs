@@ -89,7 +89,7 @@ pub fn serve(engine: &Engine, listener: &UnixListener) {
             })
         });
         if let Err(error) = started {
-            eprintln!("cxi-sim: control socket: {error}");
+            cxi_sim::report(format_args!("control socket: {error}"));
             thread::sleep(Duration::from_secs(1));
         }
     }

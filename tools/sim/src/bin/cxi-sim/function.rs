@@ -64,7 +64,7 @@ pub fn start(
                 warned: false,
             };
             if let Err(error @ vfio_user::Error::SocketAccept(_)) = server.run(&mut function) {
-                eprintln!("cxi-sim: nic{nic}: {error}");
+                cxi_sim::report(format_args!("nic{nic}: {error}"));
                 thread::sleep(HANDOVER);
             }
         })?;
@@ -148,7 +148,7 @@ impl Function<'_> {
     /// Says why the NIC cannot reach a guest's memory, once for each guest.
     fn warn(&mut self, reason: std::fmt::Arguments) {
         if !std::mem::replace(&mut self.warned, true) {
-            eprintln!("cxi-sim: nic{}: {reason}", self.nic);
+            cxi_sim::report(format_args!("nic{}: {reason}", self.nic));
         }
     }
 

@@ -2,6 +2,8 @@
 
 //! `cxi-sim`: serves the model to QEMU, and talks to a model that is running.
 
+#![deny(clippy::print_stderr)]
+
 mod client;
 mod config;
 mod control;
@@ -77,7 +79,7 @@ fn main() -> ExitCode {
     match run(Cli::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("cxi-sim: {error}");
+            cxi_sim::report(format_args!("{error}"));
             ExitCode::FAILURE
         }
     }

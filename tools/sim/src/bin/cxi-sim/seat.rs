@@ -48,9 +48,9 @@ pub fn turn_away(nic: usize, listener: &UnixListener, seat: &Mutex<Seat>) {
         thread::sleep(HANDOVER);
         let seat = seat.lock().unwrap();
         if seat.taken && *seat == before && waiting(0) {
-            eprintln!(
-                "cxi-sim: nic{nic} is in use: refusing a second guest; give each its own NIC"
-            );
+            cxi_sim::report(format_args!(
+                "nic{nic} is in use: refusing a second guest; give each its own NIC"
+            ));
             drop(listener.accept());
         }
     }

@@ -52,10 +52,10 @@ fn clear(path: &Path) -> io::Result<()> {
     // A live stream socket rejects a datagram socket for its type, and its owner sees nothing.
     match UnixDatagram::unbound()?.connect(path) {
         Err(error) if error.kind() == ErrorKind::ConnectionRefused => {
-            eprintln!(
-                "cxi-sim: replacing {}, which is stale: nothing listens on it",
+            cxi_sim::report(format_args!(
+                "replacing {}, which is stale: nothing listens on it",
                 path.display()
-            );
+            ));
             fs::remove_file(path)
         }
         Err(error) if error.raw_os_error() != Some(libc::EPROTOTYPE) => Err(error),
