@@ -343,6 +343,15 @@ fn counters_count_saturate_and_clear() {
 }
 
 #[test]
+fn the_switchs_performance_agent_refuses_another_base_version() {
+    let mut subnet = Subnet::managed(2);
+    let all = Selection::default();
+    let request = counters_request(&subnet, SWITCH_LID, method::GET, PORT_COUNTERS, all);
+    let request = edit(request, |header| header.base_version = 2);
+    assert_eq!(ask(&mut subnet, request), Err(Status::BadVersion as u16));
+}
+
+#[test]
 fn the_switchs_counters_need_a_port_and_a_partition() {
     let mut subnet = Subnet::managed(2);
     subnet
