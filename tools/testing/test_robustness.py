@@ -126,6 +126,17 @@ def test_a_failed_device_recovers(debug_pair, fault, reason):
 
 
 @pytest.mark.kernel_log(FAILED)
+def test_a_device_cannot_keep_a_region_by_calling_it_busy(debug_pair):
+    node = debug_pair[1]
+    with unharmed(debug_pair), logs(node, RECOVERED):
+        with traffic(debug_pair, victim_survives=False) as victim:
+            inject(node, "regions-busy")
+            with logs(node, f"{FAILED}.*MdDestroy refused"):
+                victim.kill()
+            inject(node, "clear")
+
+
+@pytest.mark.kernel_log(FAILED)
 def test_a_service_outlasts_a_recovery(debug_pair):
     node = debug_pair[1]
     service = node.run("cxictl service create --vni 77 --uid 1000").stdout.strip()

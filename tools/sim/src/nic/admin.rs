@@ -94,8 +94,10 @@ impl Nic {
             RequestHeader::decode(&[header]).unwrap_or_default();
         let outcome = match Opcode::from_raw(opcode) {
             None => Err(AdminStatus::Unsupported),
-            Some(opcode) if self.faults.refuses(opcode) => Err(AdminStatus::NoSpace),
-            Some(opcode) => self.dispatch(opcode, &body, switch),
+            Some(opcode) => match self.faults.refusal(opcode) {
+                Some(status) => Err(status),
+                None => self.dispatch(opcode, &body, switch),
+            },
         };
         if let Err(status) = outcome {
             trace!(self, "admin command {opcode:#04x} refused: {status:?}");

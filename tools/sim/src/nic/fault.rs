@@ -3,7 +3,7 @@
 //! Faults that the model commits on request, to test drivers.
 
 use super::{trace, Nic};
-use crate::proto::admin::Opcode;
+use crate::proto::admin::{AdminStatus, Opcode};
 use crate::proto::event::{Event, EventType, InitiatorEvent, TargetEvent};
 use crate::proto::notify::NotificationKind;
 
@@ -25,6 +25,8 @@ pub enum Fault {
         #[arg(default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
         nth: u32,
     },
+    /// Refuse to destroy any region, as if a window were bound to it, until cleared
+    RegionsBusy,
     /// Send notifications that name objects out of range, or with the wrong cookie
     BadNotifications,
     /// Put events that name objects out of range on each of the kernel's event queues
@@ -64,13 +66,17 @@ pub(super) struct Faults {
     pub(super) lost_interrupts: u32,
     pub(super) version: Option<(u16, u16)>,
     until_refusal: u32,
+    regions_busy: bool,
     all_ones: bool,
 }
 
 impl Faults {
-    /// Counts an admin command, and says whether it is the one to refuse.
-    pub(super) fn refuses(&mut self, opcode: Opcode) -> bool {
+    /// Counts an admin command, and returns the status to refuse it with, if it is to be refused.
+    pub(super) fn refusal(&mut self, opcode: Opcode) -> Option<AdminStatus> {
         use Opcode::*;
+        if opcode == MdDestroy && self.regions_busy {
+            return Some(AdminStatus::Busy);
+        }
         let exempt = matches!(
             opcode,
             GroupDestroy
@@ -86,10 +92,10 @@ impl Faults {
                 | PortCountersQuery
         );
         if exempt || self.until_refusal == 0 {
-            return false;
+            return None;
         }
         self.until_refusal -= 1;
-        self.until_refusal == 0
+        (self.until_refusal == 0).then_some(AdminStatus::NoSpace)
     }
 }
 
@@ -107,6 +113,7 @@ impl Nic {
             Fault::AdminMissing => self.faults.admin_reply = Some(ReplyFault::Missing),
             Fault::AdminWrong => self.faults.admin_reply = Some(ReplyFault::Wrong),
             Fault::AdminRefuse { nth } => self.faults.until_refusal = nth,
+            Fault::RegionsBusy => self.faults.regions_busy = true,
             Fault::BadNotifications => self.send_bad_notifications(),
             Fault::BadEvents => self.post_bad_events(),
             Fault::LoseInterrupts { count } => self.faults.lost_interrupts = count,
