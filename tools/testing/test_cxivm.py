@@ -20,6 +20,7 @@ CXIVM = str(CHECKOUT / "tools/cxivm")
 # Without this variable, cxivm makes a sandbox of its own, as it does on a host.
 FROM_A_HOST = ["env", "-u", "CXI_BUILD", CXIVM]
 RUN = ["run", "--no-build", "--nics=0"]
+pytestmark = pytest.mark.fast_kernel
 
 
 @pytest.fixture(autouse=True)

@@ -20,6 +20,7 @@ INSTALLED = [
         "share/zsh/site-functions/_cxi-sim", "share/fish/vendor_completions.d/cxictl.fish"])]
 
 
+@pytest.mark.fast_kernel
 def test_install_and_uninstall(tmp_path):
     foreign, earlier = tmp_path / "opt/cxi/bin/another", "lib/modules/other/updates/cxiverbs.ko"
     for path, text in [(foreign, ""), (tmp_path / earlier, ""),

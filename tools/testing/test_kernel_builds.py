@@ -31,6 +31,7 @@ def test_an_unfit_tree_is_refused_plainly(tmp_path, version, unset, message):
     assert result.returncode and message in result.stderr
 
 
+@pytest.mark.fast_kernel
 def test_external_module():
     out = build.output("module-external")
     assert "warning" not in host("make", f"KDIR={kernel.ensure('fast')}", f"MO={out}").stderr
@@ -60,6 +61,7 @@ def build_in_tree(choice, targets):
 
 
 @pytest.mark.soak
+@pytest.mark.fast_kernel
 def test_module_in_a_kernel_tree():
     module = "drivers/infiniband/hw/cxiverbs/cxiverbs.ko"
     assert host("modinfo", "-Fintree", build_in_tree("m", module) / module).stdout == "Y\n"

@@ -52,6 +52,7 @@ def test_clippy_on_the_tools():
          cwd=TOOLS)
 
 
+@pytest.mark.fast_kernel
 def test_clippy_on_the_module():
     host(*build.module_make("fast", "module-clippy"), "CLIPPY=1", "KRUSTFLAGS=-Dwarnings",
          "KCFLAGS=-Werror")
@@ -83,6 +84,7 @@ def test_sphinx():
     host("make", "html", f"OUT={build.output('documents')}")
 
 
+@pytest.mark.fast_kernel
 def test_rustdoc():
     host("make", "rustdoc", f"OUT={build.output('documents')}")
     assert (build.output("documents") / "rustdoc/cxiverbs/rdma/index.html").exists()

@@ -1,7 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-"""Which tests run, in what order, and the line that counts them."""
+"""Which tests run, in what order and on which kernels, and the line that counts them."""
 
 import pytest
+
+from vm import kernel
+from vm.cache import Failure
 
 from .fixtures import options_of
 
@@ -24,6 +27,18 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
         return bool(options), bool(options and options.kernel == "debug"), repr(options)
 
     items.sort(key=rank)
+
+
+def pytest_collection_finish(session: pytest.Session) -> None:
+    """Builds the kernels now, where that shows its progress and counts against no test's time."""
+    flavours = {options.kernel for item in session.items if (options := options_of(item))}
+    if any(item.get_closest_marker("fast_kernel") for item in session.items):
+        flavours.add("fast")
+    try:
+        for flavour in [] if session.config.option.collectonly else sorted(flavours, reverse=True):
+            kernel.ensure(flavour)
+    except Failure as failure:
+        pytest.exit(str(failure), pytest.ExitCode.TESTS_FAILED)
 
 
 def pytest_collectreport(report: pytest.CollectReport) -> None:
