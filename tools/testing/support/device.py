@@ -5,6 +5,8 @@ import contextlib
 import re
 from collections.abc import Iterator
 
+import pytest
+
 from vm.node import Node
 
 from .waiting import eventually
@@ -12,6 +14,9 @@ from .waiting import eventually
 DEVICE = "/sys/class/infiniband/cxi_0"
 DRIVER = "/sys/bus/pci/drivers/cxiverbs"
 RECOVERED = "the device has recovered"
+# What any kernel says when an emulated CPU loses its turn on the host and, within a rate limit,
+# when it refuses a huge private mapping of any file.
+UNRELATED = re.compile("hrtimer|clocksource|sched: DL|__vm_enough_memory")
 
 
 def pci_address(node: Node) -> str:
@@ -38,8 +43,8 @@ def logs_nothing(node: Node) -> Iterator[None]:
     yield
     log = node.run(["dmesg"]).stdout.splitlines()
     new = log[log.index(before[-1]) + 1:]
-    # An emulated CPU that loses its turn on the host makes these speak.
-    assert [line for line in new if not re.search("hrtimer|clocksource|sched: DL", line)] == []
+    if logged := [line for line in new if not UNRELATED.search(line)]:
+        pytest.fail("\n".join([f"{node.name} logged {len(logged)} lines:", *logged[:20]]))
 
 
 def pinned_pages(node: Node) -> int:

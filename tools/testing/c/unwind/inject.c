@@ -8,9 +8,11 @@
 
 #define DEBUGFS "/sys/kernel/debug/"
 #define MODULE_FIELD(field) "awk '$1 == \"cxiverbs\" { print " field " }' /proc/modules"
-/* The most that the kernel looks at, and enough to reach the driver from any allocator. */
-#define ALL_FRAMES 32
-#define OWN_FRAMES 9
+/* The most callers that the kernel looks at. */
+#define ALL_FRAMES "32"
+/* Enough to reach the driver from each allocator, but not from the core's management layer. */
+#define OWN_SLAB_FRAMES "7"
+#define OWN_PAGE_FRAMES "10"
 
 static int fail_nth = -1;
 
@@ -45,15 +47,17 @@ static unsigned long address_from(const char *command)
 	return address;
 }
 
-/* Counts the allocations that have an address of [start, end) among their last `depth` callers. */
-static void choose_allocations(unsigned long start, unsigned long end, unsigned int depth)
+/* Counts the allocations that have an address of [start, end) among their nearest callers. */
+static void choose_allocations(unsigned long start, unsigned long end, const char *slab_frames,
+			       const char *page_frames)
 {
 	set_both("ignore-gfp-wait", 0);
 	set_both("verbose", 0);
 	write_file(DEBUGFS "fail_page_alloc/min-order", "0");
 	set_both("require-start", start);
 	set_both("require-end", end);
-	set_both("stacktrace-depth", depth);
+	write_file(DEBUGFS "failslab/stacktrace-depth", slab_frames);
+	write_file(DEBUGFS "fail_page_alloc/stacktrace-depth", page_frames);
 	fail_nth = open("/proc/thread-self/fail-nth", O_RDWR);
 	CHECK(fail_nth >= 0);
 }
@@ -72,7 +76,7 @@ void spare_irq_files(void)
 static void arm_allocation(unsigned int nth)
 {
 	if (fail_nth < 0)
-		choose_allocations(0, ULONG_MAX, ALL_FRAMES);
+		choose_allocations(0, ULONG_MAX, ALL_FRAMES, ALL_FRAMES);
 	set_fail_nth(nth);
 }
 
@@ -82,7 +86,7 @@ static void arm_own_allocation(unsigned int nth)
 		unsigned long start = address_from(MODULE_FIELD("$6"));
 
 		choose_allocations(start, start + address_from(MODULE_FIELD("sprintf(\"%x\", $2)")),
-				   OWN_FRAMES);
+				   OWN_SLAB_FRAMES, OWN_PAGE_FRAMES);
 	}
 	set_fail_nth(nth);
 }
