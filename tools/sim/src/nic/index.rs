@@ -4,9 +4,22 @@
 
 use crate::proto::admin::AdminStatus;
 
-/// Objects with indices from 1 to below a limit. It takes memory only up to the highest in use.
+const BLOCK: usize = 64;
+
+/// The places of neighbouring indices.
+type Block<T> = [Option<Box<T>>; BLOCK];
+
+/// Returns the block of an index, and its place there.
+#[inline]
+fn locate(index: u32) -> (usize, usize) {
+    (index as usize / BLOCK, index as usize % BLOCK)
+}
+
+/// Objects with indices from 1 to below a limit.
+///
+/// Drivers hand out indices in rotation, so only the blocks that hold an object take memory.
 pub(super) struct Indexed<T> {
-    entries: Vec<Option<Box<T>>>,
+    blocks: Vec<Option<Box<Block<T>>>>,
     limit: u32,
     count: u64,
 }
@@ -14,7 +27,7 @@ pub(super) struct Indexed<T> {
 impl<T> Indexed<T> {
     pub(super) fn new(limit: u32) -> Self {
         Self {
-            entries: Vec::new(),
+            blocks: (0..=locate(limit).0).map(|_| None).collect(),
             limit,
             count: 0,
         }
@@ -26,12 +39,14 @@ impl<T> Indexed<T> {
 
     #[inline]
     pub(super) fn get(&self, index: impl Into<u32>) -> Option<&T> {
-        self.entries.get(index.into() as usize)?.as_deref()
+        let (block, place) = locate(index.into());
+        self.blocks.get(block)?.as_ref()?[place].as_deref()
     }
 
     #[inline]
     pub(super) fn get_mut(&mut self, index: impl Into<u32>) -> Option<&mut T> {
-        self.entries.get_mut(index.into() as usize)?.as_deref_mut()
+        let (block, place) = locate(index.into());
+        self.blocks.get_mut(block)?.as_mut()?[place].as_deref_mut()
     }
 
     /// As `get`, for an index in an admin command.
@@ -59,11 +74,9 @@ impl<T> Indexed<T> {
         if self.get(index).is_some() {
             return Err(AdminStatus::Exists);
         }
-        let index = index as usize;
-        if self.entries.len() <= index {
-            self.entries.resize_with(index + 1, || None);
-        }
-        self.entries[index] = Some(Box::new(object));
+        let (block, place) = locate(index);
+        let block = self.blocks[block].get_or_insert_with(|| Box::new([const { None }; BLOCK]));
+        block[place] = Some(Box::new(object));
         self.count += 1;
         Ok(())
     }
@@ -78,16 +91,38 @@ impl<T> Indexed<T> {
         if busy(self.named(index)?) {
             return Err(AdminStatus::Busy);
         }
+        let (block, place) = locate(index);
+        let block = &mut self.blocks[block];
+        let object = block.as_mut().and_then(|block| block[place].take());
+        block.take_if(|block| block.iter().all(Option::is_none));
         self.count -= 1;
-        self.entries[index as usize]
-            .take()
-            .map(|object| *object)
-            .ok_or(AdminStatus::NotFound)
+        object.map(|object| *object).ok_or(AdminStatus::NotFound)
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = (u32, &T)> {
         (0..)
-            .zip(&self.entries)
+            .step_by(BLOCK)
+            .zip(&self.blocks)
+            .filter_map(|(first, block)| Some((first..).zip(block.as_deref()?)))
+            .flatten()
             .filter_map(|(index, entry)| Some((index, entry.as_deref()?)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rotating_through_every_index_leaves_no_memory_behind() {
+        let mut table = Indexed::new(1000);
+        table.insert(1u32, 1).unwrap();
+        for index in 2..1000u32 {
+            table.insert(index, index).unwrap();
+            assert!(table.iter().eq([(1, &1), (index, &index)]));
+            assert_eq!(table.remove(index, |_| false), Ok(index));
+        }
+        assert_eq!(table.insert(1000u32, 0), Err(AdminStatus::Invalid));
+        assert_eq!(table.blocks.iter().flatten().count(), 1);
     }
 }
