@@ -69,7 +69,8 @@ def test_mixed_traffic_at_length(debug_node, cluster):
     end = time.monotonic() + seconds - 20
     while time.monotonic() < end and traffic.returncode is None:
         time.sleep(10)
-        samples["guest"].append(kibibytes(debug_node.run("cat /proc/meminfo").stdout, GUEST_MEMORY))
+        meminfo = debug_node.run(["cat", "/proc/meminfo"], timeout=300).stdout
+        samples["guest"].append(kibibytes(meminfo, GUEST_MEMORY))
         samples["model"].append(
             kibibytes(Path(f"/proc/{cluster.sim.pid}/status").read_text(), ["RssAnon"]))
     print(traffic.wait(300).stdout)

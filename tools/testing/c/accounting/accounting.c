@@ -151,20 +151,27 @@ static long kernel_memory(void)
 
 TEST(the_drivers_memory_is_charged_to_the_caller)
 {
+	/* An IOMMU lays pages out in a row, so that a region needs no table. */
+	bool has_tables = access("/sys/class/infiniband/cxi_0/device/iommu_group", F_OK);
+	const long regions = 500, size = 4 * PAGE, domains = 4000, domain_size = 200;
+	const long least = has_tables * regions * PAGE + domains * domain_size;
 	/* Read-only pages that were never written are all one page, so each needs a table entry. */
-	const long count = 500, size = 4 * PAGE, tables = count * PAGE;
 	char *buf = mmap(NULL, size, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	struct ibv_pd *pd;
-	long before;
+	long before, charged;
 
 	CHECK(buf != MAP_FAILED);
 	enter_group();
 	pd = MUST(ibv_alloc_pd(open_device()));
 	before = kernel_memory();
-	for (long i = 0; i < count; i++)
+	for (long i = 0; i < regions; i++)
 		MUST(ibv_reg_mr(pd, buf, size, 0));
+	for (long i = 0; i < domains; i++)
+		MUST(ibv_alloc_pd(pd->context));
+	charged = kernel_memory() - before;
+	test_note("%ld bytes charged", charged);
 	/* The statistics lag by a few batches of pages. */
-	CHECK(kernel_memory() - before >= tables * 3 / 4);
+	CHECK(charged >= least * 3 / 4);
 	CHECK_OK(ibv_close_device(pd->context));
-	CHECK(kernel_memory() - before <= tables / 4);
+	CHECK(kernel_memory() - before <= charged / 2);
 }

@@ -52,18 +52,22 @@ uint16_t port_lid(struct ibv_context *context)
 	return attr.lid;
 }
 
-uint64_t counter(const char *name)
+uint64_t counter_of(const char *device, const char *name)
 {
 	char path[2 * IBV_SYSFS_PATH_MAX], text[32];
 	FILE *file;
 
-	snprintf(path, sizeof(path), "%s/ports/%d/hw_counters/%s", find_device()->ibdev_path, PORT,
-		 name);
+	snprintf(path, sizeof(path), "%s/ports/%d/hw_counters/%s", device, PORT, name);
 	usleep(COUNTER_LIFE_US);
 	file = MUST(fopen(path, "r"));
 	CHECK(fgets(text, sizeof(text), file));
 	fclose(file);
 	return strtoull(text, NULL, 10);
+}
+
+uint64_t counter(const char *name)
+{
+	return counter_of(find_device()->ibdev_path, name);
 }
 
 static uint64_t send_ops(enum ibv_qp_type type)

@@ -70,6 +70,8 @@ struct ibv_device_attr device_attr(struct ibv_context *context);
 uint16_t port_lid(struct ibv_context *context);
 /* One of the counters that `rdma statistic` shows, fresh from the device. */
 uint64_t counter(const char *name);
+/* The same, given the device's directory in sysfs. */
+uint64_t counter_of(const char *device, const char *name);
 
 /* Makes an end, with its QP in RESET. */
 struct end *end_open(struct options options);

@@ -11,7 +11,7 @@
 /* The most callers that the kernel looks at. */
 #define ALL_FRAMES "32"
 /* Enough to reach the driver from each allocator, but not from the core's management layer. */
-#define OWN_SLAB_FRAMES "7"
+#define OWN_SLAB_FRAMES "6"
 #define OWN_PAGE_FRAMES "10"
 
 static int fail_nth = -1;

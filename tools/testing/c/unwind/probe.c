@@ -35,8 +35,8 @@ static void sweep(const struct injector *injector, unsigned int dense, unsigned 
 		reached = injector->disarm(!bound);
 		CHECK(bound || reached);
 		CHECK_EQ(access(DEVICE, F_OK) == 0, bound);
-		/* If its management layer cannot start, the core goes on without QP0 and QP1. */
-		reached |= bound && counter("ptes_in_use") != ptes;
+		/* The core goes on without a client that cannot start: uverbs, or QP0 and QP1. */
+		reached |= bound && counter_of(DEVICE, "ptes_in_use") != ptes;
 		tried++;
 		failures += !bound;
 	} while (reached);
