@@ -94,16 +94,17 @@ def test_teardown_under_traffic(debug_pair):
     tear_down_often(debug_pair, ["sigkill", "unbind", "remove"])
 
 
-def test_a_guest_goes_down_under_traffic(pair):
-    tear_down_often(pair, ["reboot", "power"])
-
-
 @pytest.mark.soak
-@pytest.mark.parametrize("ways, each", [("sigkill unbind remove", 60), ("reboot power", 10)])
-def test_teardown_at_length(debug_pair, ways, each):
-    tear_down_often(debug_pair, ways.split() * each)
+def test_teardown_at_length(debug_pair):
+    tear_down_often(debug_pair, ["sigkill", "unbind", "remove"] * 60)
     for node in debug_pair:
         node.scan_for_leaks()
+
+
+# The debug kernel takes five times as long to boot.
+@pytest.mark.parametrize("each", [1, pytest.param(10, marks=pytest.mark.soak)])
+def test_a_guest_goes_down_under_traffic(pair, each):
+    tear_down_often(pair, ["reboot", "power"] * each)
 
 
 @pytest.mark.kernel_log(FAILED)
