@@ -231,6 +231,8 @@ def test_the_manager_restarts_with_partitions(fabric):
 
 def test_wireshark_decodes_the_capture(fabric):
     fabric[1].run(f"perfquery {status(fabric)['switch']['lid']} 1")
+    # The manager's questions to its own node never reach the switch.
+    fabric[1].run(f"smpquery nodeinfo {each(fabric, 'lid')[0]}")
     columns = ["_ws.col.info", "infiniband.nodeinfo.nodeguid", "_ws.malformed"]
     output = host("tshark", "-r", PCAP, "-T", "fields", *(f"-e{name}" for name in columns)).stdout
     summaries, guids, malformed = zip(*(line.split("\t") for line in output.splitlines()))

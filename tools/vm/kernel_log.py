@@ -10,6 +10,9 @@ REPORT = re.compile(
     r"|INFO: (task .* blocked|trying to register|.* detected .*stall)")
 # A line starts with its syslog level, of which 4 is a warning.
 COMPLAINT = re.compile(r"^<[0-4]>.*(cxiverbs|cxi_\d)")
+# The module is external. And the RDMA core opens a port to the subnet manager just before it can
+# answer, so it may drop a request, which the manager repeats.
+HARMLESS = re.compile(r"taints kernel|Unable to find port agent")
 
 
 def reports(log: str) -> list[str]:
@@ -18,9 +21,9 @@ def reports(log: str) -> list[str]:
 
 
 def complaints(log: str) -> list[str]:
-    """Returns the driver's own warnings and errors, apart from the note that it is external."""
+    """Returns the driver's own warnings and errors, apart from the harmless ones."""
     return [line for line in log.splitlines()
-            if COMPLAINT.search(line) and "taints kernel" not in line]
+            if COMPLAINT.search(line) and not HARMLESS.search(line)]
 
 
 def excerpt(log: str, line: str, length: int = 100) -> str:
