@@ -1,7 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-"""The guests' kernels, built from Debian's source package. Runs inside the root."""
+"""The guests' kernels, built from Debian's source with a few patches. Runs inside the root."""
 
 import os
+import subprocess
 from pathlib import Path
 
 from . import cache, debian, step
@@ -13,14 +14,27 @@ IMAGE = "arch/x86/boot/bzImage"
 JOBS = f"-j{len(os.sched_getaffinity(0))}"
 
 
+def patches() -> list[Path]:
+    """Returns the fixes to the kernel's own code, in the order in which they apply."""
+    return sorted((cache.DATA / "patches").glob("*.patch"))
+
+
 def source() -> Path:
     def unpack(path: Path) -> None:
         archive = f"/usr/src/linux-source-{SERIES}.tar.xz"
         cache.say(f"unpacking Linux {SERIES}")
         step.run("unpacking Linux",
                  ["tar", "-xf", archive, "--strip-components=1", "--no-same-owner"], path)
+        for patch in patches():
+            command = ["patch", "--strip=1", "--force", f"--input={patch}"]
+            # A later release of the series may have the fix already.
+            undo = subprocess.run([*command, "--reverse", "--fuzz=0", "--dry-run"], cwd=path,
+                                  capture_output=True)
+            if undo.returncode:
+                step.run(f"applying {patch.name} to Linux {SERIES}", command, path)
 
-    return cache.entry("linux", [debian.versions(f"linux-source-{SERIES}")], unpack)
+    inputs = [debian.versions(f"linux-source-{SERIES}"), *map(Path.read_text, patches())]
+    return cache.entry("linux", inputs, unpack)
 
 
 def ensure(flavour: str) -> Path:
@@ -43,7 +57,8 @@ def ensure(flavour: str) -> Path:
         step.run(title, [*make, "bzImage", "modules"])
 
     tools = debian.versions(f"linux-source-{SERIES}", "gcc-14", "clang-19", "rustc", "bindgen")
-    return cache.entry(f"kernel-{flavour}", [tools, *MAKE_FLAGS[flavour], *lines], build)
+    inputs = [tools, *MAKE_FLAGS[flavour], *lines, *map(Path.read_text, patches())]
+    return cache.entry(f"kernel-{flavour}", inputs, build)
 
 
 def release(flavour: str) -> str:

@@ -175,3 +175,14 @@ TEST(the_drivers_memory_is_charged_to_the_caller)
 	CHECK_OK(ibv_close_device(pd->context));
 	CHECK(kernel_memory() - before <= charged / 2);
 }
+
+/* The RDMA core cuts each to 24 bits, and warns. The caller counts the warnings. */
+TEST(wide_psns)
+{
+	struct end *end = end_open((struct options){});
+	struct ibv_qp_attr attr = { .rq_psn = 1 << 24, .sq_psn = 1 << 24 };
+
+	qp_step(end->qp, IBV_QPS_INIT, end->self, false);
+	for (int i = 0; i < 500; i++)
+		CHECK_ERR(ibv_modify_qp(end->qp, &attr, IBV_QP_RQ_PSN | IBV_QP_SQ_PSN), EINVAL);
+}
