@@ -76,6 +76,8 @@ pub trait Driver: Sized + Send + Sync + 'static {
 pub(super) struct DeviceState<D> {
     pub(super) driver: Arc<D>,
     pub(super) events: DeviceEvents,
+    /// Open for as long as a [`super::Umem`] can be released.
+    pub(super) pinned: Arc<Gate<bindings::ib_device>>,
     pub(super) parent: ARef<kernel::device::Device>,
     pub(super) counters: KVec<bindings::rdma_stat_desc>,
     pub(super) definitions: KVec<bindings::uapi_definition>,

@@ -79,7 +79,7 @@ impl<C> Gate<C> {
         }
     }
 
-    /// Calls `f` with the valid pointer, if the gate is open. Does not sleep.
+    /// Calls `f` with the valid pointer, if the gate is open. Sleeps only if `f` does.
     pub(super) fn enter<R>(&self, f: impl FnOnce(*mut C) -> R) -> Option<R> {
         self.update(|state| (state & OPEN != 0).then(|| state + 1))?;
         let result = f(self.raw);

@@ -72,6 +72,11 @@ impl<'bound, D: Driver> Registration<'bound, D> {
         let free = |ib| unsafe { bindings::ib_dealloc_device(ib) };
         let allocated = ScopeGuard::new_with_data(ib, free);
 
+        let pinned = Gate::new(ib)?;
+        // SAFETY: The next guard, or else `unregister`, closes the gate before the device is freed.
+        unsafe { pinned.open() };
+        let pinning = ScopeGuard::new_with_data(pinned.clone(), |pinned| pinned.close());
+
         let events = DeviceEvents(Gate::new(ib)?);
         let state = DeviceState {
             counters: port::counter_descriptions::<D>()?,
@@ -79,6 +84,7 @@ impl<'bound, D: Driver> Registration<'bound, D> {
             parent: <&Device>::into(parent),
             driver: driver(events.clone())?,
             events,
+            pinned,
         };
         let ports = u8::try_from(state.driver.ports().len())?;
         let dma = raw_device(parent);
@@ -112,6 +118,7 @@ impl<'bound, D: Driver> Registration<'bound, D> {
         };
         // SAFETY: The core allocated that size. `unregister` destroys the state before freeing.
         unsafe { DeviceObject::create(raw.as_ptr(), Ok(state), register) }?;
+        pinning.dismiss();
         allocated.dismiss();
 
         // SAFETY: The parent is bound, and the action takes over a registered device.
@@ -153,9 +160,11 @@ unsafe extern "C" fn unregister<D: Driver>(raw: *mut c_void) {
     // SAFETY: By the caller's promise. Unregistration waits for the events that were raised before
     // the gate closed, and no operation runs after it.
     unsafe {
+        let pinned = DeviceObject::<D>::state(raw.cast()).pinned.clone();
         DeviceObject::<D>::state(raw.cast()).events.0.close();
         bindings::ib_unregister_device(raw.cast());
         DeviceObject::<D>::destroy(raw.cast());
+        pinned.close();
         bindings::ib_dealloc_device(raw.cast());
     }
 }

@@ -7,7 +7,7 @@ use core::marker::PhantomData;
 use kernel::{error::to_result, prelude::*};
 use zerocopy::Immutable;
 
-use super::{bindings, context::ContextObject, Driver, Pinner};
+use super::{bindings, context::ContextObject, device, Driver, Pinner};
 
 /// Plain data without padding that passes to or from user space. `()` stands for none.
 ///
@@ -73,8 +73,9 @@ impl<'a> Udata<'a> {
         Ok(Some(User {
             context: state,
             request: self.request()?,
-            // SAFETY: The context is live, so its device is registered, and its process is calling.
-            memory: unsafe { Pinner::new((*context).device) },
+            // SAFETY: The context is live, so its device is a registered `D`, and its process is
+            // calling. The registration closes this gate before the parent is unbound.
+            memory: unsafe { Pinner::new(&device::state::<D>((*context).device).pinned) },
         }))
     }
 

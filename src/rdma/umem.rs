@@ -4,24 +4,25 @@
 
 use core::{marker::PhantomData, ptr::NonNull};
 
-use kernel::{device::Device, error::from_err_ptr, prelude::*, sync::aref::ARef};
+use kernel::{error::from_err_ptr, prelude::*, sync::Arc, types::NotThreadSafe};
 
-use super::{bindings, Access};
+use super::{bindings, gate::Gate, Access};
 
 /// Pins the memory of the process that is calling an operation.
 ///
 /// # Invariants
 ///
-/// The device is registered during `'a`, and the current task is a process in a uverbs command.
+/// The gate's device is registered during `'a`, and its parent is bound until the gate has closed.
+/// The current task is a process in a uverbs command.
 #[derive(Clone, Copy)]
-pub struct Pinner<'a>(*mut bindings::ib_device, PhantomData<&'a ()>);
+pub struct Pinner<'a>(&'a Arc<Gate<bindings::ib_device>>, NotThreadSafe);
 
-impl Pinner<'_> {
+impl<'a> Pinner<'a> {
     /// # Safety
     ///
-    /// The arguments meet the type's invariants.
-    pub(super) unsafe fn new(device: *mut bindings::ib_device) -> Self {
-        Self(device, PhantomData)
+    /// The gate and the current task meet the type's invariants.
+    pub(super) unsafe fn new(device: &'a Arc<Gate<bindings::ib_device>>) -> Self {
+        Self(device, NotThreadSafe)
     }
 
     /// Pins `length` bytes at `address`, against the process's `RLIMIT_MEMLOCK`.
@@ -31,20 +32,16 @@ impl Pinner<'_> {
     pub fn pin(self, address: u64, length: u64, access: Access, page_sizes: usize) -> Result<Umem> {
         let (address, length) = (address.try_into()?, length.try_into()?);
         let access = u32::from(access) as c_int;
-        // SAFETY: The device is registered and the task has an address space, by the invariants.
-        let raw = unsafe { bindings::ib_umem_get_va(self.0, address, length, access) };
-        let raw = from_err_ptr(raw)?;
+        let raw = self.0.enter(|device| {
+            // SAFETY: The device is registered and the task has an address space, by the invariants.
+            unsafe { bindings::ib_umem_get_va(device, address, length, access) }
+        });
+        let raw = from_err_ptr(raw.ok_or(ENODEV)?)?;
         // INVARIANT: The page size is set below, or this is dropped.
         let mut umem = Umem {
             raw: NonNull::new(raw).ok_or(ENOMEM)?,
             page_size: 0,
-            // SAFETY: A registered device holds references to both.
-            _devices: unsafe {
-                [
-                    Device::get_device((&raw mut (*self.0).__bindgen_anon_1).cast()),
-                    Device::get_device((*self.0).dma_device),
-                ]
-            },
+            device: self.0.clone(),
         };
         // SAFETY: `raw` is valid and not shared yet.
         let best = unsafe { bindings::ib_umem_find_best_pgsz(raw, page_sizes, address as u64) };
@@ -58,14 +55,17 @@ impl Pinner<'_> {
 
 /// Pinned memory. The device must have stopped using it before it is dropped, which may sleep.
 ///
+/// Keep it in the state of an object. Releasing it needs the device, so one that outlives the
+/// [`super::Registration`] stays pinned for ever.
+///
 /// # Invariants
 ///
 /// `raw` is an `ib_umem` that this owns and no longer changes, `page_size` is what the core found
-/// best for it, and `_devices` are the devices that releasing it uses.
+/// best for it, and `device` is the gate of the [`Pinner`] that made it.
 pub struct Umem {
     raw: NonNull<bindings::ib_umem>,
     page_size: usize,
-    _devices: [ARef<Device>; 2],
+    device: Arc<Gate<bindings::ib_device>>,
 }
 
 // SAFETY: An `ib_umem` may be released by any task.
@@ -98,8 +98,11 @@ impl Umem {
 
 impl Drop for Umem {
     fn drop(&mut self) {
-        // SAFETY: This owns the memory, and still holds the devices.
-        unsafe { bindings::ib_umem_release(self.raw.as_ptr()) }
+        let released = self.device.enter(|_| {
+            // SAFETY: This owns the memory. The gate keeps its device valid, and the parent bound.
+            unsafe { bindings::ib_umem_release(self.raw.as_ptr()) }
+        });
+        kernel::warn_on!(released.is_none());
     }
 }
 
