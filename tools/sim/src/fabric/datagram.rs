@@ -181,7 +181,7 @@ impl Fabric {
         let nic = &mut self.nics[to];
         let target = nic.accept(header, endpoint, self.switch.port_mut(to))?;
         let position = nic
-            .match_receive(&target, header)
+            .match_receive(&target, header, &mut self.passed)
             .ok_or_else(|| nic.not_ready(&target))?;
         nic.open_receive(&target, header, position, &mut self.remote)?;
         let start = if header.address.av.grh { 0 } else { GRH };

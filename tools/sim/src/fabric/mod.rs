@@ -29,6 +29,8 @@ pub struct Fabric {
     /// The NIC and PTE that had the last turn, and until when queues count as competing.
     last_turn: Option<(usize, u16)>,
     contested_until: u64,
+    /// The receives that the present request has been compared with, and did not take.
+    passed: usize,
     /// Scratch space for the two ends of a transfer, and for a datagram.
     local: Vec<Span>,
     remote: Vec<Span>,
@@ -49,6 +51,7 @@ impl Fabric {
             switch_deadline: Some(0),
             last_turn: None,
             contested_until: 0,
+            passed: 0,
             local: Vec::new(),
             remote: Vec::new(),
             payload: Vec::new(),

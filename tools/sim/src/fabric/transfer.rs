@@ -118,7 +118,7 @@ impl Fabric {
                     Stop::Unreachable(ReturnCode::PtDisabled, "the receive is gone"),
                 )?),
                 None if *moved == 0 && (immediate || operation == Operation::Send) => {
-                    nic.match_receive(&target, &header)
+                    nic.match_receive(&target, &header, &mut self.passed)
                 }
                 None => None,
             };

@@ -13,6 +13,8 @@ const TURN: u64 = 32 << 10;
 /// How many times longer the turns of a queue are once no other has had one for [`ALONE_AFTER`].
 const ALONE: u64 = 4;
 const ALONE_AFTER: u64 = 1_000_000;
+/// What a request takes from the turn for each receive that it passes over.
+const SEARCH_COST: u64 = 32;
 
 /// The shortest and, unless the target asks for more, the longest wait before another attempt.
 const MIN_WAIT: u64 = 20_000;
@@ -53,6 +55,7 @@ impl Fabric {
                 return;
             };
             let budget = turn.get_or_insert_with(|| self.turn_length(&sender));
+            self.passed = 0;
             let step = match &mut request.work {
                 Err(failure) => Step::Done(Err(*failure)),
                 Ok(Work::Nothing) => Step::Done(Ok(())),
@@ -68,7 +71,7 @@ impl Fabric {
                     return self.nics[nic].resume(cmdq, at);
                 }
             }
-            *budget = budget.saturating_sub(REQUEST_COST);
+            *budget = budget.saturating_sub(REQUEST_COST + SEARCH_COST * self.passed as u64);
         }
         self.nics[nic].resume(cmdq, None);
     }

@@ -41,7 +41,7 @@ pub(super) struct Queue {
     pub(super) tail: u32,
     head: u32,
     /// No command is executed before this time.
-    held_until: u64,
+    pub(super) held_until: u64,
 }
 
 impl Queue {

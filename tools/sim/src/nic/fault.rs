@@ -120,7 +120,10 @@ impl Nic {
             Fault::AllOnes => self.faults.all_ones = true,
             Fault::Fatal => self.fail("injected"),
             Fault::Version { major, minor } => self.faults.version = Some((major, minor)),
-            Fault::Clear => self.faults = Faults::default(),
+            Fault::Clear => {
+                self.faults = Faults::default();
+                self.admin.held_until = 0;
+            }
         }
     }
 

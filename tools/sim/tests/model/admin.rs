@@ -228,6 +228,11 @@ fn injected_faults_do_what_they_say() {
     assert_eq!(create(&mut bed, 1), (None, 0));
     bed.run(5 * MILLISECOND);
     assert_eq!(bed.reply(0), Some(AdminStatus::Ok));
+    bed.fabric.inject(0, Fault::AdminLate { milliseconds: 5 });
+    assert_eq!(create(&mut bed, 1), (None, 1));
+    bed.fabric.inject(0, Fault::Clear);
+    bed.run(0);
+    assert!(bed.reply(0).is_some());
     for (fault, group, expected) in [
         (Fault::AdminMissing, 2, (None, 2)),
         (Fault::AdminWrong, 3, (None, 3)),

@@ -4,7 +4,7 @@
 
 use cxi_sim::nic::POLL_TIME;
 use cxi_sim::proto::admin::{PteModify, PteQuery, PteState, TrafficClass, Transport};
-use cxi_sim::proto::code::Status;
+use cxi_sim::proto::code::{ReturnCode, Status};
 use cxi_sim::proto::counter::Counter;
 use cxi_sim::proto::layout::Layout;
 use cxi_sim::proto::notify::NotificationKind;
@@ -78,6 +78,42 @@ fn turns_alone_are_four_times_those_of_the_traffic_class() {
         bed.post(&a, &[a.write(&from, &to, 2 << 20).encode()]);
         let taken = (1..).find(|_| bed.fabric.poll(bed.now) && !bed.events(&a).is_empty());
         assert_eq!(taken, Some(turns));
+    }
+}
+
+#[test]
+fn searching_a_long_list_takes_from_the_turn() {
+    for transport in [Transport::Uc, Transport::Ud] {
+        let Link {
+            mut bed,
+            a,
+            b,
+            from,
+            to,
+        } = link(transport, 64);
+        let a = bed.qp(a.job, transport);
+        let b = bed.qp_with(b.job, transport, |create| create.receives = 2048);
+        bed.connect(&a, &b);
+        let send = match transport {
+            Transport::Ud => addressed(a.send(&from, 8), b.address()).to_vec(),
+            _ => vec![a.send(&from, 8).encode()],
+        };
+        let sent_in_a_turn = |bed: &mut Bed| {
+            bed.post(&a, &send.repeat(8));
+            let mut turns = std::iter::repeat_with(|| {
+                bed.fabric.poll(bed.now);
+                bed.events(&a).len()
+            });
+            turns.find(|&sent| sent > 0)
+        };
+        assert_eq!(sent_in_a_turn(&mut bed), Some(8));
+
+        let mut unmatched = b.receive(&to, 64);
+        unmatched.match_id = 0x7fff;
+        for _ in 0..2048 {
+            assert_eq!(bed.append(&b, unmatched), ReturnCode::Ok);
+        }
+        assert_eq!(sent_in_a_turn(&mut bed), Some(1));
     }
 }
 

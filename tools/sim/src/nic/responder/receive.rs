@@ -34,21 +34,29 @@ fn place(receive: &Receive) -> Option<DeviceBufferEvent> {
 }
 
 impl Nic {
-    /// Returns the position of the receive that a new message takes.
+    /// Returns the position of the receive that a new message takes. Adds to `passed` the number
+    /// of receives that it looked at in vain.
     #[inline]
-    pub(crate) fn match_receive(&mut self, target: &Target, header: &Header) -> Option<usize> {
+    pub(crate) fn match_receive(
+        &mut self,
+        target: &Target,
+        header: &Header,
+        passed: &mut usize,
+    ) -> Option<usize> {
         // The key of a WRITE with immediate is its region's.
         let match_bits = if header.command.rdma {
             target.match_bits & VNI_MASK
         } else {
             target.match_bits
         };
-        let find = |nic: &Self| {
+        let mut find = |nic: &Self| {
             let holder = nic
                 .ptes
                 .get(target.holder)
                 .filter(|holder| holder.state != PteState::Error)?;
-            holder.lists.match_receive(match_bits, header.slid)
+            let position = holder.lists.match_receive(match_bits, header.slid);
+            *passed += position.unwrap_or(holder.lists.receives.len());
+            position
         };
         find(self).or_else(|| {
             self.take_in(target.holder, CATCH_UP);
