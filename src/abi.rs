@@ -3,6 +3,7 @@
 //! The user ABI: what bindgen makes of `uapi/rdma/cxiverbs-abi.h`.
 
 #![allow(
+    clippy::indexing_slicing,
     dead_code,
     non_camel_case_types,
     non_upper_case_globals,

@@ -8,6 +8,7 @@
 // Neither a process nor the device may be able to cause a panic.
 #![warn(
     clippy::expect_used,
+    clippy::indexing_slicing,
     clippy::panic,
     clippy::unreachable,
     clippy::unwrap_used

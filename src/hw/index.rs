@@ -95,6 +95,7 @@ impl Pools {
         Some((*index, *record))
     }
 
+    #[expect(clippy::indexing_slicing, reason = "each kind has a pool")]
     fn of(&mut self, kind: Kind) -> &mut Pool {
         &mut self.0[kind as usize]
     }

@@ -174,6 +174,7 @@ impl PageTable {
 }
 
 #[kunit_tests(cxiverbs_table)]
+#[expect(clippy::indexing_slicing, reason = "a test")]
 mod tests {
     use core::cell::Cell;
 

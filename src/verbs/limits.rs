@@ -90,8 +90,13 @@ impl Usage {
         Ok(Arc::new(Self { info, used }, GFP_KERNEL)?)
     }
 
+    #[expect(clippy::indexing_slicing, reason = "each kind has a count")]
+    fn used(&self, kind: Kind) -> &Atomic<u32> {
+        &self.used[kind as usize]
+    }
+
     pub(super) fn take(self: &Arc<Self>, kind: Kind, amount: u32) -> Result<Share> {
-        let (used, limit) = (&self.used[kind as usize], kind.limit(&self.info));
+        let (used, limit) = (self.used(kind), kind.limit(&self.info));
         let mut old = used.load(Relaxed);
         loop {
             let new = old.checked_add(amount).filter(|&new| new <= limit);
@@ -117,7 +122,9 @@ pub(super) struct Share {
 
 impl Share {
     fn shrink(&mut self, amount: u32) {
-        self.usage.used[self.kind as usize].fetch_sub(self.amount - amount, Relaxed);
+        self.usage
+            .used(self.kind)
+            .fetch_sub(self.amount - amount, Relaxed);
         self.amount = amount;
     }
 
@@ -215,7 +222,7 @@ mod tests {
     #[test]
     fn a_failed_resize_changes_nothing() -> Result {
         let usage = usage()?;
-        let used = || usage.used[Kind::Qp as usize].load(Relaxed);
+        let used = || usage.used(Kind::Qp).load(Relaxed);
         let mut claim = Claim {
             charge: None,
             share: Some(usage.take(Kind::Qp, 10)?),

@@ -134,6 +134,7 @@ pub enum Status {
 ///
 /// If the request is a Get or Set of a known version, `handle` gets its attribute, and fills in that
 /// of the response, which starts as zero.
+#[expect(clippy::indexing_slicing, reason = "the bounds are constants")]
 pub fn respond(request: &Mad, handle: impl FnOnce(&[u8], &mut [u8]) -> Result<(), Status>) -> Mad {
     let header = Header::decode(request);
     let end = if header.is_smp() { INITIAL_PATH } else { SIZE };

@@ -305,6 +305,7 @@ fn first_offset(iova: u64, length: u64, page_size: u32, pages: u32) -> Result<u3
 }
 
 #[kunit_tests(cxiverbs_encode)]
+#[expect(clippy::indexing_slicing, reason = "a test")]
 mod tests {
     use super::*;
 

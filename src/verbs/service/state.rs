@@ -123,6 +123,7 @@ impl Service {
         self.counter(resource).load(Relaxed)
     }
 
+    #[expect(clippy::indexing_slicing, reason = "each resource has a count")]
     fn counter(&self, resource: Resource) -> &Atomic<u32> {
         &self.used[resource as usize]
     }

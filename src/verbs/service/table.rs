@@ -89,13 +89,18 @@ impl Services {
 
     /// Counts a refusal, and returns the error for it.
     pub(crate) fn refuse(&self, refusal: Refusal) -> Error {
-        self.refusals[refusal as usize].add(1, Relaxed);
+        self.counter(refusal).add(1, Relaxed);
         refusal.error()
     }
 
     /// Returns how often the kernel has refused for this reason.
     pub(crate) fn refusals(&self, refusal: Refusal) -> u64 {
-        self.refusals[refusal as usize].load(Relaxed)
+        self.counter(refusal).load(Relaxed)
+    }
+
+    #[expect(clippy::indexing_slicing, reason = "each refusal has a count")]
+    fn counter(&self, refusal: Refusal) -> &Atomic<u64> {
+        &self.refusals[refusal as usize]
     }
 
     /// Creates a service, or adds a holder to an equal held one, and returns its id.

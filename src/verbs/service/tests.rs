@@ -61,6 +61,7 @@ impl Revoke for Domain {
 }
 
 #[kunit_tests(cxiverbs_service)]
+#[expect(clippy::indexing_slicing, reason = "a test")]
 mod suite {
     use super::*;
 
