@@ -26,12 +26,12 @@ def source() -> Path:
         step.run("unpacking Linux",
                  ["tar", "-xf", archive, "--strip-components=1", "--no-same-owner"], path)
         for patch in patches():
-            command = ["patch", "--strip=1", "--force", f"--input={patch}"]
-            # A later release of the series may have the fix already.
-            undo = subprocess.run([*command, "--reverse", "--fuzz=0", "--dry-run"], cwd=path,
-                                  capture_output=True)
-            if undo.returncode:
-                step.run(f"applying {patch.name} to Linux {SERIES}", command, path)
+            command = ["patch", "--strip=1", "--force", "--fuzz=0", f"--input={patch}"]
+            # A later release of the series may have its own fix. If not, the fault's test fails.
+            if subprocess.run([*command, "--dry-run"], cwd=path, capture_output=True).returncode:
+                cache.say(f"leaving out {patch.name}, which does not fit this release of Linux")
+            else:
+                step.run(f"applying {patch.name}", command, path)
 
     inputs = [debian.versions(f"linux-source-{SERIES}"), *map(Path.read_text, patches())]
     return cache.entry("linux", inputs, unpack)
