@@ -29,11 +29,13 @@ def test_device_refusal_in_probe(node):
     pytest.param([*(case for case in CASES if case.startswith("allocations_in")),
                   "probe_allocations_sampled"], id="calls"),
     pytest.param(["probe_commands", "probe_own_allocations"], id="probe", marks=pytest.mark.soak),
-    pytest.param(["probe_allocations_dense"], id="dense", marks=pytest.mark.soak),
+    # Each receive of QP0 and QP1 repeats the same steps, so the core is told to post its fewest.
+    pytest.param(["probe_allocations"], id="core", marks=[
+        pytest.mark.soak, pytest.mark.cluster(append="ib_core.recv_queue_size=64")]),
 ])
 def test_allocation_failure(debug_node, cluster, chosen):
     # The kernel's DMA checks turn themselves off when one of their own allocations fails.
     cluster.discard()
     for case in chosen:
-        print(case, run_case(debug_node, PROGRAM, case, timeout=HOUR).stdout)
+        print(case, run_case(debug_node, PROGRAM, case, timeout=2 * HOUR).stdout)
     debug_node.scan_for_leaks()

@@ -274,18 +274,5 @@ SWEEP(xrc_srq, srq)
 SWEEP(srq_resize, srq_resize)
 SWEEP(qp, qp)
 SWEEP(qp_with_srq, qp)
+SWEEP(xrc_target, qp)
 SWEEP(multicast, multicast)
-
-/*
- * Only the driver's: when one of the RDMA core's allocations fails after the driver has made the
- * QP, Linux 7.3 keeps a reference to the XRC domain for ever (create_xrc_qp_user).
- */
-TEST(allocations_in_xrc_target)
-{
-	sweep(&own_allocations, make_xrc_target, undo_qp);
-}
-
-TEST(commands_in_xrc_target)
-{
-	sweep(&commands, make_xrc_target, undo_qp);
-}

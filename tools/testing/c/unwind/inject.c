@@ -62,17 +62,6 @@ static void choose_allocations(unsigned long start, unsigned long end, const cha
 	CHECK(fail_nth >= 0);
 }
 
-/* Linux 7.3 ignores failures in this function, and later warns that their files are missing. */
-void spare_irq_files(void)
-{
-	const char *lines = "grep -m1 -A1 ' register_irq_proc$' /proc/kallsyms";
-	char command[160];
-
-	set_both("reject-start", address_from(lines));
-	sprintf(command, "%s | sed 1d", lines);
-	set_both("reject-end", address_from(command));
-}
-
 static void arm_allocation(unsigned int nth)
 {
 	if (fail_nth < 0)

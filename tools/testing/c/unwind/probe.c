@@ -5,7 +5,6 @@
  */
 
 #include <fcntl.h>
-#include <limits.h>
 
 #include "unwind.h"
 
@@ -13,8 +12,8 @@
 #define DEVICE		"/sys/class/infiniband/cxi_0"
 #define PROBE_SECONDS	120
 
-/* Tries each of the first `dense` steps. After those, it strides 1/`spread` of the way so far. */
-static void sweep(const struct injector *injector, unsigned int dense, unsigned int spread)
+/* Tries every step, or a sample in which each is half as far again as the last. */
+static void sweep(const struct injector *injector, bool sample)
 {
 	char *function = basename(MUST(realpath(DEVICE "/device", NULL)));
 	unsigned int tried = 0, failures = 0, nth = 0;
@@ -25,7 +24,7 @@ static void sweep(const struct injector *injector, unsigned int dense, unsigned 
 
 	CHECK(bind >= 0);
 	do {
-		nth += nth < dense ? 1 : 1 + nth / spread;
+		nth += sample ? 1 + nth / 2 : 1;
 		test_note("step %u", nth);
 		alarm(PROBE_SECONDS);
 		if (bound)
@@ -49,24 +48,20 @@ static void sweep(const struct injector *injector, unsigned int dense, unsigned 
 
 TEST(probe_own_allocations)
 {
-	spare_irq_files();
-	sweep(&own_allocations, UINT_MAX, 1);
+	sweep(&own_allocations, false);
 }
 
 TEST(probe_allocations_sampled)
 {
-	spare_irq_files();
-	sweep(&allocations, 0, 2);
+	sweep(&allocations, true);
 }
 
-/* The thousands of later steps are the core's sysfs files and the receives of QP0 and QP1. */
-TEST(probe_allocations_dense)
+TEST(probe_allocations)
 {
-	spare_irq_files();
-	sweep(&allocations, 512, 32);
+	sweep(&allocations, false);
 }
 
 TEST(probe_commands)
 {
-	sweep(&commands, UINT_MAX, 1);
+	sweep(&commands, false);
 }

@@ -17,9 +17,6 @@ extern const struct injector allocations, own_allocations;
 /* and the device's admin commands. */
 extern const struct injector commands;
 
-/* Keeps the allocations for /proc/irq from failing. */
-void spare_irq_files(void);
-
 /* What the device and this process hold. */
 struct holdings {
 	uint64_t objects[7];
