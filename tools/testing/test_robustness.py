@@ -13,6 +13,7 @@ import pytest
 
 from support.device import (
     DEVICE, DRIVER, RECOVERED, inject, logs, pci_address, pinned_pages, resources)
+from support.fixtures import on_each_kernel
 from support.programs import client_server
 from support.waiting import eventually
 
@@ -102,9 +103,14 @@ def test_teardown_at_length(debug_pair):
 
 
 # The debug kernel takes five times as long to boot.
-@pytest.mark.parametrize("each", [1, pytest.param(10, marks=pytest.mark.soak)])
-def test_a_guest_goes_down_under_traffic(pair, each):
-    tear_down_often(pair, ["reboot", "power"] * each)
+def test_a_guest_goes_down_under_traffic(pair):
+    tear_down_often(pair, ["reboot", "power"])
+
+
+@pytest.mark.soak
+def test_a_guest_goes_down_often(debug_pair):
+    tear_down_often(debug_pair, ["reboot", "power"] * 10)
+    debug_pair[0].scan_for_leaks()
 
 
 @pytest.mark.kernel_log(FAILED)
@@ -195,7 +201,8 @@ def test_debugfs_lists_ptes_and_queues(debug_pair):
 
 @pytest.mark.kernel_log(FAILED)
 @pytest.mark.cluster(iommu=False)
-def test_the_model_is_killed(pair):
+@on_each_kernel
+def test_the_model_is_killed(pair, kernel):
     with traffic(pair, peer_case="loses_its_device"):
         # QEMU can abort if it talks to the model before it has seen that the socket is closed.
         for node in pair:

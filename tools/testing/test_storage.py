@@ -6,6 +6,7 @@ import json
 import pytest
 
 from support.device import DEVICE, RECOVERED, inject, logs
+from support.fixtures import on_each_kernel
 from support.storage import BACKING_FILE, ipoib_address, nvme_connect, nvme_disk
 from support.waiting import eventually
 
@@ -69,7 +70,8 @@ def test_nvme_loses_no_write_to_a_link_flap_or_a_new_manager(fabric, disk):
 
 
 @pytest.mark.kernel_log("the device has failed")
-def test_nvme_is_drained_from_a_dead_device(fabric, disk):
+@on_each_kernel
+def test_nvme_is_drained_from_a_dead_device(fabric, disk, kernel):
     """The device flushes nothing here: without the driver's flush, its removal would hang."""
     client = fabric[1]
     writer = start_slow_fio(fabric, disk)

@@ -21,6 +21,9 @@ SHAPES = {
     "fabric": Options(nodes=4, sm=True),
     "cluster": Options(),
 }
+# For a test that needs guests of its own, which on the debug kernel only the soak has time for.
+on_each_kernel = pytest.mark.parametrize("kernel", [
+    "fast", pytest.param("debug", marks=[pytest.mark.soak, pytest.mark.cluster(kernel="debug")])])
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
