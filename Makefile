@@ -4,12 +4,15 @@
 
 define HELP
 make run                  boot two nodes and show RDMA traffic between them
-make test [T=...]         run lint and every test, or a suite (T=stock), or some of it (T=stock:qperf)
+make test [T=...]         run lint and the tests that need no kernel build: all, or a suite (T=stock),
+                          or some of it (T=stock:qperf)
+make test-debug [T=...]   build the debug kernel, and run the tests that need it
+make check [T=...]        run lint and the tests that need no guest
 make soak [T=...]         run the long tests
 make lint                 run only the linters
 make bench                print the benchmark table
 make                      build every part for the guests
-make KDIR=TREE            build the module alone, against a kernel's build tree
+make KDIR=TREE            build the module alone, against a kernel's build tree or Debian's headers
 make in-tree KDIR=TREE    copy the driver into a kernel's source tree
 make install, uninstall   with DESTDIR, PREFIX ($(PREFIX)) and KDIR (the guests' kernel)
 make deb                  build Debian packages in $(OUT)/deb
@@ -23,17 +26,23 @@ PREFIX ?= /usr/local
 $(foreach name,DESTDIR KDIR OUT PREFIX,$(if $(filter ~/%,$($(name))), \
 	$(eval override $(name) := $$(HOME)$$(patsubst ~/%,/%,$$($(name))))))
 
-IN_ROOT = umask 022; tools/cxivm exec --no-build $(foreach dir,$(1),--share '$(dir)') --
+EXEC = umask 022; tools/cxivm exec --no-build $(foreach dir,$(1),--share '$(dir)')
+IN_ROOT = $(call EXEC,$(1)) --
+WITH_TEST_TOOLS = $(call EXEC,$(1)) --packages "$$(sed 's/\#.*//' tools/testing/data/packages.txt)" --
 KBUILD = $(MAKE) -C '$(KDIR)' M='$(CURDIR)'
 export DESTDIR KDIR PREFIX
 
-ifdef KDIR
+ifndef KDIR
+all:
+	@tools/cxivm build
+else ifneq ($(wildcard $(KDIR)/.kernelvariables),)
+all:
+	@release=$$(tools/packaging/in-root '$(or $(MO),.)' tools/packaging/module) && \
+		echo "Built $(or $(MO),.)/cxiverbs.ko for Linux $$release"
+else
 all:
 	@tools/packaging/check-kernel '$(KDIR)'
 	$(KBUILD) modules
-else
-all:
-	@tools/cxivm build
 endif
 
 run:
@@ -42,16 +51,22 @@ run:
 	@printf '\nFor a shell on such a cluster:  tools/cxivm shell --nodes 2 --sm\n'
 
 test:
-	@$(IN_ROOT) tools/testing/run '$(T)' $(PYTEST)
+	@$(WITH_TEST_TOOLS) tools/testing/run '$(T)' --tier=stock $(PYTEST)
+
+test-debug:
+	@$(WITH_TEST_TOOLS) tools/testing/run '$(T)' --tier=debug $(PYTEST)
+
+check:
+	@$(WITH_TEST_TOOLS) tools/testing/run '$(T)' --tier=host $(PYTEST)
 
 soak:
-	@$(IN_ROOT) tools/testing/run '$(T)' --soak $(PYTEST)
+	@$(WITH_TEST_TOOLS) tools/testing/run '$(T)' --soak $(PYTEST)
 
 lint:
-	@$(IN_ROOT) tools/testing/run lint $(PYTEST)
+	@$(WITH_TEST_TOOLS) tools/testing/run lint $(PYTEST)
 
 bench:
-	@$(IN_ROOT) tools/bench/run $(BENCH)
+	@$(WITH_TEST_TOOLS) tools/bench/run $(BENCH)
 
 in-tree:
 	@tools/packaging/add-to-kernel '$(KDIR)'
@@ -64,7 +79,7 @@ deb:
 	@tools/packaging/in-root '$(OUT)/deb' tools/packaging/deb
 
 html: | $(OUT)
-	@$(call IN_ROOT,$(OUT)) sphinx-build -q -W --keep-going Documentation \
+	@$(call WITH_TEST_TOOLS,$(OUT)) sphinx-build -q -W --keep-going Documentation \
 		'$(realpath $(OUT))/html'
 
 rustdoc: | $(OUT)
@@ -82,4 +97,5 @@ clean:
 help:
 	@: $(info $(HELP))
 
-.PHONY: all run test soak lint bench in-tree install uninstall deb html rustdoc clean help
+.PHONY: all run test test-debug check soak lint bench in-tree install uninstall deb html rustdoc \
+	clean help

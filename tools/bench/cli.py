@@ -67,7 +67,7 @@ def measure(runs: list[tuple[str, Group, Results]]) -> int:
 
 def main() -> int:
     arguments = parse()
-    build.parts(["module", "provider", "sim", "bench"])
+    build.parts(["module", "siw", "provider", "sim", "bench"])
     results, sweep = Results(), Results()
     runs = [(name, group, results) for name, group in GROUPS.items()
             if name in (arguments.groups or GROUPS) for _ in range(arguments.repeat)]

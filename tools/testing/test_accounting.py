@@ -27,8 +27,8 @@ def test_a_users_mistakes_are_not_logged(node):
 
 
 @pytest.mark.kernel_log("psn overflow")
-def test_the_cores_warnings_have_a_rate_limit(node):
-    run_case(node, PROGRAM, "wide_psns", user=1000)
-    warnings = node.run(["dmesg"]).stdout.count("psn overflow")
+def test_the_cores_warnings_have_a_rate_limit(debug_node):
+    run_case(debug_node, PROGRAM, "wide_psns", user=1000)
+    warnings = debug_node.run(["dmesg"]).stdout.count("psn overflow")
     # Of 1,000, the limit passes 20 in five seconds.
     assert 0 < warnings <= 100

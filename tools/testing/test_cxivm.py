@@ -13,19 +13,14 @@ from pathlib import Path
 import pytest
 
 from support.programs import host
-from vm import build, cache
+from vm import cache
 from vm.cache import CHECKOUT
 
 CXIVM = str(CHECKOUT / "tools/cxivm")
 # Without this variable, cxivm makes a sandbox of its own, as it does on a host.
 FROM_A_HOST = ["env", "-u", "CXI_BUILD", CXIVM]
 RUN = ["run", "--no-build", "--nics=0"]
-pytestmark = pytest.mark.fast_kernel
-
-
-@pytest.fixture(autouse=True)
-def built():
-    build.guest("fast")
+pytestmark = pytest.mark.boots
 
 
 def traces():

@@ -20,7 +20,6 @@ INSTALLED = [
         "share/zsh/site-functions/_cxi-sim", "share/fish/vendor_completions.d/cxictl.fish"])]
 
 
-@pytest.mark.fast_kernel
 def test_install_and_uninstall(tmp_path):
     foreign, earlier = tmp_path / "opt/cxi/bin/another", "lib/modules/other/updates/cxiverbs.ko"
     for path, text in [(foreign, ""), (tmp_path / earlier, ""),
@@ -59,7 +58,7 @@ def test_packages_work_in_a_root_without_the_checkout(node, cluster):
     node.run(f"""
         cp -a /lib/modules/ /lib/stock; rm -r /lib/modules /lib/stock/*/updates
         mv /lib/stock /lib/modules
-        for hidden in /usr/local {CHECKOUT} {build.output("modules-fast")}; do
+        for hidden in /usr/local {CHECKOUT} {build.output("modules-stock")}; do
             mount -t tmpfs empty $hidden
         done
         rm /etc/libibverbs.d/cxi* /var/lib/man-db/auto-update

@@ -6,8 +6,10 @@ import shutil
 import pytest
 
 from support.programs import client_server, host
-from vm import build, cache, kernel
+from vm import build, cache, kernels, step
 from vm.cache import CHECKOUT
+from vm.kernels import own
+from vm.kernels.kernel import IMAGE
 
 VARIANT = build.output("in-tree")
 COMPLETE = {"RUST": "y", "INFINIBAND": "m", "INFINIBAND_USER_ACCESS": "m", "PCI_MSI": "y",
@@ -31,16 +33,16 @@ def test_an_unfit_tree_is_refused_plainly(tmp_path, version, unset, message):
     assert result.returncode and message in result.stderr
 
 
-@pytest.mark.fast_kernel
 def test_external_module():
     out = build.output("module-external")
-    assert "warning" not in host("make", f"KDIR={kernel.ensure('fast')}", f"MO={out}").stderr
+    assert "warning" not in host("make", f"KDIR={kernels.get('stock').tree}", f"MO={out}").stderr
     assert "pci:v00001AF4d000010FC" in host("modinfo", "-Falias", out / "cxiverbs.ko").stdout
 
 
 def build_in_tree(choice, targets):
-    """Builds in layers over the fast kernel's trees, so that only the driver is compiled."""
-    source, tree = kernel.source(), kernel.ensure("fast")
+    """Builds in layers over the debug kernel's trees, so that only the driver is compiled."""
+    source, kernel = own.patched_source(), kernels.get("debug")
+    tree, make = kernel.tree, " ".join(["make -s", *kernel.make_flags])
     layers = VARIANT / cache.digest([str(tree), choice])
     mounts = ""
     for lower in [source, tree]:
@@ -53,15 +55,15 @@ def build_in_tree(choice, targets):
         make -C {CHECKOUT} in-tree KDIR={source}
         cd {tree}
         {source}/scripts/config --set-val INFINIBAND_CXIVERBS {choice}
-        make -s olddefconfig
+        {make} olddefconfig
         grep -qx CONFIG_INFINIBAND_CXIVERBS={choice} .config
-        make -s {kernel.JOBS} {targets}
+        {make} {step.JOBS} {targets}
     """)
     return layers / tree.name
 
 
 @pytest.mark.soak
-@pytest.mark.fast_kernel
+@pytest.mark.boots("debug")
 def test_module_in_a_kernel_tree():
     module = "drivers/infiniband/hw/cxiverbs/cxiverbs.ko"
     assert host("modinfo", "-Fintree", build_in_tree("m", module) / module).stdout == "Y\n"
@@ -69,11 +71,11 @@ def test_module_in_a_kernel_tree():
 
 @pytest.fixture
 def built_in():
-    shutil.copy(build_in_tree("y", "bzImage") / kernel.IMAGE, VARIANT)
+    shutil.copy(build_in_tree("y", "bzImage") / IMAGE, VARIANT)
 
 
 @pytest.mark.cluster(load=False, image=VARIANT / "bzImage", append="kunit.enable=0")
-def test_built_in(built_in, node):
-    assert node.run("cxivm-port active; cat /proc/modules").stdout == ""
-    _, result = client_server(node, node, "ibv_rc_pingpong -c -n 100")
+def test_built_in(built_in, debug_node):
+    assert debug_node.run("cxivm-port active; cat /proc/modules").stdout == ""
+    _, result = client_server(debug_node, debug_node, "ibv_rc_pingpong -c -n 100")
     assert "100 iters in" in result.stdout

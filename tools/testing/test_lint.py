@@ -7,8 +7,9 @@ import re
 import pytest
 
 from support.programs import host
-from vm import build, kernel
+from vm import build, kernels
 from vm.cache import CHECKOUT
+from vm.kernels import source
 
 TOOLS = CHECKOUT / "tools"
 # What checkpatch expects of kernel code, but user space lacks or spells otherwise.
@@ -52,17 +53,16 @@ def test_clippy_on_the_tools():
          cwd=TOOLS)
 
 
-@pytest.mark.fast_kernel
 def test_clippy_on_the_module():
-    host(*build.module_make("fast", "module-clippy"), "CLIPPY=1", "KRUSTFLAGS=-Dwarnings",
-         "KCFLAGS=-Werror")
+    host(*build.module_make(kernels.get("stock"), "module-clippy"), "CLIPPY=1",
+         "KRUSTFLAGS=-Dwarnings", "KCFLAGS=-Werror")
 
 
 @pytest.mark.parametrize("space", ["kernel", "user"])
 def test_checkpatch(space):
     names = [name for name in files((".c", ".h")) if name.startswith("tools/") == (space == "user")]
     ignored = ["--ignore", ",".join(NOT_FOR_USER_SPACE)] * (space == "user")
-    host(kernel.source() / "scripts/checkpatch.pl", "--no-tree", "--terse", "--show-types",
+    host(source.default() / "scripts/checkpatch.pl", "--no-tree", "--terse", "--show-types",
          "--no-summary", "--quiet", *ignored, "--file", *names)
 
 
@@ -84,7 +84,6 @@ def test_sphinx():
     host("make", "html", f"OUT={build.output('documents')}")
 
 
-@pytest.mark.fast_kernel
 def test_rustdoc():
     host("make", "rustdoc", f"OUT={build.output('documents')}")
     assert (build.output("documents") / "rustdoc/cxiverbs/rdma/index.html").exists()

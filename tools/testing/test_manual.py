@@ -14,7 +14,7 @@ TOUR = ["PORT_ACTIVE", "1000 iters in", "RDMA_Write BW Test", "RDMA_Read Latency
 
 
 @pytest.mark.parametrize("command, shown", EXAMPLES, ids=[text[:40] for text, _ in EXAMPLES])
-@pytest.mark.fast_kernel
+@pytest.mark.boots
 def test_example(command, shown):
     output = " ".join(host("sh", "-c", f"{{ {command}; }} 2>&1").stdout.split())
     for line in shown.splitlines() + TOUR * (command == "make run"):

@@ -1,24 +1,25 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-"""The host's end of a guest's agent. guest/frame.h defines the frames."""
+"""The host's end of a guest's agent: the commands that it runs, and the model's control socket."""
 
 import contextlib
-import enum
 import itertools
+import os
+import queue
 import re
 import signal
 import socket
-import struct
 import subprocess
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from .cache import Failure
+from . import frames
+from .cache import Failure, say
+from .frames import Frame, Kind
 
-HEADER = struct.Struct("<4I")
-Kind = enum.IntEnum("Kind", "READY SPAWN INPUT SIGNAL STDOUT STDERR EXIT CONNECT", start=0)
-# Takes a command's output as it comes: the stream (0 for stdout, 1 for stderr) and the bytes.
-Sink = Callable[[int, bytes], None]
+# Takes a command's output as it comes: the stream (0 for stdout, 1 for stderr) and the bytes. It
+# may wait. If it returns False, the stream has no reader, and the command's next write fails.
+Sink = Callable[[int, bytes], bool]
 
 
 class Timeout(Failure):
@@ -28,10 +29,16 @@ class Timeout(Failure):
 class Process:
     """A command in a guest. Its output is kept, unless a sink takes it."""
 
-    def __init__(self, agent: "Agent", channel: int, title: str, sink: Sink | None) -> None:
-        self.agent, self.channel, self.title, self.sink = agent, channel, title, sink
+    def __init__(self, agent: "Agent", title: str, sink: Sink | None) -> None:
+        self.agent, self.title, self.sink = agent, title, sink
         self.output = (bytearray(), bytearray())
         self.returncode: int | None = None
+        self.input_credit, self.owed_credit = frames.WINDOW, 0
+        # A sink has a thread of its own, so that one which waits holds up no other command.
+        self.for_sink: queue.Queue[Frame] = queue.Queue()
+        self.channel = agent.open_channel(self.receive)
+        if sink:
+            threading.Thread(target=self.feed_sink, daemon=True).start()
 
     @property
     def stdout(self) -> str:
@@ -41,13 +48,59 @@ class Process:
     def stderr(self) -> str:
         return self.output[1].decode(errors="replace")
 
+    @property
+    def lost(self) -> bool:
+        """Says that its guest died before it ended."""
+        return (not self.agent.alive and not self.for_sink.unfinished_tasks
+                and self.returncode is None)
+
+    def tell(self, kind: Kind, value: int = 0, data: bytes = b"") -> None:
+        self.agent.connection.send(Frame(kind, self.channel, value, data))
+
+    def receive(self, frame: Frame) -> None:
+        if frame.kind == Kind.CREDIT:
+            self.input_credit += frame.value
+        elif self.sink:
+            self.for_sink.put(frame)
+        else:
+            self.take(frame)
+
+    def feed_sink(self) -> None:
+        while True:
+            self.take(self.for_sink.get())
+            with self.agent.changed:
+                self.for_sink.task_done()
+                self.agent.changed.notify_all()
+
+    def take(self, frame: Frame) -> None:
+        if frame.kind == Kind.EXIT:
+            self.returncode = frame.value
+            return
+        stream = int(frame.kind == Kind.STDERR)
+        if not self.sink:
+            self.output[stream].extend(frame.data)
+        elif not self.sink(stream, frame.data):
+            self.tell(Kind.CLOSE, stream)
+        self.owed_credit += len(frame.data)
+        if self.owed_credit >= frames.CHUNK:
+            self.tell(Kind.CREDIT, self.owed_credit)
+            self.owed_credit = 0
+
     def send(self, data: bytes) -> None:
-        """Writes to the command's input. No data closes it."""
-        self.agent.send(Kind.INPUT, self.channel, data=data)
+        """Writes to the command's input, as fast as it reads. No data closes it."""
+        for start in range(0, len(data) or 1, frames.CHUNK):
+            chunk = data[start:start + frames.CHUNK]
+            with self.agent.changed:
+                self.agent.changed.wait_for(lambda: self.input_credit >= len(chunk)
+                                            or self.returncode is not None or self.lost)
+                if self.input_credit < len(chunk):
+                    return
+                self.input_credit -= len(chunk)
+            self.tell(Kind.INPUT, data=chunk)
 
     def kill(self, number: int = signal.SIGKILL) -> None:
         """Signals the command and what it started."""
-        self.agent.send(Kind.SIGNAL, self.channel, number)
+        self.tell(Kind.SIGNAL, number)
 
     def describe(self, what: str) -> str:
         output = (self.stdout[-8000:] + self.stderr[-8000:]).rstrip()
@@ -56,12 +109,12 @@ class Process:
     def wait_until(self, happened: Callable[[], bool], timeout: float | None, what: str) -> None:
         with self.agent.changed:
             self.agent.changed.wait_for(
-                lambda: happened() or self.returncode is not None or not self.agent.alive, timeout)
+                lambda: happened() or self.returncode is not None or self.lost, timeout)
             if happened():
                 return
         if self.returncode is not None:
             raise Failure(self.describe(f"ended with status {self.returncode} and did not {what}"))
-        if not self.agent.alive:
+        if self.lost:
             raise Failure(self.describe("was cut short: the guest died"))
         self.kill()
         raise Timeout(self.describe(f"did not {what} within {timeout:g} s"))
@@ -83,70 +136,83 @@ class Process:
 class Agent:
     """A connection to an agent, which lasts as long as one boot of its guest."""
 
-    def __init__(self, name: str, connection: socket.socket, control: Path) -> None:
-        self.name, self.connection, self.control = name, connection, control
+    def __init__(self, name: str, stream: socket.socket, control: Path | None = None) -> None:
+        self.name, self.connection, self.control = name, frames.Connection(stream), control
         self.ready, self.alive = False, True
         self.changed = threading.Condition()
-        self.sending = threading.Lock()
         self.channels = itertools.count(1)
+        self.receivers: dict[int, Callable[[Frame], None]] = {}
         self.processes: dict[int, Process] = {}
-        self.relays: dict[int, socket.socket] = {}
+        self.control_clients: dict[int, socket.socket] = {}
+        self.notice_receivers: list[Callable[[Frame], None]] = []
+        self.notices: queue.SimpleQueue[str] = queue.SimpleQueue()
         threading.Thread(target=self.receive, daemon=True).start()
 
     def close(self) -> None:
-        with contextlib.suppress(OSError):
-            self.connection.shutdown(socket.SHUT_RDWR)
         self.connection.close()
 
-    def send(self, kind: Kind, channel: int, value: int = 0, data: bytes = b"") -> None:
-        # Whoever waits for the answer learns that the guest has died.
-        with self.sending, contextlib.suppress(OSError):
-            self.connection.sendall(HEADER.pack(kind, channel, value, len(data)) + data)
+    def open_channel(self, receiver: Callable[[Frame], None]) -> int:
+        channel = next(self.channels)
+        self.receivers[channel] = receiver
+        return channel
 
-    def spawn(self, argv: Sequence[str], user: int, title: str, sink: Sink | None) -> Process:
-        process = Process(self, next(self.channels), title, sink)
+    def spawn(self, argv: Sequence[str], user: int, title: str, sink: Sink | None,
+              directory: str = "", terminal_size: int | None = None) -> Process:
+        """Starts a command. With a size, rows << 16 | columns, it gets a terminal."""
+        process = Process(self, title, sink)
         self.processes[process.channel] = process
-        words = "".join(f"{word}\0" for word in argv)
-        self.send(Kind.SPAWN, process.channel, user, words.encode(errors="surrogateescape"))
+        flags = frames.SPAWN_CREDITS | frames.SPAWN_TERMINAL * (terminal_size is not None)
+        words = b"".join(os.fsencode(word) + b"\0" for word in [directory, *argv])
+        process.tell(Kind.SPAWN, user, frames.SPAWN.pack(flags, terminal_size or 0) + words)
         return process
+
+    def forget_processes(self) -> None:
+        """Frees what is kept of its commands. Any later output of theirs is dropped."""
+        for channel in list(self.processes):
+            del self.processes[channel], self.receivers[channel]
+
+    def show_notices(self) -> None:
+        while not self.notices.empty():
+            say(f"{self.name}: {self.notices.get()}")
 
     def receive(self) -> None:
         try:
-            with contextlib.suppress(OSError), self.connection.makefile("rb") as stream:
-                while len(header := stream.read(HEADER.size)) == HEADER.size:
-                    kind, channel, value, size = HEADER.unpack(header)
-                    self.dispatch(Kind(kind), channel, value, stream.read(size))
-                    with self.changed:
-                        self.changed.notify_all()
+            for frame in self.connection.receive():
+                with self.changed:
+                    self.dispatch(frame)
+                    self.changed.notify_all()
         finally:
             with self.changed:
                 self.alive = False
                 self.changed.notify_all()
 
-    def dispatch(self, kind: Kind, channel: int, value: int, data: bytes) -> None:
-        if kind == Kind.READY:
+    def dispatch(self, frame: Frame) -> None:
+        if frame.kind == Kind.READY:
             self.ready = True
-        elif process := self.processes.get(channel):
-            if kind == Kind.EXIT:
-                process.returncode = value
-            elif process.sink:
-                process.sink(kind - Kind.STDOUT, data)
-            else:
-                process.output[kind - Kind.STDOUT].extend(data)
-        elif kind == Kind.CONNECT:
-            relay = self.relays[channel] = socket.socket(socket.AF_UNIX)
-            relay.connect_ex(str(self.control))
-            threading.Thread(target=self.relay_replies, args=[channel], daemon=True).start()
-        elif known := self.relays.get(channel):
+        elif frame.kind == Kind.NOTICE:
+            for line in os.fsdecode(frame.data).splitlines():
+                self.notices.put(line)
+            for listener in list(self.notice_receivers):
+                listener(frame)
+        elif receiver := self.receivers.get(frame.channel):
+            receiver(frame)
+        elif frame.kind == Kind.CONNECT:
+            client = self.control_clients[frame.channel] = socket.socket(socket.AF_UNIX)
+            client.connect_ex(str(self.control))
+            threading.Thread(target=self.relay_replies, args=[frame.channel], daemon=True).start()
+        elif known := self.control_clients.get(frame.channel):
             with contextlib.suppress(OSError):
-                if kind == Kind.EXIT:
+                if frame.kind == Kind.EXIT:
                     known.shutdown(socket.SHUT_WR)
                 else:
-                    known.sendall(data)
+                    known.sendall(frame.data)
+        elif frame.kind in [Kind.STDOUT, Kind.STDERR]:
+            # What an ended command left running may go on writing, though nobody reads.
+            self.connection.send(Frame(Kind.CREDIT, frame.channel, len(frame.data)))
 
     def relay_replies(self, channel: int) -> None:
         with contextlib.suppress(OSError):
-            while data := self.relays[channel].recv(4096):
-                self.send(Kind.INPUT, channel, data=data)
-        self.relays.pop(channel).close()
-        self.send(Kind.INPUT, channel)
+            while data := self.control_clients[channel].recv(4096):
+                self.connection.send(Frame(Kind.INPUT, channel, data=data))
+        self.control_clients.pop(channel).close()
+        self.connection.send(Frame(Kind.INPUT, channel))

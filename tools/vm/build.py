@@ -5,17 +5,20 @@ What is installed goes to /usr/local and /etc, which the sandbox mounts from thi
 A part is skipped, without asking make or cargo, while none of its files has changed.
 """
 
+import functools
 import os
 import re
 import shutil
+import tempfile
 import uuid
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from . import cache, debian, kernel, rdma_core, step
+from . import cache, debian, kernels, qemu_binary, rdma_core, sandbox, step
+from .kernels import Kernel, initramfs, stock
 
 CHECKOUT = cache.CHECKOUT
-PARTS = ["module", "provider", "sim", "ctl", "tests", "bench"]
+PARTS = ["module", "siw", "provider", "sim", "ctl", "tests", "bench"]
 CRATES = {"sim": "cxi-sim", "ctl": "cxictl"}
 ALSO_COMPILED = {"sim": ["src/proto"], "ctl": ["uapi"]}
 C_DIRECTORIES = {"provider": "tools/provider", "tests": "tools/testing/c", "bench": "tools/bench"}
@@ -27,14 +30,33 @@ def output(name: str) -> Path:
     return cache.build_directory() / name
 
 
-def module_file(flavour: str) -> Path:
-    return output(f"modules-{flavour}/lib/modules/{kernel.release(flavour)}/updates/cxiverbs.ko")
+def modules_prefix(kernel: Kernel) -> Path:
+    return output(f"modules-{kernel.name}")
 
 
-def module_make(flavour: str, name: str) -> list[str]:
-    """Returns the command that builds the module in the output directory `name`."""
-    return ["make", "-C", str(kernel.ensure(flavour)), f"M={CHECKOUT}", f"MO={output(name)}",
-            kernel.JOBS, *kernel.MAKE_FLAGS[flavour]]
+def modules_directory(kernel: Kernel) -> Path:
+    """Returns what a guest has as /lib/modules/RELEASE."""
+    return modules_prefix(kernel) / "lib/modules" / kernel.release
+
+
+def module_file(kernel: Kernel) -> Path:
+    return modules_directory(kernel) / "updates/cxiverbs.ko"
+
+
+def module_symbols(kernel: Kernel) -> Path:
+    """Returns the module with its debugging information, which a guest would be slow to read."""
+    return output(f"module-{kernel.name}") / "cxiverbs.debug"
+
+
+def initramfs_file(kernel: Kernel) -> Path:
+    """Returns where the kernel's initramfs is, if it needs one."""
+    return modules_prefix(kernel) / "initramfs"
+
+
+def module_make(kernel: Kernel, name: str, source: Path = CHECKOUT) -> list[str]:
+    """Returns the command that builds an external module in the output directory `name`."""
+    return ["make", "-C", str(kernel.tree), f"M={source}", f"MO={output(name)}", step.JOBS,
+            *kernel.make_flags]
 
 
 def files(sources: Iterable[str]) -> list[Path]:
@@ -57,20 +79,54 @@ def refresh(name: str, sources: list[str], given: str, build: Callable[[], None]
             stamp.write_text(state)
 
 
-def guest(flavour: str) -> None:
-    """Builds what any guest needs: the kernel, its own modules, and the agent."""
-    tree = kernel.ensure(flavour)
+def identity(kernel: Kernel) -> str:
+    """Returns a text that changes when a kernel is built again, as a user's own may be."""
+    listed = kernel.tree / "modules.order"
+    objects = listed.read_text().split() if listed.exists() else []
+    products = [kernel.tree / name for name in [
+        "vmlinux", "Module.symvers", *(name.removesuffix("o") + "ko" for name in objects)]]
+    return str([kernel, [path.stat().st_mtime_ns for path in products if path.exists()]])
 
-    def modules() -> None:
-        step.run("installing the kernel's modules", [
-            "make", "-C", tree, *kernel.MAKE_FLAGS[flavour], "modules_install",
-            f"INSTALL_MOD_PATH={output(f'modules-{flavour}')}"])
 
+def depmod(kernel: Kernel) -> None:
+    with cache.locked(modules_prefix(kernel) / "depmod", "the index of modules"):
+        step.run("indexing the modules", ["depmod", "-b", modules_prefix(kernel), kernel.release])
+
+
+def kernel_modules(kernel: Kernel) -> None:
+    """Installs the kernel's own modules for guests."""
+    def build() -> None:
+        shutil.rmtree(modules_prefix(kernel))
+        modules_directory(kernel).mkdir(parents=True)
+        for name in ["module", "siw"]:
+            output(f"{name}-{kernel.name}.stamp").unlink(missing_ok=True)
+        if kernel.modules:
+            for child in kernel.modules.iterdir():
+                (modules_directory(kernel) / child.name).symlink_to(child)
+            depmod(kernel)
+        else:
+            step.run("installing the kernel's modules", [
+                "make", "-C", kernel.tree, *kernel.make_flags, "modules_install",
+                f"INSTALL_MOD_PATH={modules_prefix(kernel)}"])
+        initramfs.write(modules_prefix(kernel), kernel.release, initramfs_file(kernel))
+
+    refresh(f"modules-{kernel.name}", ["tools/vm/kernels/initramfs.py"], identity(kernel), build)
+
+
+def qemu() -> None:
+    """Puts QEMU on the path."""
+    program = qemu_binary.ensure()
+    refresh("qemu", [], str(program), lambda: install(program, Path("/usr/local/bin", program.name)))
+
+
+def guest(choice: str = "stock") -> None:
+    """Builds what any guest needs: QEMU, the kernel, its own modules, and the agent."""
     def agent() -> None:
         step.run("building the guests' agent",
                  ["make", "-C", CHECKOUT / "tools/vm/guest", f"O={output('guest')}"])
 
-    refresh(f"modules-{flavour}", [], str(tree), modules)
+    qemu()
+    kernel_modules(kernels.get(choice))
     refresh("guest", ["tools/vm/guest"], "", agent)
 
 
@@ -101,20 +157,40 @@ def install(source: Path, target: Path) -> None:
     Path(shutil.copy(source, target.with_name(f".{uuid.uuid4()}"))).rename(target)
 
 
-def module(flavour: str) -> None:
+def module(choice: str) -> None:
     def compile_module() -> Path:
-        step.run("building the module", module_make(flavour, name))
+        # With relative names of sources, the product suits any checkout.
+        step.run("building the module", [
+            *module_make(kernel, name), "KCFLAGS=-g",
+            f"KRUSTFLAGS=-Cdebuginfo=2 --remap-path-prefix={CHECKOUT}/="])
         return output(name) / "cxiverbs.ko"
 
     def build() -> None:
-        install(product(name, sources, tree, compile_module), module_file(flavour))
+        install(product(name, sources, identity(kernel), compile_module), module_symbols(kernel))
+        stripped = output(name) / "stripped/cxiverbs.ko"
+        stripped.parent.mkdir(exist_ok=True)
         step.run("installing the module",
-                 ["depmod", "-b", output(f"modules-{flavour}"), kernel.release(flavour)])
+                 ["strip", "--strip-debug", "-o", stripped, module_symbols(kernel)])
+        install(stripped, module_file(kernel))
+        depmod(kernel)
 
-    name, tree = f"module-{flavour}", str(kernel.ensure(flavour))
-    sources = ["Kbuild", "include", "src", "uapi"]
-    guest(flavour)
-    refresh(name, sources, tree, build)
+    kernel = kernels.get(choice)
+    kernel_modules(kernel)
+    name, sources = f"module-{kernel.name}", ["Kbuild", "include", "src", "uapi"]
+    if kernel.config.get("INFINIBAND_CXIVERBS") != "y":
+        refresh(name, sources, identity(kernel), build)
+
+
+def siw(choice: str) -> None:
+    """Adds siw to Debian's kernel. Any other has it or not by its own configuration."""
+    def build() -> None:
+        install(stock.siw(kernel), modules_directory(kernel) / "updates/siw.ko")
+        depmod(kernel)
+
+    kernel = kernels.get(choice)
+    kernel_modules(kernel)
+    if kernel.name == "stock":
+        refresh("siw-stock", [], identity(kernel), build)
 
 
 def crate(part: str) -> None:
@@ -134,25 +210,39 @@ def crate(part: str) -> None:
 def c_part(part: str) -> None:
     def build() -> None:
         step.run(f"building {part}", [
-            "make", "-C", CHECKOUT / C_DIRECTORIES[part], kernel.JOBS, f"O={output(part)}",
+            "make", "-C", CHECKOUT / C_DIRECTORIES[part], step.JOBS, f"O={output(part)}",
             *variables, "PREFIX=/usr/local", "install"])
-        # The file is a mount point, which ldconfig cannot replace.
-        step.run(f"installing {part}", ["ldconfig", "-X", "-C", output(part) / "ld.so.cache"])
-        with open("/etc/ld.so.cache", "r+b") as libraries:
-            libraries.write((output(part) / "ld.so.cache").read_bytes())
 
     variables = [f"{name}={value}" for name, value in rdma_core.ensure().items()]
     refresh(part, [C_DIRECTORIES[part], "tools/provider", "uapi"], str(variables), build)
+    index_libraries()
 
 
-def parts(names: Iterable[str], flavour: str = "fast") -> None:
+def index_libraries() -> None:
+    """Has this sandbox's index of libraries list those that the checkout has installed."""
+    index = Path(sandbox.LIBRARIES)
+    if any(path.name.encode() not in index.read_bytes()
+           for path in Path("/usr/local/lib").glob("lib*.so.[0-9]")):
+        with tempfile.TemporaryDirectory() as work:
+            step.run("indexing the libraries", ["ldconfig", "-X", "-C", f"{work}/index"])
+            # The file is a mount point, which ldconfig cannot replace.
+            with open(index, "r+b") as libraries:
+                libraries.write(Path(work, "index").read_bytes())
+
+
+def parts(names: Iterable[str], choice: str = "stock") -> None:
+    """Builds what is stale of some PARTS. `choice` is the kernel, as --kernel names it."""
+    def in_turn(builder: Callable[[str], None], group: Iterable[str]) -> None:
+        for part in filter(wanted.__contains__, group):
+            builder(part)
+
     wanted = set(names)
     if wanted & set(C_DIRECTORIES):
         wanted.add("provider")
-    for part in filter(wanted.__contains__, PARTS):
-        if part == "module":
-            module(flavour)
-        elif part in CRATES:
-            crate(part)
-        else:
-            c_part(part)
+    step.together(
+        functools.partial(in_turn, lambda part: FOR_A_KERNEL[part](choice), FOR_A_KERNEL),
+        functools.partial(in_turn, crate, CRATES),
+        functools.partial(in_turn, c_part, C_DIRECTORIES))
+
+
+FOR_A_KERNEL = {"module": module, "siw": siw}

@@ -3,14 +3,22 @@
 
 import contextlib
 import fcntl
+import functools
 import hashlib
 import os
-import sys
+import select
+import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import ParamSpec
 
 DATA = Path(__file__).resolve().parent / "data"
 CHECKOUT = DATA.parents[2]
+FINISHED = ".finished"
+HURRIED_SECONDS = 0.5
+P = ParamSpec("P")
+hurried = False
+thread_locks: dict[Path, threading.Lock] = {}
 
 
 class Failure(Exception):
@@ -25,18 +33,52 @@ def directory() -> Path:
     return path
 
 
+def write_all(descriptor: int, data: bytes) -> None:
+    """Writes to a file that may be slow, and that whoever shares it may have made non-blocking."""
+    rest = memoryview(data)
+    while rest:
+        try:
+            rest = rest[os.write(descriptor, rest):]
+        except BlockingIOError:
+            select.select([], [descriptor], [])
+
+
+def hurry() -> None:
+    """Notes that we have been told to end, so that a reader which has stalled must not hold us."""
+    global hurried
+    hurried = True
+
+
+def wait_for_reader(write: Callable[P, object], *args: P.args, **kwargs: P.kwargs) -> None:
+    """Calls `write`, which may wait for whoever reads our output. In a hurry, it is given up."""
+    thread = threading.Thread(target=write, args=args, kwargs=kwargs, daemon=True)
+    thread.start()
+    thread.join(HURRIED_SECONDS)
+    while thread.is_alive() and not hurried:
+        thread.join(HURRIED_SECONDS)
+
+
 def say(text: str) -> None:
-    print(f"cxivm: {text}", file=sys.stderr, flush=True)
+    def write() -> None:
+        with contextlib.suppress(OSError):
+            write_all(2, f"cxivm: {text}\n".encode(errors="surrogateescape"))
+
+    wait_for_reader(write)
+
+
+@functools.cache
+def say_once(text: str) -> None:
+    say(text)
 
 
 def digest(inputs: list[str]) -> str:
-    return hashlib.sha256("\0".join(inputs).encode()).hexdigest()[:12]
+    return hashlib.sha256("\0".join(inputs).encode(errors="surrogateescape")).hexdigest()[:12]
 
 
 @contextlib.contextmanager
 def locked(path: Path, what: str) -> Iterator[None]:
     """Excludes other runs from `path`. The lock goes with the process, however that ends."""
-    with open(f"{path}.lock", "w") as lock:
+    with thread_locks.setdefault(path, threading.Lock()), open(f"{path}.lock", "w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -51,7 +93,7 @@ def entry(name: str, inputs: list[str], build: Callable[[Path], None]) -> Path:
     The mark of completion is written last, so `build` may find what an interrupted call left.
     """
     path = directory() / f"{name}-{digest(inputs)}"
-    done = path / ".finished"
+    done = path / FINISHED
     if done.exists():
         return path
     with locked(path, name):

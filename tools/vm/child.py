@@ -16,8 +16,9 @@ START_SECONDS = 60
 class Child(subprocess.Popen[bytes]):
     """A process that cannot outlive the thread that started it, with its output in a file."""
 
-    def __init__(self, argv: Sequence[str | Path], log: Path) -> None:
-        self.name, self.log_path = str(argv[0]), log
+    def __init__(self, argv: Sequence[str | Path], log: Path | int, name: str = "") -> None:
+        """`log` is a file's name, or a descriptor, which is closed here."""
+        self.name, self.log_path = name or str(argv[0]), log
         with open(log, "wb") as output:
             super().__init__([*BOUND, *argv], stdin=subprocess.PIPE, stdout=output,
                              stderr=output, start_new_session=True)
@@ -25,7 +26,8 @@ class Child(subprocess.Popen[bytes]):
     @property
     def log(self) -> str:
         """All that it has printed."""
-        return self.log_path.read_text(errors="replace")
+        with open(self.log_path, errors="replace") as file:
+            return file.read()
 
     def wait_until(self, started: Callable[[], bool]) -> None:
         deadline = time.monotonic() + START_SECONDS

@@ -1,112 +1,89 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-"""The command line. Every action first enters the root, and does its work there."""
+"""The command line's actions. Most first enter the root, and do their work there."""
 
-import argparse
 import dataclasses
 import functools
 import os
 import signal
 import sys
-from collections.abc import Callable
+from argparse import Namespace
 from pathlib import Path
+from typing import NoReturn
 
-from . import build, cache, kernel, rdma_core, sandbox, session
+from . import build, cache, gdb, host, kernels, layer, rdma_core, root, sandbox, session, signals
+from .arguments import BOOTING, parse
 from .cache import Failure
-from .options import MAX_CPUS, MAX_NICS, MAX_PORTS, Options
+from .kernels import source
+from .named import commands, serve
+from .named.record import Record
+from .options import Options
 
 TIMED_OUT = 124
-PATH_OPTIONS = ["--share", "--pcap"]
 # What a make that calls cxivm would otherwise pass on to the builds here.
 MAKE_VARIABLES = ["MAKEFLAGS", "MFLAGS", "MAKELEVEL", "DESTDIR", "LIBDIR", "PREFIX"]
+# Tells the `cxivm up` in a supervisor's sandbox that it is the one to boot.
+SUPERVISED = "CXIVM_SUPERVISED"
+# What ending a cluster may take, after its command has had its grace.
+POWER_OFF_SECONDS = 15
 
 
-def number(low: int, high: int) -> Callable[[str], int]:
-    def parse(text: str) -> int:
-        if not (text.isdecimal() and low <= int(text) <= high):
-            raise argparse.ArgumentTypeError(f"{text!r} is not a number from {low} to {high}")
-        return int(text)
-    return parse
+def end(status: int, message: str = "") -> NoReturn:
+    """Ends us from a signal's handler. A second signal does not interrupt the cleaning up."""
+    for ending in signals.ENDINGS:
+        signal.signal(ending, signal.SIG_IGN)
+    cache.hurry()
+    if message:
+        cache.say(message)
+    sys.exit(status)
 
 
-def with_real_paths(options: list[str]) -> list[str]:
-    """Resolves the paths in valid `options`, since the root lacks the host's symbolic links."""
-    words: list[str] = []
-    for option in options:
-        words += option.split("=", 1) if option.partition("=")[0] in PATH_OPTIONS else [option]
-    return [os.path.realpath(word) if before in PATH_OPTIONS else word
-            for before, word in zip(["", *words], words)]
+def shared_directories(arguments: Namespace) -> list[Path]:
+    paths = [Path.cwd(), *arguments.share]
+    if arguments.pcap:
+        paths.append(arguments.pcap.parent)
+    if arguments.logs:
+        try:
+            arguments.logs.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise Failure(f"cannot keep logs in {arguments.logs}: {error.strerror}") from None
+        paths.append(arguments.logs)
+    return sorted(set(map(sandbox.check_share, paths)))
 
 
-def add_cluster_options(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--nodes", type=number(1, MAX_PORTS), metavar="N", help="guests (1)")
-    add("--cpus", type=number(1, MAX_CPUS), metavar="N", help="CPUs of each guest (1)")
-    add("--memory", type=number(512, 1 << 20), metavar="MIB", help="memory of each guest (2048)")
-    add("--nics", type=number(0, MAX_NICS), metavar="N", help="NICs of each guest (1)")
-    add("--iommu", action="store_true", help="put the NICs behind an emulated IOMMU")
-    add("--sm", action="store_true", help="run OpenSM and IPoIB in place of static LIDs")
-    add("--no-load", dest="load", action="store_false", help="do not load the module")
-    add("--timeout", type=number(1, 1 << 24), metavar="S",
-        help="fail if booting and the command take longer than this")
-    add("--accel", choices=["tcg", "kvm"], help="how QEMU runs guests ($CXIVM_ACCEL, or tcg)")
-    add("--pin", action="store_true", help="pin each virtual CPU to a core")
-    add("--append", metavar="WORDS", help="add to the kernel's command line")
-    add("--console", action="store_true", help="show the kernels' messages as they come")
-    add("--trace", action="store_true", help="show what the model does")
-    add("--pcap", type=Path, metavar="FILE", help="capture management traffic")
+def enter(arguments: Namespace, shares: list[Path], umask: int,
+          packages: sandbox.Layer | None = None) -> int:
+    """Runs this command again, in the root."""
+    grace = signals.GRACE_SECONDS + POWER_OFF_SECONDS * (arguments.action in BOOTING)
+    return sandbox.enter(["python3", str(cache.CHECKOUT / "tools/cxivm"), *arguments.words],
+                         shares + kernels.directories(arguments.kernel), umask, grace, packages)
 
 
-def parse() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        prog="cxivm", description="Builds cxiverbs and its environment, and boots guests.")
-    actions = parser.add_subparsers(dest="action", required=True)
-    run, shell, execute, make, tree = (
-        actions.add_parser(name, help=text, description=text, allow_abbrev=False)
-        for name, text in [
-            ("run", "build what is stale, boot, run CMD as root on every node, power off"),
-            ("shell", "build what is stale, boot, and give a shell on node0"),
-            ("exec", "run CMD in the build root, without a guest"),
-            ("build", "build what is stale"),
-            ("kernel", "build a guests' kernel, and print its directory in the build root")])
-    for action in [run, shell]:
-        add_cluster_options(action)
-    for action in [run, shell, make, tree]:
-        action.add_argument("--kernel", choices=list(kernel.FRAGMENTS), default="fast")
-    for action in [run, shell, execute]:
-        action.add_argument("--share", action="append", type=Path, default=[], metavar="DIR",
-                            help="have DIR there too, writable, at the same path")
-        action.add_argument("--no-build", action="store_true", help="use what was built last")
-    for action in [run, execute]:
-        action.usage = "%(prog)s [OPTIONS] -- CMD..."
-    make.add_argument("parts", nargs="*", metavar="PART", help=", ".join(build.PARTS) + " (all)")
-    parser.set_defaults(share=[])
-
-    words = sys.argv[1:]
-    split = words.index("--") if "--" in words else len(words)
-    arguments = parser.parse_args(words[:split], argparse.Namespace(command=words[split + 1:]))
-    has_command = any(arguments.command[:1])
-    if has_command != (arguments.action in ["run", "exec"]):
-        parser.error(f"{arguments.action} takes no command" if has_command else
-                     f"{arguments.action} needs a command, after --")
-    if arguments.action == "build" and (unknown := set(arguments.parts) - set(build.PARTS)):
-        make.error(f"no part is called {min(unknown)}")
-    if arguments.action in ["run", "shell"]:
-        if (arguments.nodes or 1) * (arguments.nics or 1) > MAX_PORTS:
-            parser.error(f"the switch has {MAX_PORTS} ports, too few for these nodes and NICs")
-        if arguments.sm and (arguments.nics == 0 or not arguments.load):
-            parser.error("--sm needs a NIC and the module")
-        if arguments.pcap:
-            arguments.share.append(Path(os.path.realpath(arguments.pcap)).parent)
-    arguments.words = with_real_paths(words[:split]) + words[split:]
-    return arguments
+def up(arguments: Namespace, shares: list[Path], umask: int) -> int:
+    # These may ask for a password, and the supervisor has no terminal.
+    host.check_can_enter()
+    root.ensure()
+    os.environ[SUPERVISED] = "1"
+    status = commands.up(arguments.name, functools.partial(enter, arguments, shares, umask))
+    if arguments.gdb and not status:
+        os.execv(sys.executable, [sys.executable, sys.argv[0], "gdb", "--name", arguments.name])
+    return status
 
 
-def time_out(seconds: int, *_: object) -> None:
-    cache.say(f"timed out after {seconds} s")
-    sys.exit(TIMED_OUT)
+def build_for(arguments: Namespace) -> None:
+    """Builds what the action needs."""
+    if arguments.action == "exec":
+        os.environ.update(rdma_core.ensure(), KERNEL_SRC=str(source.default()))
+        words = " ".join(arguments.command).split()
+        parts = ["provider", *(part for part, name in build.CRATES.items() if name in words)]
+        build.qemu()
+        build.parts([] if arguments.no_build else parts)
+    else:
+        build.guest(arguments.kernel)
+        build.parts([] if arguments.no_build else build.PARTS, arguments.kernel)
+    build.index_libraries()
 
 
-def boot(arguments: argparse.Namespace, shares: list[Path]) -> int:
+def boot(arguments: Namespace, shares: list[Path]) -> int:
     sim = ["--trace"] * arguments.trace
     if arguments.pcap:
         sim += ["--pcap", str(arguments.pcap)]
@@ -116,25 +93,23 @@ def boot(arguments: argparse.Namespace, shares: list[Path]) -> int:
     if options.accel not in ["tcg", "kvm"]:
         raise Failure(f"CXIVM_ACCEL is {options.accel!r}, neither tcg nor kvm")
 
-    build.guest(options.kernel)
-    if not arguments.no_build:
-        build.parts(build.PARTS, options.kernel)
     if arguments.timeout:
-        signal.signal(signal.SIGALRM, functools.partial(time_out, arguments.timeout))
+        signal.signal(signal.SIGALRM,
+                      lambda *_: end(TIMED_OUT, f"timed out after {arguments.timeout} s"))
         signal.alarm(arguments.timeout)
+    if arguments.action == "up":
+        record = Record(arguments.name)
+        return session.hold(options, lambda cluster: serve.serve(cluster, record),
+                            arguments.console, record.path)
     if arguments.action == "shell":
         return session.hold(options, session.shell, arguments.console)
     return session.hold(options, lambda cluster: session.run(cluster, arguments.command),
-                        arguments.console)
+                        arguments.console, debug=arguments.gdb)
 
 
-def execute(arguments: argparse.Namespace, umask: int) -> int:
-    command = arguments.command
-    os.environ.update(rdma_core.ensure(), KERNEL_SRC=str(kernel.source()))
-    if not arguments.no_build:
-        build.parts(["provider", *(part for part, name in build.CRATES.items()
-                                   if name in " ".join(command).split())])
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+def execute(command: list[str], umask: int) -> int:
+    for ignored_by_python in [signal.SIGPIPE, signal.SIGXFSZ]:
+        signal.signal(ignored_by_python, signal.SIG_DFL)
     os.umask(umask)
     try:
         os.execvp(command[0], command)
@@ -143,28 +118,63 @@ def execute(arguments: argparse.Namespace, umask: int) -> int:
         return 127 if isinstance(error, FileNotFoundError) else 126
 
 
+def in_the_root(arguments: Namespace, shares: list[Path], umask: int) -> int:
+    if arguments.action == "build":
+        build.parts(arguments.parts or build.PARTS, arguments.kernel)
+        return 0
+    if arguments.action == "kernel":
+        print(kernels.get(arguments.kernel, to_boot=False).tree, flush=True)
+        return 0
+    if arguments.action == "gdb":
+        [agent] = commands.connect(arguments.name, arguments.node)
+        socket = Record(arguments.name).path / arguments.node / "gdb"
+        argv = gdb.command(agent, kernels.get(arguments.kernel), socket)
+        return execute(argv + arguments.command, umask)
+    # A layer's packages may change the compilers, so everything is built before entering it.
+    build_for(arguments)
+    if layer.missing(arguments.packages):
+        return enter(arguments, shares, umask, layer.ensure(arguments.packages))
+    os.environ.pop(SUPERVISED, None)
+    if arguments.action == "exec":
+        return execute(arguments.command, umask)
+    return boot(arguments, shares)
+
+
+def act(arguments: Namespace, umask: int) -> int:
+    if arguments.action == "on":
+        return commands.on(arguments.name, arguments.node, arguments.command)
+    if arguments.action == "status":
+        return commands.status(arguments.name, arguments.json)
+    if arguments.action == "down":
+        return commands.down(arguments.name)
+    if arguments.action == "gdb":
+        state = commands.usable(arguments.name)[1]
+        if state["checkout"] != str(cache.CHECKOUT):
+            raise Failure(f"cluster {arguments.name} has the module of {state['checkout']}: "
+                          "use that checkout's cxivm")
+        arguments.kernel = state["kernel"]
+    shares = shared_directories(arguments)
+    if arguments.action == "up" and SUPERVISED not in os.environ:
+        return up(arguments, shares, umask)
+    return (in_the_root if sandbox.entered() else enter)(arguments, shares, umask)
+
+
 def main() -> int:
+    # A standard stream that was closed must not become one of our own files.
+    while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(spare, True)
+    os.close(spare)
     arguments = parse()
     for name in MAKE_VARIABLES:
         os.environ.pop(name, None)
     # Every user of a guest must be able to read what is built and set up.
     umask = os.umask(0o022)
-    for ending in [signal.SIGHUP, signal.SIGINT, signal.SIGTERM]:
-        signal.signal(ending, lambda caught, _: sys.exit(128 + caught))
+    for ending in signals.ENDINGS:
+        if signal.getsignal(ending) != signal.SIG_IGN:
+            signal.signal(ending, lambda caught, _: end(128 + caught))
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, signals.PASSED)
     try:
-        shares = sorted({sandbox.check_share(path) for path in [Path.cwd(), *arguments.share]})
-        if not sandbox.entered():
-            again = ["python3", str(cache.CHECKOUT / "tools/cxivm"), *arguments.words]
-            sandbox.enter(again, shares, umask)
-        if arguments.action == "exec":
-            return execute(arguments, umask)
-        if arguments.action == "build":
-            build.parts(arguments.parts or build.PARTS, arguments.kernel)
-            return 0
-        if arguments.action == "kernel":
-            print(kernel.ensure(arguments.kernel))
-            return 0
-        return boot(arguments, shares)
+        return act(arguments, umask)
     except (Failure, OSError) as error:
         cache.say(str(error))
         return 1

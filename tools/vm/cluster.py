@@ -2,12 +2,12 @@
 """Guests, the model that joins their NICs, and the switch of their management network."""
 
 import contextlib
-import re
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from .child import Child
+from .model import Model
 from .node import Node
 from .options import Options
 
@@ -17,16 +17,16 @@ READY_SECONDS = 300
 class Cluster(contextlib.ExitStack):
     """A sequence of nodes. `start_fabric` and `boot` bring it up, and closing ends it all."""
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, directory: Path | None = None) -> None:
+        """Its sockets and settings are in `directory`, or else in a temporary one."""
         super().__init__()
         self.options = options
-        self.directory = Path(self.enter_context(
+        self.ready_seconds: float | None = READY_SECONDS
+        self.directory = directory or Path(self.enter_context(
             tempfile.TemporaryDirectory(prefix="cxivm-", dir="/run")))
         self.nodes = [Node(options, index, self.directory) for index in range(options.nodes)]
-        self.sim: Child | None = None
+        self.sim: Model | None = None
         self.control = self.directory / "sim/control.sock"
-        self.sim_log = self.directory / "sim.log"
-        self.sim_log.touch()
 
     def __getitem__(self, index: int) -> Node:
         return self.nodes[index]
@@ -34,31 +34,31 @@ class Cluster(contextlib.ExitStack):
     def __len__(self) -> int:
         return len(self.nodes)
 
-    def start_fabric(self) -> None:
+    def start_fabric(self, show: bool = False) -> None:
+        """With `show`, what the model says is copied to our standard error."""
         switch = Child(["vde_switch", "--sock", self.directory / "switch", "--numports", "128"],
                        self.directory / "switch.log")
         self.callback(switch.stop)
         if self.options.nics:
-            self.start_sim()
+            self.start_sim(show)
         switch.wait_until((self.directory / "switch/ctl").exists)
 
-    def boot(self) -> None:
+    def power_on(self) -> None:
         for node in self.nodes:
             self.callback(node.kill)
             node.power_on()
         for node in self.nodes:
             node.wait_for_boot()
+
+    def boot(self) -> None:
+        self.power_on()
         self.bring_up(self.nodes)
 
-    def start_sim(self) -> None:
-        options = self.options
+    def start_sim(self, show: bool) -> None:
         self.control.parent.mkdir(mode=0o700)
-        sim = self.sim = Child([
-            "cxi-sim", "serve", "--dir", self.control.parent,
-            "--nics", str(options.nodes * options.nics),
-            *([] if options.sm else ["--static-lids"]), *options.sim], self.sim_log)
+        sim = self.sim = Model(self.options, self.control.parent, show)
         self.callback(sim.stop, grace=2)
-        sim.wait_until(lambda: bool(re.search("^ready", sim.log, re.MULTILINE)))
+        sim.wait_until(lambda: sim.serving)
 
     def sim_ending(self) -> str | None:
         """Says how the model ended, if it has."""
@@ -78,7 +78,7 @@ class Cluster(contextlib.ExitStack):
             return f"modprobe cxiverbs; {manager}cxivm-port ipoib"
 
         for process in [node.start(["sh", "-ec", script(node)]) for node in nodes]:
-            process.wait(READY_SECONDS)
+            process.wait(self.ready_seconds)
 
     def reboot(self, node: Node) -> None:
         """Resets a node, or powers it on again if it was killed, and waits until it is usable."""

@@ -42,6 +42,11 @@ def as_root() -> list[str]:
     return "--unshare-user --uid 0 --gid 0 --cap-add ALL".split() if os.geteuid() else []
 
 
+def has_one_id() -> bool:
+    """Says that we are in the namespace of a user who is not root, where no other id exists."""
+    return Path("/proc/self/uid_map").read_text().split()[2:] == ["1"]
+
+
 def check_can_enter() -> None:
     if platform.machine() != "x86_64":
         raise Failure(f"the root and the guests are for x86-64, not {platform.machine()}")

@@ -1,14 +1,23 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-"""Finding trouble in what a guest's kernel printed on its console."""
+"""Finding trouble in what a guest's kernel printed on its console.
+
+Each line starts with its syslog priority and a time. The kernel's own have a priority below 8, of
+which 4 is a warning; what a process writes to /dev/kmsg has a higher one.
+"""
 
 import re
 
+TIME = r"\[[ \d.]+\] "
 REPORT = re.compile(
-    r"WARNING:|\bBUG\b|Oops|Kernel panic|panicked at|general protection fault|Call Trace:"
-    r"|UBSAN:|CFI failure|refcount_t:|DMA-API: .*device driver|DMAR: .*fault"
-    r"|kmemleak: .*(suspected memory leak|disabled)|unreferenced object"
-    r"|INFO: (task .* blocked|trying to register|.* detected .*stall)")
-# A line starts with its syslog level, of which 4 is a warning.
+    rf"^<[0-4]>{TIME}(WARNING:|(watchdog: )?BUG\b|kernel BUG|Oops|Kernel panic|UBSAN:|CFI failure"
+    r"|(rust_kernel: )?panicked at|refcount_t:|DMA-API: .*device driver|DMAR: .*fault"
+    r"|(rcu: )?INFO: (task .* blocked|trying to register|.* detected .*stall)"
+    r"|irq \d+: nobody cared|bad: scheduling)"
+    rf"|^<[0-7]>{TIME}kmemleak: (\d+ new suspected memory leak|Kernel memory leak detector disabled)")
+# A process has a name of its own choice, of up to 15 bytes, and the kernel starts lines with it.
+NAMES_A_PROCESS = re.compile(
+    rf"^<\d>{TIME}.{{0,15}}($|\[\d+\]| \(\d+\)| invoked oom-killer|: page allocation (failure|stall)"
+    r"|: vmalloc error|\) total-vm|,pid=| (Not t|T)ainted)")
 COMPLAINT = re.compile(r"^<[0-4]>.*(cxiverbs|cxi_\d)")
 # The module is external. And the RDMA core opens a port to the subnet manager just before it can
 # answer, so it may drop a request, which the manager repeats.
@@ -17,7 +26,8 @@ HARMLESS = re.compile(r"taints kernel|Unable to find port agent")
 
 def reports(log: str) -> list[str]:
     """Returns the lines that show a warning, an oops, a leak or a lock report."""
-    return [line for line in log.splitlines() if REPORT.search(line)]
+    return [line for line in log.splitlines()
+            if REPORT.search(line) and not NAMES_A_PROCESS.search(line)]
 
 
 def complaints(log: str) -> list[str]:

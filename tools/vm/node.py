@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Sequence
 from pathlib import Path
 
-from . import build, qemu
+from . import build, kernels, qemu, shares
 from .agent import Agent, Process, Sink
 from .cache import Failure
 from .child import Child
@@ -56,13 +56,17 @@ class Node:
         self.directory = cluster / self.name
         self.running = contextlib.ExitStack()
         self.killed = False
-        self.console = self.directory / "console"
+        self.console = options.log_file(f"{self.name}-console") or self.directory / "console"
         self.directory.mkdir()
-        self.console.touch()
+        self.console.write_bytes(b"")
+        if earlier := options.log_file(f"{self.name}-opensm"):
+            earlier.unlink(missing_ok=True)
 
     def write_settings(self) -> None:
         """Writes the files that guest/init reads."""
-        options = self.options
+        options, kernel = self.options, kernels.get(self.options.kernel)
+        (self.directory / "modules").unlink(missing_ok=True)
+        (self.directory / "modules").symlink_to(build.modules_prefix(kernel))
         for name, text in etc_files(options).items():
             path = self.directory / "etc" / name
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -70,22 +74,28 @@ class Node:
         exported = MPI_DEFAULTS | {
             "NODE": str(self.index), "NODES": str(options.nodes), "NICS": str(options.nics),
             "TERM": os.environ.get("TERM", "dumb"),
-            "CXI_MODULE": str(build.module_file(options.kernel)),
+            "CXI_MODULE": str(build.module_file(kernel)),
         }
         lines = [
             [f"address=10.0.0.{self.index + 1}/24"],
-            [f"modules={build.output(f'modules-{options.kernel}')}/lib/modules"],
             ["export", *(f"{name}={value}" for name, value in exported.items())],
-            *(["share", f"share{n}", str(path)] for n, path in enumerate(options.shares)),
+            *(["share", str(n), str(path)] for n, path in enumerate(options.shares)),
+            ["ln", "-s", str(options.cores or Path.cwd()), "/run/cxivm/cores"],
             ["cd", os.getcwd()],
         ]
-        (self.directory / "node").write_text("\n".join(map(shlex.join, lines)) + "\n")
+        if opensm_log := options.log_file(f"{self.name}-opensm"):
+            lines.append(["ln", "-s", str(opensm_log), "/var/log/opensm.log"])
+        (self.directory / "node").write_bytes(os.fsencode("\n".join(map(shlex.join, lines))))
 
     def power_on(self) -> None:
         self.write_settings()
         first = self.index * self.options.nics
         nics = [self.cluster / f"sim/nic{first + n}.sock" for n in range(self.options.nics)]
-        argv = qemu.command(self.options, self.index, self.directory, nics, self.cluster / "switch")
+        argv = qemu.command(self.options, self.index, self.directory, self.console, nics,
+                            self.cluster / "switch")
+        server = shares.serve(self.options.shares, self.directory)
+        self.running.callback(server.stop)
+        server.wait_until((self.directory / "shares.sock").exists)
         self.qemu = Child(argv, self.directory / "qemu.log")
         self.running.callback(self.qemu.stop)
         self.killed = False

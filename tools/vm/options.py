@@ -16,7 +16,7 @@ class Options:
     cpus: int = 1
     memory: int = 2048  # MiB
     nics: int = 1
-    kernel: str = "fast"
+    kernel: str = "stock"  # or fast, debug, or a directory
     iommu: bool = False
     sm: bool = False
     load: bool = True
@@ -26,3 +26,8 @@ class Options:
     sim: tuple[str, ...] = ()  # further arguments for `cxi-sim serve`
     image: Path | None = None  # a variant of the kernel, to boot in its place
     append: str = ""  # further words for the kernel's command line
+    logs: Path | None = None  # one of the shares, in which logs are kept
+    cores: Path | None = None  # one of the shares, for core files; else the working directory
+
+    def log_file(self, name: str) -> Path | None:
+        return self.logs and self.logs / f"{name}.log"

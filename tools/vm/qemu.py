@@ -6,47 +6,56 @@ import socket
 from pathlib import Path
 from typing import Any
 
-from . import build, kernel
+from . import build, kernels
 from .cache import Failure
+from .kernels import initramfs
 from .options import Options
 
 # Few features, since each one that the guest finds is emulated slowly: AVX and fast strings most.
 CPU = {"tcg": "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+rdrand,+rdtscp,-svm", "kvm": "host"}
 KERNEL_ARGUMENTS = [
-    "root=root rootfstype=9p rootflags=trans=virtio,msize=512000,cache=loose ro",
+    f"root=root rootfstype=9p rootflags={initramfs.ROOT_FLAGS} ro",
     "console=ttyS0 console_msg_format=syslog loglevel=5 printk.devkmsg=on log_buf_len=1M",
     # Powering off can hang after an oops.
     "oops=panic panic=-1 reboot=triple",
     # The host may keep a virtual CPU waiting for a long time.
-    "no_timer_check tsc=reliable rcupdate.rcu_cpu_stall_timeout=120",
+    "no_timer_check tsc=reliable rcupdate.rcu_cpu_stall_timeout=120 nowatchdog",
+    # TCG does not see the model write a page. Clearing the page first drops code translated there.
+    "init_on_alloc=1",
+    # gdb needs the addresses of the build. A guest has nothing to hide from its own users.
+    "nokaslr mitigations=off",
     "hugepages=64 8250.nr_uarts=1 kunit.filter_glob=none",
 ]
+# The kernel takes 2,048 bytes, of which the words above and the paths need less than half.
+MAX_APPEND = 1024
 
 
 def escape(path: Path) -> str:
     return str(path).replace(",", ",,")
 
 
-def command(options: Options, index: int, directory: Path, nics: list[Path],
+def command(options: Options, index: int, directory: Path, console: Path, nics: list[Path],
             switch: Path) -> list[str]:
     """Returns the command for node `index`, whose settings and sockets are in `directory`."""
-    def export(tag: str, path: Path, more: str = "") -> list[str]:
-        return ["-fsdev",
-                f"local,id={tag},path={escape(path)},security_model=none,multidevs=remap{more}",
-                "-device", f"virtio-9p-pci,fsdev={tag},mount_tag={tag}"]
-
-    arguments = [*KERNEL_ARGUMENTS, options.append, f"init={build.output('guest')}/init"]
+    kernel, init = kernels.get(options.kernel), build.output("guest") / "init"
+    arguments = [*KERNEL_ARGUMENTS, options.append, f"init={init}"]
     argv = [
         "qemu-system-x86_64", "-nodefaults", "-no-user-config", "-display", "none", "-no-reboot",
         "-name", f"node{index},debug-threads=on",
         "-machine", "q35,memory-backend=ram,sata=off,smbus=off,i8042=off,vmport=off,smm=off",
         "-object", f"memory-backend-memfd,id=ram,size={options.memory}M,share=on",
-        "-accel", options.accel, "-cpu", CPU[options.accel], "-smp", str(options.cpus),
-        "-kernel", str(options.image or kernel.ensure(options.kernel) / kernel.IMAGE),
-        "-chardev", f"file,id=console,path={directory}/console,append=on",
+        "-accel", options.accel, "-cpu", CPU[options.accel],
+        # With room for only one CPU, TCG would not make locked instructions atomic on the host.
+        "-smp", f"{options.cpus},maxcpus={max(options.cpus, 2)}",
+        "-kernel", str(options.image or kernel.image),
+        "-chardev", f"file,id=console,path={escape(console)},append=on",
         "-serial", "chardev:console",
         "-qmp", f"unix:{directory}/monitor,server=on,wait=off",
+        "-gdb", f"unix:{directory}/gdb,server=on,wait=off",
     ]
+    if build.initramfs_file(kernel).exists():
+        argv += ["-initrd", str(build.initramfs_file(kernel))]
+        arguments.append(f"cxivm_init={init}")
     if options.iommu:
         argv += ["-device", "intel-iommu,caching-mode=on"]
         arguments.append("intel_iommu=on iommu.strict=1")
@@ -55,13 +64,14 @@ def command(options: Options, index: int, directory: Path, nics: list[Path],
         "-device", "virtio-serial-pci,max_ports=2", "-device", "virtserialport,chardev=agent",
         "-netdev", f"vde,id=net,sock={switch}",
         "-device", f"virtio-net-pci,netdev=net,romfile=,mac=52:54:00:00:00:{index + 1:02x}",
-        *export("root", Path("/"), ",readonly=on"),
+        "-fsdev", "local,id=root,path=/,security_model=none,multidevs=remap,readonly=on",
+        "-device", "virtio-9p-pci,fsdev=root,mount_tag=root",
+        "-chardev", f"socket,id=shares,path={directory}/shares.sock",
+        "-device", "vhost-user-fs-pci,chardev=shares,tag=shares",
     ]
     for path in nics:
         device = {"driver": "vfio-user-pci", "socket": {"type": "unix", "path": str(path)}}
         argv += ["-device", json.dumps(device)]
-    for number, path in enumerate(options.shares):
-        argv += export(f"share{number}", path)
     return [*argv, "-append", " ".join([*arguments, "--", str(directory)])]
 
 

@@ -12,18 +12,28 @@ import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NoReturn
+from typing import NamedTuple
 
-from . import cache, host, root
+from . import cache, host, root, signals
 
 # Where the cache appears inside the root, so that builds do not depend on its place on the host.
 CACHE = Path("/var/cache/cxiverbs")
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin"
-STAGED = ["usr/local", "etc/libibverbs.d", "etc/ld.so.cache"]
+STAGED = ["usr/local", "etc/libibverbs.d"]
+LIBRARIES = "/etc/ld.so.cache"
 FROM_HOST = ["/etc/resolv.conf", "/etc/hosts", "/etc/ssl/certs/ca-certificates.crt"]
 SCRATCH = ["/tmp", "/var/tmp", "/run", "/root"]
 RESERVED = ["/usr/bin", "/usr/lib", "/usr/local", "/etc", "/dev", "/proc", "/sys", "/run"]
 PASSED = re.compile(r"(?i:(https?|all|no)_proxy)|TERM|NO_COLOR|CXI.*|SLINGSHOT_.*|RUST_.*")
+# Names the packages of the layer that a sandbox has.
+LAYER_PACKAGES = "CXIVM_LAYER"
+
+
+class Layer(NamedTuple):
+    """The root with some more packages."""
+
+    tree: Path
+    packages: list[str]
 
 
 def entered() -> bool:
@@ -31,7 +41,7 @@ def entered() -> bool:
 
 
 def check_share(path: Path) -> Path:
-    path = path.resolve()
+    path = Path(os.path.realpath(path))
     if not path.is_dir():
         raise cache.Failure(f"cannot share {path}: not a directory")
     if any(Path(name).is_relative_to(path) for name in [*RESERVED, str(CACHE)]):
@@ -64,21 +74,30 @@ def claim(build: Path) -> None:
 
 def prepare_stage(tree: Path) -> Path:
     stage = cache.build_directory() / "stage"
-    if not (stage / "etc/ld.so.cache").exists():
+    if not (stage / "libraries").exists():
         claim(stage.parent)
         (stage / "usr/local").mkdir(parents=True, exist_ok=True)
         (stage / "etc/libibverbs.d").mkdir(parents=True, exist_ok=True)
         # libibverbs loads every provider named here, which is slow on an emulated CPU.
         for peer in ["rxe", "siw"]:
             shutil.copy(tree / f"etc/libibverbs.d/{peer}.driver", stage / "etc/libibverbs.d")
-        shutil.copy(tree / "etc/ld.so.cache", stage / "etc")
+        (stage / "libraries").mkdir(exist_ok=True)
     return stage
 
 
-def enter(argv: list[str], shared: list[Path], umask: int) -> NoReturn:
-    """Replaces this process with `argv`, run in the root with the `shared` directories."""
+def library_index(stage: Path, tree: Path, packages: str) -> Path:
+    """Returns the file to mount at LIBRARIES. Each root and each layer has other libraries."""
+    index = stage / "libraries" / cache.digest([*root.packages(), packages])
+    if not index.exists():
+        shutil.copy(tree / LIBRARIES.lstrip("/"), index)
+    return index
+
+
+def enter(argv: list[str], shared: list[Path], umask: int, grace: float,
+          layer: Layer | None = None) -> int:
+    """Runs `argv` in the root with the `shared` directories, and returns its status."""
     host.check_can_enter()
-    tree = root.ensure()
+    tree = layer.tree if layer else root.ensure()
     stage = prepare_stage(tree)
     build = CACHE / cache.build_directory().name
     directories = sorted({cache.CHECKOUT, *shared})
@@ -88,6 +107,7 @@ def enter(argv: list[str], shared: list[Path], umask: int) -> NoReturn:
         "PATH": PATH, "HOME": "/root", "LANG": "C.UTF-8", "CXIVM_CACHE": str(CACHE),
         "CXI_BUILD": str(build), "CARGO_HOME": str(CACHE / "cargo"),
         "CARGO_TARGET_DIR": str(build / "cargo"), "PYTHONPYCACHEPREFIX": str(CACHE / "pycache"),
+        LAYER_PACKAGES: " ".join(layer.packages) if layer else "",
     }
 
     command = ["bwrap", "--die-with-parent", "--unshare-pid", "--unshare-ipc", *host.as_root()]
@@ -97,10 +117,11 @@ def enter(argv: list[str], shared: list[Path], umask: int) -> NoReturn:
         command += ["--perms", "1777" if name.endswith("tmp") else "755", "--tmpfs", name]
     for name in STAGED:
         command += ["--bind", str(stage / name), f"/{name}"]
+    command += ["--bind", str(library_index(stage, tree, environment[LAYER_PACKAGES])), LIBRARIES]
     for name in FROM_HOST:
         command += ["--ro-bind-try", name, name]
     for path in directories:
         command += ["--bind", str(path), str(path)]
     command += ["--bind", str(cache.directory()), str(CACHE), "--chdir", os.getcwd(), "--", *argv]
     os.umask(umask)
-    os.execve(shutil.which("bwrap") or "bwrap", command, environment)
+    return signals.supervise(command, environment, grace)

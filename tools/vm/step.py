@@ -1,21 +1,34 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 """Running a build step: quiet when it is short, with progress when it is long, loud on failure."""
 
+import contextlib
 import os
 import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
+from typing import TypeVar
 
 from .cache import Failure, say
 
 PROGRESS_SECONDS = 20
 SHOWN_LINES = 200
+JOBS = f"-j{len(os.sched_getaffinity(0))}"
 # Starts a program that cannot outlive the thread that started it.
 BOUND = ["setpriv", "--pdeathsig", "KILL"]
+POLL_SECONDS = 0.2
+T = TypeVar("T")
+# Set while `together` waits for its other jobs to stop, after one has failed or a signal has come.
+cancelled = threading.Event()
+
+
+class Cancelled(Exception):
+    """A step was stopped because one beside it failed."""
 
 
 def run(title: str, argv: Sequence[str | Path], cwd: Path | None = None) -> None:
@@ -29,11 +42,15 @@ def run(title: str, argv: Sequence[str | Path], cwd: Path | None = None) -> None
         with subprocess.Popen([*BOUND, *argv], cwd=cwd, stdin=subprocess.DEVNULL, stdout=log,
                               stderr=log, start_new_session=True) as process:
             try:
+                shown = start
                 while process.poll() is None:
-                    try:
-                        process.wait(PROGRESS_SECONDS)
-                    except subprocess.TimeoutExpired:
-                        minutes, seconds = divmod(int(time.monotonic() - start), 60)
+                    if cancelled.is_set():
+                        raise Cancelled
+                    with contextlib.suppress(subprocess.TimeoutExpired):
+                        process.wait(POLL_SECONDS)
+                    if time.monotonic() - shown >= PROGRESS_SECONDS:
+                        shown = time.monotonic()
+                        minutes, seconds = divmod(int(shown - start), 60)
                         last = " ".join(output().rstrip().rpartition("\n")[2].split())
                         say(f"{title} [{minutes}:{seconds:02}] {last[:60]}")
             finally:
@@ -42,3 +59,22 @@ def run(title: str, argv: Sequence[str | Path], cwd: Path | None = None) -> None
         if process.returncode:
             print(*output().splitlines()[-SHOWN_LINES:], sep="\n", file=sys.stderr)
             raise Failure(f"{title} failed")
+
+
+def together(*jobs: Callable[[], T]) -> list[T]:
+    """Runs jobs side by side, as the steps of one often leave cores idle."""
+    outermost = threading.current_thread() is threading.main_thread()
+    try:
+        with ThreadPoolExecutor(len(jobs) or 1) as pool:
+            futures = [pool.submit(job) for job in jobs]
+            try:
+                for future in as_completed(futures):
+                    future.result()
+            except BaseException:
+                if outermost:
+                    cancelled.set()
+                raise
+    finally:
+        if outermost:
+            cancelled.clear()
+    return [future.result() for future in futures]

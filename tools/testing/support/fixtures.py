@@ -23,26 +23,35 @@ SHAPES = {
 }
 # For a test that needs guests of its own, which on the debug kernel only the soak has time for.
 on_each_kernel = pytest.mark.parametrize("kernel", [
-    "fast", pytest.param("debug", marks=[pytest.mark.soak, pytest.mark.cluster(kernel="debug")])])
+    "stock", pytest.param("debug", marks=[pytest.mark.soak, pytest.mark.cluster(kernel="debug")])])
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--iommu", action="store_true", help="boot every guest with an IOMMU")
-    parser.addoption("--debug-kernel", action="store_true", help="boot only the debug kernel")
+    parser.addoption("--kernel", help="boot only this kernel, named as for cxivm")
+    parser.addoption("--debug-kernel", dest="kernel", action="store_const", const="debug",
+                     help="boot only the debug kernel")
 
 
-def options_of(item: pytest.Item) -> Options | None:
+def asked_for(item: pytest.Item) -> Options | None:
     """Returns the cluster that a test needs, if it needs one."""
     names = getattr(item, "fixturenames", [])
     shape = next((options for name, options in SHAPES.items() if name in names), None)
     changes: dict[str, Any] = {}
     for marker in reversed(list(item.iter_markers("cluster"))):
         changes |= marker.kwargs
+    return shape and dataclasses.replace(shape, **changes)
+
+
+def options_of(item: pytest.Item) -> Options | None:
+    """Returns the cluster that a test gets, which the runner's options may change."""
+    changes: dict[str, Any] = {}
     if item.config.getoption("iommu"):
         changes["iommu"] = True
-    if item.config.getoption("debug_kernel"):
-        changes["kernel"] = "debug"
-    return shape and dataclasses.replace(shape, **changes)
+    if kernel := item.config.getoption("kernel"):
+        changes["kernel"] = kernel
+    options = asked_for(item)
+    return options and dataclasses.replace(options, **changes)
 
 
 @pytest.fixture(scope="session")

@@ -22,7 +22,8 @@ class SharedCluster(Cluster):
         shared = tempfile.TemporaryDirectory(prefix="shared-")
         self.shared = Path(shared.name)
         self.shared.chmod(0o777)
-        super().__init__(dataclasses.replace(options, shares=(*options.shares, self.shared)))
+        super().__init__(dataclasses.replace(
+            options, shares=(*options.shares, self.shared), cores=self.shared))
         self.enter_context(shared)
         self.reusable = True
         self.seen = [0] * options.nodes
@@ -55,7 +56,7 @@ class SharedCluster(Cluster):
                 states = node.run(["sh", "-c", PORT_STATES], check=False).stdout
                 self.reusable = states.count("ACTIVE") == options.nics
             node.flush_log()
-            node.agent.processes.clear()
+            node.agent.forget_processes()
 
     def troubles(self, expected: Sequence[str]) -> list[str]:
         """Returns what has gone wrong since the last call, in the kernels or the model."""

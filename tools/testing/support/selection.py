@@ -3,22 +3,44 @@
 
 import pytest
 
-from vm import kernel
+from vm import build
 from vm.cache import Failure
+from vm.options import Options
 
-from .fixtures import options_of
+from .fixtures import asked_for, options_of
 
 outcomes: dict[str, str] = {}
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--soak", action="store_true", help="run the long tests, and only those")
+    parser.addoption("--tier", choices=["host", "stock", "debug"],
+                     help="run the tests that need no guest, no debug kernel, or that kernel")
 
 
+def kernel_of(item: pytest.Item, options: Options | None) -> str | None:
+    """Returns the kernel that a test boots, if it boots one."""
+    if marker := item.get_closest_marker("boots"):
+        return str(marker.args[0]) if marker.args else "stock"
+    return options.kernel if options else None
+
+
+def keep_tier(config: pytest.Config, items: list[pytest.Item]) -> None:
+    tiers = {"host": [None], "stock": [None, "stock"], "debug": ["debug"]}
+    if tier := config.getoption("tier"):
+        kept = [item for item in items if kernel_of(item, asked_for(item)) in tiers[tier]]
+        # Whoever names only tests of the debug kernel wants them run.
+        if kept or tier != "stock":
+            config.hook.pytest_deselected(items=list(set(items) - set(kept)))
+            items[:] = kept
+
+
+@pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     """Puts the host's tests first, and tests that can share a cluster together."""
     soak = config.getoption("soak")
     items[:] = [item for item in items if bool(item.get_closest_marker("soak")) == soak]
+    keep_tier(config, items)
     for item in items if soak else []:
         item.add_marker(pytest.mark.timeout(0))
 
@@ -31,12 +53,10 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 
 def pytest_collection_finish(session: pytest.Session) -> None:
     """Builds the kernels now, where that shows its progress and counts against no test's time."""
-    flavours = {options.kernel for item in session.items if (options := options_of(item))}
-    if any(item.get_closest_marker("fast_kernel") for item in session.items):
-        flavours.add("fast")
+    used = {kernel for item in session.items if (kernel := kernel_of(item, options_of(item)))}
     try:
-        for flavour in [] if session.config.option.collectonly else sorted(flavours, reverse=True):
-            kernel.ensure(flavour)
+        for kernel in [] if session.config.option.collectonly else sorted(used, reverse=True):
+            build.guest(kernel)
     except Failure as failure:
         pytest.exit(str(failure), pytest.ExitCode.TESTS_FAILED)
 

@@ -3,16 +3,17 @@
 
 CFLAGS = -O2 -Wall -Wextra -Werror -pthread
 
-all: $(O)/agent $(O)/init $(O)/applets $(O)/bin/rsh $(O)/bin/cxivm-port $(O)/bin/cxivm-sm
+all: $(O)/agent $(O)/init $(O)/applets $(O)/cxivm-core \
+	$(O)/bin/rsh $(O)/bin/cxivm-port $(O)/bin/cxivm-sm
 
-$(O)/agent: agent.c frame.c frame.h
+$(O)/agent: agent.c command.c command.h frame.c frame.h
 	$(CC) $(CFLAGS) -o $@ $(filter %.c,$^)
 
 $(O)/bin/rsh: rsh.c frame.c frame.h
 	mkdir -p $(@D)
 	$(CC) $(CFLAGS) -o $@ $(filter %.c,$^)
 
-$(O)/init: init
+$(O)/init $(O)/cxivm-core: $(O)/%: %
 	install -D $< $@
 
 $(O)/applets:

@@ -2,222 +2,303 @@
 /*
  * The guest's agent. It runs commands for the host, over a virtio-serial port,
  * and for the other guests, over the management network. It also relays the
- * model's control socket.
+ * model's control socket, and the notices that are written to a FIFO.
  *
- * Each connection carries frames, which name a channel: a command or a relayed
- * socket. tools/vm/agent.py is the host's end.
+ * Each connection has a process, and carries frames. A frame names a channel: a
+ * command or a relayed socket. tools/vm/agent.py is the host's end.
  */
 #define _GNU_SOURCE
 #include <err.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <grp.h>
 #include <netinet/in.h>
 #include <poll.h>
-#include <pthread.h>
 #include <signal.h>
-#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
-#include <sys/pidfd.h>
+#include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
 #include <sys/wait.h>
+#include <termios.h>
 #include <unistd.h>
 
+#include "command.h"
 #include "frame.h"
 
 #define RELAYED_CHANNELS 0x80000000
+#define MAX_CHANNELS 1024
+/* More than a terminal holds: it cannot be asked, as a pipe can. */
+#define TERMINAL_BYTES 131072
 
 struct channel {
-	struct channel *next;
 	uint32_t id;
-	pid_t pid;
-	int input;
-	int output[2];
+	uint32_t flags;		/* enum spawn_flags */
+	pid_t pid;		/* 0 for a relayed socket */
+	bool running;
+	struct streams streams;
+	long credit;		/* for output */
+	char *pending;		/* input that has not been written yet */
+	size_t pending_size;
+	bool input_ended;
 };
 
-static int peer;
-static struct channel *channels;
-static pthread_mutex_t channels_lock = PTHREAD_MUTEX_INITIALIZER;
+enum { POLL_PEER, POLL_CHILDREN, POLL_CONTROL, POLL_NOTICES, POLL_CHANNELS };
 
-static void start_thread(void *(*run)(void *), void *arg)
-{
-	pthread_t thread;
-
-	if (pthread_create(&thread, NULL, run, arg))
-		errx(1, "cannot start a thread");
-	pthread_detach(thread);
-}
-
-static struct channel *add_channel(struct channel init)
-{
-	struct channel *ch = malloc(sizeof(*ch));
-
-	if (!ch)
-		err(1, "malloc");
-	pthread_mutex_lock(&channels_lock);
-	*ch = init;
-	ch->next = channels;
-	channels = ch;
-	pthread_mutex_unlock(&channels_lock);
-	return ch;
-}
-
-static void remove_channel(struct channel *ch)
-{
-	struct channel **link = &channels;
-
-	pthread_mutex_lock(&channels_lock);
-	while (*link != ch)
-		link = &(*link)->next;
-	*link = ch->next;
-	pthread_mutex_unlock(&channels_lock);
-	close(ch->input);
-	free(ch);
-}
+static int peer, control = -1, notices = -1;
+static struct channel channels[MAX_CHANNELS];
+static int channel_count;
 
 /* Forwards one read of an output stream, and closes the stream at its end. */
 static ssize_t forward(struct channel *ch, int stream)
 {
 	char data[FRAME_CHUNK];
-	ssize_t size = read(ch->output[stream], data, sizeof(data));
+	ssize_t size = read(ch->streams.output[stream], data, sizeof(data));
 
 	if (size > 0) {
+		ch->credit -= size;
 		frame_send(peer, FRAME_STDOUT + stream, ch->id, 0, data, size);
-	} else {
-		close(ch->output[stream]);
-		ch->output[stream] = -1;
+	} else if (!size || errno != EAGAIN) {
+		close_stream(&ch->streams.output[stream]);
+		if (!ch->pid)
+			frame_send(peer, FRAME_EXIT, ch->id, 0, NULL, 0);
 	}
 	return size;
 }
 
-/* Reports the exit after all that the command wrote, whatever it left running. */
-static void report_exit(struct channel *ch)
+static void forward_notices(void)
 {
-	int status, pending;
+	char data[FRAME_CHUNK];
+	ssize_t size;
 
-	waitpid(ch->pid, &status, 0);
-	for (int stream = 0; stream < 2; stream++)
-		if (!ioctl(ch->output[stream], FIONREAD, &pending))
-			while (pending > 0 && ch->output[stream] >= 0)
-				pending -= forward(ch, stream);
+	while ((size = read(notices, data, sizeof(data))) > 0)
+		frame_send(peer, FRAME_NOTICE, 0, 0, data, size);
+}
+
+/* Reports the exit after all that the command wrote, whatever it left running. */
+static void report_exit(struct channel *ch, int status)
+{
+	for (int stream = 0; stream < 2; stream++) {
+		int left = TERMINAL_BYTES;
+		ssize_t size;
+
+		if (!(ch->flags & SPAWN_TERMINAL))
+			ioctl(ch->streams.output[stream], FIONREAD, &left);
+		while (left > 0 && ch->streams.output[stream] >= 0) {
+			size = forward(ch, stream);
+			left = size > 0 ? left - size : 0;
+		}
+	}
+	forward_notices();
+	ch->running = false;
 	status = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
 	frame_send(peer, FRAME_EXIT, ch->id, status, NULL, 0);
 }
 
-static void *watch_command(void *arg)
+static void reap(int children)
 {
-	struct channel *ch = arg;
-	int process = pidfd_open(ch->pid, 0);
-
-	while (process >= 0 || ch->output[0] >= 0 || ch->output[1] >= 0) {
-		struct pollfd fds[] = {
-			{ ch->output[0], POLLIN, 0 },
-			{ ch->output[1], POLLIN, 0 },
-			{ process, POLLIN, 0 },
-		};
-
-		poll(fds, 3, -1);
-		for (int stream = 0; stream < 2; stream++)
-			if (fds[stream].revents)
-				forward(ch, stream);
-		if (fds[2].revents) {
-			report_exit(ch);
-			close(process);
-			process = -1;
-		}
-	}
-	remove_channel(ch);
-	return NULL;
-}
-
-/* Becomes the command, whose words each end with a NUL, in a session of its own. */
-static void become(uid_t uid, char *words, size_t size)
-{
-	char *argv[size + 1], **arg = argv;
-
-	for (char *word = words; word < words + size; word += strlen(word) + 1)
-		*arg++ = word;
-	*arg = NULL;
-	setsid();
-	signal(SIGPIPE, SIG_DFL);
-	signal(SIGCHLD, SIG_DFL);
-	if (uid) {
-		char home[32];
-
-		snprintf(home, sizeof(home), "/home/user%u", uid);
-		setenv("HOME", home, 1);
-		setenv("USER", home + strlen("/home/"), 1);
-		if (setgroups(0, NULL) || setgid(uid) || setuid(uid))
-			err(126, "cannot run as user %u", uid);
-	}
-	execvp(argv[0], argv);
-	err(errno == ENOENT ? 127 : 126, "%s", argv[0]);
-}
-
-static void spawn(const struct frame *frame, char *words)
-{
-	int in[2], out[2], error[2];
+	struct signalfd_siginfo info;
+	int status;
 	pid_t pid;
 
-	if (pipe2(in, O_CLOEXEC) || pipe2(out, O_CLOEXEC) || pipe2(error, O_CLOEXEC))
-		err(1, "pipe");
-	pid = fork();
-	if (pid < 0)
-		err(1, "fork");
-	if (!pid) {
-		dup2(in[0], STDIN_FILENO);
-		dup2(out[1], STDOUT_FILENO);
-		dup2(error[1], STDERR_FILENO);
-		/* A command may reopen its streams, as /dev/stdout, after changing user. */
-		for (int fd = 0; fd < 3; fd++)
-			fchmod(fd, 0666);
-		become(frame->value, words, frame->size);
-	}
-	close(in[0]);
-	close(out[1]);
-	close(error[1]);
-	start_thread(watch_command, add_channel((struct channel){
-		.id = frame->channel, .pid = pid, .input = in[1], .output = { out[0], error[0] },
-	}));
+	if (read(children, &info, sizeof(info)) < 0)
+		return;
+	while ((pid = waitpid(-1, &status, WNOHANG)) > 0)
+		for (int n = 0; n < channel_count; n++)
+			if (channels[n].running && channels[n].pid == pid)
+				report_exit(&channels[n], status);
 }
 
-/* Passes input, its end or a signal to a channel, unless the channel has gone. */
-static void deliver(const struct frame *frame, const char *data)
+/* Writes what the command will take of its input. Once it has closed that, the rest is dropped. */
+static void feed(struct channel *ch)
 {
-	struct channel *ch;
+	ssize_t done = write(ch->streams.input, ch->pending, ch->pending_size);
 
-	pthread_mutex_lock(&channels_lock);
-	for (ch = channels; ch && ch->id != frame->channel;)
-		ch = ch->next;
-	if (ch && frame->kind == FRAME_SIGNAL) {
-		if (kill(-ch->pid, frame->value))
-			kill(ch->pid, frame->value);
-	} else if (ch && frame->size) {
-		write_all(ch->input, data, frame->size);
-	} else if (ch) {
-		shutdown(ch->input, SHUT_WR);
-		close(ch->input);
-		ch->input = -1;
+	if (done < 0 && errno == EAGAIN)
+		return;
+	if (done < 0) {
+		close_stream(&ch->streams.input);
+		done = ch->pending_size;
 	}
-	pthread_mutex_unlock(&channels_lock);
+	if (done) {
+		ch->pending_size -= done;
+		memmove(ch->pending, ch->pending + done, ch->pending_size);
+		if (ch->flags & SPAWN_CREDITS && ch->streams.input >= 0)
+			frame_send(peer, FRAME_CREDIT, ch->id, done, NULL, 0);
+	}
+	if (ch->input_ended && !ch->pending_size) {
+		shutdown(ch->streams.input, SHUT_WR);
+		close_stream(&ch->streams.input);
+	}
+}
+
+static void queue_input(struct channel *ch, const char *data, size_t size)
+{
+	if (size) {
+		ch->pending = realloc(ch->pending, ch->pending_size + size);
+		if (!ch->pending)
+			err(1, "realloc");
+		memcpy(ch->pending + ch->pending_size, data, size);
+		ch->pending_size += size;
+	} else {
+		ch->input_ended = true;
+	}
+	feed(ch);
+}
+
+static void spawn(const struct frame *frame, struct spawn *request)
+{
+	struct channel ch = { .id = frame->channel, .running = true, .credit = FRAME_WINDOW };
+	char text[128];
+
+	errno = EAGAIN;
+	ch.pid = channel_count < MAX_CHANNELS ? command_start(frame, request, &ch.streams) : -1;
+	if (ch.pid > 0) {
+		ch.flags = request->flags;
+		channels[channel_count++] = ch;
+		return;
+	}
+	snprintf(text, sizeof(text), "agent: cannot start a command: %m\n");
+	frame_send(peer, FRAME_STDERR, ch.id, 0, text, strlen(text));
+	frame_send(peer, FRAME_EXIT, ch.id, 126, NULL, 0);
+}
+
+static void send_signal(struct channel *ch, int number)
+{
+	/* A command that has only just started has no group of its own yet. */
+	if (ch->pid && kill(-ch->pid, number) && ch->running)
+		kill(ch->pid, number);
+}
+
+static void deliver(struct channel *ch, const struct frame *frame, const char *data)
+{
+	switch (frame->kind) {
+	case FRAME_INPUT:
+		queue_input(ch, data, frame->size);
+		break;
+	case FRAME_SIGNAL:
+		send_signal(ch, frame->value);
+		break;
+	case FRAME_CREDIT:
+		ch->credit += frame->value;
+		break;
+	case FRAME_CLOSE:
+		close_stream(&ch->streams.output[!!frame->value]);
+		if (ch->flags & SPAWN_TERMINAL && !frame->value)
+			close_stream(&ch->streams.input);
+		break;
+	case FRAME_RESIZE:
+		terminal_resize(ch->streams.output[0], frame->value);
+		break;
+	}
+}
+
+static void receive(void)
+{
+	struct frame frame;
+	char *data = frame_receive(peer, &frame);
+
+	if (!data)
+		exit(0);
+	if (frame.kind == FRAME_SPAWN)
+		spawn(&frame, (struct spawn *)data);
+	for (int n = 0; n < channel_count; n++)
+		if (channels[n].id == frame.channel)
+			deliver(&channels[n], &frame, data);
+	free(data);
+}
+
+static void accept_client(void)
+{
+	static uint32_t id = RELAYED_CHANNELS;
+	int fd = accept4(control, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+
+	if (fd < 0 || channel_count == MAX_CHANNELS) {
+		close_stream(&fd);
+		return;
+	}
+	channels[channel_count++] = (struct channel){
+		.id = id, .streams = { fd, { fcntl(fd, F_DUPFD_CLOEXEC, 0), -1 } },
+	};
+	frame_send(peer, FRAME_CONNECT, id++, 0, NULL, 0);
+}
+
+static bool is_finished(const struct channel *ch)
+{
+	/* A client that has stopped writing still waits for its reply. */
+	return !ch->running && ch->streams.output[0] < 0 && ch->streams.output[1] < 0 &&
+	       (ch->pid || ch->streams.input < 0);
+}
+
+static void remove_finished(void)
+{
+	for (int n = channel_count; n--;) {
+		if (!is_finished(&channels[n]))
+			continue;
+		close_stream(&channels[n].streams.input);
+		free(channels[n].pending);
+		channels[n] = channels[--channel_count];
+	}
+}
+
+/* Fills in three descriptors to poll: the channel's input and its two outputs. */
+static void watch(const struct channel *ch, struct pollfd *fds)
+{
+	bool may_send = !(ch->flags & SPAWN_CREDITS) || ch->credit > 0;
+
+	fds[0] = (struct pollfd){ ch->pending_size ? ch->streams.input : -1, POLLOUT, 0 };
+	for (int stream = 0; stream < 2; stream++)
+		fds[1 + stream] = (struct pollfd){
+			may_send ? ch->streams.output[stream] : -1, POLLIN, 0
+		};
 }
 
 static void serve(void)
 {
-	struct frame frame;
-	char *data;
+	static struct pollfd fds[POLL_CHANNELS + 3 * MAX_CHANNELS];
+	sigset_t child;
+	int children;
 
-	while ((data = frame_receive(peer, &frame))) {
-		if (frame.kind == FRAME_SPAWN)
-			spawn(&frame, data);
-		else
-			deliver(&frame, data);
-		free(data);
+	sigemptyset(&child);
+	sigaddset(&child, SIGCHLD);
+	signal(SIGCHLD, SIG_DFL);
+	sigprocmask(SIG_BLOCK, &child, NULL);
+	children = signalfd(-1, &child, SFD_CLOEXEC | SFD_NONBLOCK);
+
+	for (;; remove_finished()) {
+		fds[POLL_PEER] = (struct pollfd){ peer, POLLIN, 0 };
+		fds[POLL_CHILDREN] = (struct pollfd){ children, POLLIN, 0 };
+		fds[POLL_CONTROL] = (struct pollfd){ control, POLLIN, 0 };
+		fds[POLL_NOTICES] = (struct pollfd){ notices, POLLIN, 0 };
+		for (int n = 0; n < channel_count; n++) {
+			watch(&channels[n], &fds[POLL_CHANNELS + 3 * n]);
+			/* rsh counts no credit. It is alone on its connection, which can wait. */
+			if (channels[n].pending_size > FRAME_WINDOW)
+				fds[POLL_PEER].fd = -1;
+		}
+		if (poll(fds, POLL_CHANNELS + 3 * channel_count, -1) < 0)
+			continue;
+
+		for (int n = 0; n < channel_count; n++) {
+			const struct pollfd *ready = &fds[POLL_CHANNELS + 3 * n];
+
+			if (ready[0].revents)
+				feed(&channels[n]);
+			for (int stream = 0; stream < 2; stream++)
+				if (ready[1 + stream].revents)
+					forward(&channels[n], stream);
+		}
+		if (fds[POLL_NOTICES].revents)
+			forward_notices();
+		if (fds[POLL_CHILDREN].revents)
+			reap(children);
+		if (fds[POLL_CONTROL].revents)
+			accept_client();
+		if (fds[POLL_PEER].revents)
+			receive();
 	}
 }
 
@@ -230,71 +311,39 @@ static int listen_on(const void *address, socklen_t size)
 	return fd;
 }
 
-static void *watch_client(void *arg)
+static void serve_guests(int listener)
 {
-	struct channel *ch = arg;
-
-	while (ch->output[0] >= 0)
-		forward(ch, 0);
-	frame_send(peer, FRAME_EXIT, ch->id, 0, NULL, 0);
-	/* The client may only have stopped writing: wait for the reply's end, or its own. */
-	poll(&(struct pollfd){ ch->output[1], 0, 0 }, 1, -1);
-	close(ch->output[1]);
-	remove_channel(ch);
-	return NULL;
-}
-
-static void *relay_control(void *listener)
-{
-	for (uint32_t id = RELAYED_CHANNELS;; id++) {
-		int fd = accept4(*(int *)listener, NULL, NULL, SOCK_CLOEXEC);
-		struct channel *ch = add_channel((struct channel){
-			.id = id, .input = fd,
-			.output = { fcntl(fd, F_DUPFD_CLOEXEC, 0), fcntl(fd, F_DUPFD_CLOEXEC, 0) },
-		});
-
-		frame_send(peer, FRAME_CONNECT, id, 0, NULL, 0);
-		start_thread(watch_client, ch);
-	}
-	return NULL;
-}
-
-static void serve_guests(void)
-{
-	struct sockaddr_in any = { .sin_family = AF_INET, .sin_port = htons(AGENT_PORT) };
-	int listener = listen_on(&any, sizeof(any));
-
 	signal(SIGCHLD, SIG_IGN);
 	for (;;) {
 		peer = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
-		if (!fork()) {
-			signal(SIGCHLD, SIG_DFL);
+		if (peer >= 0 && !fork())
 			serve();
-			exit(0);
-		}
-		close(peer);
+		close_stream(&peer);
 	}
 }
 
 int main(int argc, char **argv)
 {
-	struct sockaddr_un control = { .sun_family = AF_UNIX };
-	int listener;
+	struct sockaddr_in any = { .sin_family = AF_INET, .sin_port = htons(AGENT_PORT) };
+	struct sockaddr_un address = { .sun_family = AF_UNIX };
+	int guests;
 
-	if (argc != 3)
-		errx(2, "usage: agent PORT CONTROL-SOCKET");
+	if (argc != 4)
+		errx(2, "usage: agent PORT CONTROL-SOCKET NOTICE-FIFO");
 	signal(SIGPIPE, SIG_IGN);
+	guests = listen_on(&any, sizeof(any));
 	if (!fork())
-		serve_guests();
+		serve_guests(guests);
+	close(guests);
 
-	strlcpy(control.sun_path, argv[2], sizeof(control.sun_path));
-	listener = listen_on(&control, sizeof(control));
-	chmod(control.sun_path, 0666);
+	strlcpy(address.sun_path, argv[2], sizeof(address.sun_path));
+	control = listen_on(&address, sizeof(address));
+	chmod(address.sun_path, 0666);
+	mkfifo(argv[3], 0600);
+	notices = open(argv[3], O_RDWR | O_NONBLOCK | O_CLOEXEC);
 	peer = open(argv[1], O_RDWR | O_CLOEXEC);
 	if (peer < 0)
 		err(1, "%s", argv[1]);
 	frame_send(peer, FRAME_READY, 0, 0, NULL, 0);
-	start_thread(relay_control, &listener);
 	serve();
-	return 0;
 }

@@ -9,16 +9,26 @@
 
 #define AGENT_PORT 514
 #define FRAME_CHUNK 32768
+/*
+ * How many bytes of a channel may be on their way in each direction. The
+ * receiver returns credit for what it has passed on, so a command or a reader
+ * that stalls holds up no other channel.
+ */
+#define FRAME_WINDOW (8 * FRAME_CHUNK)
 
 enum frame_kind {
 	FRAME_READY,	/* from the agent, once */
-	FRAME_SPAWN,	/* to it: the value is the user, the data are the command's words */
+	FRAME_SPAWN,	/* to it: the value is the user, the data are a struct spawn */
 	FRAME_INPUT,	/* to it: no data means the end of input */
 	FRAME_SIGNAL,	/* to it: the value is a signal for the command's process group */
 	FRAME_STDOUT,	/* from it */
 	FRAME_STDERR,	/* from it */
 	FRAME_EXIT,	/* from it: the value is the status, as a shell would give it */
 	FRAME_CONNECT,	/* from it: a new channel, for a client of the control socket */
+	FRAME_CREDIT,	/* either way: the value is a number of bytes passed on */
+	FRAME_CLOSE,	/* to it: the value is an output stream, 0 or 1, that has lost its reader */
+	FRAME_RESIZE,	/* to it: the value is the terminal's size, as in struct spawn */
+	FRAME_NOTICE,	/* from it: lines for the user, such as where a core file is */
 };
 
 struct frame {
@@ -26,6 +36,18 @@ struct frame {
 	uint32_t channel;
 	uint32_t value;
 	uint32_t size;
+};
+
+enum spawn_flags {
+	SPAWN_TERMINAL = 1,	/* the command gets a terminal, and has one output stream */
+	SPAWN_CREDITS = 2,	/* its output waits for credit */
+};
+
+struct spawn {
+	uint32_t flags;
+	uint32_t terminal_size;	/* rows << 16 | columns */
+	/* A directory, empty for the agent's own, then the command's words. A NUL ends each. */
+	char words[];
 };
 
 bool write_all(int fd, const void *data, size_t size);

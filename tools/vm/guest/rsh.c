@@ -56,7 +56,8 @@ int main(int argc, char **argv)
 	connect_to(argv[1]);
 
 	words = open_memstream(&data, &size);
-	fprintf(words, "sh%c-c%c", 0, 0);
+	fwrite(&(struct spawn){ 0 }, sizeof(struct spawn), 1, words);
+	fprintf(words, "%csh%c-c%c", 0, 0, 0);
 	for (int i = 2; i < argc; i++)
 		fprintf(words, "%s%c", argv[i], i + 1 < argc ? ' ' : 0);
 	fclose(words);

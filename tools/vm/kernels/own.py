@@ -1,17 +1,16 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-"""The guests' kernels, built from Debian's source with a few patches. Runs inside the root."""
+"""The `fast` and `debug` kernels: small configurations of Debian's source, with a few patches."""
 
-import os
+import shutil
 import subprocess
 from pathlib import Path
 
-from . import cache, debian, step
+from .. import cache, debian, step
+from . import source
+from .kernel import IMAGE, Kernel
 
-SERIES = "7.3"
 FRAGMENTS = {"fast": ["guest.config"], "debug": ["guest.config", "debug.config"]}
-MAKE_FLAGS = {"fast": [], "debug": ["LLVM=-19"]}
-IMAGE = "arch/x86/boot/bzImage"
-JOBS = f"-j{len(os.sched_getaffinity(0))}"
+MAKE_FLAGS = {"fast": (), "debug": ("LLVM=-19",)}
 
 
 def patches() -> list[Path]:
@@ -19,12 +18,13 @@ def patches() -> list[Path]:
     return sorted((cache.DATA / "patches").glob("*.patch"))
 
 
-def source() -> Path:
-    def unpack(path: Path) -> None:
-        archive = f"/usr/src/linux-source-{SERIES}.tar.xz"
-        cache.say(f"unpacking Linux {SERIES}")
-        step.run("unpacking Linux",
-                 ["tar", "-xf", archive, "--strip-components=1", "--no-same-owner"], path)
+def patched_source() -> Path:
+    def apply(path: Path) -> None:
+        shutil.rmtree(path)
+        path.mkdir()
+        # The copy is of links. That is safe, since patch replaces a file and does not write to it.
+        step.run("copying Linux", ["cp", "--archive", "--link", *(
+            child for child in plain.iterdir() if child.name != cache.FINISHED), path])
         for patch in patches():
             command = ["patch", "--strip=1", "--force", "--fuzz=0", f"--input={patch}"]
             # A later release of the series may have its own fix. If not, the fault's test fails.
@@ -33,17 +33,16 @@ def source() -> Path:
             else:
                 step.run(f"applying {patch.name}", command, path)
 
-    inputs = [debian.versions(f"linux-source-{SERIES}"), *map(Path.read_text, patches())]
-    return cache.entry("linux", inputs, unpack)
+    plain = source.default()
+    return cache.entry("linux-patched", [plain.name, *map(Path.read_text, patches())], apply)
 
 
-def ensure(flavour: str) -> Path:
-    """Returns the build directory of the `fast` or `debug` kernel."""
+def ensure(flavour: str) -> Kernel:
     lines = [line for name in FRAGMENTS[flavour]
              for line in (cache.DATA / name).read_text().splitlines() if "CONFIG_" in line]
 
     def build(path: Path) -> None:
-        make = ["make", "-C", str(source()), f"O={path}", JOBS, *MAKE_FLAGS[flavour]]
+        make = ["make", "-C", str(patched_source()), f"O={path}", step.JOBS, *MAKE_FLAGS[flavour]]
         title = f"building the {flavour} kernel"
         cache.say(f"{title}, once")
         step.run(title, [*make, "tinyconfig"])
@@ -56,10 +55,7 @@ def ensure(flavour: str) -> Path:
             raise cache.Failure(f"the {flavour} kernel cannot have " + ", ".join(lost))
         step.run(title, [*make, "bzImage", "modules"])
 
-    tools = debian.versions(f"linux-source-{SERIES}", "gcc-14", "clang-19", "rustc", "bindgen")
-    inputs = [tools, *MAKE_FLAGS[flavour], *lines, *map(Path.read_text, patches())]
-    return cache.entry(f"kernel-{flavour}", inputs, build)
-
-
-def release(flavour: str) -> str:
-    return (ensure(flavour) / "include/config/kernel.release").read_text().strip()
+    tools = debian.versions("gcc-14", "clang-19", "rustc", "bindgen")
+    inputs = [patched_source().name, tools, *MAKE_FLAGS[flavour], *lines]
+    tree = cache.entry(f"kernel-{flavour}", inputs, build)
+    return Kernel(flavour, tree, tree / IMAGE, MAKE_FLAGS[flavour])

@@ -1,0 +1,52 @@
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+"""The model's process. What it prints comes through a pipe, since a trace has no end."""
+
+import collections
+import contextlib
+import os
+import threading
+from pathlib import Path
+
+from . import cache
+from .child import Child
+from .options import Options
+from .output import Printer
+
+KEPT_LINES = 200
+
+
+class Model(Child):
+    def __init__(self, options: Options, sockets: Path, show: bool) -> None:
+        """Starts it and waits until it serves. With `show`, what it then says is copied to us."""
+        self.last_lines: collections.deque[bytes] = collections.deque(maxlen=KEPT_LINES)
+        self.serving = False
+        pipe, output = os.pipe()
+        super().__init__(["cxi-sim", "serve", "--dir", sockets,
+                          "--nics", str(options.nodes * options.nics),
+                          *([] if options.sm else ["--static-lids"]), *options.sim], output)
+        self.reader = threading.Thread(
+            target=self.read, args=[pipe, options.log_file("cxi-sim"), show], daemon=True)
+        self.reader.start()
+
+    def read(self, pipe: int, copy: Path | None, show: bool) -> None:
+        printer = Printer("cxi-sim: ")
+        with open(pipe, "rb") as lines, open(copy or os.devnull, "wb", buffering=0) as file:
+            for line in lines:
+                self.last_lines.append(line)
+                # A full disk must not stop the model.
+                with contextlib.suppress(OSError):
+                    file.write(line)
+                if show and self.serving:
+                    printer(1, line)
+                self.serving |= line.startswith(b"ready")
+
+    @property
+    def log(self) -> str:
+        """The last lines that it has printed."""
+        if self.poll() is not None:
+            self.reader.join(1)
+        return b"".join(self.last_lines.copy()).decode(errors="replace")
+
+    def stop(self, grace: float = 0) -> None:
+        super().stop(grace)
+        cache.wait_for_reader(self.reader.join)

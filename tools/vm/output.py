@@ -1,0 +1,71 @@
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+"""Copying what guests and the model print to our own standard output and error."""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+from . import cache
+
+# A longer line is broken, since a line with a prefix is held in memory until it is whole.
+MAX_LINE = 64 << 20
+
+
+class Printer:
+    """A sink for one command's output. With a prefix, it copies whole lines."""
+
+    lock = threading.Lock()
+
+    def __init__(self, prefix: str = "") -> None:
+        self.prefix = prefix.encode()
+        self.partial = (bytearray(), bytearray())
+        # Output that was lost, other than to a reader which has had enough.
+        self.error: OSError | None = None
+
+    def __call__(self, stream: int, data: bytes) -> bool:
+        if self.prefix:
+            data = self.whole_lines(self.partial[stream], data)
+        try:
+            with self.lock:
+                cache.write_all(1 + stream, data)
+        except OSError as error:
+            if not isinstance(error, BrokenPipeError):
+                self.error = error
+            return False
+        return True
+
+    def whole_lines(self, partial: bytearray, data: bytes) -> bytes:
+        """Returns the lines that `data` completes, and leaves the rest in `partial`."""
+        head, newline, tail = data.rpartition(b"\n")
+        if not newline and len(partial) < MAX_LINE:
+            partial += data
+            return b""
+        lines = (partial + head).replace(b"\n", b"\n" + self.prefix)
+        partial[:] = tail
+        return self.prefix + lines + b"\n"
+
+    def finish(self) -> None:
+        for stream, rest in enumerate(self.partial):
+            if rest:
+                cache.wait_for_reader(self, stream, b"\n")
+
+
+@contextlib.contextmanager
+def following(path: Path, prefix: str = "") -> Iterator[None]:
+    """Copies what is written to `path` to our standard error."""
+    def follow() -> None:
+        printer = Printer(prefix)
+        with file:
+            while not done.wait(0.1):
+                printer(1, file.read())
+            printer(1, file.read())
+
+    file, done = open(path, "rb"), threading.Event()
+    thread = threading.Thread(target=follow, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        cache.wait_for_reader(thread.join)
