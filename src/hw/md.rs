@@ -9,7 +9,7 @@ use super::{Domain, PageTable};
 use crate::os;
 use crate::proto::admin::{MdCreate, MdDestroy, MdKind};
 use crate::proto::key::{self, Key};
-use crate::proto::memory::Access;
+use crate::proto::memory::{Access, Table};
 
 /// What an MD is to be.
 #[derive(Clone, Copy, Default)]
@@ -23,6 +23,8 @@ pub(crate) struct MdSpec {
     pub(crate) length: u64,
     /// It stays off its domain's list.
     pub(crate) detached: bool,
+    /// A CPU may execute what the device writes to it.
+    pub(crate) executable: bool,
 }
 
 impl MdSpec {
@@ -35,7 +37,10 @@ impl MdSpec {
             wire_key: key.bind(domain.vni()),
             base: self.base,
             length: self.length,
-            table: table.map_or(PageTable::EMPTY, PageTable::describe),
+            table: Table {
+                executable: self.executable,
+                ..table.map_or(PageTable::EMPTY, PageTable::describe)
+            },
             kind: self.kind,
             detached: self.detached,
             replace: false,

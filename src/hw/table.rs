@@ -77,6 +77,7 @@ impl<N: Node> Tree<N> {
                 offset,
                 levels: 0,
                 page_shift,
+                executable: false,
             },
             nodes: KVVec::new(),
         };
@@ -144,6 +145,7 @@ impl PageTable {
         offset: 0,
         levels: 0,
         page_shift: SMALL_PAGE_SHIFT,
+        executable: false,
     };
 
     /// Maps `length` bytes, not 0, that begin `offset` bytes into the first of `pages`.

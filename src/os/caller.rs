@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Who the current task is.
+//! Who the current task is, and what it may do.
 //!
 //! Every answer is in the terms of the initial user namespace, so a task gains nothing by making
 //! a user namespace of its own and becoming root in it.
@@ -39,4 +39,12 @@ pub(crate) fn is_in_group(group: u32) -> bool {
 pub(crate) fn network_namespace() -> Option<u64> {
     // SAFETY: Only the task itself replaces its namespaces, and the helper checks that it has any.
     Some(unsafe { bindings::caller_net_cookie() }).filter(|&cookie| cookie != 0)
+}
+
+/// Returns whether any of `length` bytes at `address` are in an executable mapping of the task.
+///
+/// It may sleep.
+pub(crate) fn can_execute(address: u64, length: u64) -> bool {
+    // SAFETY: The helper takes any range, checks that the task has an address space, and locks it.
+    unsafe { bindings::caller_can_execute(address, length) }
 }

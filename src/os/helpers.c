@@ -2,6 +2,7 @@
 /* Wrappers for the inline functions and macros that the os layer needs. */
 
 #include <linux/cred.h>
+#include <linux/mm.h>
 #include <linux/nsproxy.h>
 #include <linux/utsname.h>
 #include <linux/workqueue.h>
@@ -34,4 +35,21 @@ bool HELPER(caller_in_egroup)(u32 gid)
 u64 HELPER(caller_net_cookie)(void)
 {
 	return current->nsproxy ? current->nsproxy->net_ns->net_cookie : 0;
+}
+
+bool HELPER(caller_can_execute)(u64 address, u64 length)
+{
+	struct mm_struct *mm = current->mm;
+	unsigned long start = untagged_addr(address), end;
+	struct vm_area_struct *vma;
+	VMA_ITERATOR(iterator, mm, start);
+
+	if (!mm || !length || check_add_overflow(start, length, &end))
+		return false;
+
+	guard(mmap_read_lock)(mm);
+	for_each_vma_range(iterator, vma, end)
+		if (vma->vm_flags & VM_EXEC)
+			return true;
+	return false;
 }

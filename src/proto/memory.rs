@@ -44,6 +44,8 @@ layout! {
         levels: u8 = 96:8,
         /// The base-2 logarithm of the page size: 12 or 21.
         page_shift: u8 = 104:8,
+        /// A CPU may execute the bytes of this region. Since version 1.1.
+        executable: bool = 112:1,
     }
 }
 

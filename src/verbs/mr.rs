@@ -17,7 +17,7 @@ use crate::proto::admin::MdKind;
 use crate::proto::key::{self, Key};
 use crate::proto::memory::{device_address, TABLE_ENTRIES};
 use crate::rdma::{self, Access, Details, Keys, Pinner, Range, Reregistration, Right, User};
-use crate::{abi, hw};
+use crate::{abi, hw, os};
 
 const FLAGS: u32 =
     abi::CXIVERBS_REG_MR_CHOSEN_KEY | abi::CXIVERBS_REG_MR_WIDE_KEY | abi::CXIVERBS_REG_MR_DETACHED;
@@ -29,6 +29,8 @@ struct Registered {
     access: Access,
     key: Key,
     detached: bool,
+    /// The process could execute some of it when it was registered.
+    executable: bool,
 }
 
 impl Registered {
@@ -47,6 +49,7 @@ impl Registered {
             base,
             length,
             detached: self.detached,
+            executable: self.executable,
         })
     }
 
@@ -118,6 +121,7 @@ impl Region {
                 access,
                 key,
                 detached: request.flags & abi::CXIVERBS_REG_MR_DETACHED != 0,
+                executable: os::caller::can_execute(range.address, range.length),
             };
             let (spec, table) = (registered.spec()?, registered.pin(domain, user.memory)?);
             Ok((hw::Md::create(&domain.hw, spec, table)?, registered))
@@ -147,8 +151,11 @@ impl Region {
 
     fn reregister(&mut self, pinner: Pinner<'_>, change: Reregistration<'_, Device>) -> Result {
         let old = self.registered.ok_or(EINVAL)?;
+        let range = change.range.unwrap_or(old.range);
         let new = Registered {
-            range: change.range.unwrap_or(old.range),
+            range,
+            executable: (old.executable && change.range.is_none())
+                || os::caller::can_execute(range.address, range.length),
             access: change.access.unwrap_or(old.access),
             ..old
         };

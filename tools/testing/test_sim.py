@@ -2,6 +2,7 @@
 """The cxi-sim program: its sockets, its commands, and virtual machines that it did not start."""
 
 import contextlib
+import errno
 import json
 import os
 import re
@@ -9,6 +10,7 @@ import shlex
 import signal
 import socket
 import stat
+import struct
 import time
 from pathlib import Path
 
@@ -17,6 +19,10 @@ import pytest
 from support.programs import host
 from vm import build
 from vm.child import Child
+
+# A vfio-user message's id, command, size, flags and error, and some of the commands.
+VFIO_USER_HEADER = struct.Struct("<HHIII")
+VERSION, REGION_READ, DEVICE_RESET = 1, 9, 13
 
 
 class Bench(contextlib.ExitStack):
@@ -92,6 +98,19 @@ def refusal(*words):
     return result.stderr
 
 
+def vfio_user_message(command, body=b""):
+    return VFIO_USER_HEADER.pack(0, command, VFIO_USER_HEADER.size + len(body), 0, 0) + body
+
+
+def vfio_user_client(bench):
+    """Connects to NIC 0, and sends QEMU's first message."""
+    connection = socket.socket(socket.AF_UNIX)
+    connection.settimeout(30)
+    connection.connect(str(bench.sockets / "nic0.sock"))
+    connection.sendall(vfio_user_message(VERSION, bytes(4) + b"{}\0"))
+    return connection
+
+
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
 def test_sockets_are_private_and_go_with_the_model(bench, ending):
     sim = bench.serve("--nics", "2")
@@ -149,6 +168,81 @@ def test_memory_that_is_not_shared_is_named(bench):
     guest = bench.attach(sim, [1], memory=["-machine", "q35", "-m", "128M"])
     guest.wait_until(lambda: "nic1: the guest's memory is not shared" in sim.log)
     assert "share=on" in sim.log.splitlines()[-1]
+
+
+@pytest.mark.parametrize("backend, size, address", [
+    ("ram", 128, "0x8000000"), ("memfd,share=off", 128, "0x8000000"), ("ram", 2048, "0x100000000")])
+def test_memory_that_is_partly_shared_is_named(bench, backend, size, address):
+    sim = bench.serve()
+    guest = bench.attach(sim, [0], memory=[
+        "-machine", "q35", "-m", f"{2 * size}M",
+        "-object", f"memory-backend-memfd,id=first,size={size}M,share=on",
+        "-object", f"memory-backend-{backend},id=second,size={size}M",
+        "-numa", "node,memdev=first", "-numa", "node,memdev=second"])
+    guest.wait_until(lambda: f"nic0: the guest's memory is not shared at {address};" in sim.log)
+
+
+def test_the_options_for_a_guest_keep_atomics_and_code_right(bench):
+    sim = bench.serve()
+    assert re.search(r"^  -machine .* -smp 1,maxcpus=2$", sim.log, re.M)
+    assert "kernel's command line:\n  init_on_alloc=1\n" in sim.log
+
+
+def test_a_signal_ends_a_model_that_waits_for_a_reader_of_its_capture(bench):
+    os.mkfifo(fifo := bench.directory / "capture")
+    sim = bench.start("cxi-sim", "serve", "--dir", bench.sockets, "--pcap", fifo)
+    sim.wait_until(bench.control.exists)
+    sim.wait_until(lambda: f"waiting for a reader of {fifo}" in sim.log)
+    sim.terminate()
+    assert sim.wait(10) == 0
+    assert list(bench.sockets.iterdir()) == []
+
+
+def test_a_trace_that_nothing_reads_stops_the_model_but_not_a_signal(bench):
+    """Were its lines queued in memory, the model would go on answering."""
+    os.mkfifo(fifo := bench.directory / "trace")
+    pipe = bench.enter_context(open(os.open(fifo, os.O_RDWR | os.O_NONBLOCK), "wb", buffering=0))
+    while pipe.write(bytes(4096)):
+        pass
+    sim = bench.start("sh", "-c", 'exec cxi-sim serve --trace --dir "$0" 2>"$1"', bench.sockets, fifo)
+    sim.wait_until(lambda: "\nready" in sim.log)
+    with vfio_user_client(bench) as connection:
+        connection.settimeout(0.5)
+        with pytest.raises(TimeoutError):
+            connection.recv(1)
+        # The model has not read this. Its end must not give ECONNRESET, on which QEMU aborts.
+        connection.sendall(vfio_user_message(DEVICE_RESET))
+        sim.terminate()
+        assert sim.wait(10) == 0
+        assert connection.recv(1) == b""
+    assert list(bench.sockets.iterdir()) == []
+
+
+def test_a_malformed_message_ends_only_its_connection(bench):
+    sim = bench.serve()
+    with vfio_user_client(bench) as connection:
+        assert b"capabilities" in connection.recv(4096)
+        for command, error in [(REGION_READ, errno.EINVAL), (99, errno.ENOSYS)]:
+            connection.sendall(vfio_user_message(command))
+            assert VFIO_USER_HEADER.unpack(connection.recv(4096))[-1] == error
+        connection.sendall(VFIO_USER_HEADER.pack(0, REGION_READ, 3, 0, 0))
+        assert connection.recv(1) == b""
+    sim.wait_until(lambda: "nic0: closing a connection" in sim.log)
+    assert bench.nics("connected") == [False, False]
+
+
+def test_a_wrong_control_socket_is_named(bench):
+    nic = bench.sockets / "nic0.sock"
+    assert "one of the NICs" in refusal("serve", "--dir", bench.sockets, "--control", nic)
+    sim = bench.serve()
+    guest = bench.attach(sim, [1])
+    guest.wait_until(lambda: bench.nics("connected") == [False, True])
+    for path, reason in [(bench.sockets, "it is a directory"), (__file__, "it is not a socket"),
+                         (nic, "socket of NIC 0"), (nic.with_stem("nic1"), "socket of NIC 1")]:
+        for request in ["status", "link down 00000000000"]:
+            assert reason in refusal("--control", path, *request.split())
+    assert bench.nics("connected") == [False, True]
+    assert "second guest" not in sim.log
 
 
 @pytest.mark.parametrize("share, status", [("on", 1), ("off", 0)])

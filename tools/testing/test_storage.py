@@ -7,7 +7,7 @@ import pytest
 
 from support.device import DEVICE, RECOVERED, inject, logs
 from support.fixtures import on_each_kernel
-from support.storage import BACKING_FILE, ipoib_address, nvme_connect, nvme_disk
+from support.storage import BACKING_FILE, nfs_export, nvme_connect, nvme_disk
 from support.waiting import eventually
 
 # These tests restart the manager and reset a NIC, so they have a fabric of their own.
@@ -87,35 +87,58 @@ def test_nvme_is_drained_from_a_dead_device(fabric, disk, kernel):
 
 def test_nfs_copies_a_tree(fabric):
     server, client = fabric[0], fabric[1]
-    server.run("""
-        modprobe -a nfsd rpcrdma
-        mkdir /run/export
-        mount -t tmpfs export /run/export
-        mount -t nfsd nfsd /proc/fs/nfsd
-        exportfs -o rw,insecure,no_root_squash,no_subtree_check,fsid=0 10.1.0.0/24:/run/export
-        rpc.mountd --no-nfs-version 3
-        echo 10 >/proc/fs/nfsd/nfsv4gracetime
-        echo -3 >/proc/fs/nfsd/versions
-        echo rdma 20049 >/proc/fs/nfsd/portlist
-        echo 2 >/proc/fs/nfsd/threads""")
-    mount = f"mount -t nfs -o vers=4.0,proto=rdma,port=20049 {ipoib_address(server)}:/ /run/nfs"
-    before = bytes_moved(server)
+    with nfs_export(server, client) as mount:
+        before = bytes_moved(server)
+        client.run(f"""
+            mkdir -p /run/tree/a/b
+            for size in 0 1 900 4096 4097 70000 1048577 6000000; do
+                head -c $size /dev/urandom >/run/tree/a/$size
+                head -c $size /dev/urandom >/run/tree/a/b/$size
+            done
+            {mount} /run/nfs
+            grep -q proto=rdma /proc/mounts
+            cp -r /run/tree /run/nfs
+            umount /run/nfs
+            {mount} /run/nfs""", 120)
+        sums = [node.run(f"cd {path}/tree; find . -type f | sort | xargs md5sum").stdout
+                for node, path in [(client, "/run"), (server, "/run/export"), (client, "/run/nfs")]]
+        assert len(sums[0].splitlines()) == 16
+        assert sums[0] == sums[1] == sums[2]
+        assert bytes_moved(server) - before > 28_000_000
+        client.run("umount /run/nfs; rm -r /run/tree")
+
+
+def run_programs(fabric, mount):
+    """Runs programs from a file system, each in pages that another has just been executed from."""
+    client, rounds = fabric[1], 5
     client.run(f"""
-        modprobe -a nfsv4 rpcrdma
-        mkdir -p /run/nfs /run/tree/a/b
-        for size in 0 1 900 4096 4097 70000 1048577 6000000; do
-            head -c $size /dev/urandom >/run/tree/a/$size
-            head -c $size /dev/urandom >/run/tree/a/b/$size
-        done
-        {mount}
-        grep -q proto=rdma /proc/mounts
-        cp -r /run/tree /run/nfs
-        umount /run/nfs
-        {mount}""", 120)
-    sums = [node.run(f"cd {path}/tree; find . -type f | sort | xargs md5sum").stdout
-            for node, path in [(client, "/run"), (server, "/run/export"), (client, "/run/nfs")]]
-    assert len(sums[0].splitlines()) == 16
-    assert sums[0] == sums[1] == sums[2]
-    assert bytes_moved(server) - before > 28_000_000
-    client.run("umount /run/nfs; rm -r /run/nfs /run/tree")
-    server.run("echo 0 >/proc/fs/nfsd/threads; exportfs -ua; umount -l /run/export")
+        mkdir /run/programs
+        {mount} /run/programs
+        cp /usr/bin/busybox /usr/bin/bash /usr/bin/dash /run/programs""")
+    try:
+        before = bytes_moved(client)
+        result = client.run(f"""
+            cd /run/programs
+            sync
+            for round in $(seq {rounds}); do
+                for shell in bash dash 'busybox sh'; do
+                    ./$shell -c 'echo $((6 * 7))' || echo $shell ended with $?
+                    dd if=${{shell% *}} iflag=nocache count=0 status=none
+                done
+            done""", 120)
+        assert result.stdout == "42\n" * 3 * rounds
+        assert bytes_moved(client) - before > rounds << 20
+    finally:
+        client.run("umount /run/programs; rmdir /run/programs")
+
+
+@on_each_kernel
+def test_programs_run_from_nfs(fabric, kernel):
+    with nfs_export(fabric[0], fabric[1]) as mount:
+        run_programs(fabric, mount)
+
+
+@on_each_kernel
+def test_programs_run_from_nvme(fabric, disk, kernel):
+    fabric[1].run(f"busybox mke2fs -b 4096 {disk} 8192")
+    run_programs(fabric, f"mount {disk}")

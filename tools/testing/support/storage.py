@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-"""An NVMe disk that one node serves to another over RDMA."""
+"""An NVMe disk and an NFS export that one node serves to another over RDMA."""
 
 import contextlib
 from collections.abc import Iterator
@@ -50,3 +50,24 @@ def nvme_disk(server: Node, client: Node, srq: bool = False) -> Iterator[str]:
             rm {PORT}/subsystems/* {BACKING_FILE}
             rmdir {PORT} {SUBSYSTEM}/namespaces/1 {SUBSYSTEM}
             rmmod nvmet-rdma""")
+
+
+@contextlib.contextmanager
+def nfs_export(server: Node, client: Node) -> Iterator[str]:
+    """Serves /run/export, and yields the client's mount command, without its directory."""
+    server.run("""
+        modprobe -a nfsd rpcrdma
+        mkdir -p /run/export
+        mount -t tmpfs export /run/export
+        mountpoint -q /proc/fs/nfsd || mount -t nfsd nfsd /proc/fs/nfsd
+        exportfs -o rw,insecure,no_root_squash,no_subtree_check,fsid=0 10.1.0.0/24:/run/export
+        rpc.mountd --no-nfs-version 3
+        echo 10 >/proc/fs/nfsd/nfsv4gracetime
+        echo -3 >/proc/fs/nfsd/versions
+        echo rdma 20049 >/proc/fs/nfsd/portlist
+        echo 2 >/proc/fs/nfsd/threads""")
+    try:
+        client.run("modprobe -a nfsv4 rpcrdma; mkdir -p /run/nfs")
+        yield f"mount -t nfs -o vers=4.0,proto=rdma,port=20049 {ipoib_address(server)}:/"
+    finally:
+        server.run("echo 0 >/proc/fs/nfsd/threads; exportfs -ua; umount -l /run/export")

@@ -16,7 +16,7 @@ use crate::proto::memory::Access;
 use crate::proto::port::PortState;
 use crate::switch::{Packet, Port};
 
-const MULTICAST_LIDS: RangeInclusive<u16> = mad::FIRST_MULTICAST_LID..=0xfffe;
+pub(super) const MULTICAST_LIDS: RangeInclusive<u16> = mad::FIRST_MULTICAST_LID..=0xfffe;
 const MULTICAST_ENDPOINT: u32 = 0xff_ffff;
 const GRH: usize = GRH_SIZE as usize;
 

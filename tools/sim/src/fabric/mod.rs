@@ -97,6 +97,12 @@ impl Fabric {
         &mut self.nics[nic].memory
     }
 
+    /// Records that a NIC's [`Vmm`](crate::memory::Vmm) has done the oldest write that it was given.
+    pub fn finish_write(&mut self, nic: usize, now: u64) {
+        self.nics[nic].now = now;
+        self.nics[nic].finish_write();
+    }
+
     /// Reads 32 bits of BAR0.
     pub fn read_register(&self, nic: usize, offset: usize) -> u32 {
         self.nics[nic].read_register(offset)
@@ -151,7 +157,12 @@ impl Fabric {
                 self.switch_deadline = Some(0);
             }
             for cmdq in self.nics[nic].next_turns().into_iter().flatten() {
-                self.take_turn(nic, cmdq);
+                // The turn before this one may have stalled the NIC.
+                if self.nics[nic].is_stalled() {
+                    self.nics[nic].resume(cmdq, None);
+                } else {
+                    self.take_turn(nic, cmdq);
+                }
                 worked = true;
             }
         }

@@ -143,7 +143,8 @@ impl Fabric {
 
         match operation {
             Operation::Atomic { slot, fetch } => {
-                let old = self.apply_atomic(to, &target, command.remote_offset, &slot, operand)?;
+                let addr = command.remote_offset;
+                let old = self.apply_atomic(to, &target, addr, &slot, operand, fetch)?;
                 self.switch.account(sender.nic, to, 16);
                 if fetch {
                     self.switch.account(to, sender.nic, 8);
@@ -277,9 +278,15 @@ impl Fabric {
         addr: u64,
         slot: &AtomicSlot,
         operand: u64,
+        fetch: bool,
     ) -> Result<u64, Stop> {
+        let end = self.remote_end(to);
         let old = match addr % 8 {
-            0 => self.remote_end(to).atomic(|word| match slot.op {
+            // An atomic write has no result. The others cannot go through the VMM and stay atomic.
+            0 if slot.op == AtomicOp::Swap && !fetch => {
+                end.store(operand).map(|stored| stored.then_some(0))
+            }
+            0 => end.atomic(|word| match slot.op {
                 AtomicOp::Sum => word.fetch_add(operand, SeqCst),
                 AtomicOp::Swap => word.swap(operand, SeqCst),
                 AtomicOp::CompareSwap => word

@@ -2,8 +2,9 @@
 
 //! A transmit queue's turn: its requests in order, and when to try one again.
 
+use super::datagram::MULTICAST_LIDS;
 use super::{Fabric, REQUEST_COST};
-use crate::nic::{trace, Failure, Message, Sender, Stop, Work};
+use crate::nic::{trace, Failure, Message, Posted, Sender, Stop, Work};
 use crate::proto::admin::{PteAttributes, TrafficClass, Transport};
 use crate::proto::code::{ReturnCode, Status};
 use crate::proto::counter::Counter;
@@ -50,7 +51,7 @@ impl Fabric {
             return;
         };
         let mut turn = None;
-        while turn != Some(0) {
+        while turn != Some(0) && !self.nics[nic].is_stalled() {
             let Some(mut request) = self.nics[nic].next_request(&sender) else {
                 return;
             };
@@ -98,8 +99,64 @@ impl Fabric {
         }
     }
 
+    /// Sends a message or its next piece, unless it has to wait for a stalled NIC.
     #[inline]
     fn attempt(&mut self, sender: &Sender, message: &mut Message, budget: &mut u64) -> Step {
+        let (from, dlid) = (sender.nic, message.address.av.dlid);
+        let targets = match self.switch.route(from, dlid) {
+            Some(to) => to..to + 1,
+            None if MULTICAST_LIDS.contains(&dlid) => 0..self.nics.len(),
+            None => 0..0,
+        };
+        let stalled = |fabric: &Self| {
+            let mut ends = targets.clone().chain([from]);
+            ends.find(|&nic| fabric.nics[nic].is_stalled())
+        };
+        if let Some(step) = self.wait_for_posted(message) {
+            return step;
+        }
+        if let Some(nic) = stalled(self) {
+            return self.retry_stalled(nic);
+        }
+
+        let step = self.send(sender, message, budget);
+        match (stalled(self), &step) {
+            (Some(nic), Step::Done(Ok(())) | Step::Later(None)) => {
+                message.posted = Some(Posted {
+                    nic,
+                    last: matches!(step, Step::Done(_)),
+                    resume_at: None,
+                });
+                self.retry_stalled(nic)
+            }
+            _ => step,
+        }
+    }
+
+    /// Returns what becomes of a message that has a posted piece, unless it can send the next.
+    #[inline]
+    fn wait_for_posted(&mut self, message: &mut Message) -> Option<Step> {
+        let posted = message.posted.as_mut()?;
+        let nic = &mut self.nics[posted.nic];
+        if posted.resume_at.is_none() && nic.is_stalled() {
+            return Some(self.retry_stalled(posted.nic));
+        }
+        let time = *posted
+            .resume_at
+            .get_or_insert_with(|| nic.next_resume_time());
+        if time > nic.now {
+            return Some(Step::Later(Some(time)));
+        }
+        message.posted.take()?.last.then_some(Step::Done(Ok(())))
+    }
+
+    fn retry_stalled(&mut self, nic: usize) -> Step {
+        let nic = &mut self.nics[nic];
+        Step::Later(Some(nic.now + (nic.stall_time() / 4).max(MIN_WAIT)))
+    }
+
+    #[inline]
+    fn send(&mut self, sender: &Sender, message: &mut Message, budget: &mut u64) -> Step {
         if sender.transport.is_datagram() {
             *budget = budget.saturating_sub(message.command.request_len.into());
             return Step::Done(self.send_datagram(sender, message, budget));

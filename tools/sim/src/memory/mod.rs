@@ -4,6 +4,7 @@
 
 mod span;
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::atomic::Ordering;
@@ -24,11 +25,25 @@ const MAX_MAPPINGS: usize = if cfg!(test) { 64 } else { 1 << 21 };
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Unmapped;
 
+/// The program that runs a guest.
+pub trait Vmm: Send {
+    /// Starts to write memory that may hold code. An emulated CPU runs translations of its code,
+    /// and drops them only when it sees the write.
+    ///
+    /// Writes are done in order, and each is followed by [`crate::fabric::Fabric::finish_write`].
+    /// None has more than 512 KiB.
+    fn write(&self, addr: u64, data: Vec<u8>);
+
+    /// Says that the NIC needed memory that the guest has, but does not share with the model.
+    fn report_unshared(&self, addr: u64);
+}
+
 #[derive(Clone)]
 struct Mapping {
     start: u64,
     len: u64,
-    region: Arc<MmapRegion>,
+    /// `None` for memory that is not shared.
+    region: Option<Arc<MmapRegion>>,
     offset: usize,
     writable: bool,
 }
@@ -61,9 +76,18 @@ pub struct Memory {
     small: BTreeMap<u64, Mapping>,
     /// Whether the NIC is a bus master.
     pub(crate) enabled: bool,
+    /// Without one, executable memory is written like any other.
+    vmm: Option<Box<dyn Vmm>>,
+    /// The writes that the VMM has been given and has not finished.
+    pending_writes: Cell<usize>,
 }
 
 impl Memory {
+    /// Names the program that runs the guest.
+    pub fn set_vmm(&mut self, vmm: Box<dyn Vmm>) {
+        self.vmm = Some(vmm);
+    }
+
     /// Makes `len` bytes of `region` appear at `iova`, in place of whatever was there.
     pub fn map(
         &mut self,
@@ -76,20 +100,38 @@ impl Memory {
         let inside = (offset as u64)
             .checked_add(len)
             .is_some_and(|end| end <= region.len() as u64);
-        if len == 0 || !inside || iova.checked_add(len).is_none() {
+        if !inside {
             return Err(io::ErrorKind::InvalidInput.into());
         }
-        self.unmap(iova, len);
+        self.replace(Mapping {
+            start: iova,
+            len,
+            region: Some(region),
+            offset,
+            writable,
+        })
+    }
+
+    /// Records that the guest has `len` bytes at `iova` which the NIC cannot reach.
+    pub fn map_unshared(&mut self, iova: u64, len: u64) -> io::Result<()> {
+        self.replace(Mapping {
+            start: iova,
+            len,
+            region: None,
+            offset: 0,
+            writable: true,
+        })
+    }
+
+    fn replace(&mut self, mapping: Mapping) -> io::Result<()> {
+        if mapping.len == 0 || mapping.start.checked_add(mapping.len).is_none() {
+            return Err(io::ErrorKind::InvalidInput.into());
+        }
+        self.unmap(mapping.start, mapping.len);
         if self.is_full() {
             return Err(io::ErrorKind::OutOfMemory.into());
         }
-        self.insert(Mapping {
-            start: iova,
-            len,
-            region,
-            offset,
-            writable,
-        });
+        self.insert(mapping);
         Ok(())
     }
 
@@ -159,7 +201,34 @@ impl Memory {
         }
         let offset = mapping.offset + (addr - mapping.start) as usize;
         let len = len.min(mapping.end() - addr) as usize;
-        mapping.region.get_slice(offset, len).map_err(|_| Unmapped)
+        let region = mapping.region.as_ref().ok_or_else(|| self.unshared(addr))?;
+        region.get_slice(offset, len).map_err(|_| Unmapped)
+    }
+
+    #[cold]
+    fn unshared(&self, addr: u64) -> Unmapped {
+        if let Some(vmm) = &self.vmm {
+            vmm.report_unshared(addr);
+        }
+        Unmapped
+    }
+
+    /// Has the VMM write bytes that one writable mapping holds.
+    fn post_write(&self, addr: u64, data: &[u8]) {
+        if let Some(vmm) = &self.vmm {
+            self.pending_writes.set(self.pending_writes.get() + 1);
+            vmm.write(addr, data.to_vec());
+        }
+    }
+
+    #[inline]
+    pub(crate) fn has_pending_writes(&self) -> bool {
+        self.pending_writes.get() != 0
+    }
+
+    pub(crate) fn finish_write(&mut self) {
+        self.pending_writes
+            .set(self.pending_writes.get().saturating_sub(1));
     }
 
     /// Reads an aligned word, before anything that is read later.

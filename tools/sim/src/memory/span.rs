@@ -131,23 +131,43 @@ pub(crate) struct Spans<'a> {
 impl<'a> Spans<'a> {
     /// Returns from 1 to `len` bytes at `offset`.
     #[inline]
-    fn prefix(
-        &self,
-        mut offset: u64,
-        len: u64,
-        write: bool,
-    ) -> Result<VolatileSlice<'a>, Unmapped> {
+    fn prefix(&self, offset: u64, len: u64, write: bool) -> Result<VolatileSlice<'a>, Unmapped> {
+        let (addr, len) = self.translate(offset, len)?;
+        self.memory.prefix(addr, len, write)
+    }
+
+    /// Returns the bus address of the byte at `offset`, and how many of `len` bytes follow it.
+    #[inline]
+    fn translate(&self, mut offset: u64, len: u64) -> Result<(u64, u64), Unmapped> {
         for span in self.spans {
             if offset < span.len {
                 let len = len.min(span.len - offset);
-                let (addr, len) = self
-                    .memory
-                    .translate(&span.table, span.start + offset, len)?;
-                return self.memory.prefix(addr, len, write);
+                return self.memory.translate(&span.table, span.start + offset, len);
             }
             offset -= span.len;
         }
         Err(Unmapped)
+    }
+
+    /// Whether the VMM has to do the writing. It then writes every span, to keep their order.
+    #[inline]
+    fn needs_vmm(&self) -> bool {
+        self.spans.iter().any(|span| span.table.executable) && self.memory.vmm.is_some()
+    }
+
+    /// Has the VMM write `bytes` at `offset`. The last goes in a write of its own, after the others.
+    #[cold]
+    fn post(&self, mut offset: u64, bytes: &[u8]) -> Result<(), Unmapped> {
+        let (body, last) = bytes.split_at(bytes.len().saturating_sub(1));
+        for mut rest in [body, last] {
+            while !rest.is_empty() {
+                let (addr, len) = self.translate(offset, rest.len() as u64)?;
+                let len = self.memory.prefix(addr, len, true)?.len();
+                self.memory.post_write(addr, &rest[..len]);
+                (offset, rest) = (offset + len as u64, &rest[len..]);
+            }
+        }
+        Ok(())
     }
 
     /// Copies `len` bytes at `offset` to the same offset of `to`. The last becomes visible last.
@@ -164,6 +184,11 @@ impl<'a> Spans<'a> {
         };
         if len == 0 {
             return Ok(());
+        }
+        if to.needs_vmm() {
+            let mut bytes = vec![0; len as usize];
+            self.read_at(offset, &mut bytes).map_err(|_| Side::Source)?;
+            return to.post(offset, &bytes).map_err(|_| Side::Destination);
         }
         let (mut from, mut to) = run_at(offset)?;
         loop {
@@ -182,6 +207,9 @@ impl<'a> Spans<'a> {
 
     /// Copies `bytes` to `offset`. The last becomes visible last.
     pub(crate) fn write(&self, mut offset: u64, bytes: &mut [u8]) -> Result<(), Unmapped> {
+        if self.needs_vmm() {
+            return self.post(offset, bytes);
+        }
         let mut from = VolatileSlice::from(bytes);
         while !from.is_empty() {
             let to = self.prefix(offset, from.len() as u64, true)?;
@@ -197,12 +225,31 @@ impl<'a> Spans<'a> {
 
     /// Fills `bytes` from the start.
     pub(crate) fn read(&self, bytes: &mut [u8]) -> Result<(), Unmapped> {
+        self.read_at(0, bytes)
+    }
+
+    fn read_at(&self, offset: u64, bytes: &mut [u8]) -> Result<(), Unmapped> {
         let mut done = 0;
         while done < bytes.len() {
-            let from = self.prefix(done as u64, (bytes.len() - done) as u64, false)?;
+            let from = self.prefix(offset + done as u64, (bytes.len() - done) as u64, false)?;
             done += from.copy_to(&mut bytes[done..]);
         }
         Ok(())
+    }
+
+    /// Writes the first 8 bytes at once, or returns `false` if they are not an aligned word.
+    pub(crate) fn store(&self, value: u64) -> Result<bool, Unmapped> {
+        let (addr, len) = self.translate(0, 8)?;
+        let slice = self.memory.prefix(addr, len, true)?;
+        let Ok(word) = slice.get_atomic_ref::<AtomicU64>(0) else {
+            return Ok(false);
+        };
+        if self.needs_vmm() {
+            self.memory.post_write(addr, &value.to_le_bytes());
+        } else {
+            word.store(value, Ordering::SeqCst);
+        }
+        Ok(true)
     }
 
     /// Calls `operation` on the first 8 bytes, or returns `None` if they are not an aligned word.

@@ -77,7 +77,7 @@ impl Nic {
     #[inline]
     pub(crate) fn run_admin(&mut self, switch: &mut Switch) -> bool {
         let first = self.admin.head;
-        while self.admin.deadline().is_some_and(|due| due <= self.now) && self.is_running() {
+        while self.admin.deadline().is_some_and(|due| due <= self.now) && self.is_executing() {
             let entry = self.admin.base
                 + u64::from(self.admin.head % self.admin.entries) * ENTRY_SIZE as u64;
             self.admin.head = self.admin.head.wrapping_add(1);

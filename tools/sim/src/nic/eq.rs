@@ -115,7 +115,9 @@ impl Nic {
 
     /// Whether a group has read its latest event, and so may be waiting for another.
     pub(crate) fn is_waiting(&self, group: u32) -> bool {
-        self.groups.get(group).is_some_and(|group| {
+        // The VMM cannot do its writes while it waits for a parked vCPU.
+        let group = self.groups.get(group).filter(|_| !self.is_stalled());
+        group.is_some_and(|group| {
             let latest = self.eqs.get(group.latest_eq);
             latest.is_none_or(|eq| eq.ring.pointer(&self.memory, RD_PTR) == Ok(eq.write))
         })
@@ -127,6 +129,10 @@ impl Nic {
         let Some(eq) = self.eqs.get_mut(index).filter(|eq| !eq.overrun) else {
             return false;
         };
+        if self.memory.has_pending_writes() {
+            self.stall.events.push((index, *event, solicited));
+            return true;
+        }
         let (vector, cookie) = (eq.vector, eq.cookie);
         self.groups
             .update(eq.group, |group| group.latest_eq = index);

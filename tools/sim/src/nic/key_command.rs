@@ -165,6 +165,7 @@ fn registered_view(md: &Md, command: &KeyCommand) -> Result<View, Failure> {
         offset: command.offset,
         levels: 1,
         page_shift: command.page_shift,
+        executable: false,
     };
     View::new(table, command.base, command.length, command.access).ok_or(failure(
         ReturnCode::CmdInvalidArg,

@@ -25,6 +25,7 @@ mod request;
 mod responder;
 mod ring;
 mod schedule;
+mod stall;
 mod state;
 mod trace;
 mod txq;
@@ -39,7 +40,7 @@ pub(crate) use buffer::Buffer;
 pub use doorbell::POLL_TIME;
 pub use fault::Fault;
 pub(crate) use list::Claim;
-pub(crate) use request::{Failure, Message, Operation, Request, Work};
+pub(crate) use request::{Failure, Message, Operation, Posted, Request, Work};
 pub(crate) use responder::{Header, Stop, Target};
 pub(crate) use trace::{trace, Trace};
 pub(crate) use txq::Sender;
@@ -100,6 +101,7 @@ pub(crate) struct Nic {
     notifications: [Option<notify::Queue>; regs::VECTORS],
     doorbells: doorbell::Doorbells,
     schedule: schedule::Schedule,
+    stall: stall::Stall,
 
     groups: Indexed<group::Group>,
     domains: Indexed<group::Domain>,
@@ -130,6 +132,7 @@ impl Nic {
             notifications: Default::default(),
             doorbells: doorbell::Doorbells::new(doorbells),
             schedule: schedule::Schedule::default(),
+            stall: stall::Stall::default(),
             groups: Indexed::new(LIMITS.groups),
             domains: Indexed::new(LIMITS.domains),
             mds: Indexed::new(LIMITS.mds),
@@ -160,6 +163,12 @@ impl Nic {
     /// Whether the NIC does anything at all.
     pub(crate) fn is_running(&self) -> bool {
         !self.fatal && !self.reads_all_ones()
+    }
+
+    /// Whether the NIC executes commands now.
+    #[inline]
+    fn is_executing(&self) -> bool {
+        self.is_running() && !self.is_stalled()
     }
 
     /// Stops the NIC until it is reset.

@@ -20,8 +20,11 @@ impl Nic {
                 (u32::from(major) << 16) | u32::from(minor)
             }
             regs::STATUS => {
-                regs::STATUS_READY
-                    | bit(self.admin.entries != 0, regs::STATUS_ADMIN)
+                // After a reset, this bit promises that no more memory will be written.
+                bit(
+                    self.admin.entries != 0 || !self.is_stalled(),
+                    regs::STATUS_READY,
+                ) | bit(self.admin.entries != 0, regs::STATUS_ADMIN)
                     | bit(self.fatal, regs::STATUS_FATAL)
             }
             regs::ADMIN_BASE_LO => self.admin.base as u32,

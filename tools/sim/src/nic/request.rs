@@ -96,6 +96,19 @@ pub(crate) struct Message {
     /// Since when the target has been out of reach.
     pub(crate) unreachable_since: Option<u64>,
     pub(crate) rnr_retries: u32,
+    /// What it has left to a VMM to write, and waits for.
+    pub(crate) posted: Option<Posted>,
+}
+
+/// A piece of a message that a VMM is writing.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Posted {
+    /// The NIC that it has stalled.
+    pub(crate) nic: usize,
+    /// No piece follows.
+    pub(crate) last: bool,
+    /// When its queue goes on, once the piece is written.
+    pub(crate) resume_at: Option<u64>,
 }
 
 impl Message {
@@ -297,6 +310,7 @@ fn decode_message(raw: &RawCommand, sender: &Sender) -> Result<Message, Failure>
         claim: None,
         unreachable_since: None,
         rnr_retries: 0,
+        posted: None,
     })
 }
 

@@ -34,7 +34,7 @@ impl Nic {
     /// Looks at the doorbells and the clock, and returns the command queues whose turn it is.
     #[inline]
     pub(crate) fn next_turns(&mut self) -> [Option<u16>; 2] {
-        if !self.is_running() {
+        if !self.is_executing() {
             return [None; 2];
         }
         self.doorbells.poll(self.now, &mut self.schedule.rung);
@@ -125,7 +125,7 @@ impl Nic {
 
     /// Whether the NIC relies on being polled to see its doorbells.
     pub(crate) fn is_polling(&self) -> bool {
-        self.is_running() && self.doorbells.is_polling()
+        self.is_executing() && self.doorbells.is_polling()
     }
 
     /// Returns when the NIC has something to do that no doorbell will announce.
@@ -144,7 +144,7 @@ impl Nic {
         .into_iter()
         .flatten()
         .min()
-        .filter(|_| self.is_running())
+        .filter(|_| self.is_executing())
     }
 
     pub(crate) fn set_crowded(&mut self, crowded: bool) {

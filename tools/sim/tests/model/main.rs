@@ -6,6 +6,7 @@ mod admin;
 mod bed;
 mod datagram;
 mod events;
+mod executable;
 mod failures;
 mod hostile;
 mod isolation;

@@ -4,6 +4,7 @@
 
 use std::env;
 use std::io::{self, BufRead, BufReader, ErrorKind, Write};
+use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -57,9 +58,14 @@ fn line() -> String {
 fn exchange(path: &Path, line: &str) -> io::Result<Value> {
     let explain = |error: io::Error| match error.kind() {
         ErrorKind::NotFound => io::Error::other("no such socket; is `cxi-sim serve` running?"),
-        ErrorKind::ConnectionRefused => {
-            io::Error::other("the socket is stale: nothing listens on it")
-        }
+        // Connecting to anything that is not a socket gives this error too.
+        ErrorKind::ConnectionRefused => io::Error::other(match path.metadata() {
+            Ok(file) if file.is_dir() => {
+                "it is a directory; `cxi-sim serve --dir DIR` listens on DIR/control.sock"
+            }
+            Ok(file) if !file.file_type().is_socket() => "it is not a socket",
+            _ => "the socket is stale: nothing listens on it",
+        }),
         ErrorKind::WouldBlock => io::Error::other(format!("no reply in {TIMEOUT:?}")),
         _ => error,
     };

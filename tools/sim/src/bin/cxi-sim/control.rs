@@ -125,7 +125,8 @@ fn converse(engine: &Engine, stream: &UnixStream) -> io::Result<()> {
     }
 }
 
-fn reply(mut stream: &UnixStream, result: Result<Value, String>) -> io::Result<()> {
+/// Writes the reply to a request.
+pub fn reply(mut stream: &UnixStream, result: Result<Value, String>) -> io::Result<()> {
     let reply = result.map_or_else(
         |error| json!({"error": error}),
         |result| json!({"result": result}),

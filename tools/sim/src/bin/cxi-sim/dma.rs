@@ -1,47 +1,182 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The files that back a guest's memory.
-//!
-//! Each is mapped once and whole. Behind an IOMMU a guest maps and unmaps single pages all the time,
-//! and those then only refer to this mapping.
+//! A NIC's access to its guest's memory: the mappings that QEMU announces, the writes that go
+//! through QEMU, and the warning for memory that is out of reach.
 
 use std::fs::File;
-use std::io;
-use std::os::unix::fs::MetadataExt;
-use std::sync::{Arc, Weak};
+use std::ops::Range;
+use std::sync::{mpsc, Arc, Once};
+use std::{fmt, io, thread};
 
-use vm_memory::{FileOffset, MmapRegion};
+use cxi_sim::engine::Engine;
+use cxi_sim::memory::Vmm;
+use cxi_sim::proto::regs;
+use vfio_bindings::bindings::vfio;
+
+use crate::backing::Backing;
+use crate::vfio_user::{Connection, Errno, Fields};
 
 /// The QEMU options that give a guest memory which the model can map.
 pub const SHARED_MEMORY: &str =
     "-machine q35,memory-backend=ram -object memory-backend-memfd,id=ram,size=2G,share=on";
 
-/// The files that are mapped, by device and inode.
-#[derive(Default)]
-pub struct Backing(Vec<((u64, u64), Weak<MmapRegion>)>);
+/// Addresses at which a PC has RAM or nothing.
+const LOW_RAM: Range<u64> = 1 << 20..2 << 30;
+/// Where RAM goes on after the PCI hole. Firmware may put devices' memory there too.
+const HIGH_RAM: u64 = 4 << 30;
 
-impl Backing {
-    /// Returns a mapping of `file` that has `size` bytes at `offset`.
-    pub fn region(&mut self, file: File, offset: u64, size: u64) -> io::Result<Arc<MmapRegion>> {
-        let metadata = file.metadata()?;
-        let end = offset
-            .checked_add(size)
-            .filter(|&end| end <= metadata.len());
-        let end = end.ok_or_else(|| io::Error::other("it lies beyond the end of its file"))?;
+/// Says why a NIC cannot reach its guest's memory, once for each guest.
+struct Warning {
+    nic: usize,
+    given: Once,
+}
 
-        let id = (metadata.dev(), metadata.ino());
-        let mut known = self
-            .0
-            .iter()
-            .filter(|it| it.0 == id)
-            .filter_map(|it| it.1.upgrade());
-        if let Some(region) = known.find(|region| end <= region.size() as u64) {
-            return Ok(region);
+impl Warning {
+    fn give(&self, reason: fmt::Arguments) {
+        self.given
+            .call_once(|| cxi_sim::report(format_args!("nic{}: {reason}", self.nic)));
+    }
+
+    fn unshared(&self, address: u64) {
+        self.give(format_args!(
+            "the guest's memory is not shared at {address:#x}; every memory backend must be a memfd \
+             or a file with share=on, as in {SHARED_MEMORY}"
+        ));
+    }
+}
+
+/// QEMU, as the model's library sees it.
+struct Qemu {
+    writes: mpsc::Sender<(u64, Vec<u8>)>,
+    warning: Arc<Warning>,
+}
+
+impl Vmm for Qemu {
+    fn write(&self, address: u64, data: Vec<u8>) {
+        // It fails only if the connection is ending.
+        drop(self.writes.send((address, data)));
+    }
+
+    fn report_unshared(&self, address: u64) {
+        self.warning.unshared(address);
+    }
+}
+
+/// One guest's memory.
+pub struct Dma<'a> {
+    engine: &'a Engine,
+    nic: usize,
+    backing: Backing,
+    warning: Arc<Warning>,
+    /// Whether the device has been written to. Until then, firmware has not given it or any other
+    /// device an address.
+    accessed: bool,
+}
+
+impl<'a> Dma<'a> {
+    /// Starts the thread that sends writes, so that the fabric never waits for the socket. It ends
+    /// when the NIC is disconnected.
+    pub fn new(engine: &'a Engine, nic: usize, connection: &Arc<Connection>) -> io::Result<Self> {
+        let (writes, queue) = mpsc::channel::<(u64, Vec<u8>)>();
+        let backing = Backing::new(connection.socket());
+        let connection = connection.clone();
+        thread::Builder::new()
+            .name(format!("nic{nic}-dma"))
+            .spawn(move || {
+                queue.iter().zip(0u64..).try_for_each(|(write, id)| {
+                    connection.send_dma_write(id as u16, write.0, &write.1)
+                })
+            })?;
+        let warning = Arc::new(Warning {
+            nic,
+            given: Once::new(),
+        });
+        let qemu = Qemu {
+            writes,
+            warning: warning.clone(),
+        };
+        engine.with(|fabric, _| fabric.memory(nic).set_vmm(Box::new(qemu)));
+        Ok(Self {
+            engine,
+            nic,
+            backing,
+            warning,
+            accessed: false,
+        })
+    }
+
+    pub fn note_device_access(&mut self) {
+        self.accessed = true;
+    }
+
+    /// Takes QEMU's reply to a write.
+    pub fn finish_write(&self, outcome: io::Result<()>) {
+        if let Err(error) = outcome {
+            self.warning
+                .give(format_args!("QEMU could not write guest memory: {error}"));
         }
-        let region = MmapRegion::from_file(FileOffset::new(file, 0), metadata.len() as usize);
-        let region = Arc::new(region.map_err(io::Error::other)?);
-        self.0.retain(|it| it.1.strong_count() != 0);
-        self.0.push((id, Arc::downgrade(&region)));
-        Ok(region)
+        self.engine
+            .with(|fabric, now| fabric.finish_write(self.nic, now));
+    }
+
+    /// Executes DMA_MAP. QEMU would stop the guest on an error, so memory that cannot be mapped is
+    /// only left out of the NIC's reach.
+    pub fn map(&mut self, mut fields: Fields, file: Option<File>) -> Result<(), Errno> {
+        let (_size, flags) = (fields.u32()?, fields.u32()?);
+        let (offset, address, size) = (fields.u64()?, fields.u64()?, fields.u64()?);
+        let writable = flags & vfio::VFIO_DMA_MAP_FLAG_WRITE != 0;
+        let has_file = file.is_some();
+        let region = file.map_or(Ok(None), |file| self.backing.region(file, offset, size));
+        let result = region.and_then(|region| {
+            // ROMs and frame buffers come without a file too, and do no harm until they are used.
+            if region.is_none() && writable && (has_file || self.is_ram(address, size)) {
+                self.warning.unshared(address);
+            }
+            self.engine.with(|fabric, _| {
+                let memory = fabric.memory(self.nic);
+                match region {
+                    Some(region) => memory.map(address, size, region, offset as usize, writable),
+                    None => memory.map_unshared(address, size),
+                }
+            })
+        });
+        if let Err(error) = result {
+            self.warning.give(format_args!(
+                "cannot map the guest's memory at {address:#x}: {error}"
+            ));
+        }
+        Ok(())
+    }
+
+    fn is_ram(&self, address: u64, size: u64) -> bool {
+        (address < LOW_RAM.end && address.saturating_add(size) > LOW_RAM.start)
+            || (address >= HIGH_RAM && !self.accessed)
+    }
+
+    /// Executes DMA_UNMAP.
+    pub fn unmap(&self, mut fields: Fields) -> Result<(), Errno> {
+        let (_size, flags) = (fields.u32()?, fields.u32()?);
+        let (address, size) = (fields.u64()?, fields.u64()?);
+        self.engine.with(|fabric, _| {
+            if flags & vfio::VFIO_DMA_UNMAP_FLAG_ALL != 0 {
+                fabric.memory(self.nic).clear();
+            } else {
+                fabric.memory(self.nic).unmap(address, size);
+            }
+        });
+        Ok(())
+    }
+
+    /// Finds `share=off` in a QEMU whose process the model cannot see: the first admin command,
+    /// like all that the guest writes, never reaches the file.
+    pub fn check_first_command(&self) {
+        self.engine.with(|fabric, _| {
+            let [low, high] = [regs::ADMIN_BASE_LO, regs::ADMIN_BASE_HI]
+                .map(|offset| u64::from(fabric.read_register(self.nic, offset)));
+            let queue = (high << 32) | low;
+            if fabric.memory(self.nic).peek(queue) == Some(0) {
+                self.warning.unshared(queue);
+            }
+        });
     }
 }

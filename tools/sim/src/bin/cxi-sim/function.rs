@@ -1,117 +1,47 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! A NIC as a PCI function, served over vfio-user to one guest after another.
+//! A NIC as a PCI function, served over vfio-user to one guest.
 //!
-//! The `vfio_user` crate answers an error even where QEMU wants no reply, so no access here fails:
-//! one that makes no sense reads as all ones and writes nothing, as on a bus.
+//! No access to a region fails: one that makes no sense reads as all ones and writes nothing, as on
+//! a bus.
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::AsRawFd;
-use std::os::unix::net::UnixListener;
 use std::sync::{Arc, Mutex};
-use std::thread;
 
 use cxi_sim::engine::Engine;
 use cxi_sim::proto::regs::{self, BAR0_SIZE, BAR2_SIZE, VECTORS};
-use vfio_bindings::bindings::vfio::{self, vfio_region_info, vfio_region_sparse_mmap_area};
-use vfio_user::{
-    DmaMapFlags, DmaUnmapFlags, IrqInfo, Server, ServerBackend, ServerRegion, SparseArea,
-};
+use vfio_bindings::bindings::vfio;
 use vm_memory::{Bytes, MmapRegion, VolatileMemory};
 
 use crate::config::{self, Config};
-use crate::dma::{Backing, SHARED_MEMORY};
-use crate::seat::{turn_away, Seat, HANDOVER};
+use crate::dma::Dma;
+use crate::vfio_user::{command, Connection, Errno, Fields, Message, Reply, MAX_DATA};
 
 const BAR0: u32 = vfio::VFIO_PCI_BAR0_REGION_INDEX;
 const BAR2: u32 = vfio::VFIO_PCI_BAR2_REGION_INDEX;
 const CONFIG: u32 = vfio::VFIO_PCI_CONFIG_REGION_INDEX;
 
-/// An address at which every PC has RAM.
-const SURELY_RAM: u64 = 16 << 20;
-
-/// Starts the threads that serve a NIC.
-pub fn start(
+/// Gives a NIC to the guest whose first message is `version`, until the connection ends.
+pub fn serve(
     engine: &Engine,
     nic: usize,
-    listener: UnixListener,
-    doorbells: Arc<MmapRegion>,
+    doorbells: &MmapRegion,
+    connection: &Arc<Connection>,
+    version: Message,
 ) -> io::Result<()> {
-    let server = Server::from_owned_fd(
-        listener.try_clone()?.into(),
-        true,
-        irqs(),
-        regions(&doorbells),
-    );
-    let (engine, seat) = (engine.clone(), Arc::new(Mutex::new(Seat::default())));
-    let watched = seat.clone();
-    thread::Builder::new()
-        .name(format!("nic{nic}-door"))
-        .spawn(move || turn_away(nic, &listener, &watched))?;
-    thread::Builder::new()
-        .name(format!("nic{nic}"))
-        .spawn(move || loop {
-            let mut function = Function {
-                engine: &engine,
-                nic,
-                doorbells: &doorbells,
-                seat: &seat,
-                connected: false,
-                config: Config::default(),
-                backing: Backing::default(),
-                vectors: Arc::default(),
-                warned: false,
-            };
-            if let Err(error @ vfio_user::Error::SocketAccept(_)) = server.run(&mut function) {
-                cxi_sim::report(format_args!("nic{nic}: {error}"));
-                thread::sleep(HANDOVER);
+    let mut function = Function::connect(engine, nic, doorbells, connection)?;
+    let mut message = version;
+    loop {
+        match message.outcome() {
+            Some(outcome) => function.dma.finish_write(outcome),
+            None => {
+                let result = function.execute(&mut message);
+                connection.reply(&message, result)?;
             }
-        })?;
-    Ok(())
-}
-
-fn irqs() -> Vec<IrqInfo> {
-    let describe = |index| IrqInfo {
-        index,
-        flags: vfio::VFIO_IRQ_INFO_EVENTFD,
-        count: if index == vfio::VFIO_PCI_MSIX_IRQ_INDEX {
-            VECTORS as u32
-        } else {
-            0
-        },
-    };
-    (0..vfio::VFIO_PCI_NUM_IRQS).map(describe).collect()
-}
-
-fn regions(doorbells: &MmapRegion) -> Vec<ServerRegion> {
-    let describe = |index| {
-        let trapped = vfio::VFIO_REGION_INFO_FLAG_READ | vfio::VFIO_REGION_INFO_FLAG_WRITE;
-        let (size, flags) = match index {
-            BAR0 => (BAR0_SIZE, trapped),
-            BAR2 => (BAR2_SIZE, trapped | vfio::VFIO_REGION_INFO_FLAG_MMAP),
-            CONFIG => (config::SIZE, trapped),
-            _ => (0, 0),
-        };
-        let (size, argsz) = (size as u64, size_of::<vfio_region_info>() as u32);
-        let file = doorbells.file_offset().filter(|_| index == BAR2);
-        // The crate sends the descriptor only along with a list of areas.
-        let area = SparseArea {
-            area: vfio_region_sparse_mmap_area { offset: 0, size },
-        };
-        ServerRegion {
-            region_info: vfio_region_info {
-                argsz,
-                flags,
-                index,
-                size,
-                ..Default::default()
-            },
-            sparse_areas: file.map(|_| area).into_iter().collect(),
-            mmap_fd: file.map(|file| file.file().as_raw_fd()),
         }
-    };
-    (0..vfio::VFIO_PCI_NUM_REGIONS).map(describe).collect()
+        message = connection.receive()?;
+    }
 }
 
 /// One guest's view of a NIC.
@@ -119,64 +49,14 @@ struct Function<'a> {
     engine: &'a Engine,
     nic: usize,
     doorbells: &'a MmapRegion,
-    seat: &'a Mutex<Seat>,
-    connected: bool,
     config: Config,
-    backing: Backing,
+    dma: Dma<'a>,
     vectors: Arc<Mutex<[Option<File>; VECTORS]>>,
-    warned: bool,
-}
-
-impl Function<'_> {
-    /// Gives the NIC to this guest. The server does not say when one connects, so each access asks.
-    fn connect(&mut self) {
-        if std::mem::replace(&mut self.connected, true) {
-            return;
-        }
-        self.seat.lock().unwrap().take();
-        let vectors = self.vectors.clone();
-        let raise = move |vector: usize| {
-            if let Some(Some(eventfd)) = vectors.lock().unwrap().get_mut(vector) {
-                // It fails only if the counter is full, and then the interrupt is pending.
-                drop(eventfd.write(&1u64.to_ne_bytes()));
-            }
-        };
-        self.engine
-            .with(|fabric, _| fabric.connect(self.nic, Box::new(raise)));
-    }
-
-    /// Says why the NIC cannot reach a guest's memory, once for each guest.
-    fn warn(&mut self, reason: std::fmt::Arguments) {
-        if !std::mem::replace(&mut self.warned, true) {
-            cxi_sim::report(format_args!("nic{}: {reason}", self.nic));
-        }
-    }
-
-    /// With `share=off`, QEMU sends a descriptor, but the guest's writes never reach its file.
-    fn check_first_command(&mut self) {
-        let header = self.engine.with(|fabric, _| {
-            let [low, high] = [regs::ADMIN_BASE_LO, regs::ADMIN_BASE_HI]
-                .map(|offset| u64::from(fabric.read_register(self.nic, offset)));
-            fabric.memory(self.nic).peek((high << 32) | low)
-        });
-        if header == Some(0) {
-            self.warn_unshared();
-        }
-    }
-
-    fn warn_unshared(&mut self) {
-        self.warn(format_args!(
-            "the guest's memory is not shared; start QEMU with {SHARED_MEMORY}"
-        ));
-    }
 }
 
 impl Drop for Function<'_> {
     fn drop(&mut self) {
-        if self.connected {
-            self.engine.with(|fabric, _| fabric.disconnect(self.nic));
-            self.seat.lock().unwrap().leave();
-        }
+        self.engine.with(|fabric, _| fabric.disconnect(self.nic));
     }
 }
 
@@ -185,11 +65,115 @@ fn whole_registers(offset: usize, length: usize) -> bool {
     offset < BAR0_SIZE && matches!(length, 4 | 8) && offset % length == 0
 }
 
-impl ServerBackend for Function<'_> {
-    fn region_read(&mut self, region: u32, offset: u64, data: &mut [u8]) -> io::Result<()> {
-        self.connect();
-        let (nic, offset) = (self.nic, offset as usize);
-        data.fill(0xff);
+fn version() -> Reply<'static> {
+    let capabilities = serde_json::json!({
+        "capabilities": {"max_msg_fds": 1, "max_data_xfer_size": MAX_DATA},
+    });
+    // Major 0 and minor 0, then a C string.
+    let mut reply = Reply::new(&[0], &[]);
+    reply.body.extend(format!("{capabilities}\0").bytes());
+    reply
+}
+
+fn device_info() -> Reply<'static> {
+    const SIZE: u32 = 16;
+    let flags = vfio::VFIO_DEVICE_FLAGS_PCI | vfio::VFIO_DEVICE_FLAGS_RESET;
+    let (regions, irqs) = (vfio::VFIO_PCI_NUM_REGIONS, vfio::VFIO_PCI_NUM_IRQS);
+    Reply::new(&[SIZE, flags, regions, irqs], &[])
+}
+
+fn irq_info(mut fields: Fields) -> Result<Reply<'static>, Errno> {
+    let (_size, _flags, index) = (fields.u32()?, fields.u32()?, fields.u32()?);
+    let count = match index {
+        vfio::VFIO_PCI_MSIX_IRQ_INDEX => VECTORS as u32,
+        0..vfio::VFIO_PCI_NUM_IRQS => 0,
+        _ => return Err(libc::EINVAL),
+    };
+    let size = size_of::<vfio::vfio_irq_info>() as u32;
+    let flags = vfio::VFIO_IRQ_INFO_EVENTFD;
+    Ok(Reply::new(&[size, flags, index, count], &[]))
+}
+
+impl<'a> Function<'a> {
+    fn connect(
+        engine: &'a Engine,
+        nic: usize,
+        doorbells: &'a MmapRegion,
+        connection: &Arc<Connection>,
+    ) -> io::Result<Self> {
+        let function = Self {
+            engine,
+            nic,
+            doorbells,
+            config: Config::default(),
+            dma: Dma::new(engine, nic, connection)?,
+            vectors: Arc::default(),
+        };
+        let vectors = function.vectors.clone();
+        let raise = move |vector: usize| {
+            if let Some(Some(eventfd)) = vectors.lock().unwrap().get_mut(vector) {
+                // It fails only if the counter is full, and then the interrupt is pending.
+                drop(eventfd.write(&1u64.to_ne_bytes()));
+            }
+        };
+        engine.with(|fabric, _| fabric.connect(nic, Box::new(raise)));
+        Ok(function)
+    }
+
+    fn execute(&mut self, request: &mut Message) -> Result<Reply<'a>, Errno> {
+        let (mut fields, file) = (Fields(&request.body), request.file.take());
+        match request.command {
+            command::VERSION => Ok(version()),
+            command::DEVICE_GET_INFO => Ok(device_info()),
+            command::DEVICE_GET_REGION_INFO => self.region_info(fields),
+            command::DEVICE_GET_IRQ_INFO => irq_info(fields),
+            command::DEVICE_SET_IRQS => self.set_irqs(fields, file).map(|()| Reply::default()),
+            command::DEVICE_RESET => {
+                self.reset();
+                Ok(Reply::default())
+            }
+            command::DMA_MAP => self.dma.map(fields, file).map(|()| Reply::default()),
+            command::DMA_UNMAP => self.dma.unmap(fields).map(|()| request.body.clone().into()),
+            command::REGION_READ | command::REGION_WRITE => {
+                let (offset, region, count) = (fields.u64()?, fields.u32()?, fields.u32()?);
+                let mut reply = Reply::new(&[], &[offset]).and(&[region, count], &[]);
+                let (offset, count, start) = (offset as usize, count as usize, reply.body.len());
+                if request.command == command::REGION_WRITE {
+                    self.region_write(region, offset, fields.0.get(..count).ok_or(libc::EINVAL)?);
+                } else if count <= MAX_DATA {
+                    reply.body.resize(start + count, 0xff);
+                    self.region_read(region, offset, &mut reply.body[start..]);
+                } else {
+                    return Err(libc::EINVAL);
+                }
+                Ok(reply)
+            }
+            _ => Err(libc::ENOSYS),
+        }
+    }
+
+    fn region_info(&self, mut fields: Fields) -> Result<Reply<'a>, Errno> {
+        let (_size, _flags, index) = (fields.u32()?, fields.u32()?, fields.u32()?);
+        let trapped = vfio::VFIO_REGION_INFO_FLAG_READ | vfio::VFIO_REGION_INFO_FLAG_WRITE;
+        let (length, flags) = match index {
+            BAR0 => (BAR0_SIZE, trapped),
+            BAR2 => (BAR2_SIZE, trapped | vfio::VFIO_REGION_INFO_FLAG_MMAP),
+            CONFIG => (config::SIZE, trapped),
+            0..vfio::VFIO_PCI_NUM_REGIONS => (0, 0),
+            _ => return Err(libc::EINVAL),
+        };
+        let size = size_of::<vfio::vfio_region_info>() as u32;
+        let file = self.doorbells.file_offset().filter(|_| index == BAR2);
+        Ok(Reply {
+            file: file.map(|file| file.file()),
+            // It has no capabilities, and starts at offset 0 of its file.
+            ..Reply::new(&[size, flags, index, 0], &[length as u64, 0])
+        })
+    }
+
+    /// Fills in those bytes of `data` that do not read as all ones.
+    fn region_read(&self, region: u32, offset: usize, data: &mut [u8]) {
+        let nic = self.nic;
         self.engine.with(|fabric, _| match region {
             _ if fabric.reads_all_ones(nic) => {}
             CONFIG => self.config.read(offset, data),
@@ -201,12 +185,11 @@ impl ServerBackend for Function<'_> {
             BAR2 => drop(self.doorbells.as_volatile_slice().read_slice(data, offset)),
             _ => {}
         });
-        Ok(())
     }
 
-    fn region_write(&mut self, region: u32, offset: u64, data: &[u8]) -> io::Result<()> {
-        self.connect();
-        let (nic, offset) = (self.nic, offset as usize);
+    fn region_write(&mut self, region: u32, offset: usize, data: &[u8]) {
+        let nic = self.nic;
+        self.dma.note_device_access();
         match region {
             CONFIG => {
                 self.config.write(offset, data);
@@ -217,7 +200,7 @@ impl ServerBackend for Function<'_> {
                 for (offset, bytes) in (offset..).step_by(4).zip(data.chunks_exact(4)) {
                     let value = u32::from_le_bytes([bytes[0], bytes[1], bytes[2], bytes[3]]);
                     if offset == regs::ADMIN_TAIL && value == 1 {
-                        self.check_first_command();
+                        self.dma.check_first_command();
                     }
                     self.engine.write_register(nic, offset, value);
                 }
@@ -225,81 +208,27 @@ impl ServerBackend for Function<'_> {
             BAR2 => drop(self.doorbells.as_volatile_slice().write_slice(data, offset)),
             _ => {}
         }
-        Ok(())
     }
 
-    fn dma_map(
-        &mut self,
-        flags: DmaMapFlags,
-        offset: u64,
-        address: u64,
-        size: u64,
-        file: Option<File>,
-    ) -> io::Result<()> {
-        self.connect();
-        let Some(file) = file else {
-            // ROMs and frame buffers come without a descriptor too, and do no harm.
-            if SURELY_RAM.checked_sub(address).is_some_and(|at| at < size) {
-                self.warn_unshared();
-            }
-            return Ok(());
-        };
-        let writable = flags.contains(DmaMapFlags::WRITE);
-        let result = self.backing.region(file, offset, size).and_then(|region| {
-            self.engine
-                .with(|fabric, _| {
-                    fabric
-                        .memory(self.nic)
-                        .map(address, size, region, offset as usize, writable)
-                })
-                .map_err(|error| io::Error::other(format!("{error:?}")))
-        });
-        if let Err(error) = result {
-            self.warn(format_args!(
-                "cannot map the guest's memory at {address:#x}: {error}"
-            ));
-        }
-        Ok(())
-    }
-
-    fn dma_unmap(&mut self, flags: DmaUnmapFlags, address: u64, size: u64) -> io::Result<()> {
-        self.engine.with(|fabric, _| {
-            if flags.contains(DmaUnmapFlags::UNMAP_ALL) {
-                fabric.memory(self.nic).clear();
-            } else {
-                fabric.memory(self.nic).unmap(address, size);
-            }
-        });
-        Ok(())
-    }
-
-    fn reset(&mut self) -> io::Result<()> {
-        self.connect();
+    fn reset(&mut self) {
         self.config = Config::default();
         self.engine.with(|fabric, _| {
             fabric.set_bus_master(self.nic, false);
             fabric.reset(self.nic);
         });
-        Ok(())
     }
 
-    fn set_irqs(
-        &mut self,
-        index: u32,
-        flags: u32,
-        start: u32,
-        count: u32,
-        eventfds: Vec<File>,
-    ) -> io::Result<()> {
+    fn set_irqs(&self, mut fields: Fields, mut eventfd: Option<File>) -> Result<(), Errno> {
+        let (_size, flags, index) = (fields.u32()?, fields.u32()?, fields.u32()?);
+        let (start, count) = (fields.u32()?, fields.u32()?);
         if index != vfio::VFIO_PCI_MSIX_IRQ_INDEX || flags & vfio::VFIO_IRQ_SET_ACTION_TRIGGER == 0
         {
             return Ok(());
         }
         let mut vectors = self.vectors.lock().unwrap();
         if flags & vfio::VFIO_IRQ_SET_DATA_EVENTFD != 0 {
-            let mut eventfds = eventfds.into_iter();
             let named = vectors.iter_mut().skip(start as usize).take(count as usize);
-            named.for_each(|vector| *vector = eventfds.next());
+            named.for_each(|vector| *vector = eventfd.take());
         } else if count == 0 {
             *vectors = Default::default();
         }

@@ -4,17 +4,19 @@
 
 #![deny(clippy::print_stderr)]
 
+mod backing;
 mod client;
 mod config;
 mod control;
 mod dma;
 mod doorbells;
 mod function;
+mod guests;
 mod manual;
-mod seat;
 mod serve;
 mod socket;
 mod status;
+mod vfio_user;
 
 use std::io::{self, Write};
 use std::path::PathBuf;

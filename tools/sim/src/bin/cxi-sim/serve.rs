@@ -4,9 +4,12 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::unix::fs::FileTypeExt;
 use std::path::{self, PathBuf};
+use std::sync::{Arc, Weak};
+use std::thread::{self, JoinHandle};
 use std::time::SystemTime;
-use std::{process, thread};
+use std::{panic, process};
 
 use cxi_sim::engine::Engine;
 use cxi_sim::fabric::Fabric;
@@ -14,10 +17,18 @@ use cxi_sim::switch::{Pcap, Switch, MAX_NICS};
 use vmm_sys_util::signal;
 
 use crate::dma::SHARED_MEMORY;
+use crate::guests::Guests;
 use crate::socket::Sockets;
-use crate::{context, control, doorbells, function};
+use crate::{context, control, doorbells};
 
 const ENDING_SIGNALS: [i32; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM];
+
+/// TCG makes locked instructions atomic on the host, where the model's atomics run, only for a guest
+/// that can have several CPUs.
+const ATOMIC_CPUS: &str = "-smp 1,maxcpus=2";
+/// TCG does not see the model write a page, and would run what it translated from the page's last
+/// use. Zeroing a page as it is allocated makes TCG drop that.
+const KERNEL_ARGUMENTS: &str = "init_on_alloc=1";
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -68,7 +79,10 @@ pub fn run(options: &Options, control: Option<PathBuf>) -> io::Result<()> {
         .map(|path| sockets.bind(path))
         .collect::<io::Result<Vec<_>>>()?;
     let control_listener = sockets.bind(&control)?;
-    sockets.remove_on_panic();
+
+    let (sockets, guests) = (Arc::new(sockets), Guests::new(paths.len()));
+    end_on_panic(&sockets, &guests);
+    let waiting = end_on_signal(&sockets, &guests)?;
 
     let doorbells = paths
         .iter()
@@ -83,7 +97,7 @@ pub fn run(options: &Options, control: Option<PathBuf>) -> io::Result<()> {
     }
     let engine = Engine::start(fabric);
     for (nic, (listener, doorbells)) in listeners.into_iter().zip(doorbells).enumerate() {
-        function::start(&engine, nic, listener, doorbells)?;
+        guests.listen(&engine, nic, listener, doorbells)?;
     }
     let controlled = engine.clone();
     thread::Builder::new()
@@ -93,7 +107,8 @@ pub fn run(options: &Options, control: Option<PathBuf>) -> io::Result<()> {
     let mut output = io::stdout();
     writeln!(
         output,
-        "QEMU options for each guest, with size= its amount of memory:\n  {SHARED_MEMORY}"
+        "QEMU options for each guest, with its own size= and CPUs, but maxcpus at least 2:\n  \
+         {SHARED_MEMORY} {ATOMIC_CPUS}"
     )?;
     for (nic, path) in paths.iter().enumerate() {
         let path = serde_json::Value::from(path.to_string_lossy())
@@ -103,15 +118,47 @@ pub fn run(options: &Options, control: Option<PathBuf>) -> io::Result<()> {
             format!(r#"{{"driver":"vfio-user-pci","socket":{{"type":"unix","path":{path}}}}}"#);
         writeln!(output, "and for NIC {nic}:\n  -device '{device}'")?;
     }
+    writeln!(
+        output,
+        "and for its kernel's command line:\n  {KERNEL_ARGUMENTS}"
+    )?;
     writeln!(output, "ready: CXI_SIM_CONTROL={}", control.display())?;
 
-    wait_for_signal()?;
-    drop(sockets);
-    // Ending inside the lock leaves no piece of a transfer half done.
-    engine.with(|fabric, _| {
-        (0..paths.len()).for_each(|nic| fabric.disconnect(nic));
-        process::exit(0)
-    })
+    waiting.join().expect("a panic ends the process")
+}
+
+/// Makes a panic in any thread close the sockets and end the process.
+fn end_on_panic(sockets: &Arc<Sockets>, guests: &Arc<Guests>) {
+    let (sockets, guests, report) = (Arc::downgrade(sockets), guests.clone(), panic::take_hook());
+    panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        close(&sockets, &guests);
+        process::abort();
+    }));
+}
+
+/// Starts the thread that ends the process on a signal.
+///
+/// It takes no lock of the model's, whose threads may be blocked on a pipe that nothing reads.
+fn end_on_signal(
+    sockets: &Arc<Sockets>,
+    guests: &Arc<Guests>,
+) -> io::Result<JoinHandle<io::Result<()>>> {
+    let (sockets, guests) = (Arc::downgrade(sockets), guests.clone());
+    thread::Builder::new()
+        .name("signals".into())
+        .spawn(move || {
+            wait_for_signal()?;
+            close(&sockets, &guests);
+            process::exit(0)
+        })
+}
+
+fn close(sockets: &Weak<Sockets>, guests: &Guests) {
+    if let Some(sockets) = sockets.upgrade() {
+        sockets.remove();
+    }
+    guests.close();
 }
 
 fn switch(options: &Options) -> io::Result<Switch> {
@@ -121,6 +168,9 @@ fn switch(options: &Options) -> io::Result<Switch> {
             .elapsed()
             .unwrap_or_default()
             .as_nanos() as u64;
+        if path.metadata().is_ok_and(|file| file.file_type().is_fifo()) {
+            cxi_sim::report(format_args!("waiting for a reader of {}", path.display()));
+        }
         let pcap = File::create(path).and_then(|file| Pcap::new(Box::new(file), epoch));
         switch.set_pcap(pcap.map_err(context(format!("cannot write {}", path.display())))?);
     }

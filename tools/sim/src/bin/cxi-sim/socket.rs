@@ -2,11 +2,11 @@
 
 //! The sockets' files: making them where nothing else lives, and removing them at the end.
 
+use std::fs;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::{UnixDatagram, UnixListener};
 use std::path::{Path, PathBuf};
-use std::{fs, panic, process};
 
 use crate::context;
 
@@ -17,28 +17,33 @@ pub struct Sockets(Vec<PathBuf>);
 impl Sockets {
     /// Listens at `path`, replacing a socket that nothing listens on, but nothing else.
     pub fn bind(&mut self, path: &Path) -> io::Result<UnixListener> {
-        let listener = clear(path)
+        let listener = self
+            .check_unused(path)
+            .and_then(|()| clear(path))
             .and_then(|()| UnixListener::bind(path))
             .map_err(context(format!("cannot listen on {}", path.display())))?;
         self.0.push(path.into());
         Ok(listener)
     }
 
-    /// Makes a panic in any thread remove the sockets and end the process.
-    pub fn remove_on_panic(&self) {
-        let (paths, report) = (self.0.clone(), panic::take_hook());
-        panic::set_hook(Box::new(move |panic| {
-            report(panic);
-            drop(Self(paths.clone()));
-            process::abort();
-        }));
+    fn check_unused(&self, path: &Path) -> io::Result<()> {
+        let resolved = path.canonicalize().ok();
+        if resolved.is_some() && self.0.iter().any(|own| own.canonicalize().ok() == resolved) {
+            return Err(io::Error::other("it is the socket of one of the NICs"));
+        }
+        Ok(())
+    }
+
+    /// Removes the sockets.
+    pub fn remove(&self) {
+        // Someone may have removed them already.
+        self.0.iter().for_each(|path| drop(fs::remove_file(path)));
     }
 }
 
 impl Drop for Sockets {
     fn drop(&mut self) {
-        // Someone may have removed them already.
-        self.0.iter().for_each(|path| drop(fs::remove_file(path)));
+        self.remove();
     }
 }
 

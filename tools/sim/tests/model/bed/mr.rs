@@ -62,6 +62,7 @@ impl Bed {
                 offset: 24,
                 levels,
                 page_shift: 12,
+                executable: false,
             },
             ..Default::default()
         };

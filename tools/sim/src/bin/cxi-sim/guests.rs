@@ -1,0 +1,132 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! The guests' connections: accepting them, keeping a NIC to one at a time, and closing them.
+
+use std::io::{self, ErrorKind};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::thread;
+use std::time::Duration;
+
+use cxi_sim::engine::Engine;
+use vm_memory::MmapRegion;
+
+use crate::vfio_user::Connection;
+use crate::{control, function};
+
+/// How long the model waits for a guest's connection to end.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// The connection, if any, that has each NIC.
+pub struct Guests {
+    connections: Mutex<Vec<Option<Arc<Connection>>>>,
+    left: Condvar,
+}
+
+impl Guests {
+    pub fn new(nics: usize) -> Arc<Self> {
+        Arc::new(Self {
+            connections: Mutex::new(vec![None; nics]),
+            left: Condvar::new(),
+        })
+    }
+
+    /// Starts the thread that accepts a NIC's connections. Each gets a thread of its own.
+    pub fn listen(
+        self: &Arc<Self>,
+        engine: &Engine,
+        nic: usize,
+        listener: UnixListener,
+        doorbells: Arc<MmapRegion>,
+    ) -> io::Result<()> {
+        let (guests, engine) = (self.clone(), engine.clone());
+        let start = move |stream| {
+            let (guests, engine, doorbells) = (guests.clone(), engine.clone(), doorbells.clone());
+            thread::Builder::new()
+                .name(format!("nic{nic}"))
+                .spawn(
+                    move || match guests.serve(&engine, nic, stream, &doorbells) {
+                        Err(error) if !is_disconnection(&error) => {
+                            cxi_sim::report(format_args!(
+                                "nic{nic}: closing a connection: {error}"
+                            ));
+                        }
+                        _ => {}
+                    },
+                )
+        };
+        let accept = move || {
+            for stream in listener.incoming() {
+                if let Err(error) = stream.and_then(&start) {
+                    cxi_sim::report(format_args!("nic{nic}: {error}"));
+                    thread::sleep(Duration::from_secs(1));
+                }
+            }
+        };
+        thread::Builder::new()
+            .name(format!("nic{nic}-accept"))
+            .spawn(accept)
+            .map(drop)
+    }
+
+    fn serve(
+        &self,
+        engine: &Engine,
+        nic: usize,
+        stream: UnixStream,
+        doorbells: &MmapRegion,
+    ) -> io::Result<()> {
+        let connection = Arc::new(Connection::new(stream));
+        let Some(version) = connection.receive_version()? else {
+            let reason = format!("this is the socket of NIC {nic}, not the control socket");
+            return control::reply(connection.socket(), Err(reason));
+        };
+        {
+            let mut connections = self.wait_while(|connections| connections[nic].is_some());
+            if connections[nic].is_some() {
+                drop(connections);
+                cxi_sim::report(format_args!(
+                    "nic{nic} is in use: refusing a second guest; give each its own NIC"
+                ));
+                return connection.reply(&version, Err(libc::EBUSY));
+            }
+            connections[nic] = Some(connection.clone());
+        }
+        let result = function::serve(engine, nic, doorbells, &connection, version);
+        connection.close();
+        self.lock()[nic] = None;
+        self.left.notify_all();
+        result
+    }
+
+    /// Ends every connection, after the requests that have arrived are answered or time is up.
+    pub fn close(&self) {
+        self.lock().iter().flatten().for_each(|it| it.refuse_more());
+        let connections = self.wait_while(|connections| connections.iter().any(Option::is_some));
+        connections.iter().flatten().for_each(|it| it.close());
+    }
+
+    fn lock(&self) -> MutexGuard<Vec<Option<Arc<Connection>>>> {
+        self.connections
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Waits for guests to leave, for at most [`CLOSE_TIMEOUT`].
+    fn wait_while(
+        &self,
+        condition: impl FnMut(&mut Vec<Option<Arc<Connection>>>) -> bool,
+    ) -> MutexGuard<Vec<Option<Arc<Connection>>>> {
+        self.left
+            .wait_timeout_while(self.lock(), CLOSE_TIMEOUT, condition)
+            .unwrap_or_else(PoisonError::into_inner)
+            .0
+    }
+}
+
+fn is_disconnection(error: &io::Error) -> bool {
+    matches!(
+        error.kind(),
+        ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe
+    )
+}
