@@ -23,6 +23,12 @@ mod proto;
 pub mod rdma;
 mod verbs;
 
+// A process maps one doorbell page. A larger page would hold those of other processes too.
+kernel::static_assert!(
+    kernel::page::PAGE_SIZE == proto::regs::PAGE_SIZE,
+    "cxiverbs needs a kernel with 4 KiB pages"
+);
+
 kernel::module_driver!(<T>, os::pci::Adapter<T>, {
     type: driver::Driver,
     name: "cxiverbs",

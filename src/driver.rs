@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The PCI driver: binding to a device, and bringing it back when it has failed.
+//! The PCI driver: binding to a device, and bringing it back when it has failed or slept.
 
 use kernel::{
     debugfs,
@@ -67,6 +67,8 @@ impl<'bound> Lasting<'bound> {
 enum State<'bound> {
     Up(Running<'bound>),
     Down { attempts: u32 },
+    /// The system sleeps, so recovery must leave the device alone.
+    Suspended,
 }
 
 /// A device that the driver is bound to.
@@ -146,11 +148,25 @@ impl pci::Driver for Driver {
     }
 }
 
-impl os::pci::Shutdown for Driver {
+impl os::pci::Power for Driver {
     fn shutdown(recovery: Pin<&Self::Data<'_>>) {
         recovery.stop();
         if let State::Up(running) = &*recovery.task().state.lock() {
             running.hw.stop();
         }
+    }
+
+    /// The device keeps none of its objects without power, so its users are removed as at unbinding.
+    fn suspend(recovery: Pin<&Self::Data<'_>>) {
+        *recovery.task().state.lock() = State::Suspended;
+    }
+
+    fn resume(recovery: Pin<&Self::Data<'_>>) -> Result {
+        let binding = recovery.task();
+        let mut state = binding.state.lock();
+        // If this attempt fails, recovery makes the next.
+        *state = State::Down { attempts: 0 };
+        *state = State::Up(Running::start(&binding.lasting)?);
+        Ok(())
     }
 }

@@ -2,6 +2,8 @@
 
 //! Event queues, and reading those that the kernel owns.
 
+use core::ops::Range;
+
 use kernel::{
     prelude::*,
     sync::{
@@ -11,12 +13,12 @@ use kernel::{
 };
 
 use super::index::{Index, Kind, Record};
-use super::notify::{Subject, Subscription};
+use super::notify::Subscription;
 use super::ring::Slots;
 use super::{Group, Listener, Nic, Ring};
 use crate::proto::admin::{EqCreate, EqDestroy, EqResize};
 use crate::proto::event::Event;
-use crate::proto::ring::{self, eq, SLOT_SIZE, SLOT_WORDS};
+use crate::proto::ring::{eq, Slot, SLOT_SIZE};
 
 /// The offset in a slot of the word that says whether it is valid.
 const LAST_WORD: usize = SLOT_SIZE - size_of::<u64>();
@@ -43,7 +45,7 @@ impl Eq {
             return Err(EINVAL);
         }
         let index = Index::new(nic, Kind::Eq)?;
-        let subscription = Subscription::new(nic, Subject::Eq(index.value), listener)?;
+        let subscription = Subscription::eq(nic, index.value, listener)?;
         let request = EqCreate {
             eq: index.value,
             group: group.index(),
@@ -83,9 +85,12 @@ impl Drop for Eq {
 }
 
 /// The reading end of an event ring. Nothing here sleeps but [`EventRing::new`].
+///
+/// An event's *position* is the number of events before it, since the ring was created.
 pub(crate) struct EventRing {
     slots: Arc<Slots>,
-    read: u32,
+    /// The position of the next event.
+    read: u64,
     arms: u32,
 }
 
@@ -95,7 +100,7 @@ impl EventRing {
         let (slots, ring) = Slots::new(nic, capacity.saturating_add(eq::SPARE_SLOTS))?;
         let this = Self {
             slots,
-            read: eq::FIRST_SLOT,
+            read: 0,
             arms: 0,
         };
         Ok((this, ring))
@@ -106,33 +111,39 @@ impl EventRing {
         self.slots.count() - eq::SPARE_SLOTS
     }
 
-    fn after(&self, slot: u32) -> u32 {
-        ring::next(slot, eq::FIRST_SLOT, self.slots.count())
+    /// Returns the positions that unread events can have.
+    pub(crate) fn unread(&self) -> Range<u64> {
+        self.read..self.read + u64::from(self.capacity())
     }
 
-    /// Returns a slot's event, if it has one. One that makes no sense reads as null.
-    fn event(&self, slot: u32) -> Result<Option<Event>> {
-        let (piece, offset) = self.slots.locate(slot)?;
+    fn slot(&self, position: u64) -> u32 {
+        let slots = u64::from(self.slots.count() - eq::FIRST_SLOT);
+        eq::FIRST_SLOT + (position % slots) as u32
+    }
+
+    /// Returns a copy of the event at an unread position, if the device has written one.
+    pub(crate) fn get(&self, position: u64) -> Result<Option<Slot>> {
+        let (piece, offset) = self.slots.locate(self.slot(position))?;
         if !Event::is_valid(piece.read64(offset + LAST_WORD)?) {
             return Ok(None);
         }
         dma_mb(Read);
-        let words = piece.read_words::<SLOT_WORDS>(offset)?;
-        Ok(Some(Event::decode(&words).unwrap_or(Event::Null)))
+        piece.read_words(offset).map(Some)
     }
 
     /// Returns the next event without taking it.
-    pub(crate) fn peek(&self) -> Result<Option<Event>> {
-        self.event(self.read)
+    pub(crate) fn peek(&self) -> Result<Option<Slot>> {
+        self.get(self.read)
     }
 
     /// Gives the next event's slot back to the device.
     pub(crate) fn advance(&mut self) -> Result {
-        let (piece, offset) = self.slots.locate(self.read)?;
+        let (piece, offset) = self.slots.locate(self.slot(self.read))?;
         piece.write64(offset + LAST_WORD, 0)?;
-        self.read = self.after(self.read);
+        self.read += 1;
         dma_mb(Full);
-        self.slots.header()?.write32(eq::RD_PTR, self.read)
+        let next = self.slot(self.read);
+        self.slots.header()?.write32(eq::RD_PTR, next)
     }
 
     /// Asks to be notified of the next event, or of the next solicited event or error.
@@ -149,18 +160,8 @@ impl EventRing {
         Ok(())
     }
 
-    /// Turns the unread events that `stale` picks into null events.
-    pub(crate) fn scrub(&mut self, mut stale: impl FnMut(&Event) -> bool) -> Result {
-        let mut slot = self.read;
-        for _ in 0..self.capacity() {
-            let Some(event) = self.event(slot)? else {
-                break;
-            };
-            if stale(&event) {
-                self.slots.write(slot, &Event::Null.encode())?;
-            }
-            slot = self.after(slot);
-        }
-        Ok(())
+    /// Turns an unread event into a null event.
+    pub(crate) fn erase(&mut self, position: u64) -> Result {
+        self.slots.write(self.slot(position), &Event::Null.encode())
     }
 }

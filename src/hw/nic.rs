@@ -23,7 +23,7 @@ use super::notify::{Notifications, EVENT_VECTOR};
 use super::Function;
 use crate::os::{irq::Vectors, periodic::Periodic, DmaMemory};
 use crate::proto::admin::{Body, DeviceInfo, Opcode, QueryCounters, QueryDevice, Request};
-use crate::proto::{counter::Counter, layout::Layout, regs::VECTORS};
+use crate::proto::{counter::Counter, layout::Layout, regs::VECTORS, validate::Reply};
 
 /// What the device says of itself.
 struct Identity {
@@ -93,8 +93,18 @@ impl Nic {
 
     /// Executes an admin command. A device that does not answer it properly dies, giving `EIO`.
     pub(crate) fn submit<R: Request>(&self, request: &R) -> Result<R::Reply> {
-        let reply = self.execute(R::OPCODE, &request.encode())?;
-        R::Reply::decode(&reply).ok_or_else(|| {
+        self.submit_expecting(request, |_| true)
+    }
+
+    /// As [`Self::submit`], where only a reply that is `expected` is a proper one.
+    pub(super) fn submit_expecting<R: Request>(
+        &self,
+        request: &R,
+        expected: impl FnOnce(&R::Reply) -> bool,
+    ) -> Result<R::Reply> {
+        let reply = R::Reply::decode(&self.execute(R::OPCODE, &request.encode())?);
+        let proper = reply.filter(|reply| reply.is_possible() && expected(reply));
+        proper.ok_or_else(|| {
             self.kill(format_args!("malformed reply to {:?}", R::OPCODE));
             EIO
         })

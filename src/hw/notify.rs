@@ -2,8 +2,8 @@
 
 //! Notification queues, and the listeners that their entries are for.
 //!
-//! The device is not trusted: an entry is delivered only if its kind, index and cookie all agree
-//! with a live object.
+//! The device is not trusted: an entry is delivered only if its index and cookie agree with a live
+//! object, and its kind is something that can happen to that object.
 
 use kernel::{
     new_spinlock_irq,
@@ -19,8 +19,9 @@ use kernel::{
 
 use super::{Function, Nic};
 use crate::os::{self, DmaMemory};
+use crate::proto::admin::{NqCreate, Transport};
 use crate::proto::notify::{self, Notification, NotificationKind};
-use crate::proto::{admin::NqCreate, layout::Layout, regs::VECTORS};
+use crate::proto::{layout::Layout, regs::VECTORS};
 
 /// The vector of everything but completions. Its queue is read in process context.
 pub(super) const EVENT_VECTOR: usize = 0;
@@ -44,13 +45,15 @@ pub(crate) trait Listener: Send + Sync {
 
 /// What a notification is about.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Subject {
+enum Subject {
     Eq(u16),
     Pte(u16),
 }
 
 struct Entry {
     cookie: u32,
+    /// A PTE's transport, and whether a shared PTE supplies its receives.
+    pte: Option<(Transport, bool)>,
     listener: Arc<dyn Listener>,
 }
 
@@ -128,8 +131,11 @@ impl Notifications {
         else {
             return;
         };
-        if let Subject::Eq(_) = subject {
+        let Some((transport, shares)) = entry.pte else {
             return entry.listener.notify(kind);
+        };
+        if !kind.can_happen_to(transport, shares) {
+            return;
         }
         let listener = entry.listener.clone();
         drop(listeners);
@@ -196,14 +202,31 @@ pub(super) struct Subscription {
 }
 
 impl Subscription {
-    /// Subscribes to an object whose index the caller holds until this is dropped.
-    pub(super) fn new(
+    /// Subscribes to an event queue, whose index the caller holds until this is dropped.
+    pub(super) fn eq(nic: &Arc<Nic>, index: u16, listener: Arc<dyn Listener>) -> Result<Self> {
+        Self::new(nic, Subject::Eq(index), None, listener)
+    }
+
+    /// As [`Self::eq`], for a PTE. One that `shares` takes its receives from a shared PTE.
+    pub(super) fn pte(
+        nic: &Arc<Nic>,
+        index: u16,
+        transport: Transport,
+        shares: bool,
+        listener: Arc<dyn Listener>,
+    ) -> Result<Self> {
+        Self::new(nic, Subject::Pte(index), Some((transport, shares)), listener)
+    }
+
+    fn new(
         nic: &Arc<Nic>,
         subject: Subject,
+        pte: Option<(Transport, bool)>,
         listener: Arc<dyn Listener>,
     ) -> Result<Self> {
         let cookie = nic.notifications.new_cookie();
-        let node = RBTreeNode::new(subject, Entry { cookie, listener }, GFP_KERNEL_ACCOUNT)?;
+        let entry = Entry { cookie, pte, listener };
+        let node = RBTreeNode::new(subject, entry, GFP_KERNEL_ACCOUNT)?;
         nic.notifications.listeners.lock().insert(node);
         Ok(Self {
             nic: nic.clone(),

@@ -5,13 +5,13 @@
 use kernel::{prelude::*, sync::Arc};
 
 use super::index::{Index, Kind, Record};
-use super::notify::{Subject, Subscription};
+use super::notify::Subscription;
 use super::{Cmdq, Domain, Eq, Listener, Nic, Ring};
 use crate::proto::admin::{
     Multicast, PteCreate, PteDestroy, PteInfo, PteModify, PteQuery, PteState, SharedModify,
     Transport,
 };
-use crate::proto::notify::NotificationKind;
+use crate::proto::{notify::NotificationKind, validate::PteSettings};
 
 /// The values, from 1, that the top byte of an endpoint takes. The last would reach 0xffffff.
 const GENERATIONS: u32 = 0xfe;
@@ -50,7 +50,8 @@ impl Pte {
     ) -> Result<Self> {
         let nic = domain.nic();
         let index = Index::new(nic, Kind::Pte)?;
-        let subscription = Subscription::new(nic, Subject::Pte(index.value), listener)?;
+        let shares = spec.shared.is_some();
+        let subscription = Subscription::pte(nic, index.value, spec.transport, shares, listener)?;
         let endpoint = match spec.transport {
             Transport::Smi | Transport::Shared => 0,
             Transport::Gsi => 1,
@@ -76,7 +77,7 @@ impl Pte {
             index,
             endpoint,
             group,
-            shares: spec.shared.is_some(),
+            shares,
         })
     }
 
@@ -114,8 +115,11 @@ impl Pte {
     }
 
     /// Reads the state. Every PTE of a dead device is in error.
-    pub(crate) fn query(&self) -> Result<PteInfo> {
-        match self.nic().submit(&PteQuery { pte: self.index() }) {
+    ///
+    /// The answer is held to `settings`, which the caller keeps from changing meanwhile.
+    pub(crate) fn query(&self, settings: PteSettings) -> Result<PteInfo> {
+        let (nic, pte) = (self.nic(), self.index());
+        match nic.submit_expecting(&PteQuery { pte }, |info| settings.admit(info, &nic.info())) {
             Err(_) if self.nic().is_dead() => Ok(PteInfo {
                 state: PteState::Error,
                 ..PteInfo::default()

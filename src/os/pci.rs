@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A PCI function that objects without a lifetime can use, and a driver's shutdown callback.
+//! A PCI function that objects without a lifetime can use, and a driver's power callbacks.
 
 use core::{marker::PhantomData, ptr};
 
@@ -8,6 +8,7 @@ use kernel::{
     device::{self, Bound, Core, CoreInternal},
     dma::{Device as _, DmaMask},
     driver::{DriverLayout, RegistrationOps},
+    error::from_result,
     pci,
     prelude::*,
     sync::{aref::ARef, new_mutex, Arc, Mutex},
@@ -97,36 +98,81 @@ impl Drop for Enabled {
     }
 }
 
-/// A PCI driver that is told when the system goes down.
-pub(crate) trait Shutdown: pci::Driver {
+/// A PCI driver that is told when the system goes down, sleeps or wakes.
+pub(crate) trait Power: pci::Driver {
     /// Stops the device before a reboot, a power-off or a kexec.
     fn shutdown(data: Pin<&Self::Data<'_>>);
+
+    /// Stops the device before the system sleeps, or takes or loads a hibernation image.
+    fn suspend(data: Pin<&Self::Data<'_>>);
+
+    /// Undoes [`Self::suspend`]. The device may have lost power meanwhile.
+    fn resume(data: Pin<&Self::Data<'_>>) -> Result;
 }
 
-/// [`pci::Adapter`], with the shutdown callback.
+/// [`pci::Adapter`], with the callbacks of [`Power`].
 pub(crate) struct Adapter<T>(PhantomData<T>);
 
-impl<T: Shutdown> Adapter<T> {
+impl<T: Power> Adapter<T> {
+    /// A kernel without system sleep has this structure too, and ignores it.
+    const SLEEP: &'static bindings::dev_pm_ops = &bindings::dev_pm_ops {
+        suspend: Some(Self::suspend),
+        freeze: Some(Self::suspend),
+        poweroff: Some(Self::suspend),
+        resume: Some(Self::resume),
+        thaw: Some(Self::resume),
+        restore: Some(Self::resume),
+        ..pin_init::zeroed()
+    };
+
+    /// # Safety
+    ///
+    /// `raw` is bound to `T`, and its lock is held during the call.
+    unsafe fn with_data<R>(
+        raw: *mut bindings::device,
+        f: impl FnOnce(Pin<&T::Data<'_>>) -> R,
+    ) -> R {
+        // SAFETY: A `Device` is a transparent wrapper, and the lock gives it this context.
+        let device = unsafe { &*raw.cast::<device::Device<CoreInternal<'_>>>() };
+        // SAFETY: The device is bound to `T`, whose probe stored data of this type.
+        f(unsafe { device.drvdata_borrow::<T::Data<'_>>() })
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::with_data`].
+    unsafe extern "C" fn suspend(raw: *mut bindings::device) -> c_int {
+        // SAFETY: By the caller's promise.
+        unsafe { Self::with_data(raw, T::suspend) };
+        0
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::with_data`].
+    unsafe extern "C" fn resume(raw: *mut bindings::device) -> c_int {
+        // SAFETY: By the caller's promise.
+        from_result(|| unsafe { Self::with_data(raw, T::resume) }.map(|()| 0))
+    }
+
     /// # Safety
     ///
     /// `pdev` is bound to `T`, and its lock is held.
     unsafe extern "C" fn shutdown(pdev: *mut bindings::pci_dev) {
-        // SAFETY: `pci::Device` is a transparent wrapper, and the lock gives it this context.
-        let pdev = unsafe { &*pdev.cast::<pci::Device<CoreInternal<'_>>>() };
-        // SAFETY: The device is bound to `T`, whose probe stored data of this type.
-        T::shutdown(unsafe { pdev.as_ref().drvdata_borrow::<T::Data<'_>>() });
+        // SAFETY: By the caller's promise.
+        unsafe { Self::with_data(&raw mut (*pdev).dev, T::shutdown) };
     }
 }
 
 // SAFETY: The layout is that of `pci::Adapter`.
-unsafe impl<T: Shutdown> DriverLayout for Adapter<T> {
+unsafe impl<T: Power> DriverLayout for Adapter<T> {
     type DriverType = bindings::pci_driver;
     type DriverData<'bound> = T::Data<'bound>;
     const DEVICE_DRIVER_OFFSET: usize = pci::Adapter::<T>::DEVICE_DRIVER_OFFSET;
 }
 
-// SAFETY: Registration is that of `pci::Adapter`, which leaves the shutdown callback alone.
-unsafe impl<T: Shutdown> RegistrationOps for Adapter<T> {
+// SAFETY: Registration is that of `pci::Adapter`, which leaves these callbacks alone.
+unsafe impl<T: Power> RegistrationOps for Adapter<T> {
     unsafe fn register(
         driver: &Opaque<bindings::pci_driver>,
         name: &'static CStr,
@@ -136,6 +182,7 @@ unsafe impl<T: Shutdown> RegistrationOps for Adapter<T> {
         // until it is registered.
         unsafe {
             (*driver.get()).shutdown = Some(Self::shutdown);
+            (*driver.get()).driver.pm = Self::SLEEP;
             pci::Adapter::<T>::register(driver, name, module)
         }
     }

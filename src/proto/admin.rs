@@ -10,6 +10,7 @@ use super::memory::{Access, Table};
 use super::port::{
     GuidSet, PkeySet, PortCounters, PortCountersQuery, PortInfo, PortQuery, PortSet,
 };
+use super::validate::Reply;
 
 /// The words in a request, and in a reply: a header, then the body.
 pub const MESSAGE_WORDS: usize = 16;
@@ -26,7 +27,7 @@ pub trait Request: Layout {
     /// Its opcode.
     const OPCODE: Opcode;
     /// What it returns.
-    type Reply: Layout;
+    type Reply: Reply;
 }
 
 macro_rules! requests {

@@ -21,3 +21,4 @@ pub mod port;
 pub mod regs;
 pub mod ring;
 pub mod target;
+pub mod validate;

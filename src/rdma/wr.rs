@@ -150,7 +150,8 @@ pub enum SendOp<'a, D: Driver> {
 ///
 /// `first` is null or starts a list that a consumer is posting, during `'a`, to `queue`: the send
 /// queue of a `D`'s QP of type `kind`. So each request is the structure that its opcode and that
-/// type call for, and the objects that it names are live ones of that device.
+/// type call for, and the objects that it names are live ones of that device. The buffers of
+/// an inline request are readable memory, named by the kernel's virtual addresses.
 pub struct SendList<'a, D> {
     first: *const bindings::ib_send_wr,
     queue: Queue,
@@ -248,13 +249,32 @@ impl<D: Driver> SendWr<'_, '_, D> {
         self.has(bindings::IB_SEND_FENCE)
     }
 
-    /// Returns its local buffers. Inline data is refused with `EINVAL`.
+    /// Returns whether its data must be taken now, with [`Self::copy_inline`].
+    pub fn is_inline(&self) -> bool {
+        self.has(bindings::IB_SEND_INLINE)
+    }
+
+    /// Copies inline data to the start of `to`. Gives `EINVAL` if it is not inline or does not fit.
+    pub fn copy_inline(&self, mut to: &mut [u8]) -> Result {
+        if !self.is_inline() {
+            return Err(EINVAL);
+        }
+        for sge in self.buffers()?.iter().filter(|sge| sge.length != 0) {
+            let (piece, rest) = to.split_at_mut_checked(sge.length.try_into()?).ok_or(EINVAL)?;
+            // SAFETY: By the list's invariants, an inline request's buffer is that many readable
+            // bytes at that address. They are not `piece`, which is borrowed exclusively.
+            unsafe { piece.as_mut_ptr().copy_from_nonoverlapping(sge.addr as *const u8, piece.len()) };
+            to = rest;
+        }
+        Ok(())
+    }
+
+    /// Returns its local buffers.
     pub fn buffers(&self) -> Result<&[Sge]> {
         let raw = self.raw();
         match raw.opcode {
             // Consumers do not always clear the list of a request that has none.
             bindings::IB_WR_REG_MR | bindings::IB_WR_LOCAL_INV => Ok(&[]),
-            _ if self.has(bindings::IB_SEND_INLINE) => Err(EINVAL),
             // SAFETY: The list is part of the request.
             _ => unsafe { buffers(raw.sg_list, raw.num_sge) },
         }

@@ -5,7 +5,7 @@
 use kernel::{prelude::*, sync::Arc};
 
 use super::device::Device;
-use super::limits::{self, Account, Kind, Share, Usage};
+use super::limits::{self, Account, Kind, Part, Share, Usage};
 use super::service::{Services, Session};
 use super::understood;
 use crate::os::caller;
@@ -24,8 +24,7 @@ pub(crate) struct Context {
     /// What the group counts as. Whatever outlives the context and keeps the group keeps this.
     pub(super) share: Arc<Option<Share>>,
     session: Session,
-    /// The kernel has none.
-    usage: Option<Arc<Usage>>,
+    usage: Arc<Usage>,
 }
 
 impl Context {
@@ -40,7 +39,7 @@ impl Context {
             session: Session::kernel(services)?,
             group: hw::Group::create(nic, true)?,
             share: Arc::new(None, GFP_KERNEL)?,
-            usage: None,
+            usage: Usage::new(nic.info(), Part::Kernel)?,
         })
     }
 
@@ -72,7 +71,7 @@ impl rdma::Context<Device> for Context {
             share: Arc::new(share, GFP_KERNEL_ACCOUNT)?,
             session: Session::open(&device.services, request.service_id, request.vni)?,
             group: hw::Group::create(&device.nic, false)?,
-            usage: Some(device.usage.clone()),
+            usage: device.usage.clone(),
         })
     }
 

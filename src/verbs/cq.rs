@@ -84,6 +84,8 @@ impl rdma::Cq<Device> for Cq {
                     ring(user, attr.entries)?,
                     Arc::new(handle, GFP_KERNEL_ACCOUNT)?,
                 ),
+                // A kernel consumer's completion has no place for a time.
+                None if attr.timestamps => return Err(EOPNOTSUPP),
                 None => {
                     let (kernel, ring) = KernelCq::new(&device.nic, attr.entries, handle)?;
                     (Some(kernel.clone()), ring, kernel)

@@ -6,7 +6,7 @@ use kernel::{device::Bound, pci, prelude::*, str::CString, sync::Arc};
 
 use super::agent::{self, Agent};
 use super::context::Context;
-use super::limits::{self, Kind, Usage};
+use super::limits::{self, Kind, Part, Usage};
 use super::service::{self, Refusal, Services};
 use super::{ah, cq, domain, memory, mr, mw, qp, srq};
 use crate::proto::{counter::Counter, memory::MAX_LENGTH, memory::TABLE_ENTRIES, port, regs};
@@ -63,7 +63,7 @@ pub(crate) fn register<'bound>(
             kernel: Context::kernel(nic, services)?,
             nic: nic.clone(),
             services: services.clone(),
-            usage: Usage::new(nic.info())?,
+            usage: Usage::new(nic.info(), Part::Processes)?,
             events,
             revision: pdev.revision_id(),
             board: CString::try_from_fmt(fmt!("{vendor:04x}:{board:04x}"))?,

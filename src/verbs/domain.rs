@@ -91,8 +91,9 @@ impl rdma::Pd<Device> for Pd {
 pub(crate) struct Xrcd(pub(super) Arc<Domain>);
 
 impl rdma::Xrcd<Device> for Xrcd {
-    fn allocate(device: &Arc<Device>, context: Option<&Context>) -> impl PinInit<Self, Error> {
-        let owner = context.unwrap_or(&device.kernel);
+    fn allocate(_device: &Arc<Device>, context: Option<&Context>) -> impl PinInit<Self, Error> {
+        // Without a domain, the kernel's consumers can have no XRC target and no XRC SRQ.
+        let owner = context.ok_or(EOPNOTSUPP)?;
         Domain::create(owner, owner.account(0, 0, None)?, Kind::Xrcd).map(Self)
     }
 }

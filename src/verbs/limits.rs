@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The limits that the device advertises, and the accounting that holds processes to them.
+//! The limits that the device advertises, and the accounting that holds everyone to them.
 //!
 //! All processes together may have a fixed part of each of the device's pools. The rest is the
-//! kernel's. So an advertised number can be reached whatever the kernel's consumers do, and no
-//! process can take the last QP from the management agents or from storage.
+//! kernel's, which gets no more. So an advertised number can be reached whatever the kernel's
+//! consumers do, and no process can take the last QP from the management agents or from storage.
 
 use kernel::{
     prelude::*,
@@ -34,7 +34,7 @@ pub(super) const MAX_AH: u32 = 1 << 16;
 /// The number of the only port.
 pub(super) const PORT: u32 = 1;
 
-/// Something of which processes may have a limited number.
+/// Something of which processes, and the kernel, may have a limited number.
 #[derive(Clone, Copy)]
 pub(super) enum Kind {
     Context,
@@ -66,6 +66,31 @@ impl Kind {
         }
     }
 
+    /// Returns the kind that stands for all those that come from the same pool of the device.
+    fn pool(self) -> Self {
+        match self {
+            Self::Xrcd => Self::Pd,
+            Self::Mw => Self::Mr,
+            Self::Srq => Self::Qp,
+            _ => self,
+        }
+    }
+
+    /// Returns what processes leave of its pool, for the kernel's consumers.
+    fn kernel_limit(self, info: &DeviceInfo) -> u32 {
+        // No object has index 0.
+        let indices = |limit: u32| limit.saturating_sub(1);
+        let (size, kinds): (_, &[Self]) = match self {
+            Self::Context => (indices(info.groups), &[Self::Context]),
+            Self::Pd | Self::Xrcd => (indices(info.domains), &[Self::Pd, Self::Xrcd]),
+            Self::Mr | Self::Mw => (indices(info.mds), &[Self::Mr, Self::Mw]),
+            Self::Cq => (indices(info.eqs), &[Self::Cq]),
+            Self::Qp | Self::Srq => (indices(info.ptes), &[Self::Qp, Self::Srq]),
+            Self::Receive => (info.les, &[Self::Receive]),
+        };
+        size.saturating_sub(kinds.iter().map(|kind| kind.limit(info)).sum())
+    }
+
     /// Returns what a service counts it as. It counts contexts and domains by itself.
     fn resource(self) -> Option<Resource> {
         match self {
@@ -78,16 +103,24 @@ impl Kind {
     }
 }
 
-/// What the processes of one device have.
+/// Whose part of the device's pools.
+#[derive(Clone, Copy)]
+pub(super) enum Part {
+    Processes,
+    Kernel,
+}
+
+/// What the processes of one device have, or what the kernel's consumers have.
 pub(super) struct Usage {
     info: DeviceInfo,
+    part: Part,
     used: [Atomic<u32>; Kind::COUNT],
 }
 
 impl Usage {
-    pub(super) fn new(info: DeviceInfo) -> Result<Arc<Self>> {
+    pub(super) fn new(info: DeviceInfo, part: Part) -> Result<Arc<Self>> {
         let used = core::array::from_fn(|_| Atomic::new(0));
-        Ok(Arc::new(Self { info, used }, GFP_KERNEL)?)
+        Ok(Arc::new(Self { info, part, used }, GFP_KERNEL)?)
     }
 
     #[expect(clippy::indexing_slicing, reason = "each kind has a count")]
@@ -96,7 +129,11 @@ impl Usage {
     }
 
     pub(super) fn take(self: &Arc<Self>, kind: Kind, amount: u32) -> Result<Share> {
-        let (used, limit) = (self.used(kind), kind.limit(&self.info));
+        let (kind, limit) = match self.part {
+            Part::Processes => (kind, kind.limit(&self.info)),
+            Part::Kernel => (kind.pool(), kind.kernel_limit(&self.info)),
+        };
+        let used = self.used(kind);
         let mut old = used.load(Relaxed);
         loop {
             let new = old.checked_add(amount).filter(|&new| new <= limit);
@@ -145,11 +182,11 @@ impl Drop for Share {
     }
 }
 
-/// Who pays for an object: a service and, unless it is the kernel's, the processes' part.
+/// Who pays for an object: a service, and a part of the device's pools.
 #[derive(Clone)]
 pub(super) struct Account {
     pub(super) grant: Grant,
-    pub(super) usage: Option<Arc<Usage>>,
+    pub(super) usage: Arc<Usage>,
 }
 
 impl Account {
@@ -158,11 +195,7 @@ impl Account {
         let charge = kind.resource().map(|of| self.grant.charge(of, amount));
         Ok(Claim {
             charge: charge.transpose()?,
-            share: self
-                .usage
-                .as_ref()
-                .map(|usage| usage.take(kind, amount))
-                .transpose()?,
+            share: self.usage.take(kind, amount)?,
             amount,
         })
     }
@@ -171,7 +204,7 @@ impl Account {
 /// What an object has taken from its [`Account`], which goes back on drop.
 pub(super) struct Claim {
     charge: Option<Charge>,
-    share: Option<Share>,
+    share: Share,
     amount: u32,
 }
 
@@ -190,9 +223,7 @@ impl Claim {
         self.charge
             .iter_mut()
             .try_for_each(|charge| charge.resize(amount))?;
-        self.share
-            .iter_mut()
-            .try_for_each(|share| share.resize(amount))
+        self.share.resize(amount)
     }
 }
 
@@ -201,10 +232,11 @@ mod tests {
     use super::*;
 
     fn usage() -> Result<Arc<Usage>> {
-        Usage::new(DeviceInfo {
+        let info = DeviceInfo {
             ptes: 80,
             ..DeviceInfo::default()
-        })
+        };
+        Usage::new(info, Part::Processes)
     }
 
     #[test]
@@ -225,7 +257,7 @@ mod tests {
         let used = || usage.used(Kind::Qp).load(Relaxed);
         let mut claim = Claim {
             charge: None,
-            share: Some(usage.take(Kind::Qp, 10)?),
+            share: usage.take(Kind::Qp, 10)?,
             amount: 10,
         };
         assert_eq!(claim.resize(51, || Ok(())), Err(ENOMEM));

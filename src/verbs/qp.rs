@@ -16,7 +16,7 @@ use super::multicast::Attachments;
 use super::service::{Charge, Resource};
 use super::{memory, qp_state, require, understood};
 use crate::proto::admin::{CmdqKind, PteModify, PteState, Transport};
-use crate::proto::notify::NotificationKind;
+use crate::proto::{notify::NotificationKind, validate::PteSettings};
 use crate::rdma::{
     self, Details, Gid, QpAttr, QpChange, QpEvent, QpHandle, QpInit, QpState, QpType, RecvList,
     SendList, User,
@@ -51,6 +51,8 @@ pub(crate) struct Qp {
     domain: Arc<Domain>,
     kind: QpType,
     transport: Transport,
+    /// The receives reserved for it.
+    receives: u32,
     /// The state is that of the last change. The device may have left it since, for an error.
     #[pin]
     attr: Mutex<QpAttr>,
@@ -214,7 +216,12 @@ impl rdma::PostRecv for Qp {
 impl Qp {
     /// Returns `attr` with the state that the device has now.
     fn refresh(&self, attr: QpAttr) -> Result<QpAttr> {
-        let info = self.queues.pte.query()?;
+        let info = self.queues.pte.query(PteSettings {
+            transport: self.transport,
+            state: attr.state.into(),
+            limit: 0,
+            receives: self.receives,
+        })?;
         Ok(QpAttr {
             state: info.state.into(),
             draining: info.draining,
@@ -246,6 +253,7 @@ impl rdma::Qp<Device> for Qp {
                 domain,
                 kind,
                 transport,
+                receives: shape.receives,
             }))
         })
     }

@@ -14,15 +14,17 @@ use super::domain::Domain;
 use super::limits::{Claim, Kind, MAX_SGE, MAX_SRQ_WR};
 use super::service::{Charge, Resource};
 use super::{memory, require, understood};
-use crate::proto::admin::{CmdqKind, Transport};
-use crate::proto::notify::NotificationKind;
+use crate::proto::admin::{CmdqKind, PteState, Transport};
+use crate::proto::{notify::NotificationKind, validate::PteSettings};
 use crate::rdma::{self, Details, RecvList, SrqAttr, SrqEvent, SrqHandle, SrqInit, User};
 use crate::{abi, hw};
 
-/// What resizing changes.
+/// What a consumer can change.
 struct Queue {
     tgq: hw::Cmdq,
     max_wr: u32,
+    /// The limit as it was last set. The device clears its own when that is reached.
+    limit: u32,
     receives: Claim,
 }
 
@@ -108,7 +110,7 @@ impl rdma::Srq<Device> for Srq {
             };
             // Nothing can fail from here on, so the TGQ never outlives the PTE.
             Ok(try_pin_init!(Self {
-                queue <- new_mutex!(Queue { tgq, max_wr, receives }),
+                queue <- new_mutex!(Queue { tgq, max_wr, limit: 0, receives }),
                 pte,
                 kernel,
                 _claims: claims,
@@ -142,7 +144,12 @@ impl rdma::Srq<Device> for Srq {
                 understood(request.comp_mask, 0, &request.reserved)?;
                 require(memory::is_absent(&request.tgq))?;
             }
-            return limit.map_or(Ok(()), |limit| self.pte.set_limit(limit));
+            if let Some(limit) = limit {
+                let mut queue = self.queue.lock();
+                self.pte.set_limit(limit)?;
+                queue.limit = limit;
+            }
+            return Ok(());
         };
         require((1..=MAX_SRQ_WR).contains(&max_wr))?;
         let ring = ring(&user.ok_or(EOPNOTSUPP)?)?;
@@ -150,14 +157,22 @@ impl rdma::Srq<Device> for Srq {
         let resize = || self.pte.resize(&mut queue.tgq, max_wr, ring, limit);
         queue.receives.resize(max_wr, resize)?;
         queue.max_wr = max_wr;
+        queue.limit = limit.unwrap_or(queue.limit);
         Ok(())
     }
 
     fn query(&self) -> Result<SrqAttr> {
+        let queue = self.queue.lock();
+        let info = self.pte.query(PteSettings {
+            transport: Transport::Shared,
+            state: PteState::ReadyToReceive,
+            limit: queue.limit,
+            receives: queue.max_wr,
+        })?;
         Ok(SrqAttr {
-            max_wr: self.queue.lock().max_wr,
+            max_wr: queue.max_wr,
             max_sge: self.max_sge,
-            limit: self.pte.query()?.limit,
+            limit: info.limit,
         })
     }
 

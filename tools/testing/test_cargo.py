@@ -2,6 +2,7 @@
 """The Rust tests of the model, of src/proto and of cxictl. Ignored ones belong to the soak."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -35,4 +36,6 @@ def test_rust(program, crate, name):
 
 
 def test_examples_in_comments():
-    host(*CARGO_TEST, "--doc", cwd=TOOLS)
+    output = host(*CARGO_TEST, "--doc", cwd=TOOLS).stdout
+    results = re.findall(r"^test (\S+) - .* \.\.\. (\w+)$", output, re.MULTILINE)
+    assert ("sim/src/lib.rs", "ok") in results and {result for _, result in results} == {"ok"}

@@ -177,9 +177,9 @@ def test_another_major_version_is_refused(debug_pair):
 
 
 def test_sysfs_names_the_model(debug_pair):
-    files = debug_pair[1].run(f"cd {DEVICE}; cat hca_type hw_rev board_id").stdout
-    model, revision, board = files.split()
-    assert (model, board) == ("CXI", "1af4:10fc") and int(revision, 16) < 256
+    files = debug_pair[1].run(f"cd {DEVICE}; cat hca_type hw_rev board_id device/revision").stdout
+    *shown, pci_revision = files.split()
+    assert shown == ["CXI", "1", "1af4:10fc"] and pci_revision == "0x01"
 
 
 def test_debugfs_lists_ptes_and_queues(debug_pair):

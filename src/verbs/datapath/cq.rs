@@ -12,23 +12,26 @@ use kernel::{
     },
 };
 
-use super::{send::SendQueue, ReceiveQueue};
+use super::{send::SendQueue, unread::Chains, Ended, ReceiveQueue};
 use crate::hw::{EventRing, Listener, Nic, Ring};
-use crate::proto::{event::Event, notify::NotificationKind};
+use crate::proto::{admin::Transport, event::Event, notify::NotificationKind};
 use crate::rdma::{Arm, Completion, Completions, CqHandle, Poll, QpHandle, WrId};
 
 /// A QP, and those of its queues that report to one CQ.
 pub(super) struct Reporter {
     pub(super) qp: QpHandle,
+    pub(super) transport: Transport,
     pub(super) sends: Option<Arc<SendQueue>>,
     pub(super) receives: Option<Arc<ReceiveQueue>>,
+    /// The position of its latest event in the CQ's [`Chains`].
+    pub(super) latest: Option<u64>,
 }
 
 impl Reporter {
-    fn complete(&self, event: &Event) -> Option<(WrId, Completion)> {
+    fn complete(&self, event: &Event) -> Option<Ended> {
         match event {
             Event::Initiator(event) => self.sends.as_ref()?.complete(event),
-            Event::Target(event) => self.receives.as_ref()?.complete(event),
+            Event::Target(event) => self.receives.as_ref()?.complete(event, self.transport),
             Event::Null => None,
         }
     }
@@ -60,6 +63,60 @@ struct State {
     ring: EventRing,
     /// By QP number.
     reporters: RBTree<u32, Reporter>,
+    chains: Chains,
+    /// The QP that was last flushed in place of a dead device.
+    flushing: u32,
+}
+
+impl State {
+    /// Completes the request that an event names. Returns whether a correct device could give it.
+    fn complete(&self, event: &Event, out: &mut Completions<'_>) -> bool {
+        let Some(number) = endpoint(event) else {
+            return true;
+        };
+        let reporter = self.reporters.get(&number);
+        let Some((reporter, ended)) = reporter.zip(reporter.and_then(|qp| qp.complete(event))) else {
+            return false;
+        };
+        out.push(&reporter.qp, ended.id, ended.completion);
+        !ended.impossible
+    }
+
+    /// Completes requests in place of a dead device, from where the last call stopped.
+    fn flush(&mut self, out: &mut Completions<'_>) {
+        for numbers in [self.flushing..u32::MAX, 0..self.flushing] {
+            let mut from = numbers.start;
+            while let Some(cursor) = self.reporters.cursor_lower_bound(&from) {
+                let (&number, reporter) = cursor.current();
+                if out.is_full() || !numbers.contains(&number) {
+                    break;
+                }
+                self.flushing = number;
+                match reporter.flush() {
+                    Some((id, completion)) => out.push(&reporter.qp, id, completion),
+                    None => from = number + 1,
+                }
+            }
+        }
+    }
+
+    /// Discards the unread events and the requests of a QP that the device has stopped.
+    fn clear(&mut self, number: u32) -> Result {
+        let Self { ring, reporters, chains, .. } = self;
+        let linked = chains.extend(ring, |event, position| {
+            reporters.get_mut(&endpoint(event)?)?.latest.replace(position)
+        });
+        let reporter = reporters.get_mut(&number).ok_or(ENOENT)?;
+        // Completing a receive gives an SRQ its place back.
+        let erased = chains.erase(ring, reporter.latest.take(), |event| {
+            if let Event::Target(_) = event {
+                reporter.complete(event);
+            }
+        });
+        reporter.sends.iter().for_each(|queue| queue.clear());
+        reporter.receives.iter().for_each(|queue| queue.clear());
+        linked.and(erased)
+    }
 }
 
 /// An event ring, and the QPs that its events may name.
@@ -81,8 +138,14 @@ impl KernelCq {
         handle: CqHandle,
     ) -> Result<(Arc<Self>, Ring)> {
         let (ring, memory) = EventRing::new(nic, entries)?;
+        let state = State {
+            chains: Chains::new(&ring)?,
+            ring,
+            reporters: RBTree::new(),
+            flushing: 0,
+        };
         let this = pin_init!(Self {
-            state <- new_spinlock_irq!(State { ring, reporters: RBTree::new() }),
+            state <- new_spinlock_irq!(state),
             armed: Atomic::new(false),
             handle,
             nic: nic.clone(),
@@ -114,34 +177,22 @@ impl Poll for KernelCq {
     fn poll(&self, out: &mut Completions<'_>) -> Result {
         // If it was dead already, the ring now has the last of its events.
         let dead = self.nic.is_dead();
-        let State { ring, reporters } = &mut *self.state.lock();
-        for _ in 0..=ring.capacity() {
+        let mut state = self.state.lock();
+        for _ in 0..=state.ring.capacity() {
             if out.is_full() {
                 return Ok(());
             }
-            let Some(event) = ring.peek()? else {
+            let Some(slot) = state.ring.peek()? else {
                 break;
             };
-            ring.advance()?;
-            let Some(number) = endpoint(&event) else {
-                continue;
-            };
-            let reporter = reporters.get(&number);
-            match reporter.and_then(|reporter| Some((reporter, reporter.complete(&event)?))) {
-                Some((reporter, (id, completion))) => out.push(&reporter.qp, id, completion),
+            state.ring.advance()?;
+            if !Event::decode(&slot).is_some_and(|event| state.complete(&event, out)) {
                 // It may stand in place of a true event, which a consumer would wait for in vain.
-                None => self.nic.report_corruption(),
+                self.nic.report_corruption();
             }
         }
         if dead {
-            for reporter in reporters.values() {
-                while !out.is_full() {
-                    let Some((id, completion)) = reporter.flush() else {
-                        break;
-                    };
-                    out.push(&reporter.qp, id, completion);
-                }
-            }
+            state.flush(out);
         }
         Ok(())
     }
@@ -177,23 +228,9 @@ pub(super) struct Attachment {
 impl Attachment {
     /// Discards the unread events and the requests of a QP that the device has stopped.
     pub(super) fn clear(&self) {
-        let State { ring, reporters } = &mut *self.cq.state.lock();
-        let Some(reporter) = reporters.get(&self.number) else {
-            return;
-        };
-        let scrubbed = ring.scrub(|event| {
-            let stale = endpoint(event) == Some(self.number);
-            if stale {
-                // An SRQ gets the receive's place back.
-                reporter.complete(event);
-            }
-            stale
-        });
-        if scrubbed.is_err() {
+        if self.cq.state.lock().clear(self.number).is_err() {
             self.cq.nic.report_corruption();
         }
-        reporter.sends.iter().for_each(|queue| queue.clear());
-        reporter.receives.iter().for_each(|queue| queue.clear());
     }
 }
 

@@ -7,19 +7,21 @@ use kernel::{num::casts::u32_as_usize, prelude::*};
 use crate::proto::admin::Transport;
 use crate::proto::code::{BufferMode, Command, HeaderKind};
 use crate::proto::command::{
-    self, AddressSlot, AtomicOp, AtomicSlot, DmaCommand, KeyCommand, ATOMIC_TYPE_U64, MAX_MESSAGE,
+    self, AddressSlot, AtomicOp, AtomicSlot, DmaCommand, KeyCommand, ATOMIC_TYPE_U64, MAX_INLINE, MAX_MESSAGE,
     MAX_SGE,
 };
 use crate::proto::key::{self, Vni};
 use crate::proto::layout::Layout;
-use crate::proto::ring::{Slot, SLOT_WORDS};
+use crate::proto::ring::{Slot, SLOT_SIZE, SLOT_WORDS};
 use crate::proto::target::{DeviceBuffer, TargetCommand};
+use crate::proto::validate::PostedSend;
 use crate::rdma::{Remote, SendOp, SendWr, Sge, WcOpcode};
-use crate::verbs::{device::Device, memory};
+use crate::verbs::{device::Device, memory, require};
 
 const SGES_PER_SLOT: usize = SLOT_WORDS / command::Sge::WORDS;
-/// A command, an address or an atomic's operands, and the longest list.
+/// A command, an address or an atomic's operands, and the longest list or inline data.
 const MAX_SLOTS: usize = 2 + MAX_SGE / SGES_PER_SLOT;
+static_assert!(2 + MAX_INLINE / SLOT_SIZE <= MAX_SLOTS);
 
 /// Returns the slots of a list of `count` buffers. A lone buffer goes in the command itself.
 fn list_slots(count: usize) -> usize {
@@ -34,9 +36,10 @@ pub(super) fn receive_slots(max_sge: u32) -> Result<u32> {
     Ok((1 + list_slots(u32_as_usize(max_sge))).try_into()?)
 }
 
-/// Returns the most slots that a send request of `max_sge` buffers takes.
-pub(super) fn send_slots(max_sge: u32) -> Result<u32> {
-    Ok(receive_slots(max_sge)? + 1)
+/// Returns the most slots that a send request of `max_sge` buffers or `max_inline` bytes takes.
+pub(super) fn send_slots(max_sge: u32, max_inline: u32) -> Result<u32> {
+    let inline = u32_as_usize(max_inline).div_ceil(SLOT_SIZE);
+    Ok((2 + inline.max(list_slots(u32_as_usize(max_sge)))).try_into()?)
 }
 
 /// The slots of one command.
@@ -66,6 +69,13 @@ impl Encoded {
             }
         }
         Ok(())
+    }
+
+    fn push_inline(&mut self, request: &SendWr<'_, '_, Device>, slots: u8) -> Result {
+        let end = self.len + usize::from(slots);
+        let place = self.slots.get_mut(self.len..end).ok_or(EINVAL)?;
+        self.len = end;
+        request.copy_inline(place.as_mut_bytes())
     }
 
     pub(super) fn slots(&self) -> &[Slot] {
@@ -102,6 +112,19 @@ impl<'a> Buffers<'a> {
             list,
         })
     }
+
+    /// Makes the data itself go in the command, if it has at most `max_inline` bytes.
+    fn inline(self, max_inline: u32) -> Result<Self> {
+        require(self.length <= max_inline.into())?;
+        Ok(Self {
+            mode: BufferMode::Inline,
+            addr: 0,
+            lkey: 0,
+            length: self.length,
+            slots: usize::try_from(self.length)?.div_ceil(SLOT_SIZE).try_into()?,
+            list: &[],
+        })
+    }
 }
 
 /// What every receive of a PTE has in common.
@@ -133,9 +156,11 @@ impl Receiver {
 /// What every send request of a QP has in common.
 #[derive(Clone, Copy)]
 pub(super) struct Sender {
+    pub(super) pte: u16,
     pub(super) transport: Transport,
     pub(super) eq: u16,
     pub(super) max_sge: u32,
+    pub(super) max_inline: u32,
     pub(super) signal_all: bool,
 }
 
@@ -144,17 +169,40 @@ impl Sender {
         self.signal_all || request.signaled()
     }
 
-    /// Encodes a request, and returns the opcode and the length of its completion.
+    /// Returns whether the transport has an operation.
+    fn has(&self, operation: &SendOp<'_, Device>) -> bool {
+        match operation {
+            SendOp::Send | SendOp::SendImmediate(_) => true,
+            SendOp::Read(_) | SendOp::CompareSwap { .. } | SendOp::FetchAdd { .. } => {
+                self.transport == Transport::Rc
+            }
+            _ => matches!(self.transport, Transport::Rc | Transport::Uc),
+        }
+    }
+
+    /// Encodes a request, and returns the opcode of its completion and what its event must agree with.
     ///
-    /// An operation that the transport lacks is left for the device to fail: draining a QP posts a
-    /// WRITE, whatever its type.
+    /// A QP that is `in_error` takes any operation: draining a QP posts a WRITE, whatever its type.
     pub(super) fn encode(
         &self,
         request: &SendWr<'_, '_, Device>,
         ticket: u16,
+        in_error: bool,
         out: &mut Encoded,
-    ) -> Result<(WcOpcode, u32)> {
-        let buffers = Buffers::new(request.buffers()?, self.max_sge)?;
+    ) -> Result<(WcOpcode, PostedSend)> {
+        let operation = request.operation()?;
+        require(in_error || self.has(&operation))?;
+        let posted = |command, length| PostedSend {
+            pte: self.pte,
+            transport: self.transport,
+            command,
+            length,
+            in_error,
+        };
+        let mut buffers = Buffers::new(request.buffers()?, self.max_sge)?;
+        if request.is_inline() {
+            buffers = buffers.inline(self.max_inline)?;
+        }
         let length = u32::try_from(buffers.length)?;
         if length > MAX_MESSAGE {
             return Err(EINVAL);
@@ -203,7 +251,7 @@ impl Sender {
             ..KeyCommand::default()
         };
 
-        let (opcode, mut command, operands) = match request.operation()? {
+        let (opcode, mut command, operands) = match operation {
             SendOp::Send => (WcOpcode::Send, put, None),
             SendOp::SendImmediate(data) => (WcOpcode::Send, immediate(data, put), None),
             SendOp::SendInvalidate(key) => {
@@ -231,7 +279,7 @@ impl Sender {
             ),
             SendOp::Invalidate(key) => {
                 out.push(&keyed(Command::Invalidate, key))?;
-                return Ok((WcOpcode::Invalidate, 0));
+                return Ok((WcOpcode::Invalidate, posted(Command::Invalidate, 0)));
             }
             SendOp::Register {
                 mr,
@@ -252,7 +300,7 @@ impl Sender {
                     length,
                     ..keyed(Command::Register, key)
                 })?;
-                return Ok((WcOpcode::Register, 0));
+                return Ok((WcOpcode::Register, posted(Command::Register, 0)));
             }
         };
 
@@ -266,8 +314,12 @@ impl Sender {
         if let Some(address) = address {
             out.push(&address)?;
         }
+        if request.is_inline() {
+            require(command.command == Command::Put)?;
+            out.push_inline(request, buffers.slots)?;
+        }
         out.push_list(&buffers)?;
-        Ok((opcode, length))
+        Ok((opcode, posted(command.command, length)))
     }
 
     /// Returns where a datagram goes.

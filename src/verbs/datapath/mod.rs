@@ -13,11 +13,35 @@ mod qp;
 mod receive;
 mod send;
 mod track;
+mod unread;
 
 pub(super) use self::{cq::KernelCq, qp::KernelQp, receive::ReceiveQueue};
 
 use crate::proto::code::{ReturnCode, Status};
-use crate::rdma::{Completion, Source, WcData, WcOpcode, WcStatus};
+use crate::rdma::{Completion, Source, WcData, WcOpcode, WcStatus, WrId};
+
+/// A request that an event has named.
+struct Ended {
+    id: WrId,
+    completion: Completion,
+    /// No correct device gives that event for this request, so the completion is an error.
+    impossible: bool,
+}
+
+impl Ended {
+    fn new(id: WrId, completion: Completion) -> Self {
+        Self { id, completion, impossible: false }
+    }
+
+    /// Fails a request with `status`, and passes on nothing of its event.
+    fn impossibly(id: WrId, opcode: WcOpcode, status: WcStatus) -> Self {
+        Self {
+            id,
+            completion: Completion { status, vendor_err: 0, ..flushed(opcode) },
+            impossible: true,
+        }
+    }
+}
 
 /// Returns the completion of a request that ended as an event says.
 fn completion(opcode: WcOpcode, length: u32, status: Status, code: ReturnCode) -> Completion {

@@ -42,16 +42,19 @@ impl KernelQp {
             max_send_sge,
             max_recv_wr,
             max_recv_sge,
+            max_inline_data,
             ..
         } = init.capacity;
-        let slots = max_send_wr.saturating_mul(encode::send_slots(max_send_sge)?);
+        let slots = max_send_wr.saturating_mul(encode::send_slots(max_send_sge, max_inline_data)?);
         let (ring, memory) = CommandRing::new(pte.nic(), slots)?;
         let eq = send.eq.lock();
         let txq = Cmdq::create(pte, CmdqKind::Transmit, Some(&eq), memory)?;
         let sender = Sender {
+            pte: pte.index(),
             transport,
             eq: eq.index(),
             max_sge: max_send_sge,
+            max_inline: max_inline_data,
             signal_all: init.signal_all,
         };
         drop(eq);
@@ -68,8 +71,10 @@ impl KernelQp {
         let attach = |cq| {
             let reporter = Reporter {
                 qp: handle.clone(),
+                transport,
                 sends: Arc::ptr_eq(cq, send_cq).then(|| sends.clone()),
                 receives: Arc::ptr_eq(cq, recv_cq).then(|| receives.clone()),
+                latest: None,
             };
             KernelCq::attach(cq, pte.endpoint(), reporter)
         };
@@ -88,21 +93,21 @@ impl KernelQp {
     pub(in crate::verbs) fn modify(&self, pte: &Pte, request: PteModify) -> Result {
         let resets = !request.keep_state && request.state == PteState::Reset;
         if resets {
-            self.set_open(false);
+            self.set_state(PteState::Reset);
         }
         pte.modify(request)?;
         if resets {
             self.send_cq.clear();
             self.recv_cq.iter().for_each(Attachment::clear);
         } else if !request.keep_state {
-            self.set_open(true);
+            self.set_state(request.state);
         }
         Ok(())
     }
 
-    fn set_open(&self, open: bool) {
-        self.sends.set_open(open);
-        self.receives.set_open(open);
+    fn set_state(&self, state: PteState) {
+        self.sends.set_state(state);
+        self.receives.set_open(state != PteState::Reset);
     }
 
     pub(in crate::verbs) fn post_send(&self, list: &mut SendList<'_, Device>) -> Result {

@@ -10,11 +10,12 @@ use kernel::{
 
 use super::encode::{self, Encoded, Receiver};
 use super::track::{Bag, Fifo};
+use super::Ended;
 use crate::hw::{Cmdq, CommandRing, Doorbell, Pte};
-use crate::proto::admin::CmdqKind;
+use crate::proto::admin::{CmdqKind, Transport};
 use crate::proto::code::{HeaderKind, Status};
-use crate::proto::{event::TargetEvent, key::Vni};
-use crate::rdma::{Completion, RecvList, Source, WcData, WcOpcode, WrId};
+use crate::proto::{event::TargetEvent, key::Vni, validate::PostedReceive};
+use crate::rdma::{Completion, RecvList, Source, WcData, WcOpcode, WcStatus, WrId};
 
 struct Request {
     id: WrId,
@@ -112,14 +113,21 @@ impl ReceiveQueue {
         result
     }
 
-    /// Completes the receive that an event names, if it can name one.
-    pub(super) fn complete(&self, event: &TargetEvent) -> Option<(WrId, Completion)> {
+    /// Completes the receive that an event names, if it can name one, for a QP of `transport`.
+    pub(super) fn complete(&self, event: &TargetEvent, transport: Transport) -> Option<Ended> {
         let request = match &mut self.state.lock().requests {
             _ if event.pte != self.receiver.pte => None,
             Requests::Own(fifo) => fifo.complete(event.buffer_id, false),
             Requests::Shared(bag) => bag.remove(event.buffer_id),
         }?;
-        Some((request.id, completion(event, request.size)))
+        let Request { id, size } = request;
+        let Receiver { pte, vni, .. } = self.receiver;
+        let posted = PostedReceive { pte, vni, transport, size };
+        Some(match (posted.admits(event), posted.holds(event.mlength)) {
+            (true, _) => Ended::new(id, completion(event, posted.length(event))),
+            (false, true) => Ended::impossibly(id, WcOpcode::Receive, WcStatus::General),
+            (false, false) => Ended::impossibly(id, WcOpcode::Receive, WcStatus::LocalLength),
+        })
     }
 
     /// Completes a QP's oldest receive in place of a dead device. An SRQ's are never flushed.
@@ -149,20 +157,14 @@ impl ReceiveQueue {
     }
 }
 
-/// Returns the completion of a receive of `size` bytes.
-fn completion(event: &TargetEvent, size: u64) -> Completion {
-    let (opcode, fits) = match event.rdma {
-        true => (WcOpcode::ReceiveWrite, true),
-        false => (WcOpcode::Receive, u64::from(event.mlength) <= size),
+/// Returns the completion for an event that its receive admits.
+fn completion(event: &TargetEvent, length: u32) -> Completion {
+    let opcode = match event.rdma {
+        true => WcOpcode::ReceiveWrite,
+        false => WcOpcode::Receive,
     };
-    // A consumer reads as many bytes as it is told.
-    let status = if fits {
-        event.status
-    } else {
-        Status::LocalLength
-    };
-    if status != Status::Success {
-        return super::completion(opcode, 0, status, event.return_code);
+    if event.status != Status::Success {
+        return super::completion(opcode, 0, event.status, event.return_code);
     }
     let header = event.header_data as u32;
     Completion {
@@ -178,28 +180,6 @@ fn completion(event: &TargetEvent, size: u64) -> Completion {
             pkey_index: event.pkey_index.into(),
             grh: event.grh,
         },
-        ..super::completion(opcode, event.mlength, status, event.return_code)
-    }
-}
-
-#[kunit_tests(cxiverbs_receive)]
-mod tests {
-    use super::*;
-    use crate::rdma::WcStatus;
-
-    #[test]
-    fn no_more_bytes_are_reported_than_the_buffer_has() {
-        let ends = |mlength, rdma| {
-            let event = TargetEvent {
-                mlength,
-                rdma,
-                ..TargetEvent::default()
-            };
-            let completion = completion(&event, 64);
-            (completion.status, completion.length)
-        };
-        assert_eq!(ends(64, false), (WcStatus::Success, 64));
-        assert_eq!(ends(65, false), (WcStatus::LocalLength, 0));
-        assert_eq!(ends(65, true), (WcStatus::Success, 65));
+        ..super::completion(opcode, length, event.status, event.return_code)
     }
 }

@@ -5,39 +5,40 @@
 use kernel::{new_spinlock_irq, prelude::*, sync::SpinLockIrq};
 
 use super::encode::{Encoded, Sender};
-use super::track::Fifo;
+use super::{track::Fifo, Ended};
 use crate::hw::{CommandRing, Doorbell};
-use crate::proto::{code::Status, event::InitiatorEvent};
-use crate::rdma::{Completion, SendList, WcOpcode, WrId};
+use crate::proto::{admin::PteState, code::Status, event::InitiatorEvent, validate::PostedSend};
+use crate::rdma::{Completion, SendList, WcOpcode, WcStatus, WrId};
 use crate::verbs::device::Device;
 
 struct Request {
     id: WrId,
     opcode: WcOpcode,
-    length: u32,
+    posted: PostedSend,
 }
 
 struct State {
     ring: CommandRing,
     requests: Fifo<Request>,
-    /// The QP is out of reset.
-    open: bool,
+    /// The state that the QP was last given.
+    qp: PteState,
 }
 
 impl State {
     fn post(&mut self, sender: &Sender, list: &mut SendList<'_, Device>) -> Result {
-        if !self.open {
+        if matches!(self.qp, PteState::Reset | PteState::Init | PteState::ReadyToReceive) {
             return Err(EINVAL);
         }
+        let in_error = self.qp == PteState::Error;
         while let Some(request) = list.peek() {
             let mut command = Encoded::default();
             let ticket = self.requests.next_ticket()?;
-            let (opcode, length) = sender.encode(&request, ticket, &mut command)?;
+            let (opcode, posted) = sender.encode(&request, ticket, in_error, &mut command)?;
             self.ring.push(command.slots())?;
             let signaled = sender.signals(&request);
             let id = request.accept();
             self.requests
-                .push(Request { id, opcode, length }, signaled)?;
+                .push(Request { id, opcode, posted }, signaled)?;
         }
         Ok(())
     }
@@ -61,7 +62,11 @@ impl SendQueue {
         depth: u32,
     ) -> impl PinInit<Self, Error> {
         try_pin_init!(Self {
-            state <- new_spinlock_irq!(State { ring, requests: Fifo::new(depth)?, open: false }),
+            state <- new_spinlock_irq!(State {
+                ring,
+                requests: Fifo::new(depth)?,
+                qp: PteState::Reset,
+            }),
             sender,
             doorbell,
         })
@@ -77,14 +82,15 @@ impl SendQueue {
     }
 
     /// Completes the request that an event names, if it can name one.
-    pub(super) fn complete(&self, event: &InitiatorEvent) -> Option<(WrId, Completion)> {
+    pub(super) fn complete(&self, event: &InitiatorEvent) -> Option<Ended> {
         let ticket = event.user_ptr.try_into().ok()?;
         let failed = event.status != Status::Success;
-        let Request { id, opcode, length } = self.state.lock().requests.complete(ticket, failed)?;
-        Some((
-            id,
-            super::completion(opcode, length, event.status, event.return_code),
-        ))
+        let Request { id, opcode, posted } = self.state.lock().requests.complete(ticket, failed)?;
+        let completion = super::completion(opcode, posted.length, event.status, event.return_code);
+        Some(match posted.admits(event) {
+            true => Ended::new(id, completion),
+            false => Ended::impossibly(id, opcode, WcStatus::General),
+        })
     }
 
     /// Completes the oldest request in place of a dead device.
@@ -97,9 +103,9 @@ impl SendQueue {
         self.state.lock().requests.is_empty()
     }
 
-    /// Allows posting, or forbids it.
-    pub(super) fn set_open(&self, open: bool) {
-        self.state.lock().open = open;
+    /// Notes the QP's new state, which decides what may be posted.
+    pub(super) fn set_state(&self, state: PteState) {
+        self.state.lock().qp = state;
     }
 
     /// Forgets the requests of a QP that has been reset.

@@ -4,6 +4,20 @@
 //!
 //! The library has no socket and no QEMU in it: it works on plain memory and is told the time, in
 //! nanoseconds. The `cxi-sim` program serves it over vfio-user.
+//!
+//! ```
+//! use std::sync::Arc;
+//!
+//! use cxi_sim::{fabric::Fabric, nic::Fault, proto::regs, switch::Switch};
+//! use vm_memory::MmapRegion;
+//!
+//! let doorbells = Arc::new(MmapRegion::new(regs::BAR2_SIZE).unwrap());
+//! let mut fabric = Fabric::new(Switch::new(1, true), vec![doorbells]);
+//! assert_eq!(fabric.read_register(0, regs::MAGIC), regs::MAGIC_VALUE);
+//!
+//! fabric.inject(0, Fault::AllOnes);
+//! assert_eq!(fabric.read_register(0, regs::MAGIC), u32::MAX);
+//! ```
 
 #![deny(clippy::print_stderr)]
 

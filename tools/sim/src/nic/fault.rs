@@ -2,10 +2,16 @@
 
 //! Faults that the model commits on request, to test drivers.
 
+mod fuzz;
+
+pub use fuzz::{Fuzzer, Reports};
+
 use super::{trace, Nic};
-use crate::proto::admin::{AdminStatus, Opcode};
+use crate::proto::admin::{AdminStatus, Body, Opcode};
+use crate::proto::code::HeaderKind;
 use crate::proto::event::{Event, EventType, InitiatorEvent, TargetEvent};
 use crate::proto::notify::NotificationKind;
+use crate::proto::ring::Slot;
 
 /// A way for a NIC to misbehave.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::Subcommand)]
@@ -31,6 +37,19 @@ pub enum Fault {
     BadNotifications,
     /// Put events that name objects out of range on each of the kernel's event queues
     BadEvents,
+    /// Report the kernel's next receive as a WRITE with immediate of 1 MiB
+    LongWrite,
+    /// Damage some of what the driver is told, at random, until cleared
+    Fuzz {
+        /// What to damage
+        reports: Reports,
+        /// The share of them: one in so many
+        #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..))]
+        one_in: u32,
+        /// The same seed gives the same choices
+        #[arg(long, default_value_t = 1)]
+        seed: u64,
+    },
     /// Raise none of the next interrupts
     LoseInterrupts {
         /// How many
@@ -68,14 +87,37 @@ pub(super) struct Faults {
     until_refusal: u32,
     regions_busy: bool,
     all_ones: bool,
+    long_write: bool,
+    event_fuzzer: Option<Fuzzer>,
+    reply_fuzzer: Option<Fuzzer>,
+}
+
+/// Returns the fuzzer, if there is one and it damages the next report.
+fn striking(fuzzer: &mut Option<Fuzzer>) -> Option<&mut Fuzzer> {
+    let fuzzer = fuzzer.as_mut()?;
+    fuzzer.strikes().then_some(fuzzer)
 }
 
 impl Faults {
+    /// Damages the reply to a command that has been executed, if that is due.
+    pub(super) fn damage_reply(&mut self, opcode: Opcode, mut body: Body) -> Body {
+        if let Some(fuzzer) = striking(&mut self.reply_fuzzer) {
+            fuzzer.reply(opcode, &mut body);
+        }
+        body
+    }
+
     /// Counts an admin command, and returns the status to refuse it with, if it is to be refused.
     pub(super) fn refusal(&mut self, opcode: Opcode) -> Option<AdminStatus> {
         use Opcode::*;
         if opcode == MdDestroy && self.regions_busy {
             return Some(AdminStatus::Busy);
+        }
+        // Refusals end most work at once, so they are rarer than damaged replies.
+        if striking(&mut self.reply_fuzzer).is_some() {
+            if let Some(fuzzer) = striking(&mut self.reply_fuzzer) {
+                return Some(fuzzer.refusal());
+            }
         }
         let exempt = matches!(
             opcode,
@@ -116,6 +158,14 @@ impl Nic {
             Fault::RegionsBusy => self.faults.regions_busy = true,
             Fault::BadNotifications => self.send_bad_notifications(),
             Fault::BadEvents => self.post_bad_events(),
+            Fault::LongWrite => self.faults.long_write = true,
+            Fault::Fuzz { reports, one_in, seed } => {
+                let fuzzer = Some(Fuzzer::new(seed, one_in));
+                match reports {
+                    Reports::Events => self.faults.event_fuzzer = fuzzer,
+                    Reports::Replies => self.faults.reply_fuzzer = fuzzer,
+                }
+            }
             Fault::LoseInterrupts { count } => self.faults.lost_interrupts = count,
             Fault::AllOnes => self.faults.all_ones = true,
             Fault::Fatal => self.fail("injected"),
@@ -125,6 +175,43 @@ impl Nic {
                 self.admin.held_until = 0;
             }
         }
+    }
+
+    /// Delivers an event about a PTE, damaged if a fault says so. Says whether the queue took it.
+    #[inline]
+    pub(super) fn report(&mut self, pte: u16, eq: u16, event: &Slot, solicited: bool) -> bool {
+        let faulty = self.faults.long_write || self.faults.event_fuzzer.is_some();
+        if faulty && self.ptes.get(pte).is_some_and(|pte| pte.profile.privileged) {
+            return self.report_falsely(pte, eq, *event, solicited);
+        }
+        self.post_event(eq, event, solicited)
+    }
+
+    #[cold]
+    fn report_falsely(&mut self, pte: u16, eq: u16, mut slot: Slot, solicited: bool) -> bool {
+        if let Some(Event::Target(event)) = Event::decode(&slot) {
+            if std::mem::take(&mut self.faults.long_write) {
+                let write = TargetEvent {
+                    rdma: true,
+                    header_kind: HeaderKind::Imm32,
+                    mlength: 1 << 20,
+                    rlength: 1 << 20,
+                    ..event
+                };
+                slot = Event::Target(write).encode();
+            }
+        }
+        if let Some(fuzzer) = striking(&mut self.faults.event_fuzzer) {
+            let (kind, repeats) = (fuzzer.notification(), fuzzer.repeats());
+            if repeats {
+                self.post_event(eq, &slot, solicited);
+            } else {
+                slot = fuzzer.event(slot);
+            }
+            trace!(self, "pte {pte}: damaged event {slot:x?}");
+            self.notify_pte(pte, kind);
+        }
+        self.post_event(eq, &slot, solicited)
     }
 
     fn send_bad_notifications(&mut self) {

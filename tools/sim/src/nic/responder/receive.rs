@@ -321,7 +321,7 @@ impl Nic {
             place.encode_into(&mut slot);
         }
         let posted =
-            eq == 0 || self.post_event(eq, &slot, solicited || event.status != Status::Success);
+            eq == 0 || self.report(pte, eq, &slot, solicited || event.status != Status::Success);
         if !posted {
             self.fail_pte(pte, Some(NotificationKind::PteFatal));
         }

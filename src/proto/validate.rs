@@ -1,0 +1,225 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! What a correct device can report, given what its driver asked of it.
+//!
+//! The driver stops a device that reports anything else. So no rule here may rest on a field that a
+//! peer chooses freely, or that peer could stop the device. Times and counters can have any value,
+//! and bits that no layout lists are left to later versions.
+
+use super::admin::{DeviceInfo, Empty, PteInfo, PteState, Transport};
+use super::code::{Command, HeaderKind, ReturnCode, Status};
+use super::command::{GRH_SIZE, MAX_MESSAGE, MTU};
+use super::event::{EventType, InitiatorEvent, TargetEvent, SIZE_32, SIZE_64};
+use super::key::{Vni, VNI_MASK};
+use super::layout::Layout;
+use super::mad::FIRST_MULTICAST_LID;
+use super::notify::NotificationKind;
+use super::port::{PhysState, PortCounters, PortInfo, PortState, PKEYS};
+
+/// The reply to an admin command.
+pub trait Reply: Layout {
+    /// Whether a correct device can give it at all.
+    fn is_possible(&self) -> bool {
+        true
+    }
+}
+
+impl Reply for Empty {}
+
+impl Reply for PortCounters {}
+
+impl Reply for DeviceInfo {
+    fn is_possible(&self) -> bool {
+        let pools = [
+            self.groups,
+            self.domains,
+            self.mds,
+            self.eqs,
+            self.ptes,
+            self.cmdqs,
+            self.les,
+        ];
+        self.node_guid != 0 && self.port_guid != 0 && !pools.contains(&0)
+    }
+}
+
+impl Reply for PortInfo {
+    fn is_possible(&self) -> bool {
+        let linked = self.phys_state == PhysState::LinkUp;
+        self.lid < FIRST_MULTICAST_LID && linked == (self.state != PortState::Down)
+    }
+}
+
+impl Reply for PteInfo {
+    fn is_possible(&self) -> bool {
+        !self.draining || self.state == PteState::Drained
+    }
+}
+
+/// What a driver last asked of a PTE.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct PteSettings {
+    /// What it speaks.
+    pub transport: Transport,
+    /// Its state.
+    pub state: PteState,
+    /// A shared PTE's limit.
+    pub limit: u32,
+    /// The receives reserved for it.
+    pub receives: u32,
+}
+
+impl PteSettings {
+    /// Whether the PTE can now be as `info` says. By itself it changes state only for an error.
+    pub fn admit(&self, info: &PteInfo, device: &DeviceInfo) -> bool {
+        use {PteState::*, Transport::*};
+        let state = match (self.state, info.state) {
+            (ReadyToSend | Drained, SendError) => matches!(self.transport, Uc | Ud | Smi | Gsi),
+            (set, now) => now == set || now == Error,
+        };
+        state
+            && (info.limit == self.limit || info.limit == 0)
+            && info.receives <= self.receives
+            && info.regions <= device.regions_per_pte
+    }
+}
+
+impl NotificationKind {
+    /// Whether this can happen to a PTE. One that `shares` takes its receives from a shared PTE.
+    pub fn can_happen_to(self, transport: Transport, shares: bool) -> bool {
+        use Transport::*;
+        match self {
+            Self::Completion | Self::EqOverrun | Self::Port => false,
+            Self::PteFatal | Self::PteDrained => transport != Shared,
+            Self::PteInvalidRequest | Self::PteAccess => matches!(transport, Rc | XrcTarget),
+            Self::PteEstablished => matches!(transport, Rc | Uc | XrcTarget),
+            Self::PteLastReceive => shares || transport == XrcTarget,
+            Self::SharedLimit | Self::SharedFatal => transport == Shared,
+        }
+    }
+}
+
+fn agree(status: Status, code: ReturnCode) -> bool {
+    (status == Status::Success) == (code == ReturnCode::Ok)
+}
+
+/// A transmit command of a kernel consumer's QP.
+#[derive(Clone, Copy, Debug)]
+pub struct PostedSend {
+    /// The PTE of its queue.
+    pub pte: u16,
+    /// What that speaks.
+    pub transport: Transport,
+    /// Its opcode.
+    pub command: Command,
+    /// The length of its message, or 0.
+    pub length: u32,
+    /// The driver had put the PTE in error before.
+    pub in_error: bool,
+}
+
+impl PostedSend {
+    /// Whether `event`, which names this command, can be its end.
+    pub fn admits(&self, event: &InitiatorEvent) -> bool {
+        use Status::*;
+        let keys = matches!(self.command, Command::Register | Command::Invalidate);
+        let status = match event.status {
+            Flushed => true,
+            _ if self.in_error => false,
+            Success | LocalOperation => true,
+            Bind => keys,
+            LocalLength | LocalProtection => !keys,
+            RemoteInvalid | RemoteAccess | RemoteOperation | RetryExceeded | RnrRetryExceeded => {
+                !keys && self.transport == Transport::Rc
+            }
+        };
+        let event_type = match self.command {
+            Command::Get | Command::FetchingAtomic => EventType::Reply,
+            _ => EventType::Ack,
+        };
+        (event.size, event.event_type, event.pte) == (SIZE_32, event_type, self.pte)
+            && (event.filler_size, event.filler_type) == (SIZE_32, EventType::Null)
+            && event.filler_code == ReturnCode::Ok
+            && status
+            && agree(event.status, event.return_code)
+            && (event.mlength == self.length || (event.mlength == 0 && event.status != Success))
+    }
+}
+
+/// A receive of a kernel consumer's QP or SRQ.
+#[derive(Clone, Copy, Debug)]
+pub struct PostedReceive {
+    /// The PTE that holds it.
+    pub pte: u16,
+    /// That PTE's VNI.
+    pub vni: Vni,
+    /// What the QP that used it speaks.
+    pub transport: Transport,
+    /// The bytes in its buffers.
+    pub size: u64,
+}
+
+impl PostedReceive {
+    /// Whether `event`, which names this receive, can be its end.
+    pub fn admits(&self, event: &TargetEvent) -> bool {
+        use Status::*;
+        let outcome = match event.status {
+            Success => self.admits_message(event),
+            Flushed | LocalLength | LocalProtection => event.mlength == 0,
+            RemoteInvalid => event.mlength == 0 && self.is_connected(),
+            _ => false,
+        };
+        (event.size, event.event_type, event.pte) == (SIZE_64, EventType::Put, self.pte)
+            && event.auto_unlinked
+            && event.vni == self.vni.get()
+            && agree(event.status, event.return_code)
+            && outcome
+    }
+
+    fn is_connected(&self) -> bool {
+        matches!(self.transport, Transport::Rc | Transport::Uc)
+    }
+
+    fn admits_message(&self, event: &TargetEvent) -> bool {
+        let connected = self.is_connected();
+        let lengths = match connected {
+            true => event.rlength <= MAX_MESSAGE && event.mlength == event.rlength,
+            false => event.rlength <= MTU && event.mlength == event.rlength + GRH_SIZE,
+        };
+        let header = match event.header_kind {
+            HeaderKind::Plain => !event.rdma,
+            HeaderKind::Imm32 | HeaderKind::Imm64 => connected || !event.rdma,
+            // The kernel's keys have 32 bits, and the device has just invalidated this one.
+            HeaderKind::Invalidate => {
+                connected && !event.rdma && (1..=u32::MAX.into()).contains(&event.header_data)
+            }
+        };
+        lengths
+            && header
+            && (event.rdma || self.holds(event.mlength))
+            && !(event.grh && connected)
+            && event.match_bits & VNI_MASK == self.vni.get().into()
+            && event.initiator <= u16::MAX.into()
+            && usize::from(event.pkey_index) < PKEYS
+    }
+
+    /// Whether its buffers have room for `length` bytes.
+    pub fn holds(&self, length: u32) -> bool {
+        u64::from(length) <= self.size
+    }
+
+    /// Returns the length to report for an event that it admits.
+    ///
+    /// A WRITE with immediate does not touch the buffers and may be longer than they are. But most
+    /// consumers read as many bytes as they are told without looking at the opcode, so only a
+    /// receive with no buffer gets a length that it does not hold.
+    pub fn length(&self, event: &TargetEvent) -> u32 {
+        match u32::try_from(self.size) {
+            Ok(size @ 1..) => size.min(event.mlength),
+            _ => event.mlength,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;
