@@ -21,7 +21,7 @@ const ATTEMPTS: u32 = 5;
 
 /// Everything that lasts from one reset of the device to the next, in the order of teardown.
 struct Running<'bound> {
-    _verbs: verbs::Registration<'bound>,
+    verbs: verbs::Registration<'bound>,
     _debug: hw::DebugFiles,
     hw: hw::Started<'bound>,
 }
@@ -31,7 +31,7 @@ impl<'bound> Running<'bound> {
         let hw = hw::Started::new(lasting.pdev, &lasting.function)?;
         Ok(Self {
             _debug: hw::DebugFiles::new(&lasting.debug, hw.nic())?,
-            _verbs: verbs::register(lasting.pdev, hw.nic(), &lasting.services)?,
+            verbs: verbs::register(lasting.pdev, hw.nic(), &lasting.services)?,
             hw,
         })
     }
@@ -79,7 +79,7 @@ pub(crate) struct Binding<'bound> {
     lasting: Lasting<'bound>,
 }
 
-/// Recovery: once the device is dead, its users are removed, and it starts again as a new one.
+/// Sends a running device's traps. Once it is dead, its users are removed, and it starts anew.
 impl Task for Binding<'_> {
     fn period_ms(&self) -> u32 {
         500
@@ -87,7 +87,10 @@ impl Task for Binding<'_> {
 
     fn run(&self) {
         let mut state = self.state.lock();
-        if matches!(&*state, State::Up(running) if running.hw.nic().is_mourned()) {
+        if let State::Up(running) = &*state {
+            if !running.hw.nic().is_mourned() {
+                return running.verbs.send_trap();
+            }
             *state = State::Down { attempts: 0 };
         }
         let State::Down { attempts } = &mut *state else {

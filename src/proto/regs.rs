@@ -31,6 +31,10 @@ pub const ADMIN_TAIL: usize = 0x1c;
 pub const WAKE: usize = 0x1000;
 /// As [`WAKE`], and the writer offers its CPU.
 pub const YIELD: usize = 0x1004;
+/// The low half of the clock that stamps events, in nanoseconds. Before version 1.1 it is 0.
+pub const CLOCK_LO: usize = 0x1008;
+/// The high half of that clock.
+pub const CLOCK_HI: usize = 0x100c;
 /// The MSI-X table.
 pub const MSIX_TABLE: usize = 0x2000;
 /// The MSI-X pending bits.

@@ -37,6 +37,7 @@ mod port;
 mod qp;
 mod qp_attr;
 mod registration;
+mod smp;
 mod srq;
 mod sysfs;
 mod udata;

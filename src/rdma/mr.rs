@@ -302,6 +302,26 @@ unsafe extern "C" fn set_page<D: Driver>(raw: *mut bindings::ib_mr, address: u64
     })
 }
 
+/// Puts a process's region back in `rdma resource`, under the owner of its PD.
+///
+/// The core takes a region out before it calls `dereg_mr` and, unlike its other objects, leaves it
+/// out if that fails.
+///
+/// # Safety
+///
+/// `raw` is a live region that the core is trying to deregister.
+unsafe fn track_again(raw: *mut bindings::ib_mr) {
+    // SAFETY: The region keeps its PD live, and nothing else uses its entry during that call.
+    unsafe {
+        let entry = &raw mut (*raw).res;
+        if (*entry).user && !(*entry).valid {
+            bindings::rdma_restrack_new(entry, bindings::RDMA_RESTRACK_MR);
+            bindings::rdma_restrack_parent_name(entry, &raw const (*(*raw).pd).res);
+            bindings::rdma_restrack_add(entry);
+        }
+    }
+}
+
 /// # Safety
 ///
 /// Only for the core, as `dereg_mr` of a `D`.
@@ -310,10 +330,13 @@ unsafe extern "C" fn deregister<D: Driver>(
     udata: *mut bindings::ib_udata,
 ) -> c_int {
     status(|| {
+        // SAFETY: The guard runs only while the region is live, and the core has untracked it.
+        let kept = ScopeGuard::new(|| unsafe { track_again(raw) });
         // SAFETY: This is the operation's argument.
         unsafe { Udata::new(udata) }.none()?;
         // SAFETY: This is the operation's region, and the borrow ends before it is freed.
         unsafe { MrObject::<D>::state(raw) }.driver.deregister()?;
+        kept.dismiss();
         // SAFETY: `create` made `raw` from such a box, and the core does not use it after success.
         drop(unsafe { KBox::<MrObject<D>>::from_raw(raw.cast()) });
         Ok(())

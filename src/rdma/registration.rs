@@ -17,7 +17,7 @@ use super::{
     ah, bindings, context, cq,
     device::{self, DeviceEvents, DeviceObject, DeviceState},
     gate::Gate,
-    method, mr, mw, pd, port, qp, srq, sysfs, Driver,
+    method, mr, mw, pd, port, qp, smp, srq, sysfs, AhAttr, Driver, Mad,
 };
 
 /// What the core must know of a device before it registers it.
@@ -137,6 +137,14 @@ impl<'bound, D: Driver> Registration<'bound, D> {
     pub fn driver(&self) -> &Arc<D> {
         // SAFETY: The device is live by the invariant.
         &unsafe { DeviceObject::<D>::state(self.raw.as_ptr()) }.driver
+    }
+
+    /// Sends a subnet management packet that needs no response, such as a trap, by LID.
+    ///
+    /// It waits for the core's MAD layer, so the caller holds no lock that a port's operations take.
+    pub fn send_smp(&self, to: AhAttr, mad: &Mad) -> Result {
+        // SAFETY: The device is registered by the invariant, and begins with its `ib_device`.
+        unsafe { smp::send(self.raw.as_ptr().cast(), to, mad) }
     }
 }
 

@@ -19,6 +19,7 @@ use crate::{
         admin::Request,
         command::MAX_MESSAGE,
         mad::ca::{self, Event, Verdict},
+        mad::trap::Trap,
         port::{GUIDS, PKEYS},
     },
     rdma::{
@@ -79,7 +80,7 @@ impl Agent {
             let info = nic.info();
             let host = Host { nic, events };
             let mut state = ca::Agent::new(&host, info.node_guid, info.port_guid).ok_or(EIO)?;
-            state.description = first_description();
+            state.set_description(&first_description());
             Ok(try_pin_init!(Self {
                 host,
                 started: Instant::now(),
@@ -90,7 +91,17 @@ impl Agent {
 
     /// Sets the node's description.
     pub(crate) fn set_description(&self, description: &[u8; 64]) {
-        self.state.lock().description = *description;
+        self.state.lock().set_description(description);
+    }
+
+    /// Returns the trap that is due, if any.
+    pub(crate) fn next_trap(&self) -> Option<Trap> {
+        self.state.lock().next_trap(self.now())
+    }
+
+    /// Returns the agents' time, in nanoseconds.
+    fn now(&self) -> u64 {
+        self.started.elapsed().as_nanos().unsigned_abs()
     }
 
     /// Raises the events for whatever has changed. For when the NIC reports its port, or dies.
@@ -146,7 +157,7 @@ impl rdma::Port for Agent {
     }
 
     fn process_mad(&self, request: MadRequest<'_>, answer: &mut Mad) -> MadReply {
-        let now = self.started.elapsed().as_nanos().unsigned_abs();
+        let now = self.now();
         let mut state = self.state.lock();
         match state.process(&self.host, request.mad, answer, request.ignore_mkey, now) {
             Verdict::Reply => MadReply::Answer,

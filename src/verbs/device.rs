@@ -10,7 +10,7 @@ use super::limits::{self, Kind, Part, Usage};
 use super::service::{self, Refusal, Services};
 use super::{ah, cq, domain, memory, mr, mw, qp, srq};
 use crate::proto::{counter::Counter, memory::MAX_LENGTH, memory::TABLE_ENTRIES, port, regs};
-use crate::rdma::{self, method, Atomicity, Capability, DeviceAttr, DeviceEvents, Identity};
+use crate::rdma::{self, method, AhAttr, Atomicity, Capability, DeviceAttr, DeviceEvents, Identity};
 use crate::{abi, hw};
 
 /// One life of the NIC, as the RDMA core sees it.
@@ -33,6 +33,23 @@ pub(crate) struct Device {
 pub(crate) struct Registration<'bound> {
     registration: rdma::Registration<'bound, Device>,
     _watch: Option<hw::Watch>,
+}
+
+impl Registration<'_> {
+    /// Sends the subnet manager the trap that is due, if any.
+    pub(crate) fn send_trap(&self) {
+        let Some(trap) = self.registration.driver().agent.next_trap() else {
+            return;
+        };
+        let manager = AhAttr {
+            dlid: trap.dlid,
+            sl: trap.sl,
+            port: limits::PORT,
+            ..AhAttr::default()
+        };
+        // A trap is repeated until the manager answers, so one that is not sent is only late.
+        let _ = self.registration.send_smp(manager, &trap.mad);
+    }
 }
 
 impl Drop for Registration<'_> {

@@ -6,11 +6,13 @@ rdma_shared_provider(cxidv libcxidv.map
   1 1.0.${PACKAGE_VERSION}
   ah.c
   attach.c
+  backlog.c
   context.c
   cq.c
   env.c
   expose.c
   mr.c
+  names.c
   pd.c
   poll.c
   pte.c

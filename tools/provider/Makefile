@@ -65,10 +65,10 @@ $(O)/examples/%.o: examples/%.c Makefile | $(HEADERS)
 $(EXAMPLES:%=$(O)/%): $(O)/cxidv_%: $(O)/examples/%.o $(O)/examples/common.o $(O)/libcxidv.so
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ -libverbs
 
-$(O)/tests/%: tests/%.c env.c env.h encode.h $(UAPI)/rdma/cxiverbs-hw.h
+$(O)/tests/%: tests/%.c env.c env.h names.c names.h encode.h $(UAPI)/rdma/cxiverbs-hw.h
 	@mkdir -p $(@D)
 	$(COMPILE) -Wno-missing-field-initializers -fsanitize=address,undefined \
-		-fno-sanitize-recover -o $@ $< env.c
+		-fno-sanitize-recover -o $@ $< env.c names.c
 
 check: $(O)/tests/vectors $(O)/tests/variables
 	$(O)/tests/vectors ../testing/data/le-vectors.tsv

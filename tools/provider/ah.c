@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-/* Address handles. A request carries its whole path, so the kernel never hears of them. */
+/* Address handles. A request carries its whole path, so the kernel keeps nothing for them. */
 
 #include <stdlib.h>
 #include <string.h>
@@ -19,6 +19,15 @@ static struct ibv_ah *create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 	if (attr->port_num != THE_PORT || attr->sl > MAX_SL ||
 	    (attr->is_global && attr->grh.sgid_index >= NUM_GUIDS))
 		return cxiv_fail(EINVAL);
+
+	/* Entry 0 is the port's own GID. The others are empty until the subnet manager sets them. */
+	if (attr->is_global && attr->grh.sgid_index) {
+		struct ibv_gid_entry entry;
+		int err = ibv_query_gid_ex(pd->context, THE_PORT, attr->grh.sgid_index, &entry, 0);
+
+		if (err)
+			return cxiv_fail(err);
+	}
 
 	if (atomic_fetch_add(&ctx->num_ah, 1) < ctx->max_ah)
 		ah = calloc(1, sizeof(*ah));

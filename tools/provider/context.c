@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /* The provider's entry: devices and contexts. */
 
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,6 +14,8 @@
 #include "compat.h"
 #include "cxiverbs.h"
 #include "env.h"
+
+#define NSEC_PER_SEC 1000000000
 
 /* Fills an output structure of which the caller knows inlen bytes. */
 int cxiv_copy_out(void *out, size_t inlen, const void *value, size_t size)
@@ -51,6 +54,41 @@ static int query_port(struct ibv_context *context, uint8_t port, struct ibv_port
 	return ibv_cmd_query_port(context, port, attr, &cmd, sizeof(cmd));
 }
 
+/* Reads the clock that stamps completions. Each of these reads goes to the device. */
+static uint64_t read_clock(const struct cxi_wake_page *page)
+{
+	uint32_t high = le32toh(mmio_read32_le(&page->clock_hi));
+	uint32_t low = le32toh(mmio_read32_le(&page->clock_lo));
+	uint32_t later = le32toh(mmio_read32_le(&page->clock_hi));
+
+	/* If the low half wrapped in between, then there was a moment when it was 0. */
+	return (uint64_t)later << 32 | (later == high ? low : 0);
+}
+
+static int query_rt_values(struct ibv_context *context, struct ibv_values_ex *values)
+{
+	const struct cxiv_doorbell *db = &to_cxiv_context(context)->db;
+	uint64_t clock;
+
+	if (!check_comp_mask(values->comp_mask, IBV_VALUES_MASK_RAW_CLOCK))
+		return EINVAL;
+	if (!values->comp_mask)
+		return 0;
+
+	clock = read_clock(db->wake);
+	if (cxiv_device_gone(db) || clock == UINT64_MAX)
+		return EIO;
+	if (!clock)
+		return EOPNOTSUPP;
+
+	/* As with other providers, tv_nsec holds all the ticks if it is wide enough. */
+	if (clock <= LONG_MAX)
+		values->raw_clock = (struct timespec){ .tv_nsec = clock };
+	else
+		values->raw_clock = (struct timespec){ clock / NSEC_PER_SEC, clock % NSEC_PER_SEC };
+	return 0;
+}
+
 static void free_context(struct ibv_context *context)
 {
 	struct cxiv_context *ctx = to_cxiv_context(context);
@@ -69,6 +107,7 @@ static const struct verbs_context_ops context_ops = {
 	.free_context = free_context,
 	.query_device_ex = query_device_ex,
 	.query_port = query_port,
+	.query_rt_values = query_rt_values,
 };
 
 static struct cxiv_context *new_context(struct ibv_device *device, int cmd_fd)
@@ -137,17 +176,16 @@ static int select_service(struct ibv_device *device, const struct cxidv_context_
 		return 0;
 	}
 
-	err = cxiv_select_from_env(device->name, &env);
-	if (err) {
+	err = cxiv_select_from_env(ibv_get_sysfs_path(), device->name, &env);
+	if (env.variable) {
 		/* Not a debug message: errno cannot say which variable it is. */
 		fprintf(stderr, "%s: %s=\"%s\" %s\n", device->name, env.variable,
 			getenv(env.variable), env.problem);
-		return err;
 	}
 
 	req->service_id = env.service_id;
 	req->vni = env.vni;
-	return 0;
+	return err;
 }
 
 static struct verbs_context *alloc_context(struct ibv_device *device, int cmd_fd,

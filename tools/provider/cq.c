@@ -106,21 +106,10 @@ static int destroy_cq(struct ibv_cq *ibcq)
 	if (err)
 		return err;
 
+	cxiv_backlog_free(&cq->backlog);
 	cxiv_ring_free(&cq->ring);
 	free(cq);
 	return 0;
-}
-
-/* Counts the unread events, and gives the slot after the newest. */
-static uint32_t count_events(const struct cxiv_cq *cq, union cxiv_slot **end)
-{
-	uint32_t count, capacity = cxiv_ring_slots(&cq->ring) - CXI_EQ_SPARE_SLOTS;
-
-	*end = cq->next;
-	for (count = 0; count < capacity && cxiv_event_valid(*end); count++)
-		*end = cxiv_event_after(cq, *end);
-	udma_from_device_barrier();
-	return count;
 }
 
 static int resize_cq(struct ibv_cq *ibcq, int cqe)
@@ -136,7 +125,7 @@ static int resize_cq(struct ibv_cq *ibcq, int cqe)
 	cxiv_lock(&cq->lock);
 	cxiv_lock(&cq->arm_lock);
 	old = cq->ring;
-	if (count_events(cq, &end) > size)
+	if (cq->backlog.count + cxiv_count_events(cq, &end) > size)
 		err = EINVAL;
 	else
 		err = alloc_ring(ibcq->context, old.pd ? &old.pd->ibpd : NULL, &ring, &size);
@@ -170,55 +159,6 @@ static int req_notify_cq(struct ibv_cq *ibcq, int solicited_only)
 	/* Either the device sees the word, or the caller's next poll sees the event. */
 	cxiv_full_barrier();
 	return 0;
-}
-
-/* Whether the event is one of pte's. If it holds a receive, that is given back. */
-static bool drop_event(struct cxiv_cq *cq, const union cxiv_slot *event,
-		       const struct cxiv_pte *pte)
-{
-	struct cxiv_pte *holder;
-	uint64_t wr_id;
-
-	if (cxiv_event_is_initiator(event))
-		return le16toh(event->initiator.pte) == pte->index;
-	if (!cxiv_event_is_receive(event))
-		return false;
-
-	holder = cxiv_event_pte(cq, event->target.pte);
-	if (holder != pte && le32toh(event->target.endpoint) != pte->endpoint)
-		return false;
-
-	if (holder)
-		cxiv_pte_reap(holder, le16toh(event->target.buffer_id), &wr_id);
-	return true;
-}
-
-static union cxiv_slot *event_before(const struct cxiv_cq *cq, union cxiv_slot *event)
-{
-	return (event == cq->ring.base + CXI_EQ_FIRST_SLOT ? cq->ring.end : event) - 1;
-}
-
-/*
- * Removes the unread events of a PTE that gets no more. The others move up to
- * close the gaps, so that the room is free at once. The CQ is locked.
- */
-void cxiv_cq_purge(struct cxiv_cq *cq, const struct cxiv_pte *pte)
-{
-	union cxiv_slot *from, *to;
-	uint32_t count = count_events(cq, &from);
-
-	for (to = from; count; count--) {
-		from = event_before(cq, from);
-		if (drop_event(cq, from, pte))
-			continue;
-
-		to = event_before(cq, to);
-		if (to != from)
-			*to = *from;
-	}
-
-	while (cq->next != to)
-		cxiv_event_consume(cq, cq->next);
 }
 
 const struct verbs_context_ops cxiv_cq_ops = {

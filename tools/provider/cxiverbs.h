@@ -58,6 +58,13 @@ struct cxiv_ah {
 	};
 };
 
+/* Unread events that were moved out of a CQ's ring. They are older than those in it. */
+struct cxiv_backlog {
+	uint32_t count;
+	struct list_head entries;	/* oldest first */
+	struct list_head *buckets;	/* the same, by QP or SRQ; NULL until the first use */
+};
+
 struct cxiv_cq {
 	struct verbs_cq vcq;
 	struct cxiv_lock lock;
@@ -70,6 +77,9 @@ struct cxiv_cq {
 	uint32_t eq;
 	struct list_head senders;	/* the PTEs that report here */
 	struct list_head receivers;
+	struct cxiv_backlog backlog;
+	bool exposed;			/* the program may read the ring, so events stay in it */
+	bool flushing_receives;		/* for a device that is gone */
 
 	/* The current completion of an extended CQ, and what struct ibv_wc lacks. */
 	struct ibv_wc wc;
@@ -210,6 +220,10 @@ extern const struct verbs_context_ops cxiv_srq_ops;
 
 /* cq.c */
 extern const struct verbs_context_ops cxiv_cq_ops;
+
+/* backlog.c */
+bool cxiv_backlog_pop(struct cxiv_backlog *backlog, union cxiv_slot *event);
+void cxiv_backlog_free(struct cxiv_backlog *backlog);
 void cxiv_cq_purge(struct cxiv_cq *cq, const struct cxiv_pte *pte);
 
 /* poll.c */

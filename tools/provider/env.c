@@ -12,13 +12,17 @@
 #include <string.h>
 
 #include "env.h"
+#include "names.h"
 
 #define VNIS		"SLINGSHOT_VNIS"
 #define SERVICES	"SLINGSHOT_SVC_IDS"
 #define DEVICES		"SLINGSHOT_DEVICES"
 
 #define SPACES		" \t\r\n"
+#define DIGITS		"0123456789"
 #define NOT_LISTED	UINT64_MAX
+
+#define AMBIGUOUS	"may have a thousands separator: drop that, or the zero after it"
 
 static const char *skip_spaces(const char *text)
 {
@@ -78,42 +82,57 @@ static uint64_t parse_numbers(const char *text, uint32_t max, uint64_t position,
 	return count;
 }
 
-/* Workload managers write cxi0 for cxi_0. */
-static bool names_device(const char *item, size_t length, const char *device)
+/* Whether a list has the like of 4,096, with so many digits at most before the separator. */
+static bool has_digit_group(const char *text, size_t high_digits)
 {
-	static const char prefix[] = "cxi";
-	size_t skip = strlen(prefix);
+	for (size_t at = 0; text[at]; at++) {
+		size_t digits = strspn(text + at, DIGITS);
+		const char *separator = text + at + digits;
 
-	if (length > skip && !strncmp(item, prefix, skip) && !strncmp(device, prefix, skip)) {
-		device += skip + (device[skip] == '_' && item[skip] != '_');
-		item += skip;
-		length -= skip;
+		if ((at && isalnum((unsigned char)text[at - 1])) || !digits || digits > high_digits)
+			continue;
+		if ((*separator == ',' || *separator == ' ') && separator[1] == '0' &&
+		    strspn(separator + 1, DIGITS) == 3 && !isalpha((unsigned char)separator[4]))
+			return true;
 	}
-	return strlen(device) == length && !strncmp(item, device, length);
+	return false;
 }
 
-/* Returns how many devices a list has, or 0 if it is malformed, and gives the position of ours. */
-static uint64_t parse_devices(const char *text, const char *device, uint64_t *position)
+/* What SLINGSHOT_DEVICES says about one NIC. */
+struct listing {
+	uint64_t count;		/* of all the names; 0 if the list is malformed */
+	uint64_t position;	/* of the NIC's, or NOT_LISTED */
+	bool repeated;
+	bool unknown;		/* one is neither a NIC of this machine nor like cxi0 */
+};
+
+static struct listing parse_devices(const char *text, const struct cxiv_nics *nics,
+				    const char *device)
 {
-	uint64_t count = 0;
-	size_t length;
+	struct listing listing = { .position = NOT_LISTED };
 
-	*position = NOT_LISTED;
-	for (text = skip_spaces(text); *text; count++) {
-		for (length = 0; text[length]; length++)
-			if (!isalnum((unsigned char)text[length]) && !strchr("_-.", text[length]))
-				break;
-		if (!length)
-			return 0;
+	for (text = skip_spaces(text); *text; listing.count++) {
+		size_t length = strcspn(text, "," SPACES), number;
+		char name[CXIV_NAME_SIZE] = {};
+		const struct cxiv_nic *nic;
 
-		if (*position == NOT_LISTED && names_device(text, length, device))
-			*position = count;
+		if (!length || length >= sizeof(name))
+			return (struct listing){};
+		memcpy(name, text, length);
+
+		nic = cxiv_find_nic(nics, name);
+		if (!nic) {
+			listing.unknown |= !cxiv_nic_number(name, &number);
+		} else if (!strcmp(nic->name, device)) {
+			listing.repeated = listing.position != NOT_LISTED;
+			listing.position = listing.count;
+		}
 
 		text = skip_separator(text + length);
 		if (!text)
-			return 0;
+			return (struct listing){};
 	}
-	return count;
+	return listing;
 }
 
 static int refuse(struct cxiv_selection *selection, const char *variable, const char *problem)
@@ -123,32 +142,51 @@ static int refuse(struct cxiv_selection *selection, const char *variable, const 
 	return EINVAL;
 }
 
-int cxiv_select_from_env(const char *device, struct cxiv_selection *selection)
+int cxiv_select_from_env(const char *sysfs, const char *device, struct cxiv_selection *selection)
 {
 	const char *services = getenv(SERVICES);
 	const char *devices = getenv(DEVICES);
 	const char *vnis = getenv(VNIS);
-	uint64_t num_devices = 1, num_services, position = 0;
+	struct listing listing = { .count = 1 };
+	uint64_t num_services;
 
 	*selection = (struct cxiv_selection){};
 
+	if (vnis && has_digit_group(vnis, 2))
+		return refuse(selection, VNIS, AMBIGUOUS);
 	if (vnis && !parse_numbers(vnis, UINT16_MAX, 0, &selection->vni))
 		return refuse(selection, VNIS, "is not a list of VNIs from 1 to 65535");
 
-	if (devices)
-		num_devices = parse_devices(devices, device, &position);
-	if (!num_devices)
+	if (devices) {
+		struct cxiv_nics nics;
+		int err = cxiv_list_nics(sysfs, device, &nics);
+
+		if (!err)
+			listing = parse_devices(devices, &nics, device);
+		free(nics.nic);
+		if (err)
+			return err;
+	}
+	if (!listing.count)
 		return refuse(selection, DEVICES, "is not a list of device names");
 
 	if (!services)
 		return 0;
 
-	num_services = parse_numbers(services, UINT32_MAX, position, &selection->service_id);
+	/* It may be this device's name, mistyped, and then its service would go unused. */
+	if (listing.position == NOT_LISTED && listing.unknown)
+		return refuse(selection, DEVICES, "has a name that no CXI NIC of this machine has");
+	if (listing.repeated)
+		return refuse(selection, DEVICES, "lists this device twice");
+	if (has_digit_group(services, 3))
+		return refuse(selection, SERVICES, AMBIGUOUS);
+
+	num_services = parse_numbers(services, UINT32_MAX, listing.position, &selection->service_id);
 	if (!num_services)
 		return refuse(selection, SERVICES, "is not a list of service ids");
-	if (num_services != num_devices)
+	if (num_services != listing.count)
 		return refuse(selection, SERVICES, "must have one id for each device in " DEVICES);
-	if (position == NOT_LISTED && !vnis)
+	if (listing.position == NOT_LISTED && !vnis)
 		return refuse(selection, DEVICES, "does not list this device");
 	return 0;
 }

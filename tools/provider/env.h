@@ -12,7 +12,7 @@ struct cxiv_selection {
 	const char *problem;	/* and what is wrong with it */
 };
 
-/* Returns 0 or EINVAL. */
-int cxiv_select_from_env(const char *device, struct cxiv_selection *selection);
+/* Returns 0, ENOMEM or, with the variable and its problem, EINVAL. */
+int cxiv_select_from_env(const char *sysfs, const char *device, struct cxiv_selection *selection);
 
 #endif

@@ -33,6 +33,18 @@ static __always_inline union cxiv_slot *cxiv_event_after(const struct cxiv_cq *c
 	return likely(event + 1 != cq->ring.end) ? event + 1 : cq->ring.base + CXI_EQ_FIRST_SLOT;
 }
 
+/* Counts the ring's unread events, and gives the slot after the newest. */
+static inline uint32_t cxiv_count_events(const struct cxiv_cq *cq, union cxiv_slot **end)
+{
+	uint32_t count, capacity = cxiv_ring_slots(&cq->ring) - CXI_EQ_SPARE_SLOTS;
+
+	*end = cq->next;
+	for (count = 0; count < capacity && cxiv_event_valid(*end); count++)
+		*end = cxiv_event_after(cq, *end);
+	udma_from_device_barrier();
+	return count;
+}
+
 /* Returns the oldest event's slot to the device. */
 static __always_inline void cxiv_event_consume(struct cxiv_cq *cq, union cxiv_slot *event)
 {

@@ -73,6 +73,7 @@ int cxidv_expose_cq(struct ibv_cq *ibcq, struct cxidv_cq *out, size_t inlen)
 	if (!cxiv_is_ours(ibcq->context))
 		return EOPNOTSUPP;
 
+	cxiv_write(cq->exposed, true);
 	value = (struct cxidv_cq){ .ring = expose_ring(&cq->ring), .eq = cq->eq };
 	return cxiv_copy_out(out, inlen, &value, sizeof(value));
 }

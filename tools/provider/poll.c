@@ -16,9 +16,9 @@ static __always_inline uint32_t vendor_err(uint8_t status, uint8_t return_code)
 	return status == IBV_WC_SUCCESS ? 0 : return_code;
 }
 
-/* Each of these two consumes the event, and returns false if it completes no request. */
+/* Each of these consumes an event that is in the ring, and says if it completes a request. */
 
-static __always_inline bool complete_send(struct cxiv_cq *cq, union cxiv_slot *slot,
+static __always_inline bool complete_send(struct cxiv_cq *cq, union cxiv_slot *slot, bool in_ring,
 					  struct ibv_wc *wc, bool extended)
 {
 	const struct cxi_initiator_event *event = &slot->initiator;
@@ -42,7 +42,8 @@ static __always_inline bool complete_send(struct cxiv_cq *cq, union cxiv_slot *s
 	wc->dlid_path_bits = 0;
 	if (extended)
 		cq->timestamp = le64toh(event->timestamp);
-	cxiv_event_consume(cq, slot);
+	if (in_ring)
+		cxiv_event_consume(cq, slot);
 
 	sq = likely(pte) ? pte->sq : NULL;
 	if (unlikely(!sq || number - sq->tail >= cxiv_read(sq->head) - sq->tail))
@@ -58,7 +59,7 @@ static __always_inline bool complete_send(struct cxiv_cq *cq, union cxiv_slot *s
 }
 
 static __always_inline bool complete_receive(struct cxiv_cq *cq, union cxiv_slot *slot,
-					     struct ibv_wc *wc, bool extended)
+					     bool in_ring, struct ibv_wc *wc, bool extended)
 {
 	static const uint8_t wc_flags[] = {
 		[CXI_HEADER_IMM32] = IBV_WC_WITH_IMM,
@@ -90,28 +91,46 @@ static __always_inline bool complete_receive(struct cxiv_cq *cq, union cxiv_slot
 		cq->vni = le16toh(event->vni);
 		cq->dv_flags = kind == CXI_HEADER_IMM64 ? CXIDV_WC_WITH_IMM64 : 0;
 	}
-	cxiv_event_consume(cq, slot);
+	if (in_ring)
+		cxiv_event_consume(cq, slot);
 
 	return likely(pte) && cxiv_pte_reap(pte, id, &wc->wr_id);
+}
+
+static __always_inline bool complete(struct cxiv_cq *cq, union cxiv_slot *event, bool in_ring,
+				     struct ibv_wc *wc, bool extended)
+{
+	if (cxiv_event_is_receive(event))
+		return complete_receive(cq, event, in_ring, wc, extended);
+	if (likely(cxiv_event_is_initiator(event)))
+		return complete_send(cq, event, in_ring, wc, extended);
+	if (in_ring)
+		cxiv_event_consume(cq, event);
+	return false;
+}
+
+static __attribute__((noinline, cold)) bool next_in_backlog(struct cxiv_cq *cq, struct ibv_wc *wc)
+{
+	union cxiv_slot event;
+
+	while (cxiv_backlog_pop(&cq->backlog, &event))
+		if (complete(cq, &event, false, wc, true))
+			return true;
+	return false;
 }
 
 static __always_inline bool next_event(struct cxiv_cq *cq, struct ibv_wc *wc, bool extended)
 {
 	union cxiv_slot *event;
 
+	if (unlikely(cq->backlog.count) && next_in_backlog(cq, wc))
+		return true;
+
 	while (event = cq->next, cxiv_event_valid(event)) {
 		udma_from_device_barrier();
 		cq->idle_polls = 0;
-
-		if (cxiv_event_is_receive(event)) {
-			if (likely(complete_receive(cq, event, wc, extended)))
-				return true;
-		} else if (likely(cxiv_event_is_initiator(event))) {
-			if (likely(complete_send(cq, event, wc, extended)))
-				return true;
-		} else {
-			cxiv_event_consume(cq, event);
-		}
+		if (likely(complete(cq, event, true, wc, extended)))
+			return true;
 	}
 	return false;
 }
@@ -141,6 +160,37 @@ static bool flush_receive(struct cxiv_rq *rq, struct ibv_wc *wc)
 	return false;
 }
 
+/* Turns a list so that it starts at node. The next search then passes no emptied queue again. */
+static void start_at(struct list_head *list, struct list_node *node)
+{
+	list_del(&list->n);
+	list_add_before(list, node, &list->n);
+}
+
+/* Flushes a request of the kind whose turn it is. Returns its QP, or NULL if there is none. */
+static struct cxiv_pte *flush_any(struct cxiv_cq *cq, struct ibv_wc *wc)
+{
+	struct cxiv_pte *pte;
+
+	if (cq->flushing_receives) {
+		wc->opcode = IBV_WC_RECV;
+		list_for_each(&cq->receivers, pte, receiver)
+			if (pte->sq && flush_receive(&pte->rq, wc)) {
+				start_at(&cq->receivers, &pte->receiver);
+				return pte;
+			}
+	} else {
+		wc->opcode = IBV_WC_SEND;
+		list_for_each(&cq->senders, pte, sender)
+			if (flush_send(pte->sq, wc)) {
+				start_at(&cq->senders, &pte->sender);
+				return pte;
+			}
+	}
+	cq->flushing_receives = !cq->flushing_receives;
+	return NULL;
+}
+
 /* Completes a request in place of a device that is gone. As ever, an SRQ keeps its receives. */
 static __attribute__((noinline, cold)) bool flush_next(struct cxiv_cq *cq, struct ibv_wc *wc)
 {
@@ -152,17 +202,12 @@ static __attribute__((noinline, cold)) bool flush_next(struct cxiv_cq *cq, struc
 		return true;
 
 	*wc = (struct ibv_wc){ .status = IBV_WC_WR_FLUSH_ERR, .vendor_err = CXI_RC_CANCELED };
-	list_for_each(&cq->senders, pte, sender)
-		if (flush_send(pte->sq, wc))
-			goto flushed;
+	pte = flush_any(cq, wc) ?: flush_any(cq, wc);
+	if (!pte) {
+		cq->flushing_receives = false;
+		return false;
+	}
 
-	wc->opcode = IBV_WC_RECV;
-	list_for_each(&cq->receivers, pte, receiver)
-		if (pte->sq && flush_receive(&pte->rq, wc))
-			goto flushed;
-	return false;
-
-flushed:
 	wc->qp_num = pte->endpoint;
 	cq->vni = pte->vni;
 	cq->dv_flags = 0;

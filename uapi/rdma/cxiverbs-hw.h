@@ -46,10 +46,12 @@ struct cxi_doorbell_page {
 	__u8 bell[CXI_BELLS];
 };
 
-/* The trapped page that every context maps. Both words take the group's number. */
+/* The trapped page that every context maps. The first two words take the group's number. */
 struct cxi_wake_page {
 	__le32 wake;
 	__le32 yield;
+	__le32 clock_lo;	/* device: the clock of timestamps, or 0 if it is not shown */
+	__le32 clock_hi;
 };
 
 /* Command rings */

@@ -46,8 +46,12 @@ pub mod capability {
     pub const EXTENDED_SPEEDS: u32 = 1 << 14;
     /// The second mask is valid.
     pub const MASK2: u32 = 1 << 15;
+    /// The agent sends trap 144 when the mask changes.
+    pub const MASK_NOTICE: u32 = 1 << 22;
     /// The SM can ask the port's clients to register again.
     pub const CLIENT_REREGISTER: u32 = 1 << 25;
+    /// The agent sends trap 144 for other changes too, such as a new node description.
+    pub const LOCAL_CHANGES_NOTICE: u32 = 1 << 26;
     /// What every port here can do.
     pub const COMMON: u32 = SL_MAPPING | SYSTEM_IMAGE_GUID | EXTENDED_SPEEDS | MASK2;
     /// In the second mask: the port can run at HDR.
@@ -197,6 +201,20 @@ attributes! {
         issuer_lid: u16 = 48:16,
         /// The LID of the node that it is about.
         lid: u16 = 80:16,
+    }
+
+    /// The details in the [`Notice`] of trap 144.
+    struct LocalChanges {
+        /// The port's LID.
+        lid: u16 = 96:16,
+        /// Something other than the capability mask has changed.
+        other_changes: bool = 127:1,
+        /// The port's [`capability`] bits, as they are now.
+        capabilities: u32 = 128:32,
+        /// The node's description has changed.
+        description_changed: bool = 175:1,
+        /// The second mask of [`capability`] bits.
+        capabilities2: u16 = 176:16,
     }
 }
 

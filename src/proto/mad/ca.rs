@@ -9,8 +9,9 @@ use super::attribute::{capability, id, NodeInfo, PortInfo};
 use super::m_key::MKey;
 use super::performance::{self, Cleared};
 use super::settings::{self, Settings, SlToVl, Transition, DEFAULT_SL_TO_VL};
+use super::trap::{Changes, Trap};
 use super::wire::Attribute;
-use super::{class, require, respond, Header, Mad, Status};
+use super::{class, method, require, respond, Header, Mad, Status};
 use crate::proto::admin::Request;
 use crate::proto::port::{
     self, GuidSet, PkeySet, PortCounters, PortCountersQuery, PortQuery, PortSet, PortState, GUIDS,
@@ -20,7 +21,11 @@ use crate::proto::port::{
 /// The number of the NIC's only port.
 pub const PORT: u8 = 1;
 
-const CAPABILITIES: u32 = capability::COMMON | capability::CLIENT_REREGISTER;
+const CAPABILITIES: u32 = capability::COMMON
+    | capability::CLIENT_REREGISTER
+    | capability::TRAPS
+    | capability::MASK_NOTICE
+    | capability::LOCAL_CHANGES_NOTICE;
 
 /// The NIC that an agent manages, and the software that uses it.
 pub trait Host {
@@ -55,7 +60,7 @@ pub enum Event {
 pub enum Verdict {
     /// The response is ready to be sent.
     Reply,
-    /// It was refused and counted.
+    /// It has no response: it is a TrapRepress, or was refused and counted.
     Drop,
     /// It is for another agent or for a manager.
     Pass,
@@ -65,10 +70,13 @@ pub enum Verdict {
 #[derive(Debug)]
 pub struct Agent {
     /// The node's description, padded with zeros.
-    pub description: [u8; 64],
+    description: [u8; 64],
     node_guid: u64,
     /// The capability bits of the software on the port.
     services: u32,
+    /// Whether an SMP has asked about the node. Until then, no manager can miss a change.
+    discovered: bool,
+    changes: Changes,
     settings: Settings,
     m_key: MKey,
     sl_to_vl: SlToVl,
@@ -99,6 +107,8 @@ impl Agent {
             description: [0; 64],
             node_guid,
             services: 0,
+            discovered: false,
+            changes: Changes::default(),
             settings: Settings::default(),
             m_key: MKey::default(),
             sl_to_vl: DEFAULT_SL_TO_VL,
@@ -132,7 +142,39 @@ impl Agent {
 
     /// Sets and clears the capability bits by which software on the port announces itself.
     pub fn modify_capabilities(&mut self, set: u32, clear: u32) {
+        let old = self.capabilities();
         self.services = (self.services | set) & !clear;
+        if self.discovered && self.capabilities() != old {
+            self.changes.add(false);
+        }
+    }
+
+    fn capabilities(&self) -> u32 {
+        CAPABILITIES | self.services
+    }
+
+    /// Sets the node's description, padded with zeros.
+    pub fn set_description(&mut self, description: &[u8; 64]) {
+        if self.discovered && self.description != *description {
+            self.changes.add(true);
+        }
+        self.description = *description;
+    }
+
+    /// Returns the trap to send at `now`, in nanoseconds, if one is due. Call it regularly.
+    ///
+    /// A trap waits until the port has a link and knows its manager.
+    pub fn next_trap(&mut self, now: u64) -> Option<Trap> {
+        let port = PortInfo {
+            lid: self.announced.lid,
+            capabilities: self.capabilities(),
+            capabilities2: capability::HDR,
+            ..self.settings.info()
+        };
+        if self.announced.state == PortState::Down || port.sm_lid == 0 {
+            return None;
+        }
+        self.changes.next_trap(&port, now)
     }
 
     /// Clears the count of Q_Key violations. Fails if the NIC does not answer.
@@ -150,7 +192,7 @@ impl Agent {
             lid: port.lid,
             state: port.state as u8,
             phys_state: port.phys_state as u8,
-            capabilities: CAPABILITIES | self.services,
+            capabilities: self.capabilities(),
             capabilities2: capability::HDR,
             local_port: PORT,
             guid_cap: GUIDS as u8,
@@ -206,6 +248,12 @@ impl Agent {
         now: u64,
     ) -> Verdict {
         let request = Header::decode(mad);
+        if request.is_smp() && !request.response && request.method == method::TRAP_REPRESS {
+            if self.m_key.admit(&request, now) {
+                self.changes.repress(&request);
+            }
+            return Verdict::Drop;
+        }
         if !request.is_request() {
             return Verdict::Pass;
         }
@@ -239,6 +287,7 @@ impl Agent {
         output: &mut [u8],
     ) -> Result<(), Status> {
         let set = request.is_set();
+        self.discovered = true;
         match request.attribute {
             id::NODE_DESCRIPTION if !set => {
                 require(request.modifier == 0)?;

@@ -3,7 +3,7 @@
 //! The management key (M_Key), which keeps all but the subnet manager from configuring a node.
 
 use super::attribute::PortInfo;
-use super::Header;
+use super::{method, Header};
 
 const NANOSECONDS: u64 = 1_000_000_000;
 
@@ -29,7 +29,8 @@ impl MKey {
             self.expiry = None;
             return true;
         }
-        if !request.is_set() && self.protection < 2 {
+        let changes = request.is_set() || request.method == method::TRAP_REPRESS;
+        if !changes && self.protection < 2 {
             return true;
         }
         self.violations = self.violations.saturating_add(1);

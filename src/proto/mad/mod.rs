@@ -10,6 +10,7 @@ pub mod ca;
 pub mod m_key;
 pub mod performance;
 pub mod settings;
+pub mod trap;
 pub mod wire;
 
 use wire::{attributes, Attribute};

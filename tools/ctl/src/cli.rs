@@ -6,8 +6,10 @@ use std::ffi::OsString;
 use std::num::NonZeroU32;
 
 use anyhow::Result;
+use clap::builder::{EnumValueParser, StringValueParser};
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueHint};
 
+use crate::input::{IdList, Trimmed};
 use crate::member::{parse_gid, parse_uid, Member};
 use crate::service::{Class, Terms, RESOURCES};
 use crate::vni::Vnis;
@@ -84,8 +86,8 @@ pub enum ServiceCommand {
 #[derive(Args)]
 pub struct Ids {
     /// The service's id, or its id on each NIC, as in 2,3
-    #[arg(required = true, num_args = 1, action = clap::ArgAction::Set, value_name = "ID", value_delimiter = ',')]
-    pub ids: Vec<u32>,
+    #[arg(value_name = "ID", value_parser = IdList::parser(|id| Ok(id.parse()?)))]
+    pub ids: IdList,
 }
 
 #[derive(Args)]
@@ -94,13 +96,13 @@ pub struct Create {
     #[command(flatten)]
     grant: Grant,
     /// Admit these users, by number or name
-    #[arg(long, group = "members", value_name = "USER", value_delimiter = ',', value_parser = parse_uid)]
-    uid: Vec<u32>,
+    #[arg(long, group = "members", value_name = "USER", value_parser = IdList::parser(parse_uid))]
+    uid: Vec<IdList>,
     /// Admit the members of these groups, by number or name
-    #[arg(long, group = "members", value_name = "GROUP", value_delimiter = ',', value_parser = parse_gid)]
-    gid: Vec<u32>,
+    #[arg(long, group = "members", value_name = "GROUP", value_parser = IdList::parser(parse_gid))]
+    gid: Vec<IdList>,
     /// Admit a network namespace, by its name in 'ip netns' or a path such as /proc/PID/ns/net
-    #[arg(long, group = "members", value_name = "NAMESPACE")]
+    #[arg(long, group = "members", value_name = "NAMESPACE", value_parser = Trimmed(StringValueParser::new()))]
     netns: Vec<String>,
     /// Admit every process
     #[arg(long, group = "members")]
@@ -113,12 +115,10 @@ pub struct Create {
 impl Create {
     pub fn terms(&self) -> Result<Terms> {
         let mut terms = self.grant.terms();
-        terms
-            .members
-            .extend(self.uid.iter().copied().map(Member::user));
-        terms
-            .members
-            .extend(self.gid.iter().copied().map(Member::group));
+        let users = self.uid.iter().flat_map(|list| &list.0);
+        terms.members.extend(users.copied().map(Member::user));
+        let groups = self.gid.iter().flat_map(|list| &list.0);
+        terms.members.extend(groups.copied().map(Member::group));
         terms
             .members
             .extend(self.everyone.then_some(Member::EVERYONE));
@@ -141,6 +141,10 @@ pub struct Run {
     pub command: Vec<OsString>,
 }
 
+fn parse_limit(text: &str) -> Result<NonZeroU32> {
+    Ok(text.trim().parse()?)
+}
+
 /// What `service create` and `run` have in common.
 #[derive(Args)]
 #[group(skip)]
@@ -156,30 +160,31 @@ pub struct Grant {
         long,
         value_name = "CLASS",
         value_delimiter = ',',
+        value_parser = Trimmed(EnumValueParser::<Class>::new()),
         ignore_case = true,
         default_value = "best-effort"
     )]
     tc: Vec<Class>,
     /// The most open contexts
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = parse_limit)]
     max_contexts: Option<NonZeroU32>,
     /// The most PDs and XRC domains
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = parse_limit)]
     max_domains: Option<NonZeroU32>,
     /// The most portal table entries: one for each QP and SRQ
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = parse_limit)]
     max_ptes: Option<NonZeroU32>,
     /// The most command queues: up to two for each QP, and one for each SRQ
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = parse_limit)]
     max_cmdqs: Option<NonZeroU32>,
     /// The most event queues: one for each CQ
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = parse_limit)]
     max_eqs: Option<NonZeroU32>,
     /// The most list entries: the receives that QPs and SRQs have room for
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = parse_limit)]
     max_les: Option<NonZeroU32>,
     /// The most memory regions and windows
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = parse_limit)]
     max_mrs: Option<NonZeroU32>,
 }
 
@@ -214,9 +219,10 @@ mod tests {
 
     use super::*;
 
+    /// A tilde stands for a space within an argument.
     fn create(options: &str) -> Result<Terms> {
         let line = format!("cxictl service create {options}");
-        match Cli::try_parse_from(line.split(' '))?.command {
+        match Cli::try_parse_from(line.split(' ').map(|word| word.replace('~', " ")))?.command {
             Command::Service {
                 command: ServiceCommand::Create(create),
                 ..
@@ -241,6 +247,27 @@ mod tests {
             [Member::user(0), Member::user(7), Member::group(8)].into()
         );
         assert_eq!(terms.classes, [Class::LowLatency, Class::BulkData].into());
+    }
+
+    #[test]
+    fn white_space_around_a_value_is_ignored() {
+        let clean = "--vni 42,43 --uid 7,root --gid 8,9 --tc low-latency,bulk-data --max-mrs 5";
+        let typed = "--vni ~42,~43\r --uid 7~,~root\r --gid 8,\t9\r\n \
+                     --tc ~Low-Latency,~bulk-data\r --max-mrs ~5\r";
+        assert_eq!(create(typed).unwrap(), create(clean).unwrap());
+
+        let cli = Cli::try_parse_from(["cxictl", "service", "show", " 2, 3\r"]).unwrap();
+        assert!(matches!(cli.command, Command::Service {
+            command: ServiceCommand::Show(Ids { ids }), ..
+        } if ids.0 == [2, 3]));
+    }
+
+    #[test]
+    fn a_thousands_separator_admits_nobody() {
+        for members in ["--uid 1,000", "--uid 7,100,000\r", "--gid 1,001"] {
+            let error = create(&format!("--vni 42 {members}")).unwrap_err();
+            assert!(error.to_string().contains("may be one number"), "{error}");
+        }
     }
 
     #[test]

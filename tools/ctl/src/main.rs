@@ -6,6 +6,7 @@
 
 mod abi;
 mod cli;
+mod input;
 mod manager;
 mod manual;
 mod member;
@@ -66,14 +67,14 @@ fn execute(cli: Cli) -> Result<u8> {
 
 fn service(nics: &[Nic], command: ServiceCommand) -> Result<Output> {
     let manager = Manager::open(nics)?;
-    let change = |Ids { ids }, change| Ok(Output::changed(&manager.change(&ids, change)?));
+    let change = |Ids { ids }, change| Ok(Output::changed(&manager.change(&ids.0, change)?));
     match command {
         ServiceCommand::Create(args) => {
             let ids = manager.create(&args.terms()?, !args.disabled)?;
             Ok(Output::created(nics, &ids))
         }
         ServiceCommand::List => Ok(Output::list(&manager.list()?)),
-        ServiceCommand::Show(Ids { ids }) => Ok(Output::show(&manager.get(&ids)?)),
+        ServiceCommand::Show(Ids { ids }) => Ok(Output::show(&manager.get(&ids.0)?)),
         ServiceCommand::Enable(ids) => change(ids, Change::Enable),
         ServiceCommand::Disable(ids) => change(ids, Change::Disable),
         ServiceCommand::Delete(ids) => change(ids, Change::Delete),

@@ -1,9 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Finds CXI NICs in sysfs by their PCI id, whatever they are called, and reads their attributes.
+//!
+//! A NIC goes by the name of its RDMA device, by its PCI address, and by the `cxiN` that workload
+//! managers write. The provider follows the same rules.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::io::ErrorKind;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{bail, ensure, Context as _, Result};
@@ -20,7 +25,11 @@ pub struct Nic {
     pub pci: String,
     /// Its uverbs device node.
     pub node: PathBuf,
+    /// Its name in `SLINGSHOT_DEVICES`: `cxiN` or, if it has no such name, its PCI address.
+    pub slingshot_name: String,
     dir: PathBuf,
+    /// Its place among the CXI functions on the bus, whether or not they have a driver.
+    position: usize,
 }
 
 impl Nic {
@@ -37,14 +46,14 @@ impl Nic {
 
         let mut selected = Vec::<Self>::new();
         for name in names.iter().map(|name| name.trim()) {
-            let Some(nic) = all.iter().find(|nic| nic.answers_to(name)) else {
+            let Some(nic) = Self::find(&all, name) else {
                 let known: Vec<_> = all.iter().map(|nic| nic.name.as_str()).collect();
                 bail!(
                     "no CXI NIC is called '{name}'; this machine has {}",
                     known.join(", ")
                 );
             };
-            if selected.iter().all(|other| other.name != nic.name) {
+            if selected.iter().all(|other| other.pci != nic.pci) {
                 selected.push(nic.clone());
             }
         }
@@ -52,16 +61,17 @@ impl Nic {
     }
 
     fn find_all(sysfs: &Path) -> Result<Vec<Self>> {
+        let mut functions = entries(&sysfs.join("bus/pci/devices"))?;
+        functions.retain(|function| is_cxi(function));
         let mut nics = Vec::new();
         for uverbs in entries(&sysfs.join("class/infiniband_verbs"))? {
-            let has_id = |file: &str, id: u32| {
-                read(&uverbs.join("device").join(file))
-                    .is_ok_and(|text| text == format!("{id:#06x}"))
-            };
-            if !has_id("vendor", abi::CXI_PCI_VENDOR) || !has_id("device", abi::CXI_PCI_DEVICE) {
+            if !is_cxi(&uverbs.join("device")) {
                 continue;
             }
-            let name = read(&uverbs.join("ibdev"))?;
+            // A name can have any bytes, blanks at its ends included.
+            let line = read_bytes(&uverbs.join("ibdev"))?;
+            let raw_name = OsStr::from_bytes(line.strip_suffix(b"\n").unwrap_or(&line));
+            let name = raw_name.to_string_lossy().into_owned();
             let (theirs, ours) = (
                 read(&uverbs.join("abi_version"))?,
                 abi::CXIVERBS_ABI_VERSION,
@@ -70,31 +80,41 @@ impl Nic {
                 theirs == ours.to_string(),
                 "{name}: the driver's ABI is version {theirs}, and cxictl's is version {ours}"
             );
+            let pci = file_name(&fs::read_link(uverbs.join("device"))?);
             nics.push(Self {
-                pci: file_name(&fs::read_link(uverbs.join("device"))?),
                 node: Path::new("/dev/infiniband").join(file_name(&uverbs)),
-                dir: sysfs.join("class/infiniband").join(&name),
+                dir: sysfs.join("class/infiniband").join(raw_name),
+                position: functions.iter().filter(|f| file_name(f) < pci).count(),
+                slingshot_name: pci.clone(),
+                pci,
                 name,
             });
         }
-        nics.sort_by_key(|nic| (nic.name.len(), nic.name.clone()));
+        nics.sort_by_key(|nic| (number(&nic.name).unwrap_or(nic.position), nic.position));
+        for index in 0..nics.len() {
+            let nic = &nics[index];
+            let name = format!("cxi{}", number(&nic.name).unwrap_or(nic.position));
+            if Self::find(&nics, &name).is_some_and(|found| found.pci == nic.pci) {
+                nics[index].slingshot_name = name;
+            }
+        }
         Ok(nics)
     }
 
-    fn answers_to(&self, name: &str) -> bool {
-        let address = name.to_ascii_lowercase();
-        name == self.name
-            || name == self.slingshot_name()
-            || address == self.pci
-            || self.pci.strip_prefix("0000:") == Some(&address)
-    }
-
-    /// Returns its name in `SLINGSHOT_DEVICES`, where `cxi_0` is `cxi0`.
-    pub fn slingshot_name(&self) -> String {
-        match self.name.strip_prefix("cxi_") {
-            Some(number) if number.parse::<u32>().is_ok() => format!("cxi{number}"),
-            _ => self.name.clone(),
-        }
+    /// Returns the NIC that a name refers to.
+    ///
+    /// NIC N is the one that the kernel calls `cxi_N`. Once udev or an administrator has renamed it,
+    /// it is the one at that position on the bus.
+    fn find<'a>(all: &'a [Self], name: &str) -> Option<&'a Self> {
+        let (address, index) = (name.to_ascii_lowercase(), number(name));
+        let rules: [&dyn Fn(&Self) -> bool; 5] = [
+            &|nic| nic.pci == address || nic.pci.strip_prefix("0000:") == Some(&address),
+            &|nic| nic.name == name,
+            &|nic| nic.name.eq_ignore_ascii_case(name),
+            &|nic| index.is_some_and(|index| nic.name == format!("cxi_{index}")),
+            &|nic| index == Some(nic.position) && number(&nic.name).is_none(),
+        ];
+        rules.iter().find_map(|rule| all.iter().find(|nic| rule(nic)))
     }
 
     /// Opens a context on it.
@@ -127,6 +147,21 @@ impl Nic {
     }
 }
 
+/// Returns the number in a name like `cxi0` or `cxi_0`.
+fn number(name: &str) -> Option<usize> {
+    let name = name.to_ascii_lowercase();
+    let digits = name.strip_prefix("cxi_").or(name.strip_prefix("cxi"))?;
+    digits.parse().ok().filter(|_| !digits.starts_with('+'))
+}
+
+/// Whether the PCI function with this directory is a CXI NIC.
+fn is_cxi(function: &Path) -> bool {
+    let has_id = |file: &str, id: u32| {
+        read(&function.join(file)).is_ok_and(|text| text == format!("{id:#06x}"))
+    };
+    has_id("vendor", abi::CXI_PCI_VENDOR) && has_id("device", abi::CXI_PCI_DEVICE)
+}
+
 /// Lists a directory. One that does not exist is empty.
 fn entries(dir: &Path) -> Result<Vec<PathBuf>> {
     match fs::read_dir(dir) {
@@ -137,10 +172,12 @@ fn entries(dir: &Path) -> Result<Vec<PathBuf>> {
     }
 }
 
+fn read_bytes(file: &Path) -> Result<Vec<u8>> {
+    fs::read(file).with_context(|| format!("cannot read {}", file.display()))
+}
+
 fn read(file: &Path) -> Result<String> {
-    let text =
-        fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))?;
-    Ok(text.trim().to_owned())
+    Ok(String::from_utf8_lossy(&read_bytes(file)?).trim().to_owned())
 }
 
 fn file_name(path: &Path) -> String {
@@ -166,7 +203,7 @@ mod tests {
                 (2, "cxi_2", "0000:00:06.0", "0x1af4"),
                 (3, "ibp0s17", "0001:00:11.0", "0x1af4"),
             ] {
-                let function = root.join(pci);
+                let function = root.join("bus/pci/devices").join(pci);
                 let uverbs = root.join(format!("class/infiniband_verbs/uverbs{n}"));
                 fs::create_dir_all(&function).unwrap();
                 fs::create_dir_all(&uverbs).unwrap();
@@ -179,13 +216,18 @@ mod tests {
             Self(root)
         }
 
+        fn rename(&self, uverbs: u32, name: &[u8]) {
+            let file = format!("class/infiniband_verbs/uverbs{uverbs}/ibdev");
+            fs::write(self.0.join(file), [name, b"\n"].concat()).unwrap();
+        }
+
         /// Returns the names of the selected NICs, or the error.
         fn select(&self, names: &[&str]) -> String {
             let names: Vec<_> = names.iter().map(|name| name.to_string()).collect();
             match Nic::select(&self.0, &names) {
                 Ok(nics) => nics
                     .iter()
-                    .map(Nic::slingshot_name)
+                    .map(|nic| nic.slingshot_name.as_str())
                     .collect::<Vec<_>>()
                     .join(" "),
                 Err(error) => error.to_string(),
@@ -202,10 +244,10 @@ mod tests {
     #[test]
     fn nics_are_found_by_pci_id() {
         let sysfs = Sysfs::new("id");
-        assert_eq!(sysfs.select(&[]), "cxi2 cxi10 ibp0s17");
+        assert_eq!(sysfs.select(&[]), "cxi2 0001:00:11.0 cxi10");
         assert_eq!(
             sysfs.select(&["cxi_1"]),
-            "no CXI NIC is called 'cxi_1'; this machine has cxi_2, cxi_10, ibp0s17"
+            "no CXI NIC is called 'cxi_1'; this machine has cxi_2, ibp0s17, cxi_10"
         );
     }
 
@@ -213,10 +255,25 @@ mod tests {
     fn a_nic_has_several_names() {
         let sysfs = Sysfs::new("names");
         assert_eq!(
-            sysfs.select(&["cxi_10", " cxi10", "00:0A.0", "0000:00:0a.0"]),
+            sysfs.select(&["cxi_10", " CXI10\r", "00:0A.0", "0000:00:0a.0"]),
             "cxi10"
         );
-        assert_eq!(sysfs.select(&["ibp0s17", "cxi2"]), "ibp0s17 cxi2");
+        assert_eq!(sysfs.select(&["ibp0s17", "cxi2"]), "0001:00:11.0 cxi2");
+    }
+
+    #[test]
+    fn a_renamed_nic_is_numbered_by_its_place_on_the_bus() {
+        let sysfs = Sysfs::new("renamed");
+        sysfs.rename(2, b"z: a+b ");
+        sysfs.rename(0, b"r\xe9seau");
+        assert_eq!(sysfs.select(&[]), "cxi0 cxi1 cxi2");
+        assert_eq!(sysfs.select(&["IBP0S17", "cxi_1", "00:06.0"]), "cxi2 cxi1 cxi0");
+        let first = &Nic::select(&sysfs.0, &[]).unwrap()[0];
+        assert!(first.dir.ends_with("z: a+b "));
+
+        // The other NICs keep their numbers while one has no driver.
+        fs::remove_dir_all(sysfs.0.join("class/infiniband_verbs/uverbs2")).unwrap();
+        assert_eq!(sysfs.select(&[]), "cxi1 cxi2");
     }
 
     #[test]

@@ -56,7 +56,7 @@ pub fn run(nics: &[Nic], args: &Run) -> Result<u8> {
     let ids = manager.create(&terms, true)?;
     command.env(
         "SLINGSHOT_DEVICES",
-        join(nics.iter().map(Nic::slingshot_name)),
+        join(nics.iter().map(|nic| &nic.slingshot_name)),
     );
     command.env("SLINGSHOT_SVC_IDS", join(ids));
 

@@ -9,6 +9,8 @@ use std::str::FromStr;
 
 use anyhow::{bail, ensure, Result};
 
+use crate::input::check_no_digit_groups;
+
 /// VNIs, each once, in the order in which they were first named.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Vnis(Vec<RangeInclusive<u16>>);
@@ -52,7 +54,7 @@ impl FromStr for Vnis {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        check_no_digit_groups(text)?;
+        check_no_digit_groups(text, 2)?;
         let spaced = text.replace('-', " - ");
         let mut ranges = Vec::new();
         for item in spaced.split(',') {
@@ -74,22 +76,6 @@ impl FromStr for Vnis {
         }
         Ok(Self::new(ranges.into_iter().flatten()))
     }
-}
-
-/// Refuses the like of `4,096`, which would grant VNIs 4 and 96.
-fn check_no_digit_groups(text: &str) -> Result<()> {
-    let items: Vec<_> = text.split([',', ' ']).collect();
-    let digits = |item: &str| !item.is_empty() && item.bytes().all(|byte| byte.is_ascii_digit());
-    for pair in items.windows(2) {
-        if let [high, low] = *pair {
-            let grouped = digits(high) && high.len() < 3 && digits(low) && low.len() == 3;
-            ensure!(
-                !(grouped && low.starts_with('0')),
-                "'{high}' and '{low}' may be one number: write {high}{low}, or drop the leading zero"
-            );
-        }
-    }
-    Ok(())
 }
 
 fn number(word: &str) -> Result<u16> {
@@ -172,6 +158,9 @@ mod tests {
             ("42\u{2013}45", "not a VNI"),
             ("4,096", "write 4096"),
             ("4 096", "write 4096"),
+            ("4,096\r", "write 4096"),
+            ("4\u{a0}096", "write 4096"),
+            ("7,1,024-2000", "write 1024"),
         ] {
             let error = typed.parse::<Vnis>().unwrap_err().to_string();
             assert!(error.contains(reason), "{typed:?}: {error}");

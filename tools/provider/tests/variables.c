@@ -16,6 +16,7 @@ static const struct row {
 	const char *vnis, *services, *devices;
 	uint32_t vni, service_id;
 	const char *blamed;
+	const char *names[2];	/* of the device under test and of the NIC before it */
 } rows[] = {
 	{ .vni = 0 },
 	{ .vnis = "42", .vni = 42 },
@@ -27,7 +28,15 @@ static const struct row {
 	{ .vnis = "43 42", .vni = 43 },
 	{ .vnis = "100-0x70,5", .vni = 100 },
 	{ .vnis = "100 - 200 7-7", .vni = 100 },
+	{ .vnis = "1,24", .vni = 1 },
+	{ .vnis = "10,100", .vni = 10 },
+	{ .vnis = "042,043", .vni = 42 },
+	{ .vnis = "0x1,024", .vni = 1 },
+	{ .vnis = "1, 024", .vni = 1 },
 
+	{ .vnis = "1,024", .blamed = VNIS },
+	{ .vnis = "4 096\r\n", .blamed = VNIS },
+	{ .vnis = "7,1,024-2000", .blamed = VNIS },
 	{ .vnis = "", .blamed = VNIS },
 	{ .vnis = " ", .blamed = VNIS },
 	{ .vnis = "0", .blamed = VNIS },
@@ -57,6 +66,20 @@ static const struct row {
 	{ NULL, "0x10, 3", " cxi1 , cxi0 ", .service_id = 16 },
 	{ "42", "5", "cxi0", .vni = 42 },
 	{ .devices = "cxi0" },
+	{ "42", "5", "cxi7", .vni = 42 },
+	{ "42", "5", "CXI1\r", .vni = 42, .service_id = 5 },
+	{ NULL, "5,6", "Cxi_0,CXI_1", .service_id = 6 },
+	{ NULL, "5,6", "0000:00:0A.0,00:04.0", .service_id = 5 },
+
+	/* It is renamed, and is the second on the bus. */
+	{ NULL, "5,6", "cxi0,cxi1", .service_id = 6, .names = { "ibp0s10", "ibp0s4" } },
+	{ NULL, "5,6", "IBP0S10,ibp0s4", .service_id = 5, .names = { "ibp0s10", "ibp0s4" } },
+	{ NULL, "5,6", "cxi0,cxi1", .service_id = 6, .names = { "a b,c", "cxi_0" } },
+	{ NULL, "5,6", "r\xc3\xa9seau+1,a:b", .service_id = 5, .names = { "r\xc3\xa9seau+1", "a:b" } },
+	{ NULL, "5,6", "nic,NIC", .service_id = 6, .names = { "NIC", "nic" } },
+	{ NULL, "5,6", "cxi0,cxi1", .service_id = 5, .names = { "cxi_0", "cxi_1" } },
+	{ NULL, "5", "cxi1", .blamed = DEVICES, .names = { "ibp0s10", "cxi_1" } },
+	{ NULL, "5", "cxi1", .blamed = DEVICES, .names = { "cxi_5", "cxi_0" } },
 
 	{ .services = "", .blamed = SERVICES },
 	{ .services = "0", .blamed = SERVICES },
@@ -66,6 +89,10 @@ static const struct row {
 	{ "42", "1-4294967295,1-3", "cxi0,cxi1", .blamed = SERVICES },
 	{ "42", "5,six", "cxi1,cxi2", .blamed = SERVICES },
 	{ NULL, "5", "cxi0", .blamed = DEVICES },
+	{ "42", "1,024", "cxi0,cxi1", .blamed = SERVICES },
+	{ "42", "5", "cxi-1", .blamed = DEVICES },
+	{ "42", "5", "\"cxi1\"", .blamed = DEVICES },
+	{ "42", "5,6", "cxi1,cxi_1", .blamed = DEVICES },
 	{ "42", "5", "", .blamed = DEVICES },
 	{ "42", "5,6", "cxi0;cxi1", .blamed = DEVICES },
 	{ "42", "5,6", "cxi0,,cxi1", .blamed = DEVICES },
@@ -79,14 +106,38 @@ static void set(const char *name, const char *value)
 		unsetenv(name);
 }
 
+static char sysfs[] = "/tmp/sysfs-XXXXXX";
+
+static void shell(const char *script)
+{
+	if (system(script))
+		exit(EXIT_FAILURE);
+}
+
+/* Makes a bus with two NICs, behind a function of another kind. */
+static void make_sysfs(const char *ours, const char *other)
+{
+	set("OURS", ours);
+	set("OTHER", other);
+	shell("set -e; mkdir -p $SYSFS/bus/pci/devices; cd $SYSFS/bus/pci/devices; rm -rf ./*\n"
+	      "add() {\n"
+	      "	mkdir -p \"$1/infiniband/$3\"; echo 0x1af4 >$1/vendor; echo $2 >$1/device\n"
+	      "}\n"
+	      "add 0000:00:0a.0 0x10fc \"$OURS\"; add 0000:00:04.0 0x10fc \"$OTHER\"\n"
+	      "add 0000:00:02.0 0x1000 foreign");
+}
+
 static bool holds(const struct row *row)
 {
+	const char *device = row->names[0] ?: "cxi_1";
 	struct cxiv_selection got;
 
+	if (row->devices)
+		make_sysfs(device, row->names[1] ?: "cxi_0");
 	set(VNIS, row->vnis);
 	set(SERVICES, row->services);
 	set(DEVICES, row->devices);
-	if (cxiv_select_from_env("cxi_1", &got))
+	if (cxiv_select_from_env(sysfs, device, &got))
 		return row->blamed && !strcmp(got.variable, row->blamed);
 	return !row->blamed && got.vni == row->vni && got.service_id == row->service_id;
 }
@@ -94,6 +145,10 @@ static bool holds(const struct row *row)
 int main(void)
 {
 	size_t count = sizeof(rows) / sizeof(*rows), passed = 0;
+
+	if (!mkdtemp(sysfs))
+		return EXIT_FAILURE;
+	set("SYSFS", sysfs);
 
 	for (size_t i = 0; i < count; i++) {
 		if (holds(&rows[i]))
@@ -104,6 +159,7 @@ int main(void)
 			       rows[i].devices ?: "(unset)");
 	}
 
+	shell("rm -r $SYSFS");
 	printf("%zu of %zu settings hold\n", passed, count);
 	return passed == count ? EXIT_SUCCESS : EXIT_FAILURE;
 }

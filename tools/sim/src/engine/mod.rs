@@ -117,6 +117,7 @@ impl Engine {
         self.0.waiting.fetch_sub(1, Ordering::Relaxed);
         let was_polling = state.fabric.is_polling();
         let now = self.now();
+        state.fabric.set_time(now);
         let result = operation(&mut state, now);
         state.release(now);
         // A thread that is polling comes back by itself.

@@ -9,7 +9,7 @@ use super::{Fabric, REQUEST_COST};
 use crate::memory::Spans;
 use crate::nic::{trace, Buffer, Failure, Header, Message, Sender, Stop};
 use crate::proto::admin::Transport;
-use crate::proto::code::ReturnCode;
+use crate::proto::code::{ReturnCode, Status};
 use crate::proto::command::{AddressSlot, AddressVector, DmaCommand, GRH_SIZE};
 use crate::proto::mad;
 use crate::proto::memory::Access;
@@ -21,7 +21,7 @@ const MULTICAST_ENDPOINT: u32 = 0xff_ffff;
 const GRH: usize = GRH_SIZE as usize;
 
 /// Returns the global route header of a datagram of `len` bytes.
-fn route_header(port: &Port, av: &AddressVector, len: u32) -> [u8; GRH] {
+fn route_header(port: &Port, av: &AddressVector, len: u32) -> Result<[u8; GRH], Failure> {
     /// The base and datagram transport headers and the invariant CRC.
     const OVERHEAD: u32 = 12 + 8 + 4;
     const NEXT_HEADER_BTH: u8 = 0x1b;
@@ -31,6 +31,13 @@ fn route_header(port: &Port, av: &AddressVector, len: u32) -> [u8; GRH] {
         .get(usize::from(av.sgid_index))
         .copied()
         .unwrap_or(0);
+    if av.grh && guid == 0 {
+        return Err(Failure {
+            status: Status::LocalOperation,
+            code: ReturnCode::CmdInvalidArg,
+            why: "the source's entry in the GID table is empty",
+        });
+    }
     let mut header = [0; GRH];
     header[..4].copy_from_slice(&first.to_be_bytes());
     header[4..6].copy_from_slice(&((len.next_multiple_of(4) + OVERHEAD) as u16).to_be_bytes());
@@ -38,7 +45,7 @@ fn route_header(port: &Port, av: &AddressVector, len: u32) -> [u8; GRH] {
     header[8..16].copy_from_slice(&port.info.gid_prefix.to_be_bytes());
     header[16..24].copy_from_slice(&guid.to_be_bytes());
     header[24..].copy_from_slice(&av.dgid);
-    header
+    Ok(header)
 }
 
 impl Fabric {
@@ -59,7 +66,7 @@ impl Fabric {
         self.resolve_local(sender, buffer, len.into(), Access::NONE)?;
         self.payload.clear();
         self.payload
-            .extend(route_header(self.switch.port(from), &address.av, len));
+            .extend(route_header(self.switch.port(from), &address.av, len)?);
         if let Buffer::Inline(bytes) = buffer {
             self.payload.extend(bytes);
         } else {

@@ -82,9 +82,14 @@ impl Fabric {
 
     /// Resets a NIC and its port.
     pub fn reset(&mut self, nic: usize) {
+        let used = self.nics[nic].is_started();
         self.nics[nic].reset();
         let present = self.nics[nic].interrupt.is_some();
-        self.switch_mut().reset_port(nic, present);
+        if used {
+            self.switch_mut().reset_port(nic, present);
+        } else {
+            self.switch_mut().reset_unused_port(nic, present);
+        }
     }
 
     /// Allows or forbids a NIC's DMA.
@@ -146,11 +151,16 @@ impl Fabric {
         self.nics[nic].reads_all_ones()
     }
 
-    /// Does a bounded amount of work for each NIC, and says whether any queue had some.
-    pub fn poll(&mut self, now: u64) -> bool {
+    /// Sets the NICs' clocks.
+    pub fn set_time(&mut self, now: u64) {
         for nic in &mut self.nics {
             nic.now = now;
         }
+    }
+
+    /// Does a bounded amount of work for each NIC, and says whether any queue had some.
+    pub fn poll(&mut self, now: u64) -> bool {
+        self.set_time(now);
         let mut worked = false;
         for nic in 0..self.nics.len() {
             if self.nics[nic].run_admin(&mut self.switch) {

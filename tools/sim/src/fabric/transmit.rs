@@ -51,6 +51,11 @@ impl Fabric {
             return;
         };
         let mut turn = None;
+        if sender.deficit != 0 {
+            let length = self.turn_length(&sender);
+            turn = Some(length.saturating_sub(sender.deficit));
+            self.nics[nic].set_deficit(&sender, sender.deficit.saturating_sub(length));
+        }
         while turn != Some(0) && !self.nics[nic].is_stalled() {
             let Some(mut request) = self.nics[nic].next_request(&sender) else {
                 return;
@@ -65,6 +70,10 @@ impl Fabric {
                 }
                 Ok(Work::Message(message)) => self.attempt(&sender, message, budget),
             };
+            let search = SEARCH_COST * self.passed as u64;
+            if search > *budget {
+                self.nics[nic].set_deficit(&sender, search - *budget);
+            }
             match step {
                 Step::Done(result) => self.nics[nic].complete(&sender, &request, result),
                 Step::Later(at) => {
@@ -72,7 +81,7 @@ impl Fabric {
                     return self.nics[nic].resume(cmdq, at);
                 }
             }
-            *budget = budget.saturating_sub(REQUEST_COST + SEARCH_COST * self.passed as u64);
+            *budget = budget.saturating_sub(REQUEST_COST + search);
         }
         self.nics[nic].resume(cmdq, None);
     }

@@ -151,6 +151,7 @@ impl Nic {
                     ring,
                     eq,
                     unfinished: None,
+                    deficit: 0,
                 });
                 self.eqs.update(eq, |eq| eq.users += 1);
             }

@@ -165,6 +165,11 @@ impl Nic {
         !self.fatal && !self.reads_all_ones()
     }
 
+    /// Whether a driver has set up the admin queue since the last reset.
+    pub(crate) fn is_started(&self) -> bool {
+        self.admin.entries != 0
+    }
+
     /// Whether the NIC executes commands now.
     #[inline]
     fn is_executing(&self) -> bool {

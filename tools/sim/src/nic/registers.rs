@@ -22,15 +22,17 @@ impl Nic {
             regs::STATUS => {
                 // After a reset, this bit promises that no more memory will be written.
                 bit(
-                    self.admin.entries != 0 || !self.is_stalled(),
+                    self.is_started() || !self.is_stalled(),
                     regs::STATUS_READY,
-                ) | bit(self.admin.entries != 0, regs::STATUS_ADMIN)
+                ) | bit(self.is_started(), regs::STATUS_ADMIN)
                     | bit(self.fatal, regs::STATUS_FATAL)
             }
             regs::ADMIN_BASE_LO => self.admin.base as u32,
             regs::ADMIN_BASE_HI => (self.admin.base >> 32) as u32,
             regs::ADMIN_ENTRIES => self.admin.entries,
             regs::ADMIN_TAIL => self.admin.tail,
+            regs::CLOCK_LO => self.now as u32,
+            regs::CLOCK_HI => (self.now >> 32) as u32,
             _ => 0,
         }
     }
@@ -40,7 +42,7 @@ impl Nic {
         if !self.is_running() {
             return;
         }
-        let started = self.admin.entries != 0;
+        let started = self.is_started();
         let base = self.admin.base;
         match offset {
             regs::ADMIN_BASE_LO if !started => {

@@ -24,6 +24,8 @@ pub(super) struct Txq {
     pub(super) eq: u16,
     /// The request that is partly done or waiting to be tried again.
     pub(super) unfinished: Option<Box<Request>>,
+    /// The bytes by which searches have exceeded its turns. Its next turns are that much shorter.
+    pub(super) deficit: u64,
 }
 
 /// What the kernel has fixed about a PTE that transmits. It holds for one turn.
@@ -35,6 +37,7 @@ pub(crate) struct Sender {
     pub(crate) domain: u16,
     pub(crate) profile: Profile,
     pub(crate) attributes: PteAttributes,
+    pub(crate) deficit: u64,
     pub(super) serial: u64,
     pub(super) eq: u16,
 }
@@ -58,6 +61,7 @@ impl Nic {
             return None;
         }
         let pte = self.ptes.get(index)?;
+        let txq = pte.txq.as_ref()?;
         Some(Sender {
             nic: self.number,
             pte: index,
@@ -66,9 +70,18 @@ impl Nic {
             domain: pte.domain,
             profile: pte.profile,
             attributes: pte.attributes,
+            deficit: txq.deficit,
             serial: pte.serial,
-            eq: pte.txq.as_ref()?.eq,
+            eq: txq.eq,
         })
+    }
+
+    /// Records what a queue's next turns must make up for.
+    pub(crate) fn set_deficit(&mut self, sender: &Sender, deficit: u64) {
+        let pte = self.ptes.get_mut(sender.pte);
+        if let Some(txq) = pte.and_then(|pte| pte.txq.as_mut()) {
+            txq.deficit = deficit;
+        }
     }
 
     /// Returns the request to work on, as far as the PTE's state allows one.

@@ -121,6 +121,15 @@ impl Switch {
         self.train(nic);
     }
 
+    /// Resets the port of a NIC that no driver has started since its last reset.
+    ///
+    /// A machine does that several times as it boots, so the switch does not count it as an error.
+    pub fn reset_unused_port(&mut self, nic: usize, present: bool) {
+        let link_downed = self.ports[nic].far.counters.link_downed;
+        self.reset_port(nic, present);
+        self.ports[nic].far.counters.link_downed = link_downed;
+    }
+
     /// Pulls a NIC's cable or puts it back.
     pub fn set_cable(&mut self, nic: usize, plugged: bool) {
         if self.ports[nic].unplugged == plugged {

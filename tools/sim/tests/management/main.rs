@@ -6,3 +6,4 @@ mod agents;
 mod forwarding;
 mod routes;
 mod subnet;
+mod traps;

@@ -68,6 +68,29 @@ fn a_datagram_follows_its_route_header() {
 }
 
 #[test]
+fn no_datagram_is_sent_from_an_empty_gid_entry() {
+    for (guid, outcome, delivered) in [
+        (0x77, DONE, 1),
+        (0, (Status::LocalOperation, ReturnCode::CmdInvalidArg), 0),
+    ] {
+        let Link {
+            mut bed,
+            a,
+            b,
+            from,
+            to,
+        } = link(Transport::Ud, 64);
+        bed.fabric.switch_mut().port_mut(0).guids[5] = guid;
+        bed.append(&b, b.receive(&to, 44));
+        let mut address = b.address();
+        (address.av.grh, address.av.sgid_index) = (true, 5);
+        let send = addressed(a.send(&from, 4), address);
+        assert_eq!(bed.execute(&a, &send), outcome);
+        assert_eq!(bed.events(&b).len(), delivered);
+    }
+}
+
+#[test]
 fn no_datagram_stops_its_target() {
     let Link {
         mut bed,

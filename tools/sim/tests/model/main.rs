@@ -10,6 +10,7 @@ mod executable;
 mod failures;
 mod hostile;
 mod isolation;
+mod port;
 mod reference;
 mod scheduling;
 mod shared;

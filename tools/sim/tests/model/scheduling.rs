@@ -3,7 +3,7 @@
 //! Doorbells, sleep and fairness.
 
 use cxi_sim::nic::POLL_TIME;
-use cxi_sim::proto::admin::{PteModify, PteQuery, PteState, TrafficClass, Transport};
+use cxi_sim::proto::admin::{PteAttributes, PteModify, PteQuery, PteState, TrafficClass, Transport};
 use cxi_sim::proto::code::{ReturnCode, Status};
 use cxi_sim::proto::counter::Counter;
 use cxi_sim::proto::layout::Layout;
@@ -115,6 +115,42 @@ fn searching_a_long_list_takes_from_the_turn() {
         }
         assert_eq!(sent_in_a_turn(&mut bed), Some(1));
     }
+}
+
+#[test]
+fn a_search_that_exceeds_its_turn_takes_from_the_next_ones() {
+    // Returns how many attempts a SEND makes in 64 turns, if no timer holds it back.
+    let attempts = |receives: u32| {
+        let Link {
+            mut bed,
+            a,
+            b,
+            from,
+            to,
+        } = link(Transport::Rc, 64);
+        let a = bed.qp(a.job, Transport::Rc);
+        let b = bed.qp_with(b.job, Transport::Rc, |create| create.receives = receives);
+        bed.connect(&a, &b);
+        let for_ever = PteAttributes {
+            rnr_retry: 7,
+            ..Qp::attributes(&b)
+        };
+        bed.modify(&a, PteState::ReadyToSend, for_ever);
+        let mut unmatched = b.receive(&to, 64);
+        unmatched.match_id = 0x7fff;
+        for _ in 0..receives {
+            assert_eq!(bed.append(&b, unmatched), ReturnCode::Ok);
+        }
+        bed.post(&a, &[a.send(&from, 8).encode()]);
+        let before = bed.counter(1, Counter::RxNoReceive);
+        for _ in 0..64 {
+            bed.now += 10 * MILLISECOND;
+            bed.fabric.poll(bed.now);
+        }
+        bed.counter(1, Counter::RxNoReceive) - before
+    };
+    // A turn alone pays for 4,096 comparisons.
+    assert_eq!([1, 16_384, 32_768].map(attempts), [64, 16, 8]);
 }
 
 #[test]

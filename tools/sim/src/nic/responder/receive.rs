@@ -59,8 +59,11 @@ impl Nic {
             position
         };
         find(self).or_else(|| {
-            self.take_in(target.holder, CATCH_UP);
-            find(self)
+            // The list is searched again only if a command has been waiting to change it.
+            self.take_in(target.holder, 1).then(|| {
+                self.take_in(target.holder, CATCH_UP - 1);
+                find(self)
+            })?
         })
     }
 
