@@ -6,6 +6,7 @@ use kernel::{
     impl_flags,
     prelude::*,
     sync::atomic::{Atomic, Relaxed},
+    types::ScopeGuard,
 };
 
 use super::{

@@ -1,49 +1,33 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 """tools/cxivm as its users call it: its statuses, its refusals, and what each ending leaves."""
 
-import contextlib
 import os
-import pty
 import shlex
 import signal
 import subprocess
-import time
-from pathlib import Path
 
 import pytest
 
+from support import modules
+from support.cxivm import CXIVM, FROM_A_HOST, Terminal, leaving_nothing
 from support.programs import host
 from vm import cache
-from vm.cache import CHECKOUT
 
-CXIVM = str(CHECKOUT / "tools/cxivm")
-# Without this variable, cxivm makes a sandbox of its own, as it does on a host.
-FROM_A_HOST = ["env", "-u", "CXI_BUILD", CXIVM]
 RUN = ["run", "--no-build", "--nics=0"]
-pytestmark = pytest.mark.boots
+boots = pytest.mark.boots
+# Each is logged by the kernel, the last two at the level of its own warnings.
+A_PROCESSES_TROUBLES = r"""
+    python3 -c 'import ctypes; ctypes.string_at(1 << 63, 1)'
+    echo '<4>WARNING: made up' >/dev/kmsg
+    cp /usr/bin/tail '/tmp/BUG: made up'
+    mkdir /sys/fs/cgroup/small
+    echo +memory >/sys/fs/cgroup/cgroup.subtree_control
+    echo 16M >/sys/fs/cgroup/small/memory.max
+    (echo 0 >/sys/fs/cgroup/small/cgroup.procs; exec '/tmp/BUG: made up' /dev/zero)
+    dmesg"""
 
 
-def traces():
-    """The processes, mounts, sockets and run directories that exist."""
-    processes = set()
-    for status in Path("/proc").glob("[0-9]*/stat"):
-        with contextlib.suppress(OSError):
-            name, _, rest = status.read_text().rpartition(")")
-            processes |= set() if rest.startswith(" Z") else {name}
-    sockets = list(filter(Path.is_socket, Path("/tmp").rglob("*")))
-    return processes, Path("/proc/mounts").read_text(), sockets, list(Path("/run").iterdir())
-
-
-@contextlib.contextmanager
-def leaving_nothing():
-    before = traces()
-    yield
-    deadline = time.monotonic() + 10
-    while traces() != before and time.monotonic() < deadline:
-        time.sleep(0.1)
-    assert traces() == before
-
-
+@boots
 def test_a_run_has_its_directories_and_fails_if_any_node_does(tmp_path):
     work, shared = tmp_path / "a b,c", tmp_path / "it's"
     work.mkdir()
@@ -60,15 +44,35 @@ def test_a_run_has_its_directories_and_fails_if_any_node_does(tmp_path):
 
 
 @pytest.mark.parametrize("script, message", [
-    ("echo 'WARNING: made up' >/dev/kmsg", "the kernel of node0 reported"),
+    ('insmod "$0"', "the kernel of node0 reported"),
     ("echo c >/proc/sysrq-trigger", "node0 died"),
 ], ids=["warning", "panic"])
+@boots
 def test_trouble_in_a_kernel_fails_the_run(script, message):
+    warning = modules.built("warning")
     with leaving_nothing():
-        result = host(CXIVM, *RUN, "--", "sh", "-c", script, check=False)
+        result = host(CXIVM, *RUN, "--", "sh", "-c", script, warning, check=False)
     assert result.returncode == 1 and message in result.stderr
 
 
+@boots
+def test_trouble_in_a_process_does_not():
+    log = host(CXIVM, *RUN, "--", "sh", "-c", f"ulimit -c 0\n{A_PROCESSES_TROUBLES}").stdout
+    assert "general protection fault" in log and "BUG: made up invoked oom-killer" in log
+
+
+@boots
+def test_any_name_and_many_directories_are_shared(tmp_path):
+    work = tmp_path / os.fsdecode("caf\xe9".encode("latin-1"))
+    shares = [work, *(tmp_path / str(n) for n in range(40))]
+    for share in shares:
+        share.mkdir()
+    host(*FROM_A_HOST, *RUN, *(f"--share={share}" for share in shares[1:]), "--",
+         "touch", "made", *(share / "made" for share in shares[1:]), cwd=work)
+    assert all((share / "made").exists() for share in shares)
+
+
+@boots
 def test_a_run_that_times_out():
     with leaving_nothing():
         result = host(CXIVM, *RUN, "--timeout=2", "--", "sleep", "1000", check=False)
@@ -78,6 +82,7 @@ def test_a_run_that_times_out():
 @pytest.mark.parametrize("command, ending", [
     ([CXIVM], signal.SIGINT), (FROM_A_HOST, signal.SIGTERM), (FROM_A_HOST, signal.SIGKILL),
 ], ids=["interrupted", "terminated", "killed"])
+@boots
 def test_a_run_that_is_signalled(command, ending):
     with leaving_nothing(), subprocess.Popen(
             [*command, "run", "--no-load", "--", "sh", "-c", "echo up; sleep 1000"],
@@ -87,24 +92,20 @@ def test_a_run_that_is_signalled(command, ending):
         assert process.wait(30) in [128 + ending, -ending]
 
 
+@boots
 def test_a_shell_reads_a_pipe():
     result = host(CXIVM, "shell", *RUN[1:], stdin="hostname\nexit 9\n", check=False)
     assert (result.stdout, result.returncode) == ("node0\n", 9)
 
 
+@boots
 def test_a_shell_has_a_terminal():
-    ours, theirs = pty.openpty()
-    with open(ours, "r+b", 0) as terminal, subprocess.Popen(
-            [CXIVM, "shell", *RUN[1:]], stdin=theirs, stdout=theirs) as process:
-        os.close(theirs)
-        for awaited, typed in [(b"root@node0", b"tty; sleep 1000\r"), (b"/dev/pts/", b"\x03"),
-                               (b"root@node0", b"exit 9\r")]:
-            seen = b""
-            while awaited not in seen:
-                seen += terminal.read(1)
-            time.sleep(0.5)
-            terminal.write(typed)
-        assert process.wait(30) == 9
+    with Terminal(CXIVM, "shell", *RUN[1:]) as terminal:
+        for awaited, typed in [("root@node0", "sh -c 'tty; exec sleep 1000'\r"),
+                               ("/dev/pts/", "\x03"), ("root@node0", "exit 9\r")]:
+            terminal.expect(awaited)
+            terminal.type(typed)
+        assert terminal.process.wait(30) == 9
 
 
 def test_exec_compiles_a_client(tmp_path):
@@ -124,6 +125,7 @@ def test_a_directory_is_shared_through_a_link(tmp_path, option):
     assert (tmp_path / "link/made").exists()
 
 
+@boots
 def test_a_private_umask_reaches_exec_and_no_guest():
     private = ["sh", "-c", 'umask 077; exec "$@"', "sh", *FROM_A_HOST]
     assert host(*private, "exec", "--no-build", "--", "sh", "-c", "umask").stdout == "0077\n"
@@ -144,6 +146,10 @@ def test_the_root_cannot_be_changed():
     ("run --share /absent -- true", "cannot share /absent: not a directory"),
     ("exec --share /usr -- true", "the root has its own"),
     ("exec -- absent", "absent: No such file"),
+    ("run --append 'a=\"b' -- true", "a quote is not closed"),
+    ("run --packages 'a;b' -- true", "is not the name of a Debian package"),
+    ("on all", "on needs a command"),
+    ("up --name ../x", "is not up to 40 letters"),
     ("run", "run needs a command"),
     ("exec -- ''", "exec needs a command"),
     ("build absent", "no part is called absent"),

@@ -3,6 +3,7 @@
 
 import pytest
 
+from support import modules
 from support.programs import client_server
 from vm.agent import Timeout
 from vm.cache import Failure
@@ -33,6 +34,34 @@ def test_a_shared_directory_is_coherent(pair):
     assert pair[1].run(f"cat {pair.shared}/file").stdout == "the second\n"
 
 
+def test_appends_from_two_nodes_lose_no_line(pair):
+    log = pair.shared / "appended"
+    holder = pair[0].start(f"exec 3>>{log}; echo one >&3; echo open; read -r; echo three >&3",
+                           interactive=True)
+    holder.wait_for("open")
+    pair[1].run(f"echo two >>{log}")
+    holder.send(b"\n")
+    holder.wait()
+    assert log.read_text() == "one\ntwo\nthree\n"
+
+
+def test_a_shared_file_can_be_run_and_mapped(pair):
+    pair[0].run(f"cd {pair.shared}; cp /usr/bin/echo .; printf before >mapped")
+    assert pair[1].run(f"{pair.shared}/echo ran").stdout == "ran\n"
+    pair[1].run(["python3", "-c", f"""if True:
+        import mmap
+        with open("{pair.shared}/mapped", "r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
+            mapped[:] = mapped[:].upper()
+            mapped.flush()"""])
+    assert pair[0].run(f"cat {pair.shared}/mapped").stdout == "BEFORE"
+
+
+def test_a_manager_that_does_not_start_is_an_error(pair):
+    for options in ["--no-such-option", ""]:
+        result = pair[0].run(f"cxivm-sm start {options}", check=False)
+        assert result.returncode == 1 and "OpenSM ended at once" in result.stderr
+
+
 def test_output_is_whole(pair):
     result = pair[0].run("sleep 100 & seq 100000; echo last >/dev/stderr; exit 3", check=False)
     assert result.stdout.split() == [str(n + 1) for n in range(100000)]
@@ -53,9 +82,10 @@ def test_a_client_waits_for_its_server(pair):
 
 
 def test_the_log_check_finds_a_report(pair):
-    pair[1].run("echo '<4>WARNING: made up' >/dev/kmsg")
-    assert pair.troubles(["made up"]) == []
-    pair[1].run("echo '<3>BUG: made up' >/dev/kmsg")
+    warn = f"insmod {modules.built('warning', pair.options.kernel)}"
+    pair[0].run(warn)
+    assert pair.troubles(["cxi_test_warning"]) == []
+    pair[1].run(warn)
     assert "node1 logged" in pair.troubles([])[0]
     pair.reusable = True
 

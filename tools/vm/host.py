@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 """What the host itself must have: a few packages, and the right to make namespaces."""
 
+import functools
 import os
 import platform
 import pwd
@@ -21,6 +22,11 @@ TO_BOOTSTRAP = {
 TO_BOOTSTRAP_UNPRIVILEGED = {"uidmap": "newuidmap"}
 
 
+@functools.cache
+def update_lists(*apt: str) -> None:
+    subprocess.run([*apt, "update"], stdout=2)
+
+
 def install(packages: dict[str, str]) -> None:
     """Installs those of `packages` that are missing, through sudo if need be."""
     missing = [name for name, sign in packages.items()
@@ -31,7 +37,7 @@ def install(packages: dict[str, str]) -> None:
     apt = [*sudo, "apt-get", "-qq", "-y", "--no-install-recommends"]
     if shutil.which("apt-get") and shutil.which(apt[0]):
         say("installing " + " ".join(missing))
-        subprocess.run([*apt, "update"], stdout=2)
+        update_lists(*apt)
         if not subprocess.run([*apt, "install", *missing], stdout=2).returncode:
             return
     raise Failure("ask this machine's administrator to install " + " ".join(missing))

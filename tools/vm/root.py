@@ -10,6 +10,11 @@ from . import cache, host, step
 
 SUITE = "trixie"
 BACKPORTS = f"{SUITE}-backports"
+# An interrupted bootstrap starts again, so nothing needs syncing. man(1) works without its index.
+QUICKER = [
+    "--dpkgopt=force-unsafe-io", "--dpkgopt=path-exclude=/usr/share/locale/*/*",
+    '--essential-hook=echo man-db man-db/auto-update boolean false | chroot "$1" '
+    "debconf-set-selections"]
 
 
 def packages() -> list[str]:
@@ -27,7 +32,7 @@ def bootstrap(path: Path) -> None:
 
     def mmdebstrap(target: str) -> list[str]:
         return ["mmdebstrap", "--verbose", "--mode=unshare", "--variant=apt",
-                '--aptopt=Acquire::Retries "3"', "--include=" + ",".join(packages()),
+                '--aptopt=Acquire::Retries "3"', *QUICKER, "--include=" + ",".join(packages()),
                 SUITE, target, *mirror]
 
     if os.geteuid():

@@ -5,22 +5,17 @@ import re
 
 import pytest
 
-from vm import build, kernels, step
-from vm.cache import CHECKOUT
 from vm.node import Node
 
+from . import modules
+
 NAME = "cxi_test_consumer"
-SOURCE = "tools/testing/kernel"
 RUN = f"/sys/module/{NAME}/parameters/run"
 
 
 def load(node: Node) -> None:
     """Builds the module for the node's kernel, and loads it unless it is loaded."""
-    kernel = kernels.get(node.options.kernel)
-    name = f"consumer-{kernel.name}"
-    build.refresh(name, [SOURCE], build.identity(kernel), lambda: step.run(
-        "building the test consumer", build.module_make(kernel, name, CHECKOUT / SOURCE)))
-    node.run(f"test -e {RUN} || insmod {build.output(name)}/{NAME}.ko")
+    node.run(f"test -e {RUN} || insmod {modules.built('kernel', node.options.kernel)}")
 
 
 def reports(log: str) -> list[str]:

@@ -16,6 +16,10 @@ from .kernel import Kernel, read_config
 
 # What only names a tool. The options that depend on a tool's version are compared as any other.
 TOOL_NAMES = {"CC_VERSION_TEXT", "AS_VERSION", "LD_VERSION", "PAHOLE_VERSION"}
+# The crates' machine code is in Debian's image already, and ours is thrown away: these skip
+# optimising it, and leave the metadata as it would be. BTF is for the kernel's own modules.
+METADATA_ONLY = ["KRUSTFLAGS=-Cdebuginfo=0 -Cno-prepopulate-passes", "CONFIG_DEBUG_INFO_BTF=",
+                 "HOSTRUSTFLAGS=-Copt-level=0"]
 # An emulated CPU is slow to decompress, and so is depmod, which runs for each build of the driver.
 UNPACK = r"""
     for part in base binary modules; do dpkg-deb --extract "$1/$part" .; done
@@ -53,7 +57,7 @@ def prepare(headers: Path) -> Kernel:
                 f"Linux {release} was built with other tools than the root has, so a module would "
                 f"not fit it. These options differ: {', '.join(sorted(changed)[:10])}. Use "
                 "--kernel fast, or pin a newer kernel in tools/vm/data/pins.toml")
-        step.run(title, [*make, "modules_prepare"])
+        step.run(title, [*make, *METADATA_ONLY, "modules_prepare"])
 
     inputs = [version, release, debian.versions("gcc-14", "rustc", "bindgen", "pahole")]
     return Kernel(f"debian-{release}", cache.entry("kernel-stock", inputs, build), None)
