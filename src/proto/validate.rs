@@ -198,7 +198,7 @@ impl PostedReceive {
             && header
             && (event.rdma || self.holds(event.mlength))
             && !(event.grh && connected)
-            && event.match_bits & VNI_MASK == self.vni.get().into()
+            && event.match_bits & VNI_MASK == u64::from(self.vni.get())
             && event.initiator <= u16::MAX.into()
             && usize::from(event.pkey_index) < PKEYS
     }

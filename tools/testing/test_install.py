@@ -11,6 +11,7 @@ from vm import build
 from vm.cache import CHECKOUT
 
 INSTALLED = [
+    "**/udev/rules.d/61-cxiverbs.rules",
     "etc/libibverbs.d/*.driver", "lib/modules/7.3*/updates/cxiverbs.ko",
     *(f"opt/cxi/{name}" for name in [
         "bin/cxi-sim", "bin/cxictl", "include/infiniband/cxidv.h", "include/rdma/cxiverbs-abi.h",
@@ -61,7 +62,7 @@ def test_packages_work_in_a_root_without_the_checkout(node, cluster):
         for hidden in /usr/local {CHECKOUT} {build.output("modules-stock")}; do
             mount -t tmpfs empty $hidden
         done
-        rm /etc/libibverbs.d/cxi* /var/lib/man-db/auto-update
+        rm /etc/libibverbs.d/cxi*
         cd /
         dpkg --install {cluster.shared}/deb/*.deb
         modprobe cxiverbs

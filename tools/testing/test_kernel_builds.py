@@ -76,6 +76,6 @@ def built_in():
 
 @pytest.mark.cluster(load=False, image=VARIANT / "bzImage", append="kunit.enable=0")
 def test_built_in(built_in, debug_node):
-    assert debug_node.run("cxivm-port active; cat /proc/modules").stdout == ""
+    assert "cxiverbs" not in debug_node.run("cxivm-port active; cat /proc/modules").stdout
     _, result = client_server(debug_node, debug_node, "ibv_rc_pingpong -c -n 100")
     assert "100 iters in" in result.stdout

@@ -7,8 +7,10 @@ import pytest
 
 from support.device import DEVICE, RECOVERED, inject, logs
 from support.fixtures import on_each_kernel
+from support.scsi import iser_disk, srp_disk
 from support.storage import BACKING_FILE, nfs_export, nvme_connect, nvme_disk
 from support.waiting import eventually
+from vm.cache import CHECKOUT
 
 # These tests restart the manager and reset a NIC, so they have a fabric of their own.
 pytestmark = pytest.mark.cluster(nodes=2)
@@ -50,6 +52,31 @@ def test_nvme_passes_verification(fabric, disk):
     sums = [node.run(f"head -c 4M {path} | md5sum").stdout
             for node, path in [(fabric[0], BACKING_FILE), (fabric[1], disk)]]
     assert sums[0] == sums[1]
+
+
+@pytest.mark.parametrize("protocol", [srp_disk, iser_disk])
+def test_scsi_passes_verification(fabric, protocol):
+    with protocol(fabric[0], fabric[1]) as disk:
+        before = bytes_moved(fabric[0])
+        check_fio(fabric[1].run(fio(disk, "--size=16M"), 120), 16 << 20)
+        assert bytes_moved(fabric[0]) - before >= 32 << 20
+        sums = [node.run(f"head -c 4M {path} | md5sum").stdout
+                for node, path in [(fabric[0], BACKING_FILE), (fabric[1], disk)]]
+        assert sums[0] == sums[1]
+
+
+def test_rds_carries_messages_both_ways(fabric):
+    rds = f"modprobe rds_rdma; python3 {CHECKOUT}/tools/testing/guest/rds.py"
+    before = bytes_moved(fabric[0])
+    echo = fabric[0].start(f"{rds} node0-ib", interactive=True)
+    echo.wait_for("bound")
+    sent = int(fabric[1].run(f"{rds} node1-ib node0-ib").stdout.split()[-1])
+    assert bytes_moved(fabric[0]) - before > 2 * sent > 2 << 20
+    assert "rds_rdma" in fabric[0].run("rdma resource show qp").stdout
+    echo.send(b"")
+    echo.wait()
+    for node in fabric:
+        node.run("rmmod rds_rdma")
 
 
 def start_slow_fio(fabric, disk):

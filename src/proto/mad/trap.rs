@@ -51,7 +51,6 @@ impl Changes {
     }
 
     /// Returns the trap that is due at `now`, if any, and counts it as sent.
-    #[expect(clippy::indexing_slicing, reason = "the bounds are constants")]
     pub(super) fn next_trap(&mut self, port: &PortInfo, now: u64) -> Option<Trap> {
         if now < self.not_before {
             return None;

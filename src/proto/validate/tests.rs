@@ -7,9 +7,9 @@ use super::*;
 /// Checks that `admits` holds for `$true`, and fails after each of the edits alone.
 macro_rules! each_lie_is_refused {
     ($admits:expr, $true:expr, |$report:ident| [$($edit:expr,)*]) => {{
-        assert!($admits(&$true));
         $(
             let mut $report = $true;
+            assert!($admits(&$report));
             $edit;
             assert!(!$admits(&$report), "{}", stringify!($edit));
         )*
@@ -17,7 +17,12 @@ macro_rules! each_lie_is_refused {
 }
 
 fn receive(transport: Transport, size: u64) -> PostedReceive {
-    PostedReceive { pte: 5, vni: Vni::MIN, transport, size }
+    PostedReceive {
+        pte: 5,
+        vni: Vni::MIN,
+        transport,
+        size,
+    }
 }
 
 fn message(mlength: u32, rlength: u32) -> TargetEvent {
@@ -34,7 +39,11 @@ fn message(mlength: u32, rlength: u32) -> TargetEvent {
 }
 
 fn write(length: u32) -> TargetEvent {
-    TargetEvent { rdma: true, header_kind: HeaderKind::Imm32, ..message(length, length) }
+    TargetEvent {
+        rdma: true,
+        header_kind: HeaderKind::Imm32,
+        ..message(length, length)
+    }
 }
 
 #[test]
@@ -93,7 +102,10 @@ fn a_connected_message_is_held_to_its_receive() {
 #[test]
 fn no_length_past_a_buffer_is_reported() {
     let reported = |size| receive(Transport::Rc, size).length(&write(65));
-    assert_eq!([0, 1, 64, 65, 66, 1 << 32].map(reported), [65, 1, 64, 65, 65, 65]);
+    assert_eq!(
+        [0, 1, 64, 65, 66, 1 << 32].map(reported),
+        [65, 1, 64, 65, 65, 65]
+    );
 }
 
 #[test]
@@ -165,7 +177,11 @@ fn replies_are_held_to_what_was_set() {
         limit: 3,
         receives: 8,
     };
-    let failed = PteInfo { state: PteState::Error, receives: 8, ..PteInfo::default() };
+    let failed = PteInfo {
+        state: PteState::Error,
+        receives: 8,
+        ..PteInfo::default()
+    };
     let admits = |info: &PteInfo| info.is_possible() && settings.admit(info, &device);
     each_lie_is_refused!(admits, failed, |info| [
         info.state = PteState::Reset,
@@ -182,9 +198,13 @@ fn a_notification_is_held_to_its_kind_of_pte() {
     use NotificationKind::*;
     let kinds = |transport, shares| -> Vec<_> {
         let all = (0..=u8::MAX).filter_map(NotificationKind::from_raw);
-        all.filter(|kind| kind.can_happen_to(transport, shares)).collect()
+        all.filter(|kind| kind.can_happen_to(transport, shares))
+            .collect()
     };
     assert_eq!(kinds(Transport::Gsi, false), [PteFatal, PteDrained]);
-    assert_eq!(kinds(Transport::Uc, true), [PteFatal, PteEstablished, PteDrained, PteLastReceive]);
+    assert_eq!(
+        kinds(Transport::Uc, true),
+        [PteFatal, PteEstablished, PteDrained, PteLastReceive]
+    );
     assert_eq!(kinds(Transport::Shared, false), [SharedLimit, SharedFatal]);
 }

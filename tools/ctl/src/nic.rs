@@ -114,7 +114,9 @@ impl Nic {
             &|nic| index.is_some_and(|index| nic.name == format!("cxi_{index}")),
             &|nic| index == Some(nic.position) && number(&nic.name).is_none(),
         ];
-        rules.iter().find_map(|rule| all.iter().find(|nic| rule(nic)))
+        rules
+            .iter()
+            .find_map(|rule| all.iter().find(|nic| rule(nic)))
     }
 
     /// Opens a context on it.
@@ -177,7 +179,9 @@ fn read_bytes(file: &Path) -> Result<Vec<u8>> {
 }
 
 fn read(file: &Path) -> Result<String> {
-    Ok(String::from_utf8_lossy(&read_bytes(file)?).trim().to_owned())
+    Ok(String::from_utf8_lossy(&read_bytes(file)?)
+        .trim()
+        .to_owned())
 }
 
 fn file_name(path: &Path) -> String {
@@ -267,7 +271,10 @@ mod tests {
         sysfs.rename(2, b"z: a+b ");
         sysfs.rename(0, b"r\xe9seau");
         assert_eq!(sysfs.select(&[]), "cxi0 cxi1 cxi2");
-        assert_eq!(sysfs.select(&["IBP0S17", "cxi_1", "00:06.0"]), "cxi2 cxi1 cxi0");
+        assert_eq!(
+            sysfs.select(&["IBP0S17", "cxi_1", "00:06.0"]),
+            "cxi2 cxi1 cxi0"
+        );
         let first = &Nic::select(&sysfs.0, &[]).unwrap()[0];
         assert!(first.dir.ends_with("z: a+b "));
 

@@ -96,7 +96,9 @@ impl Nic {
             None => Err(AdminStatus::Unsupported),
             Some(opcode) => match self.faults.refusal(opcode) {
                 Some(status) => Err(status),
-                None => self.dispatch(opcode, &body, switch),
+                None => self
+                    .dispatch(opcode, &body, switch)
+                    .map(|reply| self.faults.damage_reply(opcode, reply)),
             },
         };
         if let Err(status) = outcome {

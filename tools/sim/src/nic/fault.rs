@@ -159,7 +159,11 @@ impl Nic {
             Fault::BadNotifications => self.send_bad_notifications(),
             Fault::BadEvents => self.post_bad_events(),
             Fault::LongWrite => self.faults.long_write = true,
-            Fault::Fuzz { reports, one_in, seed } => {
+            Fault::Fuzz {
+                reports,
+                one_in,
+                seed,
+            } => {
                 let fuzzer = Some(Fuzzer::new(seed, one_in));
                 match reports {
                     Reports::Events => self.faults.event_fuzzer = fuzzer,

@@ -21,10 +21,8 @@ impl Nic {
             }
             regs::STATUS => {
                 // After a reset, this bit promises that no more memory will be written.
-                bit(
-                    self.is_started() || !self.is_stalled(),
-                    regs::STATUS_READY,
-                ) | bit(self.is_started(), regs::STATUS_ADMIN)
+                bit(self.is_started() || !self.is_stalled(), regs::STATUS_READY)
+                    | bit(self.is_started(), regs::STATUS_ADMIN)
                     | bit(self.fatal, regs::STATUS_FATAL)
             }
             regs::ADMIN_BASE_LO => self.admin.base as u32,

@@ -41,7 +41,15 @@ fn a_new_capability_mask_is_trapped_until_repressed() {
     let trap = next_trap(&mut subnet).unwrap();
     let port: PortInfo = subnet.get(Node::Nic(1), id::PORT_INFO, 1).unwrap();
     let (own, mask) = (lid(1).to_be_bytes(), port.capabilities.to_be_bytes());
-    let notice = [&[0x84, 0, 0, 1, 0, 144], &own[..], &[0; 4], &own, &[0; 2], &mask, &[0; 2]];
+    let notice = [
+        &[0x84, 0, 0, 1, 0, 144],
+        &own[..],
+        &[0; 4],
+        &own,
+        &[0; 2],
+        &mask,
+        &[0; 2],
+    ];
     assert_eq!(trap.mad[mad::DATA..][..22], notice.concat());
     assert_eq!((trap.dlid, &trap.mad[..4]), (lid(0), &[1, 1, 1, 5][..]));
 
@@ -62,7 +70,10 @@ fn a_late_repress_loses_no_change() {
     repress(&mut subnet, &second, 0);
     subnet.agents[1].modify_capabilities(0, capability::SM);
     let third = next_trap(&mut subnet).unwrap();
-    assert_eq!([&first, &second, &third].map(flags), [[1, 1], [1, 1], [0, 0]]);
+    assert_eq!(
+        [&first, &second, &third].map(flags),
+        [[1, 1], [1, 1], [0, 0]]
+    );
 }
 
 #[test]

@@ -15,10 +15,13 @@ use cxi_sim::proto::regs;
 use crate::bed::*;
 use crate::Random;
 
+/// An address, and the bytes for it.
+type Write = (u64, Vec<u8>);
+
 /// A VMM that writes only when the test says so.
 #[derive(Clone, Default)]
 struct Recorder {
-    writes: Arc<Mutex<VecDeque<(u64, Vec<u8>)>>>,
+    writes: Arc<Mutex<VecDeque<Write>>>,
     unshared: Arc<Mutex<Vec<u64>>>,
 }
 
@@ -67,10 +70,11 @@ fn no_event_overtakes_the_data() {
         ("datagram", Transport::Ud, 4096),
     ] {
         let mut link = link(transport, len as u64);
+        let (from, to) = (link.from, link.to);
         let Link { bed, a, b, .. } = &mut link;
         let (source, owner) = match kind {
-            "read" => (link.to, &*a),
-            _ => (link.from, &*b),
+            "read" => (to, &*a),
+            _ => (from, &*b),
         };
         let start = if kind == "datagram" { 40 } else { 0 };
         let code = executable(bed, owner, (start + len) as u64);

@@ -3,7 +3,9 @@
 //! Doorbells, sleep and fairness.
 
 use cxi_sim::nic::POLL_TIME;
-use cxi_sim::proto::admin::{PteAttributes, PteModify, PteQuery, PteState, TrafficClass, Transport};
+use cxi_sim::proto::admin::{
+    PteAttributes, PteModify, PteQuery, PteState, TrafficClass, Transport,
+};
 use cxi_sim::proto::code::{ReturnCode, Status};
 use cxi_sim::proto::counter::Counter;
 use cxi_sim::proto::layout::Layout;

@@ -173,7 +173,12 @@ mod tests {
         const SIZE: u32 = 296;
         let vni = Vni::MIN;
         for (transport, header) in [(Transport::Gsi, GRH_SIZE), (Transport::Rc, 0)] {
-            let posted = PostedReceive { pte: 5, vni, transport, size: SIZE.into() };
+            let posted = PostedReceive {
+                pte: 5,
+                vni,
+                transport,
+                size: SIZE.into(),
+            };
             let slot = Event::Target(TargetEvent {
                 pte: 5,
                 auto_unlinked: true,
