@@ -66,7 +66,9 @@ impl<'bound> Lasting<'bound> {
 
 enum State<'bound> {
     Up(Running<'bound>),
-    Down { attempts: u32 },
+    Down {
+        attempts: u32,
+    },
     /// The system sleeps, so recovery must leave the device alone.
     Suspended,
 }

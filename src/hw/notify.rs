@@ -215,7 +215,12 @@ impl Subscription {
         shares: bool,
         listener: Arc<dyn Listener>,
     ) -> Result<Self> {
-        Self::new(nic, Subject::Pte(index), Some((transport, shares)), listener)
+        Self::new(
+            nic,
+            Subject::Pte(index),
+            Some((transport, shares)),
+            listener,
+        )
     }
 
     fn new(
@@ -225,7 +230,11 @@ impl Subscription {
         listener: Arc<dyn Listener>,
     ) -> Result<Self> {
         let cookie = nic.notifications.new_cookie();
-        let entry = Entry { cookie, pte, listener };
+        let entry = Entry {
+            cookie,
+            pte,
+            listener,
+        };
         let node = RBTreeNode::new(subject, entry, GFP_KERNEL_ACCOUNT)?;
         nic.notifications.listeners.lock().insert(node);
         Ok(Self {

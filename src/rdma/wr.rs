@@ -260,10 +260,16 @@ impl<D: Driver> SendWr<'_, '_, D> {
             return Err(EINVAL);
         }
         for sge in self.buffers()?.iter().filter(|sge| sge.length != 0) {
-            let (piece, rest) = to.split_at_mut_checked(sge.length.try_into()?).ok_or(EINVAL)?;
+            let (piece, rest) = to
+                .split_at_mut_checked(sge.length.try_into()?)
+                .ok_or(EINVAL)?;
             // SAFETY: By the list's invariants, an inline request's buffer is that many readable
             // bytes at that address. They are not `piece`, which is borrowed exclusively.
-            unsafe { piece.as_mut_ptr().copy_from_nonoverlapping(sge.addr as *const u8, piece.len()) };
+            unsafe {
+                piece
+                    .as_mut_ptr()
+                    .copy_from_nonoverlapping(sge.addr as *const u8, piece.len())
+            };
             to = rest;
         }
         Ok(())

@@ -10,7 +10,9 @@ use super::limits::{self, Kind, Part, Usage};
 use super::service::{self, Refusal, Services};
 use super::{ah, cq, domain, memory, mr, mw, qp, srq};
 use crate::proto::{counter::Counter, memory::MAX_LENGTH, memory::TABLE_ENTRIES, port, regs};
-use crate::rdma::{self, method, AhAttr, Atomicity, Capability, DeviceAttr, DeviceEvents, Identity};
+use crate::rdma::{
+    self, method, AhAttr, Atomicity, Capability, DeviceAttr, DeviceEvents, Identity,
+};
 use crate::{abi, hw};
 
 /// One life of the NIC, as the RDMA core sees it.

@@ -75,7 +75,8 @@ impl State {
             return true;
         };
         let reporter = self.reporters.get(&number);
-        let Some((reporter, ended)) = reporter.zip(reporter.and_then(|qp| qp.complete(event))) else {
+        let Some((reporter, ended)) = reporter.zip(reporter.and_then(|qp| qp.complete(event)))
+        else {
             return false;
         };
         out.push(&reporter.qp, ended.id, ended.completion);
@@ -102,9 +103,17 @@ impl State {
 
     /// Discards the unread events and the requests of a QP that the device has stopped.
     fn clear(&mut self, number: u32) -> Result {
-        let Self { ring, reporters, chains, .. } = self;
+        let Self {
+            ring,
+            reporters,
+            chains,
+            ..
+        } = self;
         let linked = chains.extend(ring, |event, position| {
-            reporters.get_mut(&endpoint(event)?)?.latest.replace(position)
+            reporters
+                .get_mut(&endpoint(event)?)?
+                .latest
+                .replace(position)
         });
         let reporter = reporters.get_mut(&number).ok_or(ENOENT)?;
         // Completing a receive gives an SRQ its place back.

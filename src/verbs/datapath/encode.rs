@@ -7,8 +7,8 @@ use kernel::{num::casts::u32_as_usize, prelude::*};
 use crate::proto::admin::Transport;
 use crate::proto::code::{BufferMode, Command, HeaderKind};
 use crate::proto::command::{
-    self, AddressSlot, AtomicOp, AtomicSlot, DmaCommand, KeyCommand, ATOMIC_TYPE_U64, MAX_INLINE, MAX_MESSAGE,
-    MAX_SGE,
+    self, AddressSlot, AtomicOp, AtomicSlot, DmaCommand, KeyCommand, ATOMIC_TYPE_U64, MAX_INLINE,
+    MAX_MESSAGE, MAX_SGE,
 };
 use crate::proto::key::{self, Vni};
 use crate::proto::layout::Layout;
@@ -121,7 +121,9 @@ impl<'a> Buffers<'a> {
             addr: 0,
             lkey: 0,
             length: self.length,
-            slots: usize::try_from(self.length)?.div_ceil(SLOT_SIZE).try_into()?,
+            slots: usize::try_from(self.length)?
+                .div_ceil(SLOT_SIZE)
+                .try_into()?,
             list: &[],
         })
     }

@@ -30,14 +30,22 @@ struct Ended {
 
 impl Ended {
     fn new(id: WrId, completion: Completion) -> Self {
-        Self { id, completion, impossible: false }
+        Self {
+            id,
+            completion,
+            impossible: false,
+        }
     }
 
     /// Fails a request with `status`, and passes on nothing of its event.
     fn impossibly(id: WrId, opcode: WcOpcode, status: WcStatus) -> Self {
         Self {
             id,
-            completion: Completion { status, vendor_err: 0, ..flushed(opcode) },
+            completion: Completion {
+                status,
+                vendor_err: 0,
+                ..flushed(opcode)
+            },
             impossible: true,
         }
     }

@@ -122,7 +122,12 @@ impl ReceiveQueue {
         }?;
         let Request { id, size } = request;
         let Receiver { pte, vni, .. } = self.receiver;
-        let posted = PostedReceive { pte, vni, transport, size };
+        let posted = PostedReceive {
+            pte,
+            vni,
+            transport,
+            size,
+        };
         Some(match (posted.admits(event), posted.holds(event.mlength)) {
             (true, _) => Ended::new(id, completion(event, posted.length(event))),
             (false, true) => Ended::impossibly(id, WcOpcode::Receive, WcStatus::General),

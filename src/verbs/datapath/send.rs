@@ -26,7 +26,10 @@ struct State {
 
 impl State {
     fn post(&mut self, sender: &Sender, list: &mut SendList<'_, Device>) -> Result {
-        if matches!(self.qp, PteState::Reset | PteState::Init | PteState::ReadyToReceive) {
+        if matches!(
+            self.qp,
+            PteState::Reset | PteState::Init | PteState::ReadyToReceive
+        ) {
             return Err(EINVAL);
         }
         let in_error = self.qp == PteState::Error;

@@ -28,7 +28,9 @@ impl Chains {
 
     fn distance(&mut self, position: u64) -> Result<&mut u32> {
         let place = usize::try_from(position)?.checked_rem(self.distances.len());
-        place.and_then(|place| self.distances.get_mut(place)).ok_or(ERANGE)
+        place
+            .and_then(|place| self.distances.get_mut(place))
+            .ok_or(ERANGE)
     }
 
     /// Links the events that have arrived since the last call.
