@@ -42,6 +42,7 @@ bool HELPER(caller_can_execute)(u64 address, u64 length)
 	struct mm_struct *mm = current->mm;
 	unsigned long start = untagged_addr(address), end;
 	struct vm_area_struct *vma;
+
 	VMA_ITERATOR(iterator, mm, start);
 
 	if (!mm || !length || check_add_overflow(start, length, &end))

@@ -9,12 +9,7 @@
 
 #include "helper.h"
 #include "rdma_device.h"
-
-/* The core exports these, but declares them only in its private restrack.h. */
-void rdma_restrack_new(struct rdma_restrack_entry *res, enum rdma_restrack_type type);
-void rdma_restrack_parent_name(struct rdma_restrack_entry *dst,
-			       const struct rdma_restrack_entry *parent);
-void rdma_restrack_add(struct rdma_restrack_entry *res);
+#include "rdma_restrack.h"
 
 int HELPER(req_notify_cq_trampoline)(struct ib_cq *cq, enum ib_cq_notify_flags flags)
 {

@@ -17,6 +17,8 @@ NOT_FOR_USER_SPACE = [
     "CAMELCASE", "NEW_TYPEDEFS", "PREFER_ALIGNED", "PREFER_DEFINED_ATTRIBUTE_MACRO",
     "PREFER_KERNEL_TYPES", "PREFER_PACKED", "SSCANF_TO_KSTRTO", "STRCPY", "STRLCPY", "STRNCPY",
     "USE_NEGATIVE_ERRNO", "VOLATILE",
+    # A test's assertion returns from the test.
+    "MACRO_WITH_FLOW_CONTROL",
 ]
 NOT_SOURCE_DIRECTORIES = {".git", "build", "target", "__pycache__", "corpus", "artifacts"}
 NOT_SOURCE = re.compile(r"^\.git$|\.(cmd|o|ko|mod|mod\.c|symvers|order)$|_generated")
@@ -62,8 +64,9 @@ def test_clippy_on_the_module():
 def test_checkpatch(space):
     names = [name for name in files((".c", ".h")) if name.startswith("tools/") == (space == "user")]
     ignored = ["--ignore", ",".join(NOT_FOR_USER_SPACE)] * (space == "user")
-    host(source.default() / "scripts/checkpatch.pl", "--no-tree", "--terse", "--show-types",
-         "--no-summary", "--quiet", *ignored, "--file", *names)
+    host("xargs", "--max-args=8", f"--max-procs={os.process_cpu_count()}",
+         source.default() / "scripts/checkpatch.pl", "--no-tree", "--terse", "--show-types",
+         "--no-summary", "--quiet", *ignored, "--file", stdin="\n".join(names))
 
 
 def test_flake8():

@@ -57,7 +57,8 @@ def cxivm(tmp_path):
 def test_the_newest_kernel_replaces_a_pinned_one(cxivm, tmp_path):
     file, old = tmp_path / "tools/vm/data/pins.toml", f"{pins.SERIES}.0"
     pinned = pins.pinned("linux").version.partition("-")[0]
-    file.write_text(re.sub(r'"[0-9a-f]{64}"', f'"{"0" * 64}"', file.read_text().replace(pinned, old),
+    text = file.read_text().replace(pinned, old, 1 + 2 * len(pins.pinned("linux").files))
+    file.write_text(re.sub(r'"[0-9a-f]{64}"', f'"{"0" * 64}"', text,
                            count=len(pins.pinned("linux").files)))
     for _ in range(2):
         result = host(*cxivm, "kernel")

@@ -204,7 +204,8 @@ def test_a_trace_that_nothing_reads_stops_the_model_but_not_a_signal(bench):
     pipe = bench.enter_context(open(os.open(fifo, os.O_RDWR | os.O_NONBLOCK), "wb", buffering=0))
     while pipe.write(bytes(4096)):
         pass
-    sim = bench.start("sh", "-c", 'exec cxi-sim serve --trace --dir "$0" 2>"$1"', bench.sockets, fifo)
+    sim = bench.start("sh", "-c", 'exec cxi-sim serve --trace --dir "$0" 2>"$1"',
+                      bench.sockets, fifo)
     sim.wait_until(lambda: "\nready" in sim.log)
     with vfio_user_client(bench) as connection:
         connection.settimeout(0.5)

@@ -93,7 +93,8 @@ def backports(kind: str) -> list[Stanza]:
 
 def newest_first(stanzas: list[Stanza]) -> list[Stanza]:
     def compare(a: Stanza, b: Stanza) -> int:
-        return subprocess.call(["dpkg", "--compare-versions", a["Version"], "gt", b["Version"]]) or -1
+        older = subprocess.call(["dpkg", "--compare-versions", a["Version"], "gt", b["Version"]])
+        return 1 if older else -1
 
     return sorted(stanzas, key=functools.cmp_to_key(compare))
 

@@ -116,7 +116,8 @@ def kernel_modules(kernel: Kernel) -> None:
 def qemu() -> None:
     """Puts QEMU on the path."""
     program = qemu_binary.ensure()
-    refresh("qemu", [], str(program), lambda: install(program, Path("/usr/local/bin", program.name)))
+    refresh("qemu", [], str(program),
+            lambda: install(program, Path("/usr/local/bin", program.name)))
 
 
 def guest(choice: str = "stock") -> None:

@@ -9,7 +9,7 @@ import termios
 import threading
 import time
 import tty
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 from typing import NamedTuple
 
 from . import cache, frames, signals
@@ -51,7 +51,7 @@ def raw_terminal() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def handling(numbers: set[signal.Signals], handler: Callable[[int], None]) -> Iterator[None]:
+def handling(numbers: Set[signal.Signals], handler: Callable[[int], None]) -> Iterator[None]:
     """Handles these signals for a while, apart from those that we were started ignoring."""
     before = {number: signal.signal(number, lambda caught, _: handler(caught))
               for number in numbers if signal.getsignal(number) != signal.SIG_IGN}

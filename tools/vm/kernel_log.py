@@ -13,11 +13,12 @@ REPORT = re.compile(
     r"|(rust_kernel: )?panicked at|refcount_t:|DMA-API: .*device driver|DMAR: .*fault"
     r"|(rcu: )?INFO: (task .* blocked|trying to register|.* detected .*stall)"
     r"|irq \d+: nobody cared|bad: scheduling)"
-    rf"|^<[0-7]>{TIME}kmemleak: (\d+ new suspected memory leak|Kernel memory leak detector disabled)")
+    rf"|^<[0-7]>{TIME}kmemleak: (\d+ new suspected memory leak"
+    r"|Kernel memory leak detector disabled)")
 # A process has a name of its own choice, of up to 15 bytes, and the kernel starts lines with it.
 NAMES_A_PROCESS = re.compile(
-    rf"^<\d>{TIME}.{{0,15}}($|\[\d+\]| \(\d+\)| invoked oom-killer|: page allocation (failure|stall)"
-    r"|: vmalloc error|\) total-vm|,pid=| (Not t|T)ainted)")
+    rf"^<\d>{TIME}.{{0,15}}($|\[\d+\]| \(\d+\)| invoked oom-killer"
+    r"|: page allocation (failure|stall)|: vmalloc error|\) total-vm|,pid=| (Not t|T)ainted)")
 COMPLAINT = re.compile(r"^<[0-4]>.*(cxiverbs|cxi_\d)")
 # The module is external. And the RDMA core opens a port to the subnet manager just before it can
 # answer, so it may drop a request, which the manager repeats.

@@ -27,7 +27,7 @@ def mount(at: Path, layers: str) -> None:
     at.mkdir(exist_ok=True)
     os.unshare(os.CLONE_NEWNS)
     subprocess.run(["mount", "--make-rprivate", "/"], check=True)
-    if subprocess.run(["mount", "-t", "overlay", "-o", f"userxattr,{layers}", "layer", at]).returncode:
+    if subprocess.call(["mount", "-t", "overlay", "-o", f"userxattr,{layers}", "layer", at]):
         raise Failure("more packages need overlayfs, and a cache on a local disk, not on NFS or in "
                       "a container's own files: set CXIVM_CACHE to such a directory")
 
@@ -42,7 +42,8 @@ def install(path: Path, names: list[str]) -> None:
     policy.chmod(0o755)
     cache.say(f"installing {', '.join(names)} over the root, once")
     with archive.apt_state(*Path("/etc/apt/sources.list").read_text().splitlines()) as options:
-        known = subprocess.check_output(["apt-cache", *options, "pkgnames", "--all-names"], text=True)
+        known = subprocess.check_output(["apt-cache", *options, "pkgnames", "--all-names"],
+                                        text=True)
         if unknown := sorted(set(names) - set(known.split())):
             shutil.rmtree(path)
             raise Failure(f"Debian {root.SUITE} has no package called {', '.join(unknown)}")
@@ -64,6 +65,7 @@ def install(path: Path, names: list[str]) -> None:
 def ensure(names: Iterable[str]) -> sandbox.Layer:
     """Mounts the layer with these packages, and with those of the layer that we are in."""
     wanted = sorted({*missing(names), *os.environ.get(sandbox.LAYER_PACKAGES, "").split()})
-    path = cache.entry("packages", [str(root.ensure()), *wanted], lambda path: install(path, wanted))
+    path = cache.entry("packages", [str(root.ensure()), *wanted],
+                       lambda path: install(path, wanted))
     mount(path / "tree", f"lowerdir={path}/upper:{root.ensure()}")
     return sandbox.Layer(path / "tree", wanted)

@@ -17,8 +17,8 @@ from .archive import File, Gone
 
 SERIES = "7.3"
 PINS = tomllib.loads((cache.DATA / "pins.toml").read_text())
-SNAPSHOT_ADVICE = (f"Set CXIVM_MIRROR to a snapshot of Debian's archive as it was on {PINS['date']}, "
-                   "and run the command again")
+SNAPSHOT_ADVICE = (f"Set CXIVM_MIRROR to a snapshot of Debian's archive as it was on "
+                   f"{PINS['date']}, and run the command again")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,8 +44,9 @@ def in_series(version: str) -> bool:
 
 def linux_sources() -> Iterator[Release]:
     """Yields the sources of the series that backports has, newest first."""
-    for source in archive.newest_first([source for source in archive.backports("deb-src") if
-                                        source["Package"] == "linux" and in_series(source["Version"])]):
+    found = [source for source in archive.backports("deb-src")
+             if source["Package"] == "linux" and in_series(source["Version"])]
+    for source in archive.newest_first(found):
         yield Release(source["Version"],
                       {kind: archive.source_file(source, kind) for kind in ["orig", "debian"]})
 
@@ -110,7 +111,8 @@ def choose(name: str, title: str, others: Callable[[], Iterator[Release]]) -> Fe
         (path / "release.json").write_text(json.dumps(dataclasses.asdict(chosen)))
 
     pin = pinned(name)
-    kept = json.loads((cache.entry(f"pin-{name}", [repr(pin)], decide) / "release.json").read_text())
+    choice = cache.entry(f"pin-{name}", [repr(pin)], decide)
+    kept = json.loads((choice / "release.json").read_text())
     if kept["version"] != pin.version:
         cache.say_once(f"{root.BACKPORTS} no longer has {title} {pin.version}: "
                        f"using {kept['version']}, the newest that it has")

@@ -27,8 +27,9 @@ def ensure() -> Path:
         (path / PROGRAM).chmod(0o755)
         trial = subprocess.run([path / PROGRAM, "--version"], capture_output=True, text=True)
         if trial.returncode:
-            raise Failure(f"QEMU {packages.version} does not run in the root: {trial.stderr.strip()}"
-                          f"\nAdd the package of that library to {cache.DATA / 'packages.txt'}")
+            raise Failure(f"QEMU {packages.version} does not run in the root: "
+                          f"{trial.stderr.strip()}\nAdd the package of that library to "
+                          f"{cache.DATA / 'packages.txt'}")
 
     try:
         packages = pins.choose("qemu", "QEMU", pins.qemu_binaries)

@@ -23,9 +23,9 @@ def descendants_in_our_group(ancestor: int) -> Iterator[int]:
     for stat in Path("/proc").glob("[0-9]*/stat"):
         with contextlib.suppress(OSError):
             name, _, rest = stat.read_bytes().rpartition(b")")
-            _, parent, group, *_ = rest.split()
+            _, parent, its_group, *_ = rest.split()
             children.setdefault(int(parent), []).append(
-                (int(stat.parent.name), int(group), name.endswith(SUPERVISOR_NAME)))
+                (int(stat.parent.name), int(its_group), name.endswith(SUPERVISOR_NAME)))
     pending = [ancestor]
     while pending:
         for pid, group, supervises in children.get(pending.pop(), []):

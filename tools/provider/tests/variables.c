@@ -106,7 +106,7 @@ static void set(const char *name, const char *value)
 		unsetenv(name);
 }
 
-static char sysfs[] = "/tmp/sysfs-XXXXXX";
+static char sysfs[32] = "/tmp/sysfs-XXXXXX";
 
 static void shell(const char *script)
 {

@@ -26,7 +26,8 @@ def kernel_of(item: pytest.Item, options: Options | None) -> str | None:
 
 
 def keep_tier(config: pytest.Config, items: list[pytest.Item]) -> None:
-    tiers = {"host": [None], "stock": [None, "stock"], "debug": ["debug"]}
+    tiers: dict[str, list[str | None]] = {
+        "host": [None], "stock": [None, "stock"], "debug": ["debug"]}
     if tier := config.getoption("tier"):
         kept = [item for item in items if kernel_of(item, asked_for(item)) in tiers[tier]]
         # Whoever names only tests of the debug kernel wants them run.

@@ -24,7 +24,8 @@ def write(prefix: Path, release: str, target: Path) -> None:
     """Writes `target` from the modules under `prefix`, or removes it if the kernel needs none."""
     plan = subprocess.check_output(["modprobe", "--dirname", prefix, "--set-version", release,
                                     "--show-depends", "--all", *MODULES], text=True)
-    files = dict.fromkeys(line.split()[1] for line in plan.splitlines() if line.startswith("insmod"))
+    files = dict.fromkeys(line.split()[1] for line in plan.splitlines()
+                          if line.startswith("insmod"))
     if not files:
         target.unlink(missing_ok=True)
         return

@@ -71,15 +71,15 @@ def ensure() -> Kernel:
 
     def unpack_binaries(path: Path) -> None:
         shutil.rmtree(path / "modules", ignore_errors=True)
-        step.run("unpacking Debian's kernel", [
-            "sh", "-ec", UNPACK, "sh", packages.directory, source.of_version(packages.version)], path)
+        step.run("unpacking Debian's kernel", ["sh", "-ec", UNPACK, "sh", packages.directory,
+                                               source.of_version(packages.version)], path)
 
     packages = pins.choose("linux", "Linux", pins.linux_binaries)
     inputs = [packages.directory.name]
     [headers] = cache.entry("linux-headers", inputs, unpack_headers).glob("usr/src/*")
     prepared, binaries = step.together(
-        lambda: prepare(headers).tree, lambda: cache.entry("linux-binaries", inputs, unpack_binaries))
-    release = headers.name.removeprefix("linux-headers-")
+        lambda: prepare(headers).tree,
+        lambda: cache.entry("linux-binaries", inputs, unpack_binaries))
     return Kernel("stock", prepared, binaries / "vmlinux", modules=binaries / "modules")
 
 

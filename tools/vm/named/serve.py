@@ -112,7 +112,7 @@ def serve(cluster: Cluster, record: Record) -> int:
     """Serves until a signal ends us, or the record is gone, as when the cache is deleted."""
     signal.alarm(0)
     servers = [Server(node, record) for node in cluster.nodes]
-    published = {}
+    published: dict[str, Any] = {}
     while record.lock.exists():
         state = {
             "state": "up", "kernel": cluster.options.kernel, "checkout": str(cache.CHECKOUT),

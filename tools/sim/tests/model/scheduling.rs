@@ -115,7 +115,8 @@ fn searching_a_long_list_takes_from_the_turn() {
         for _ in 0..2048 {
             assert_eq!(bed.append(&b, unmatched), ReturnCode::Ok);
         }
-        assert_eq!(sent_in_a_turn(&mut bed), Some(1));
+        // Each search costs as much as moving 64 KiB.
+        assert_eq!(sent_in_a_turn(&mut bed), Some(2));
     }
 }
 
