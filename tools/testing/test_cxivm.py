@@ -4,12 +4,11 @@
 import os
 import shlex
 import signal
-import subprocess
 
 import pytest
 
 from support import modules
-from support.cxivm import CXIVM, FROM_A_HOST, Terminal, leaving_nothing
+from support.cxivm import CXIVM, FROM_A_HOST, Terminal, leaving_nothing, started
 from support.programs import host
 from vm import cache
 
@@ -84,10 +83,9 @@ def test_a_run_that_times_out():
 ], ids=["interrupted", "terminated", "killed"])
 @boots
 def test_a_run_that_is_signalled(command, ending):
-    with leaving_nothing(), subprocess.Popen(
-            [*command, "run", "--no-load", "--", "sh", "-c", "echo up; sleep 1000"],
-            stdout=subprocess.PIPE) as process:
-        assert process.stdout.readline() == b"up\n"
+    with leaving_nothing(), started(
+            *command, "run", "--no-load", "--", "sh", "-c", "echo up; sleep 1000") as process:
+        assert process.stdout.readline() == "up\n"
         process.send_signal(ending)
         assert process.wait(30) in [128 + ending, -ending]
 

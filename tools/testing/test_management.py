@@ -40,6 +40,10 @@ def test_the_subnet_is_up(fabric):
     assert re.findall(r".*ERR \w+:.*", log.partition("SUBNET UP")[0]) == []
 
 
+def test_a_fresh_fabric_has_no_errors(fabric):
+    assert "5 nodes checked, 0 bad nodes found" in fabric[1].run("ibqueryerrors").stdout
+
+
 def test_ibstat(fabric):
     nic, manager = status(fabric)["nics"][2], each(fabric, "lid")[0]
     lines = {line.strip() for line in fabric[2].run("ibstat").stdout.splitlines()}
@@ -60,6 +64,25 @@ def test_discovery(fabric):
                          rf'{nic["port_guid"]} +{lid} +1\[', links)
     assert set(re.findall(r'# "(.*?)"', topology)) == {
         "cxi-sim switch", "node0 cxiverbs", "node1 cxiverbs", "node2 cxiverbs", "the fourth"}
+
+
+def test_the_manager_hears_of_a_changed_port(fabric):
+    """Only trap 144 tells it: its light sweep looks at switches alone."""
+    lid = each(fabric, "lid")[2]
+    describe = "printf '%s' >/sys/class/infiniband/cxi_0/node_desc"
+    for description in ["renamed", "node2 cxiverbs"]:
+        fabric[2].run(describe % description)
+        eventually("the new description", lambda: f"..{description}\n"
+                   in fabric[1].run(f"saquery NR {lid}").stdout)
+
+    def has_manager():
+        return bool(int(fields(fabric[1].run(f"saquery PIR {lid}").stdout)["CapMask"], 16) & 2)
+
+    assert not has_manager()
+    holder = fabric[2].start("sleep 1000 </dev/infiniband/issm0")
+    eventually("the new capability", has_manager)
+    holder.kill()
+    eventually("the old capabilities", lambda: not has_manager())
 
 
 def test_smpquery(fabric):
@@ -114,7 +137,6 @@ def test_counters(fabric):
 def test_ibqueryerrors(fabric):
     node = fabric[1]
     node.run("ibqueryerrors --clear-errors", check=False)
-    assert "5 nodes checked, 0 bad nodes found" in node.run("ibqueryerrors").stdout
     # The switch has no port 9, so it drops this and counts it where it came in.
     assert node.run("smpquery -t 100 -D nodeinfo 0,1,9", check=False).returncode
     report = node.run("ibqueryerrors --threshold-file /dev/null", check=False).stdout

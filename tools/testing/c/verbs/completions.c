@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 #include <rdma/cxiverbs-hw.h>
+#include <time.h>
 
 #include "rig.h"
 
@@ -350,4 +351,76 @@ TEST(destroying_a_qp_takes_only_its_completions)
 			CHECK_EQ(EXPECT(cq, polled, IBV_WC_SUCCESS).qp_num, keep->qp->qp_num);
 	}
 	EXPECT_NONE(cq);
+}
+
+static uint64_t read_clock(struct ibv_context *context)
+{
+	struct ibv_values_ex values = { .comp_mask = IBV_VALUES_MASK_RAW_CLOCK };
+
+	CHECK_OK(ibv_query_rt_values_ex(context, &values));
+	CHECK_EQ(values.comp_mask, IBV_VALUES_MASK_RAW_CLOCK);
+	return values.raw_clock.tv_sec * 1000000000ULL + values.raw_clock.tv_nsec;
+}
+
+TEST(the_clock_that_stamps_completions_can_be_read)
+{
+	struct end *a, *b;
+
+	pair_open(&a, &b, (struct options){});
+	for (int round = 0; round < 3; round++) {
+		uint64_t stamp, before;
+
+		/* Long enough for the device to fall idle. */
+		usleep(100000);
+		before = read_clock(a->context);
+		stamp = before - 1;
+		post_op(a, IBV_WR_RDMA_WRITE, 1, 0, 8);
+		read_extended(a->cq, &stamp);
+		CHECK(before <= stamp && stamp <= read_clock(a->context));
+		before = read_clock(a->context);
+		usleep(100000);
+		CHECK(read_clock(a->context) - before > 90000000);
+	}
+}
+
+/* Returns the CPU time that it takes to reset half of some QPs, and then to destroy them all. */
+static double time_teardown(int count)
+{
+	struct ibv_context *context = shared_context();
+	struct ibv_pd *pd = MUST(ibv_alloc_pd(context));
+	struct ibv_cq *cq = MUST(ibv_create_cq(context, count * 16, NULL, NULL, 0));
+	struct ibv_qp_init_attr init = {
+		.send_cq = cq,
+		.recv_cq = cq,
+		.cap = { .max_send_wr = 1, .max_recv_wr = 16, .max_recv_sge = 1 },
+		.qp_type = IBV_QPT_RC,
+	};
+	struct ibv_qp **qps = MUST(calloc(count, sizeof(*qps)));
+	struct ibv_recv_wr wr = {}, *bad;
+	struct timespec start, end;
+
+	for (int i = 0; i < count; i++) {
+		qps[i] = MUST(ibv_create_qp(pd, &init));
+		qp_step(qps[i], IBV_QPS_INIT, (struct address){}, false);
+		for (int posted = 0; posted < 16; posted++)
+			CHECK_OK(ibv_post_recv(qps[i], &wr, &bad));
+		set_state(qps[i], IBV_QPS_ERR);
+	}
+
+	clock_gettime(CLOCK_THREAD_CPUTIME_ID, &start);
+	for (int i = 0; i < count; i += 2)
+		set_state(qps[i], IBV_QPS_RESET);
+	for (int i = 0; i < count; i++)
+		CHECK_OK(ibv_destroy_qp(qps[i]));
+	clock_gettime(CLOCK_THREAD_CPUTIME_ID, &end);
+	EXPECT_NONE(cq);
+	return end.tv_sec - start.tv_sec + (end.tv_nsec - start.tv_nsec) / 1e9;
+}
+
+TEST(unread_completions_do_not_slow_teardown)
+{
+	double few = time_teardown(400), many = time_teardown(4000);
+
+	printf("# 400 QPs: %.2f s, 4000 QPs: %.2f s\n", few, many);
+	CHECK(many < 25 * few);
 }

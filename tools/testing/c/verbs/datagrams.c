@@ -133,3 +133,21 @@ TEST(multicast_reaches_each_member_once)
 
 	CHECK_ERR(ibv_attach_mcast(end_open((struct options){})->qp, &group, MULTICAST_LID), EINVAL);
 }
+
+TEST(an_empty_gid_is_no_source)
+{
+	struct ibv_ah_attr path = { .grh.sgid_index = 5, .is_global = 1, .port_num = PORT };
+	struct end *a = end_open((struct options){});
+	struct ibv_qp_attr attr;
+	int mask;
+
+	path.dlid = a->self.lid;
+	CHECK_OK(ibv_query_gid(a->context, PORT, 0, &path.grh.dgid));
+	CHECK_NULL(ibv_create_ah(a->pd, &path), ENODATA);
+
+	qp_step(a->qp, IBV_QPS_INIT, a->self, false);
+	mask = transition(a->qp, IBV_QPS_RTR, a->self, false, &attr);
+	attr.ah_attr = path;
+	CHECK(ibv_modify_qp(a->qp, &attr, mask));
+	CHECK_EQ(qp_state(a->qp), IBV_QPS_INIT);
+}
