@@ -67,11 +67,10 @@ impl Function {
         if version.major().get() != u32::from(regs::VERSION_MAJOR) {
             dev_err!(
                 self.device(),
-                "the device has interface version {}.{}, but this driver needs {}.{}\n",
+                "the device has interface version {}.{}, but this driver needs {}.0\n",
                 version.major().get(),
                 version.minor().get(),
-                regs::VERSION_MAJOR,
-                regs::VERSION_MINOR
+                regs::VERSION_MAJOR
             );
             return Err(EPROTONOSUPPORT);
         }

@@ -55,9 +55,9 @@ def test_ftrace_sees_the_rdma_core(node):
 def test_perf_names_the_modules_functions(node):
     report = node.run("""
         cd /tmp
-        perf record -q -e cpu-clock -- bash -c \
+        perf record -q -o perf.data -e cpu-clock -- bash -c \
             'for _ in {1..1000}; do read -r _ </sys/class/infiniband/cxi_0/ports/1/state; done'
-        perf report --stdio --sort dso,symbol""", 200).stdout
+        perf report -i perf.data --stdio --sort dso,symbol""", 200).stdout
     assert re.search(r"\[cxiverbs\] +\[k\] .*cxiverbs", report)
 
 

@@ -32,7 +32,8 @@ static int flushed(struct rig *rig, struct ib_qp *qp, u64 id)
 
 static int restart(struct rig *rig, struct ib_qp *qp)
 {
-	return rig_move(rig, qp, IB_QPS_RESET) ?: rig_move(rig, qp, IB_QPS_ERR);
+	return rig_move(rig, qp, IB_QPS_RESET) ?: rig_move(rig, qp, IB_QPS_INIT) ?:
+	       rig_move(rig, qp, IB_QPS_ERR);
 }
 
 /* A QP that is reset loses its own completions from before that, and no others. */
@@ -101,7 +102,7 @@ static int time_teardown(struct rig *rig, bool read)
 
 	for (i = 0; i < RIG_QPS; i++) {
 		qp = rig_qp(rig, IB_QPT_RC, deep);
-		CHECK(qp && !rig_move(rig, qp, IB_QPS_ERR) && !flush(rig, qp, 0, DEPTH));
+		CHECK(qp && !restart(rig, qp) && !flush(rig, qp, 0, DEPTH));
 		for (id = 0; read && id < DEPTH; id++)
 			CHECK(!flushed(rig, qp, id));
 	}
