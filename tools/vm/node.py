@@ -33,6 +33,15 @@ btl_tcp_if_include = eth0
 """
 
 
+def fence_defaults(nics: int) -> dict[str, str]:
+    """Returns the variables that keep UCX from a fence which it has only for mlx5.
+
+    Its other, weak fence orders one QP. That is enough with one NIC. With several, UCX's older
+    protocols keep one-sided operations to one QP for a peer, and so choose the weak fence.
+    """
+    return {"UCX_FENCE_MODE": "weak"} if nics == 1 else {"UCX_PROTO_ENABLE": "n"}
+
+
 def etc_files(options: Options) -> dict[str, str]:
     nodes = range(options.nodes)
     hosts = ["127.0.0.1 localhost", *(f"10.0.0.{n + 1} node{n}" for n in nodes)]
@@ -71,7 +80,7 @@ class Node:
             path = self.directory / "etc" / name
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text)
-        exported = MPI_DEFAULTS | {
+        exported = MPI_DEFAULTS | fence_defaults(options.nics) | {
             "NODE": str(self.index), "NODES": str(options.nodes), "NICS": str(options.nics),
             "TERM": os.environ.get("TERM", "dumb"),
             "CXI_MODULE": str(build.module_file(kernel)),

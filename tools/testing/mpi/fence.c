@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-/* OpenSHMEM: a flag that is put after a fence never arrives before the block put before it. */
+/* OpenSHMEM: a flag that is set after a fence never arrives before the block put before it. */
 
 #include <assert.h>
 #include <shmem.h>
@@ -23,7 +23,10 @@ int main(void)
 			block[i] = round;
 		shmem_long_put_nbi(received, block, WORDS, next);
 		shmem_fence();
-		shmem_long_p(flag, round, next);
+		if (round % 2)
+			shmem_long_p(flag, round, next);
+		else
+			shmem_long_atomic_inc(flag, next);
 		shmem_long_wait_until(flag, SHMEM_CMP_EQ, round);
 		for (int i = WORDS - 1; i >= 0; i--)
 			assert(received[i] == round);
