@@ -16,6 +16,9 @@ ifneq ($(filter-out clean,$(or $(MAKECMDGOALS),all)),)
 ifeq ($(wildcard $(RDMA_CORE_BUILD)/include/kernel-abi/ib_user_verbs.h),)
 $(error Set RDMA_CORE_SRC and RDMA_CORE_BUILD to a configured rdma-core with kern-abi built)
 endif
+ifneq ($(shell ./check-rdma-core $(RDMA_CORE_SRC) && echo usable),usable)
+$(error RDMA_CORE_SRC cannot be used)
+endif
 PABI := $(shell sed -n 's/.*define IBVERBS_PABI_VERSION //p' $(RDMA_CORE_BUILD)/include/config.h)
 endif
 

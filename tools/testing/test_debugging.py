@@ -21,7 +21,7 @@ def test_a_run_keeps_a_core_file_and_its_logs(tmp_path):
     [core] = tmp_path.glob("core.node0.crash.*")
     assert result.returncode == 139
     assert f"crash crashed with SIGSEGV: its core file is {core}" in result.stderr
-    assert " in fall () at crash.c:1" in host(
+    assert " fall () at crash.c:1" in host(
         "gdb", "--batch", "--eval-command=bt", "crash", core, cwd=tmp_path).stdout
     logs = {path.name: path.read_text() for path in (tmp_path / "kept logs").iterdir()}
     assert sorted(logs) == ["cxi-sim.log", "node0-console.log", "node0-opensm.log"]

@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from support.programs import client_server, host
+from support.waiting import eventually
 from vm import build
 from vm.cache import CHECKOUT
 
@@ -65,9 +66,17 @@ def test_packages_work_in_a_root_without_the_checkout(node, cluster):
         rm /etc/libibverbs.d/cxi*
         cd /
         dpkg --install {cluster.shared}/deb/*.deb
-        modprobe cxiverbs
-        cxivm-port active
+        rmmod ib_umad
     """, timeout=300)
+    # From here on it is as on any machine: udev finds the NIC, and systemd loads what it needs.
+    node.start("exec unshare --pid --fork --mount-proc --cgroup env container=test "
+               "/usr/lib/systemd/systemd --unit=sysinit.target")
+    eventually("the modules are loaded", lambda: not node.run(
+        "test -e /sys/module/ib_umad -a -e /sys/class/net/ib0 && udevadm settle",
+        check=False).returncode)
+    assert node.run("ls /sys/class/infiniband").stdout == "cxi_0\n"
+    assert "ib0" in node.run("ls /sys/class/net").stdout.split()
+    node.run("cxivm-port active; ibstat cxi_0")
     _, result = client_server(node, node, "cd /; cxictl run --vni 42 -- ibv_rc_pingpong -c -n 100")
     assert "100 iters in" in result.stdout
     node.run("cxi-sim --version; pkg-config --exists libcxidv; man -w cxidv_query_device")

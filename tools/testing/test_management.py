@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from support.device import DRIVER, pci_address
 from support.fabric import PCAP, captured, each, fields, growth, reaches, sim, status
 from support.programs import client_server, host
 from support.waiting import eventually
@@ -199,6 +200,17 @@ def test_a_switch_port_is_disabled_and_enabled(fabric):
     fabric[1].run(f"{port} disable")
     assert each(fabric, "state")[3] == "Down"
     fabric[1].run(f"{port} enable")
+    assert reaches(fabric[1], "node3-ib")
+
+
+def test_a_port_that_disabled_itself_is_enabled_by_binding(fabric):
+    node = fabric[3]
+    address = pci_address(node)
+    node.run("ibportstate -D 0 1 disable")
+    assert each(fabric, "state")[3] == "Down"
+    node.run(f"echo {address} >{DRIVER}/unbind; echo {address} >{DRIVER}/bind; cxivm-port active")
+    # Its IPoIB interface is new, and has no address.
+    fabric.reboot(node)
     assert reaches(fabric[1], "node3-ib")
 
 

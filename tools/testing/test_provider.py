@@ -66,6 +66,26 @@ def test_it_builds_inside_rdma_core(tmp_path):
     build_inside(tmp_path / "tree")
 
 
+@pytest.mark.parametrize("version, usable", [("9.0", False), ("44.3", False), ("45.0", True),
+                                             ("100.0", True)])
+def test_the_version_of_rdma_core_is_checked(tmp_path, version, usable):
+    (tmp_path / "CMakeLists.txt").write_text(f'set(PACKAGE_VERSION "{version}")\n')
+    result = host(PROVIDER / "check-rdma-core", tmp_path, check=False)
+    assert (result.returncode == 0) == usable
+
+
+def test_neither_build_starts_on_an_old_rdma_core(tmp_path):
+    (tmp_path / "providers/efa").mkdir(parents=True)
+    (tmp_path / "providers/efa/CMakeLists.txt").touch()
+    (tmp_path / "CMakeLists.txt").write_text('set(PACKAGE_VERSION "44.0")\n')
+    for command in [[PROVIDER / "add-to-rdma-core", tmp_path],
+                    ["make", "-C", PROVIDER, f"O={tmp_path}/out", f"RDMA_CORE_SRC={tmp_path}",
+                     f"RDMA_CORE_BUILD={os.environ['RDMA_CORE_BUILD']}"]]:
+        result = host(*command, check=False)
+        assert result.returncode and "rdma-core 44; the provider needs 45 or later" in result.stderr
+    assert not (tmp_path / "out").exists() and not (tmp_path / "providers/cxidv").exists()
+
+
 @pytest.mark.soak
 def test_it_works_with_the_newest_rdma_core(node, cluster):
     tree = cluster.shared / "rdma-core"

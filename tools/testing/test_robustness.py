@@ -102,6 +102,17 @@ def test_teardown_at_length(debug_pair):
         node.scan_for_leaks()
 
 
+def test_suspend_and_resume_under_traffic(pair):
+    node = pair[1]
+    service = node.run("cxictl service create --vni 42 --uid 1001").stdout.strip()
+    with unharmed(pair), traffic(pair):
+        # The kernel suspends each device and resumes it, and leaves the machine running.
+        node.run("echo 0 >/sys/module/suspend/parameters/pm_test_delay\n"
+                 "echo devices >/sys/power/pm_test; echo freeze >/sys/power/state")
+    node.run(f"cxictl service delete {service}")
+    pingpong(pair)
+
+
 # The debug kernel takes five times as long to boot.
 def test_a_guest_goes_down_under_traffic(pair):
     tear_down_often(pair, ["reboot", "power"])

@@ -222,6 +222,27 @@ def test_several_nics(node):
     assert out.splitlines()[:2] == [f"service {alone + 3} vni 42"] * 2
 
 
+@pytest.mark.cluster(nics=2)
+@pytest.mark.parametrize("name", ["a:b", "a+b", "a b", "né", "a,b", "cxi0"])
+def test_run_with_a_renamed_nic(node, name):
+    node.run(["rdma", "dev", "set", "cxi_1", "name", name])
+    try:
+        out = node.run(f"cxictl run --vni 42 --uid 1000 -- {ADMIT}").stdout
+    finally:
+        node.run(["rdma", "dev", "set", name, "name", "cxi_1"])
+    assert len(re.findall(r"^service \d+ vni 42$", out, re.MULTILINE)) == 2
+
+
+def test_cxi0_is_the_first_nic_whatever_its_name(node):
+    number = create(node, "--vni 42 --uid 1000")
+    node.run("rdma dev set cxi_0 name ibp0s5")
+    try:
+        admitted = admit(node, f"SLINGSHOT_DEVICES=cxi0 SLINGSHOT_SVC_IDS={number}")
+    finally:
+        node.run("rdma dev set ibp0s5 name cxi_0")
+    assert admitted == f"service {number} vni 42"
+
+
 def perftest(vni, user, options):
     return f"cxictl run --vni {vni} --uid {user} -- ib_write_bw -F {options}"
 

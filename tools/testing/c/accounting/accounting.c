@@ -155,12 +155,15 @@ TEST(the_drivers_memory_is_charged_to_the_caller)
 	bool has_tables = access("/sys/class/infiniband/cxi_0/device/iommu_group", F_OK);
 	const long regions = 500, size = 4 * PAGE, domains = 4000, domain_size = 200;
 	const long least = has_tables * regions * PAGE + domains * domain_size;
-	/* Read-only pages that were never written are all one page, so each needs a table entry. */
-	char *buf = mmap(NULL, size, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	int file = memfd_create("page", 0);
+	char *buf = pages(size);
 	struct ibv_pd *pd;
 	long before, charged;
 
-	CHECK(buf != MAP_FAILED);
+	/* One page over and over is never in a row, so a region of it needs a table. */
+	CHECK_EQ(ftruncate(file, PAGE), 0);
+	for (char *page = buf; page < buf + size; page += PAGE)
+		CHECK(mmap(page, PAGE, PROT_READ, MAP_SHARED | MAP_FIXED, file, 0) == page);
 	enter_group();
 	pd = MUST(ibv_alloc_pd(open_device()));
 	before = kernel_memory();
