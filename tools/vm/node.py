@@ -42,13 +42,24 @@ def fence_defaults(nics: int) -> dict[str, str]:
     return {"UCX_FENCE_MODE": "weak"} if nics == 1 else {"UCX_PROTO_ENABLE": "n"}
 
 
-def etc_files(options: Options) -> dict[str, str]:
+def srp_target_id(nic: int) -> int:
+    """Returns the NIC's node GUID with its first byte cleared.
+
+    ib_srpt would take the GUID itself as its service id, but those that begin with 0x02 are the
+    connection manager's to assign.
+    """
+    return 0x0043_5849_0000_0000 + 256 * (nic + 1)
+
+
+def etc_files(options: Options, index: int) -> dict[str, str]:
     nodes = range(options.nodes)
     hosts = ["127.0.0.1 localhost", *(f"10.0.0.{n + 1} node{n}" for n in nodes)]
     if options.sm:
         hosts += [f"10.1.0.{n + 1} node{n}-ib" for n in nodes]
     return {
         "hosts": "\n".join(hosts) + "\n",
+        "modprobe.d/cxivm.conf":
+            f"options ib_srpt srpt_service_guid={srp_target_id(index * options.nics):#x}\n",
         "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
         "security/limits.d/cxivm.conf": "* - memlock unlimited\nroot - memlock unlimited\n",
         "openmpi/openmpi-mca-params.conf": MPI_PARAMETERS,
@@ -76,7 +87,7 @@ class Node:
         options, kernel = self.options, kernels.get(self.options.kernel)
         (self.directory / "modules").unlink(missing_ok=True)
         (self.directory / "modules").symlink_to(build.modules_prefix(kernel))
-        for name, text in etc_files(options).items():
+        for name, text in etc_files(options, self.index).items():
             path = self.directory / "etc" / name
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text)

@@ -33,8 +33,7 @@ def exported(server: Node, module: str, group: str) -> Iterator[None]:
             shopt -s nullglob
             rm {group}/acls/*/lun_0/disk {group}/lun/lun_0/disk {BACKING_FILE}
             for acl in {group}/acls/*; do rmdir $acl/lun_0 $acl; done
-            rmdir {group}/np/* {group}/lun/lun_0 {group} $(dirname {group}) {STORE}
-            rmmod {module}""")
+            rmdir {group}/np/* {group}/lun/lun_0 {group} $(dirname {group}) {STORE}""")
 
 
 def block_device(client: Node) -> str:
