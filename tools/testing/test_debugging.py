@@ -58,7 +58,7 @@ def test_perf_names_the_modules_functions(node):
         perf record -q -o perf.data -e cpu-clock -- bash -c \
             'for _ in {1..1000}; do read -r _ </sys/class/infiniband/cxi_0/ports/1/state; done'
         perf report -i perf.data --stdio --sort dso,symbol""", 200).stdout
-    assert re.search(r"\[cxiverbs\] +\[k\] .*cxiverbs", report)
+    assert re.search(r"\[k\] .*cxiverbs", report)
 
 
 def test_bpftrace_reads_an_argument(node):

@@ -106,9 +106,9 @@ def test_suspend_and_resume_under_traffic(pair):
     node = pair[1]
     service = node.run("cxictl service create --vni 42 --uid 1001").stdout.strip()
     with unharmed(pair), traffic(pair):
-        # The kernel suspends each device and resumes it, and leaves the machine running.
-        node.run("echo 0 >/sys/module/suspend/parameters/pm_test_delay\n"
-                 "echo devices >/sys/power/pm_test; echo freeze >/sys/power/state")
+        # The NIC is suspended first. Then virtio-fs, which cannot be, has the kernel resume it.
+        with logs(node, "virtio-fs: suspend/resume not yet supported"):
+            node.run("echo 0 >/sys/power/pm_async; ! echo freeze >/sys/power/state")
     node.run(f"cxictl service delete {service}")
     pingpong(pair)
 

@@ -72,7 +72,7 @@ def test_rds_carries_messages_both_ways(fabric):
     echo.wait_for("bound")
     sent = int(fabric[1].run(f"{rds} node1-ib node0-ib").stdout.split()[-1])
     assert bytes_moved(fabric[0]) - before > 2 * sent > 2 << 20
-    assert "rds_rdma" in fabric[0].run("rdma resource show qp").stdout
+    assert "rds_rdma" in fabric[0].run("rdma resource show cm_id").stdout
     echo.send(b"")
     echo.wait()
     for node in fabric:

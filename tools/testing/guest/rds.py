@@ -11,6 +11,7 @@ SIZES = [1, 100, 4095, 4096, 4097, 65536, 150000] * 5
 
 def main(own: str, peer: str | None = None) -> None:
     with socket.socket(socket.AF_RDS, socket.SOCK_SEQPACKET) as rds:
+        rds.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, max(SIZES))
         rds.bind((own, PORT))
         print("bound", flush=True)
         for size in SIZES:
