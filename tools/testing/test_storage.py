@@ -65,7 +65,9 @@ def test_scsi_passes_verification(fabric, protocol):
         assert sums[0] == sums[1]
 
 
-def test_rds_carries_messages_both_ways(fabric):
+def test_rds_carries_messages_both_ways(fabric, cluster):
+    # RDS keeps its connections for good, and its module cannot safely be removed with one open.
+    cluster.discard()
     rds = f"modprobe rds_rdma; python3 {CHECKOUT}/tools/testing/guest/rds.py"
     before = bytes_moved(fabric[0])
     echo = fabric[0].start(f"{rds} node0-ib", interactive=True)
@@ -75,8 +77,6 @@ def test_rds_carries_messages_both_ways(fabric):
     assert "rds_rdma" in fabric[0].run("rdma resource show cm_id").stdout
     echo.send(b"")
     echo.wait()
-    for node in fabric:
-        node.run("rmmod rds_rdma")
 
 
 def start_slow_fio(fabric, disk):
