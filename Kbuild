@@ -18,6 +18,13 @@ export CXIVERBS_GENERATED := $(abspath $(obj))
 
 $(obj)/src/cxiverbs.o: $(addprefix $(obj)/,$(cxiverbs-bindings))
 
+# With CXIVERBS_SAMPLE, the sample driver is built in place of this one.
+ifdef CXIVERBS_SAMPLE
+obj-m := rdma_loopback.o
+rdma_loopback-y := samples/loopback/loopback.o src/rdma/helpers.o
+$(obj)/samples/loopback/loopback.o: $(obj)/rdma_generated.rs
+endif
+
 # libclang rejects many of GCC's code generation options. Keep those that change a layout.
 ifdef CONFIG_CC_IS_GCC
 cxiverbs-bindgen-cflags = --target=$(shell $(CC) -dumpmachine) -w \
@@ -33,7 +40,8 @@ quiet_cmd_cxiverbs_bindgen = BINDGEN $@
 		--no-debug '.*' --with-derive-default --no-prepend-enum-name \
 		$(shell grep -Ev '^$(pound)|^$$' $(src)/include/$(@F:_generated.rs=.bindgen)) \
 		-- $(cxiverbs-bindgen-cflags) -fno-builtin -D__BINDGEN__; \
-	sed -Ei 's/pub fn (cxiverbs_helper_(\w+))/$(pound)[link_name = "\1"] pub fn \2/' $@
+	sed -Ei -e 's/pub fn (cxiverbs_helper_safe_(\w+))/$(pound)[link_name = "\1"] pub safe fn \2/' \
+		-e 's/pub fn (cxiverbs_helper_(\w+))/$(pound)[link_name = "\1"] pub fn \2/' $@
 
 $(obj)/abi_generated.rs: $(src)/include/abi.h FORCE
 	$(call if_changed_dep,cxiverbs_bindgen)

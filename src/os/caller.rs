@@ -11,14 +11,12 @@ use super::bindings;
 
 /// Returns whether the task has `CAP_NET_ADMIN` in the initial user namespace.
 pub(crate) fn is_net_admin() -> bool {
-    // SAFETY: The capability is a valid one, and the function has no other precondition.
-    unsafe { bindings::capable(bindings::CAP_NET_ADMIN as i32) }
+    bindings::caller_is_net_admin(true)
 }
 
 /// Like [`is_net_admin`], for where the answer only widens a view and a refusal is no event.
 pub(crate) fn is_net_admin_unaudited() -> bool {
-    // SAFETY: The capability is a valid one, and the function has no other precondition.
-    unsafe { bindings::capable_noaudit(bindings::CAP_NET_ADMIN as i32) }
+    bindings::caller_is_net_admin(false)
 }
 
 /// Returns the task's effective user.
@@ -29,22 +27,19 @@ pub(crate) fn user() -> u32 {
 
 /// Returns whether `group` is the task's effective group or one of its supplementary groups.
 pub(crate) fn is_in_group(group: u32) -> bool {
-    // SAFETY: Every task has credentials, which only the task itself replaces.
-    unsafe { bindings::caller_in_egroup(group) }
+    bindings::caller_in_egroup(group)
 }
 
 /// Returns the cookie of the task's network namespace, or `None` if it is exiting and has none.
 ///
 /// Unlike the namespace's address or inode number, the cookie is never given to another.
 pub(crate) fn network_namespace() -> Option<u64> {
-    // SAFETY: Only the task itself replaces its namespaces, and the helper checks that it has any.
-    Some(unsafe { bindings::caller_net_cookie() }).filter(|&cookie| cookie != 0)
+    Some(bindings::caller_net_cookie()).filter(|&cookie| cookie != 0)
 }
 
 /// Returns whether any of `length` bytes at `address` are in an executable mapping of the task.
 ///
 /// It may sleep.
 pub(crate) fn can_execute(address: u64, length: u64) -> bool {
-    // SAFETY: The helper takes any range, checks that the task has an address space, and locks it.
-    unsafe { bindings::caller_can_execute(address, length) }
+    bindings::caller_can_execute(address, length)
 }

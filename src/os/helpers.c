@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Wrappers for the inline functions and macros that the os layer needs. */
 
+#include <linux/capability.h>
 #include <linux/cred.h>
 #include <linux/mm.h>
 #include <linux/nsproxy.h>
+#include <linux/random.h>
 #include <linux/utsname.h>
 #include <linux/workqueue.h>
 #include <net/net_namespace.h>
@@ -27,17 +29,29 @@ void HELPER(host_name)(char *name, size_t size)
 	strscpy(name, init_utsname()->nodename, size);
 }
 
-bool HELPER(caller_in_egroup)(u32 gid)
+u64 SAFE_HELPER(get_random_u64)(void)
+{
+	return get_random_u64();
+}
+
+bool SAFE_HELPER(caller_is_net_admin)(bool audited)
+{
+	return audited ? capable(CAP_NET_ADMIN) : capable_noaudit(CAP_NET_ADMIN);
+}
+
+/* Every task has credentials, which only the task itself replaces. */
+bool SAFE_HELPER(caller_in_egroup)(u32 gid)
 {
 	return in_egroup_p(make_kgid(&init_user_ns, gid));
 }
 
-u64 HELPER(caller_net_cookie)(void)
+/* Only the task itself replaces its namespaces. One that is exiting has none. */
+u64 SAFE_HELPER(caller_net_cookie)(void)
 {
 	return current->nsproxy ? current->nsproxy->net_ns->net_cookie : 0;
 }
 
-bool HELPER(caller_can_execute)(u64 address, u64 length)
+bool SAFE_HELPER(caller_can_execute)(u64 address, u64 length)
 {
 	struct mm_struct *mm = current->mm;
 	unsigned long start = untagged_addr(address), end;

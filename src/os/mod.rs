@@ -2,19 +2,21 @@
 
 //! The few kernel services that the kernel crate lacks.
 
+mod binding;
 mod bindings;
+pub(crate) mod callback;
 pub(crate) mod caller;
 mod dma;
 pub(crate) mod irq;
 pub(crate) mod pci;
+pub(crate) mod pci_driver;
 pub(crate) mod periodic;
 
 pub(crate) use dma::DmaMemory;
 
 /// Returns an unpredictable number.
 pub(crate) fn random() -> u64 {
-    // SAFETY: The function has no precondition.
-    unsafe { bindings::get_random_u64() }
+    bindings::get_random_u64()
 }
 
 /// Returns the machine's name, which ends at the first zero.

@@ -4,9 +4,19 @@
 
 use core::marker::PhantomPinned;
 
-use kernel::{container_of, prelude::*, sync::LockClassKey, time::msecs_to_jiffies, types::Opaque};
+use kernel::{
+    device::{Bound, Device},
+    devres::Devres,
+    prelude::*,
+    sync::LockClassKey,
+    time::msecs_to_jiffies,
+    types::Opaque,
+};
 
-use super::bindings;
+use super::{
+    bindings,
+    callback::{callback, pointer_parameters},
+};
 
 /// What a [`Periodic`] runs.
 pub(crate) trait Task: Send + Sync {
@@ -21,15 +31,22 @@ pub(crate) trait Task: Send + Sync {
 ///
 /// # Invariants
 ///
-/// `work` is initialized with [`Self::callback`], and is disabled before `task` is dropped.
+/// `work` is initialized with [`Self::run`], and is disabled before `task` is dropped.
+#[repr(C)]
 #[pin_data(PinnedDrop)]
 pub(crate) struct Periodic<T: Task> {
     #[pin]
-    task: T,
-    #[pin]
     work: Opaque<bindings::delayed_work>,
     #[pin]
+    task: T,
+    #[pin]
     _pin: PhantomPinned,
+}
+
+// A `Periodic` starts with its `delayed_work`, and that with its `work_struct`.
+static_assert!(core::mem::offset_of!(bindings::delayed_work, work) == 0);
+pointer_parameters! {
+    [T: Task] *mut bindings::work_struct => &Periodic<T>;
 }
 
 // SAFETY: `T` is `Send`, and work can be cancelled from any thread.
@@ -38,24 +55,28 @@ unsafe impl<T: Task> Send for Periodic<T> {}
 unsafe impl<T: Task> Sync for Periodic<T> {}
 
 impl<T: Task> Periodic<T> {
-    /// Starts the task. Each kind of task needs a lock class of its own.
+    /// Starts the task, which ends when the result is dropped or `device` is unbound. Each kind of
+    /// task needs a lock class of its own.
     pub(crate) fn new(
+        device: &Device<Bound>,
         task: impl PinInit<T, Error>,
         class: Pin<&'static LockClassKey>,
-    ) -> impl PinInit<Self, Error>
+    ) -> Result<Devres<Self>>
     where
         T: 'static,
     {
-        // SAFETY: The task borrows nothing.
-        unsafe { Self::new_borrowing(task, class) }
+        // SAFETY: The task borrows nothing. Even if the result is forgotten, unbinding drops it,
+        // and a driver's devices are unbound before its module is unloaded.
+        Devres::new(device, unsafe { Self::new_borrowing(task, class) })
     }
 
-    /// As [`Self::new`], for a task that borrows.
+    /// Starts a task that may borrow, and that only dropping ends.
     ///
     /// # Safety
     ///
-    /// The result must be dropped, not forgotten, before what the task borrows ends.
-    pub(crate) unsafe fn new_borrowing(
+    /// The result must be dropped, not forgotten, before what the task borrows ends and before the
+    /// module is unloaded.
+    pub(super) unsafe fn new_borrowing(
         task: impl PinInit<T, Error>,
         class: Pin<&'static LockClassKey>,
     ) -> impl PinInit<Self, Error> {
@@ -63,8 +84,9 @@ impl<T: Task> Periodic<T> {
             task <- task,
             // INVARIANT: The callback is set here, and `drop` disables the work.
             work <- Opaque::ffi_init(|work| {
-                // SAFETY: `work` is valid for writing, and the class is static.
-                unsafe { bindings::init_delayed_work(work, Some(Self::callback), class.as_ptr()) }
+                // SAFETY: `work` is valid for writing, and the class is static. The work runs only
+                // between `schedule` and `stop`, when it is the start of a valid `Self`.
+                unsafe { bindings::init_delayed_work(work, callback(Self::run), class.as_ptr()) }
             }),
             _pin: PhantomPinned,
         })
@@ -74,33 +96,26 @@ impl<T: Task> Periodic<T> {
         })
     }
 
-    pub(crate) fn task(&self) -> &T {
+    pub(super) fn task(&self) -> &T {
         &self.task
     }
 
     /// Waits for a run that is under way. There is none after it.
-    pub(crate) fn stop(&self) {
+    pub(super) fn stop(&self) {
         // SAFETY: By the type's invariant the work is initialized.
         unsafe { bindings::disable_delayed_work_sync(self.work.get()) };
     }
 
+    /// Queues the next run.
     fn schedule(&self) {
         let delay = msecs_to_jiffies(self.task.period_ms());
         // SAFETY: By the type's invariant the work is initialized, and does not outlive `self`.
         unsafe { bindings::queue_delayed_work(self.work.get(), delay) };
     }
 
-    /// # Safety
-    ///
-    /// `work` is that of a `Periodic<T>` which stays alive during the call.
-    unsafe extern "C" fn callback(work: *mut bindings::work_struct) {
-        // SAFETY: The caller guarantees that `work` lies in a live `Self`.
-        let this = unsafe {
-            let delayed = container_of!(work, bindings::delayed_work, work);
-            &*container_of!(Opaque::cast_from(delayed), Self, work)
-        };
-        this.task.run();
-        this.schedule();
+    fn run(&self) {
+        self.task.run();
+        self.schedule();
     }
 }
 
@@ -108,5 +123,42 @@ impl<T: Task> Periodic<T> {
 impl<T: Task> PinnedDrop for Periodic<T> {
     fn drop(self: Pin<&mut Self>) {
         self.stop();
+    }
+}
+
+#[kunit_tests(cxiverbs_os_periodic)]
+mod tests {
+    use kernel::{
+        faux, static_lock_class,
+        sync::{Arc, Completion},
+    };
+
+    use super::*;
+
+    /// Signals its first run.
+    struct Signal(Arc<Completion>);
+
+    impl Task for Signal {
+        fn period_ms(&self) -> u32 {
+            1
+        }
+
+        fn run(&self) {
+            self.0.complete_all();
+        }
+    }
+
+    #[test]
+    fn unbinding_ends_a_task_that_was_never_dropped() -> Result {
+        let device = faux::Registration::new(c"cxiverbs-periodic-test", None)?;
+        let ran = Arc::pin_init(Completion::new(), GFP_KERNEL)?;
+        let task = Ok(Signal(ran.clone()));
+        let periodic = Periodic::new(device.as_ref().as_ref(), task, static_lock_class!())?;
+        ran.wait_for_completion();
+        drop(device);
+        assert!(periodic.try_access().is_none());
+        // The task's reference is gone.
+        assert!(Arc::into_unique_or_drop(ran).is_some());
+        Ok(())
     }
 }

@@ -4,14 +4,17 @@
 //!
 //! A process's address handles are left to its provider.
 
+use core::mem::MaybeUninit;
+
 use kernel::prelude::*;
 
 use super::{
     bindings,
-    object::{status, Object},
-    pd::PdObject,
+    object::{New, Object, Owned},
+    udata::Udata,
     Driver,
 };
+use crate::os::callback::callback;
 
 /// A global identifier, in network order.
 pub type Gid = [u8; 16];
@@ -49,18 +52,22 @@ pub struct AhAttr {
 }
 
 impl AhAttr {
+    /// Converts C's address. One that is not an InfiniBand address has no LID.
+    ///
     /// # Safety
     ///
     /// `raw` points to an address that a consumer has filled in.
     pub(super) unsafe fn read(raw: *const bindings::rdma_ah_attr) -> Self {
-        // SAFETY: Every port is an InfiniBand port, so that member of the union is the one in use.
-        // The route is read only if the flag says that it is set.
+        // SAFETY: The member of the union is read only if the type says that it is in use, and the
+        // route only if the flag says that it is set.
         unsafe {
             let global = u32::from((*raw).ah_flags) & bindings::IB_AH_GRH != 0;
+            let infiniband = (*raw).type_ == bindings::RDMA_AH_ATTR_TYPE_IB;
+            let ib = infiniband.then(|| (*raw).__bindgen_anon_1.ib);
             Self {
-                dlid: (*raw).__bindgen_anon_1.ib.dlid,
+                dlid: ib.map_or(0, |ib| ib.dlid),
                 sl: (*raw).sl,
-                src_path_bits: (*raw).__bindgen_anon_1.ib.src_path_bits,
+                src_path_bits: ib.map_or(0, |ib| ib.src_path_bits),
                 static_rate: (*raw).static_rate,
                 port: (*raw).port_num,
                 route: global.then(|| GlobalRoute {
@@ -97,55 +104,72 @@ impl AhAttr {
 }
 
 /// An address handle. Consumers create and destroy these in atomic context, so it is plain data.
+///
+/// # Examples
+///
+/// ```
+/// #[derive(Clone, Copy)]
+/// struct MyAh {
+///     dlid: u16,
+/// }
+///
+/// impl<D: Driver> Ah<D> for MyAh {
+///     fn create(_: &D::Pd, attr: &AhAttr) -> Result<Self> {
+///         Ok(Self { dlid: attr.dlid })
+///     }
+/// }
+/// ```
+///
+/// It cannot own anything, since dropping that might sleep:
+///
+/// ```compile_fail,E0277
+/// #[derive(Clone)]
+/// struct MyAh(Arc<u16>);
+///
+/// impl<D: Driver> Ah<D> for MyAh {
+///     fn create(_: &D::Pd, attr: &AhAttr) -> Result<Self> {
+///         Ok(Self(Arc::new(attr.dlid, GFP_ATOMIC)?))
+///     }
+/// }
+/// ```
 pub trait Ah<D: Driver>: Copy + Send + Sync {
     /// Creates one. Must not sleep.
     fn create(pd: &D::Pd, attr: &AhAttr) -> Result<Self>;
 }
 
 /// The driver's handle, and what it was made from.
-pub(super) type AhObject<D> = Object<bindings::ib_ah, (<D as Driver>::Ah, AhAttr)>;
+pub(super) type AhObject<D> = Object<D, bindings::ib_ah, (<D as Driver>::Ah, AhAttr)>;
 
+/// Adds the operations on address handles to a device's table.
 pub(super) fn install<D: Driver>(ops: &mut bindings::ib_device_ops) {
     ops.size_ib_ah = AhObject::<D>::SIZE;
-    ops.create_ah = Some(create::<D>);
-    ops.query_ah = Some(query::<D>);
-    ops.destroy_ah = Some(destroy);
+    ops.create_ah = callback(create_ah::<D>);
+    ops.query_ah = callback(query_ah::<D>);
+    ops.destroy_ah = callback(destroy_ah::<D>);
 }
 
-/// # Safety
-///
-/// Only for the core, as `create_ah` of a `D`.
-unsafe extern "C" fn create<D: Driver>(
-    raw: *mut bindings::ib_ah,
-    init: *mut bindings::rdma_ah_init_attr,
-    _udata: *mut bindings::ib_udata,
-) -> c_int {
-    // SAFETY: These are the operation's arguments, and the core has set the PD.
-    let (pd, attr) = unsafe {
-        (
-            PdObject::<D>::state((*raw).pd),
-            AhAttr::read((*init).ah_attr),
-        )
-    };
-    let state = D::Ah::create(pd, &attr).map(|ah| (ah, attr));
-    // SAFETY: The core allocated `size_ib_ah` bytes, and the state needs no destruction.
-    status(|| unsafe { AhObject::<D>::init(raw, state) }.map(drop))
+fn create_ah<D: Driver>(
+    new: New<'_, AhObject<D>>,
+    init: &bindings::rdma_ah_init_attr,
+    _: Udata<'_>,
+) -> Result {
+    // SAFETY: The core passes on the address that the consumer has filled in.
+    let attr = unsafe { AhAttr::read(init.ah_attr) };
+    let state = D::Ah::create(new.pd()?, &attr).map(|ah| (ah, attr));
+    new.init(state, |_, _| Ok(())).map(drop)
 }
 
-/// # Safety
-///
-/// Only for the core, as `query_ah` of a `D`.
-unsafe extern "C" fn query<D: Driver>(
-    raw: *mut bindings::ib_ah,
-    result: *mut bindings::rdma_ah_attr,
-) -> c_int {
-    // SAFETY: These are the operation's handle and result.
-    unsafe { result.write(AhObject::<D>::state(raw).1.to_raw()) };
-    0
+fn query_ah<D: Driver>(
+    ah: &AhObject<D>,
+    result: &mut MaybeUninit<bindings::rdma_ah_attr>,
+) -> Result {
+    result.write(ah.1.to_raw());
+    Ok(())
 }
 
-extern "C" fn destroy(_raw: *mut bindings::ib_ah, _flags: u32) -> c_int {
-    0
+fn destroy_ah<D: Driver>(ah: Owned<'_, AhObject<D>>, _flags: u32) -> Result {
+    ah.destroy();
+    Ok(())
 }
 
 #[kunit_tests(cxiverbs_rdma_ah)]

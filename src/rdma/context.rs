@@ -1,133 +1,126 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A process's open device, and the pages of the device that it may map.
+//! A process's open device, and what it may map.
 
-use kernel::{
-    error::to_result,
-    page::{PAGE_SHIFT, PAGE_SIZE},
-    pci,
-    prelude::*,
-    sync::Arc,
-};
+use kernel::{prelude::*, sync::Arc, types::Opaque};
 
 use super::{
-    bindings, device,
-    method::Call,
-    object::{status, Object},
+    bindings,
+    method::{Attributes, Call},
+    object::{New, Object, Owned},
+    revocable::RevocablePtr,
     udata::Udata,
-    Driver, Payload,
+    unsupported::refused,
+    Driver, DriverData, Mapping,
 };
-
-/// A page of one of the parent PCI function's BARs.
-#[derive(Clone, Copy)]
-pub struct BarPage {
-    /// The BAR.
-    pub bar: u32,
-    /// The page's offset in it.
-    pub offset: u64,
-}
+use crate::os::callback::callback;
 
 /// A process's open device. It is dropped after the objects that were created through it, except
-/// XRC domains and their target QPs, and after its pages have been unmapped.
+/// XRC domains and their target QPs, and after its pages of a BAR have been unmapped.
+///
+/// # Examples
+///
+/// ```
+/// /// Each process can map one page of its own.
+/// struct MyContext(SharedMemory);
+///
+/// impl<D: Driver> Context<D> for MyContext {
+///     type Request = ();
+///     type Response = ();
+///
+///     fn open(_: &Arc<D>, (): ()) -> impl PinInit<Self, Error> {
+///         SharedMemory::new(1).map(Self)
+///     }
+///
+///     fn mapping(&self, offset: u64) -> Result<Mapping<'_>> {
+///         (offset == 0).then_some(Mapping::Memory(&self.0)).ok_or(EINVAL)
+///     }
+/// }
+/// ```
 pub trait Context<D: Driver>: Sized + Send + Sync {
     /// The driver data that opens a context.
-    type Request: Payload;
+    type Request: DriverData;
     /// The driver data that describes one.
-    type Response: Payload;
+    type Response: DriverData;
+
+    /// Whether the device has a file that processes can open.
+    const SUPPORTED: bool = true;
 
     /// Opens a context.
     fn open(device: &Arc<D>, request: Self::Request) -> impl PinInit<Self, Error>;
 
-    /// Returns the response to opening it.
-    fn response(&self) -> Self::Response;
+    /// Returns the response to opening it, which by default is zeros.
+    fn response(&self) -> Self::Response {
+        zerocopy::FromZeros::new_zeroed()
+    }
 
     /// Fills in the attributes that [`super::method::Method::query_context`] declared, for a
     /// process that imports the context.
-    fn query(&self, call: &Call<'_, D>) -> Result;
+    fn query(&self, _call: &Call<'_, D>) -> Result {
+        refused()
+    }
 
-    /// Returns the page that `mmap` gives at this offset of the device file.
-    fn page(&self, offset: u64) -> Result<BarPage>;
+    /// Returns what `mmap` gives at this offset of the device file.
+    fn mapping(&self, _offset: u64) -> Result<Mapping<'_>> {
+        refused()
+    }
 }
 
-pub(super) type ContextObject<D> = Object<bindings::ib_ucontext, <D as Driver>::Context>;
+/// What follows the C context.
+#[pin_data]
+pub(super) struct ContextState<T> {
+    #[pin]
+    pub(super) driver: T,
+    /// The device, for as long as it can pin and release memory.
+    pub(super) device: Arc<RevocablePtr<bindings::ib_device>>,
+    /// The device's parent, whose BARs may be mapped.
+    parent: kernel::sync::aref::ARef<kernel::device::Device>,
+}
 
+pub(super) type ContextObject<D> =
+    Object<D, bindings::ib_ucontext, ContextState<<D as Driver>::Context>>;
+
+/// Adds the operations on contexts to a device's table, if the driver has contexts.
 pub(super) fn install<D: Driver>(ops: &mut bindings::ib_device_ops) {
-    ops.size_ib_ucontext = ContextObject::<D>::SIZE;
-    ops.alloc_ucontext = Some(open::<D>);
-    ops.dealloc_ucontext = Some(close::<D>);
-    ops.query_ucontext = Some(query::<D>);
-    ops.disassociate_ucontext = Some(disassociate);
-    ops.mmap = Some(mmap::<D>);
+    if D::Context::SUPPORTED {
+        ops.size_ib_ucontext = ContextObject::<D>::SIZE;
+        ops.alloc_ucontext = callback(alloc_ucontext::<D>);
+        ops.dealloc_ucontext = callback(dealloc_ucontext::<D>);
+        ops.query_ucontext = callback(query_ucontext::<D>);
+        ops.disassociate_ucontext = callback(disassociate_ucontext::<D>);
+        ops.mmap = callback(mmap::<D>);
+    }
 }
 
-/// # Safety
-///
-/// Only for the core, as `alloc_ucontext` of a `D`.
-unsafe extern "C" fn open<D: Driver>(
-    raw: *mut bindings::ib_ucontext,
-    udata: *mut bindings::ib_udata,
-) -> c_int {
-    // SAFETY: These are the operation's arguments, and the core has set the device.
-    let (driver, udata) = unsafe { (device::driver::<D>((*raw).device), Udata::new(udata)) };
-    status(|| {
-        let state = D::Context::open(driver, udata.request()?);
-        // SAFETY: The core allocated `size_ib_ucontext` bytes, and calls `close` before freeing.
-        unsafe { ContextObject::<D>::create(raw, state, |state| udata.respond(&state.response())) }
-    })
+fn alloc_ucontext<D: Driver>(new: New<'_, ContextObject<D>>, udata: Udata<'_>) -> Result {
+    let device = new.device()?;
+    let request = udata.request()?;
+    let state = try_pin_init!(ContextState {
+        driver <- D::Context::open(&device.driver, request),
+        parent: device.parent.clone(),
+        device: device.for_umem.clone(),
+    });
+    new.init(state, |state, _| udata.respond(&state.driver.response()))?;
+    Ok(())
 }
 
-/// # Safety
-///
-/// Only for the core, as `dealloc_ucontext` of a `D`.
-unsafe extern "C" fn close<D: Driver>(raw: *mut bindings::ib_ucontext) {
-    // SAFETY: This is the last operation on a live context.
-    unsafe { ContextObject::<D>::destroy(raw) }
+fn dealloc_ucontext<D: Driver>(context: Owned<'_, ContextObject<D>>) {
+    context.destroy();
 }
 
-/// # Safety
-///
-/// Only for the core, as `query_ucontext` of a `D`.
-unsafe extern "C" fn query<D: Driver>(
-    _raw: *mut bindings::ib_ucontext,
-    attrs: *mut bindings::uverbs_attr_bundle,
-) -> c_int {
-    status(|| {
-        // SAFETY: This is a running method of a `D`, and the driver's attributes are its own.
-        let call = unsafe { Call::<D>::new(attrs) }?;
-        call.context.query(&call)
-    })
+fn query_ucontext<D: Driver>(context: &ContextObject<D>, attrs: Attributes<'_, D>) -> Result {
+    context.driver.query(&Call::new(attrs)?)
 }
 
 /// Having this operation lets the core remove the device under a process. The core itself unmaps
 /// the pages that `rdma_user_mmap_io` mapped, so there is nothing to do.
-extern "C" fn disassociate(_raw: *mut bindings::ib_ucontext) {}
+fn disassociate_ucontext<D: Driver>(_context: &ContextObject<D>) {}
 
-/// # Safety
-///
-/// Only for the core, as `mmap` of a `D`.
-unsafe extern "C" fn mmap<D: Driver>(
-    raw: *mut bindings::ib_ucontext,
-    vma: *mut bindings::vm_area_struct,
-) -> c_int {
-    // SAFETY: These are the operation's arguments.
-    let (device, context, index) = unsafe {
-        (
-            device::state::<D>((*raw).device),
-            ContextObject::<D>::state(raw),
-            bindings::vma_pgoff(vma),
-        )
-    };
-    status(|| {
-        let page = context.page(index.checked_mul(PAGE_SIZE).ok_or(EINVAL)? as u64)?;
-        let function = <&pci::Device>::try_from(&*device.parent)?;
-        let size = PAGE_SIZE as u64;
-        if page.offset / size >= function.resource_len(page.bar)? / size || page.offset % size != 0
-        {
-            return Err(EINVAL);
-        }
-        let pfn = (function.resource_start(page.bar)? + page.offset) >> PAGE_SHIFT;
-        // SAFETY: The page lies in a BAR of the parent. The core checks that the area is one shared
-        // page, and unmaps it before the device is unregistered.
-        to_result(unsafe { bindings::rdma_user_mmap_page(raw, vma, pfn as c_ulong) })
-    })
+fn mmap<D: Driver>(context: &ContextObject<D>, vma: &Opaque<bindings::vm_area_struct>) -> Result {
+    // SAFETY: The area is valid, and the process's memory map is locked.
+    let index = unsafe { bindings::vma_pgoff(vma.get()) };
+    let offset = index.checked_mul(kernel::page::PAGE_SIZE).ok_or(EINVAL)?;
+    let mapping = context.driver.mapping(offset as u64)?;
+    // SAFETY: The core is setting up the area for this context, whose device has that parent.
+    unsafe { mapping.map(context.as_raw(), &context.parent, vma.get()) }
 }

@@ -2,15 +2,24 @@
 
 //! Completion queues.
 
-use kernel::{prelude::*, sync::Arc};
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{atomic_store, Relaxed},
+        Arc,
+    },
+};
 
 use super::{
-    bindings, device,
-    gate::Gate,
-    object::{status, Object},
-    udata::Udata,
-    Completions, Details, Driver, Payload, User,
+    bindings,
+    object::{New, Object, Owned},
+    revocable::RevocablePtr,
+    udata::{Caller, Udata},
+    unsupported::refused,
+    wc::WcArray,
+    Completions, Details, Driver, DriverData, User,
 };
+use crate::os::callback::callback;
 
 /// What a new CQ is to be.
 #[derive(Clone, Copy)]
@@ -24,11 +33,33 @@ pub struct CqAttr {
 }
 
 /// A completion queue. It is dropped after the queues that report to it.
+///
+/// # Examples
+///
+/// ```
+/// struct MyCq {
+///     handle: CqHandle,
+/// }
+///
+/// impl<D: Driver> Cq<D> for MyCq {
+///     type Request = ();
+///     type Response = ();
+///
+///     fn create(
+///         _: &Arc<D>,
+///         _: Option<User<'_, D, ()>>,
+///         attr: CqAttr,
+///         handle: CqHandle,
+///     ) -> impl PinInit<Self, Error> {
+///         (attr.entries <= 4096).then_some(Self { handle }).ok_or(EINVAL)
+///     }
+/// }
+/// ```
 pub trait Cq<D: Driver>: Sized + Send + Sync {
     /// The driver data that creates or resizes one.
-    type Request: Payload;
+    type Request: DriverData;
     /// The driver data that describes one.
-    type Response: Payload;
+    type Response: DriverData;
 
     /// Creates a CQ for a process, or without `user` for a consumer in the kernel.
     fn create(
@@ -38,14 +69,20 @@ pub trait Cq<D: Driver>: Sized + Send + Sync {
         handle: CqHandle,
     ) -> impl PinInit<Self, Error>;
 
-    /// Returns the response to creating it.
-    fn response(&self) -> Self::Response;
+    /// Returns the response to creating it, which by default is zeros.
+    fn response(&self) -> Self::Response {
+        zerocopy::FromZeros::new_zeroed()
+    }
 
     /// Makes a process's CQ hold `entries` completions.
-    fn resize(&self, user: User<'_, D, Self::Request>, entries: u32) -> Result;
+    fn resize(&self, _user: User<'_, D, Self::Request>, _entries: u32) -> Result {
+        refused()
+    }
 
     /// Lists the driver's details of it.
-    fn describe(&self, details: &mut Details) -> Result;
+    fn describe(&self, _details: &mut Details) -> Result {
+        Ok(())
+    }
 }
 
 /// Which completions end the wait of an armed CQ.
@@ -58,6 +95,32 @@ pub enum Arm {
 }
 
 /// The operations of a kernel consumer on its CQ. Neither may sleep.
+///
+/// # Examples
+///
+/// ```
+/// use kernel::sync::SpinLockIrq;
+///
+/// struct MyCq {
+///     done: SpinLockIrq<KVec<(QpHandle, WrId, Completion)>>,
+/// }
+///
+/// impl Poll for MyCq {
+///     fn poll(&self, out: &mut Completions<'_>) -> Result {
+///         let mut done = self.done.lock();
+///         while !out.is_full() {
+///             let Ok((qp, id, completion)) = done.remove(0) else { break };
+///             out.push(&qp, id, completion);
+///         }
+///         Ok(())
+///     }
+///
+///     fn arm(&self, _: Arm) -> Result<bool> {
+///         // A real driver also asks its device for an interrupt.
+///         Ok(!self.done.lock().is_empty())
+///     }
+/// }
+/// ```
 pub trait Poll {
     /// Moves completions to `out` until that is full or there are no more.
     fn poll(&self, out: &mut Completions<'_>) -> Result;
@@ -71,16 +134,16 @@ pub trait Poll {
 /// A consumer's handler runs within these calls and may post or poll, so the caller must hold no
 /// lock that those take.
 #[derive(Clone)]
-pub struct CqHandle(pub(super) Arc<Gate<bindings::ib_cq>>);
+pub struct CqHandle(pub(super) Arc<RevocablePtr<bindings::ib_cq>>);
 
 impl CqHandle {
     /// Tells the owner of an armed CQ that a completion has arrived. Does not sleep.
     ///
     /// If the owner's handler is running already, it runs again when it has returned.
     pub fn completed(&self) {
-        self.0.enter_alone(|cq| {
-            // SAFETY: The gate keeps the CQ valid, and opened after its handler was set. No other
-            // call of the handler is under way, which the core promises its consumers.
+        self.0.access_serialized(|cq| {
+            // SAFETY: The CQ is valid, and was published after its handler was set. No other call
+            // of the handler is under way, which the core promises its consumers.
             unsafe {
                 if let Some(handler) = (*cq).comp_handler {
                     handler(cq, (*cq).cq_context);
@@ -91,8 +154,8 @@ impl CqHandle {
 
     /// Tells the owner that the CQ has failed. Does not sleep.
     pub fn failed(&self) {
-        self.0.enter(|cq| {
-            // SAFETY: The gate keeps the CQ valid, and opened after its handler was set.
+        self.0.try_access(|cq| {
+            // SAFETY: The CQ is valid, and was published after its handler was set.
             unsafe {
                 let mut event = bindings::ib_event {
                     device: (*cq).device,
@@ -115,7 +178,7 @@ pub(super) struct CqState<T> {
     handle: CqHandle,
 }
 
-pub(super) type CqObject<D> = Object<bindings::ib_cq, CqState<<D as Driver>::Cq>>;
+pub(super) type CqObject<D> = Object<D, bindings::ib_cq, CqState<<D as Driver>::Cq>>;
 
 /// Returns the CQ that a new queue is to report to, if any, and lets it raise events.
 ///
@@ -127,160 +190,96 @@ pub(super) type CqObject<D> = Object<bindings::ib_cq, CqState<<D as Driver>::Cq>
 /// `raw` is null, or a CQ of a `D` that the core passed to an operation that runs during `'a`.
 pub(super) unsafe fn attach<'a, D: Driver>(raw: *mut bindings::ib_cq) -> Option<&'a D::Cq> {
     // SAFETY: By the caller's promise.
-    let cq = unsafe { CqObject::<D>::optional(raw) }?;
-    // SAFETY: `disable` closes the gate before the core takes the CQ apart.
-    unsafe { cq.handle.0.open() };
+    let cq = unsafe { CqObject::<D>::from_nullable(raw) }?;
+    // SAFETY: `pre_destroy_cq` or `destroy_cq` revokes it before the core takes the CQ apart.
+    unsafe { cq.handle.0.publish() };
     Some(&cq.driver)
 }
 
+/// Adds the operations on CQs to a device's table.
 pub(super) fn install<D: Driver>(ops: &mut bindings::ib_device_ops) {
     ops.size_ib_cq = CqObject::<D>::SIZE;
-    ops.create_cq = Some(create::<D>);
-    ops.create_user_cq = Some(create::<D>);
-    ops.resize_user_cq = Some(resize::<D>);
-    ops.destroy_cq = Some(destroy::<D>);
-    ops.pre_destroy_cq = Some(disable::<D>);
-    ops.poll_cq = Some(poll::<D>);
+    ops.create_cq = callback(create_cq::<D>);
+    ops.create_user_cq = callback(create_cq::<D>);
+    ops.resize_user_cq = callback(resize_user_cq::<D>);
+    ops.destroy_cq = callback(destroy_cq::<D>);
+    ops.pre_destroy_cq = callback(pre_destroy_cq::<D>);
+    ops.poll_cq = callback(poll_cq::<D>);
     ops.req_notify_cq = Some(bindings::req_notify_cq_trampoline);
-    ops.fill_res_cq_entry = Some(describe::<D>);
+    ops.fill_res_cq_entry = callback(fill_res_cq_entry::<D>);
 }
 
-/// # Safety
-///
-/// Only for the core, as `create_cq` or `create_user_cq` of a `D`.
-unsafe extern "C" fn create<D: Driver>(
-    raw: *mut bindings::ib_cq,
-    init: *const bindings::ib_cq_init_attr,
-    attrs: *mut bindings::uverbs_attr_bundle,
-) -> c_int {
-    // SAFETY: These are the operation's arguments, and the core has set the device.
-    let (driver, init, udata) = unsafe {
-        (
-            device::driver::<D>((*raw).device),
-            &*init,
-            Udata::new(bindings::uverbs_driver_udata(attrs)),
-        )
+fn create_cq<D: Driver>(
+    new: New<'_, CqObject<D>>,
+    init: &bindings::ib_cq_init_attr,
+    caller: Caller<'_, D>,
+) -> Result {
+    if init.flags & !bindings::IB_UVERBS_CQ_FLAGS_TIMESTAMP_COMPLETION != 0 {
+        return Err(EOPNOTSUPP);
+    }
+    let attr = CqAttr {
+        entries: init.cqe,
+        vector: init.comp_vector,
+        timestamps: init.flags != 0,
     };
-    status(|| {
-        if init.flags & !bindings::IB_UVERBS_CQ_FLAGS_TIMESTAMP_COMPLETION != 0 {
-            return Err(EOPNOTSUPP);
-        }
-        let attr = CqAttr {
-            entries: init.cqe,
-            vector: init.comp_vector,
-            timestamps: init.flags != 0,
-        };
-        // SAFETY: A process has a context before it creates a CQ.
-        let user = unsafe { udata.user() }?;
-        let handle = CqHandle(Gate::new(raw)?);
-        let state = try_pin_init!(CqState {
-            driver <- D::Cq::create(driver, user, attr, handle.clone()),
-            handle: handle,
-        });
-        // SAFETY: The core allocated `size_ib_cq` bytes, calls `destroy` before freeing them, and
-        // leaves the size to this operation.
-        unsafe {
-            (*raw).cqe = init.cqe.try_into()?;
-            CqObject::<D>::create(raw, state, |cq| udata.respond(&cq.driver.response()))
-        }
-    })
+    let (driver, user) = (new.driver()?, caller.user()?);
+    let handle = CqHandle(RevocablePtr::new(new.as_raw())?);
+    let size = init.cqe.try_into()?;
+    let state = try_pin_init!(CqState {
+        driver <- D::Cq::create(driver, user, attr, handle.clone()),
+        handle: handle,
+    });
+    new.init(state, |cq, fields| {
+        fields.cqe = size;
+        caller.respond(&cq.driver.response())
+    })?;
+    Ok(())
 }
 
-/// # Safety
-///
-/// Only for the core, as `resize_user_cq` of a `D`.
-unsafe extern "C" fn resize<D: Driver>(
-    raw: *mut bindings::ib_cq,
-    entries: c_uint,
-    udata: *mut bindings::ib_udata,
-) -> c_int {
-    // SAFETY: These are the operation's arguments.
-    let (cq, udata) = unsafe { (&CqObject::<D>::state(raw).driver, Udata::new(udata)) };
-    status(|| {
-        // SAFETY: A process that has a CQ has a context.
-        let user = unsafe { udata.user() }?.ok_or(EOPNOTSUPP)?;
-        let size = entries.try_into()?;
-        udata.respond(&())?;
-        cq.resize(user, entries)?;
-        // SAFETY: The field is valid, and the core only reports it. A process can resize a CQ from
-        // two threads, and is then told either size.
-        unsafe { (&raw mut (*raw).cqe).write_volatile(size) };
-        Ok(())
-    })
+fn resize_user_cq<D: Driver>(cq: &CqObject<D>, entries: c_uint, caller: Caller<'_, D>) -> Result {
+    let user = caller.user()?.ok_or(EOPNOTSUPP)?;
+    let size: c_int = entries.try_into()?;
+    caller.respond(&())?;
+    cq.driver.resize(user, entries)?;
+    // SAFETY: The field is valid and aligned. Every concurrent store is this atomic one, and the
+    // core only loads it to report it. Two threads that resize at once are told either size.
+    unsafe { atomic_store(&raw mut (*cq.as_raw()).cqe, size, Relaxed) };
+    Ok(())
 }
 
 /// The core calls this before it stops the work that polls a CQ, which an event would start again.
-///
-/// # Safety
-///
-/// Only for the core, as `pre_destroy_cq` of a `D`.
-unsafe extern "C" fn disable<D: Driver>(raw: *mut bindings::ib_cq) -> c_int {
-    // SAFETY: This is the operation's CQ.
-    unsafe { CqObject::<D>::state(raw) }.handle.0.close();
-    0
+fn pre_destroy_cq<D: Driver>(cq: &CqObject<D>) -> Result {
+    cq.handle.0.revoke();
+    Ok(())
 }
 
-/// # Safety
-///
-/// Only for the core, as `destroy_cq` of a `D`.
-unsafe extern "C" fn destroy<D: Driver>(
-    raw: *mut bindings::ib_cq,
-    udata: *mut bindings::ib_udata,
-) -> c_int {
-    // SAFETY: These are the operation's arguments. If it succeeds, it is the last on the CQ.
-    status(|| unsafe {
-        Udata::new(udata).none()?;
-        disable::<D>(raw);
-        CqObject::<D>::destroy(raw);
-        Ok(())
-    })
+fn destroy_cq<D: Driver>(cq: Owned<'_, CqObject<D>>, udata: Udata<'_>) -> Result {
+    udata.none()?;
+    cq.handle.0.revoke();
+    cq.destroy();
+    Ok(())
 }
 
-/// # Safety
-///
-/// Only for the core, as `poll_cq` of a `D`.
-unsafe extern "C" fn poll<D: Driver>(
-    raw: *mut bindings::ib_cq,
-    room: c_int,
-    first: *mut bindings::ib_wc,
-) -> c_int {
-    // SAFETY: These are the operation's arguments, and `first` has room for that many completions.
-    let (cq, mut out) = unsafe {
-        (
-            CqObject::<D>::state(raw),
-            Completions::new(raw, first, room),
-        )
-    };
+fn poll_cq<D: Driver>(cq: &CqObject<D>, room: c_int, array: WcArray<'_>) -> Result<c_int> {
+    // SAFETY: The CQ is live, and the consumer passes an array with room for that many completions.
+    let mut out = unsafe { Completions::new(cq.as_raw(), array, room) };
     match (cq.driver.poll(&mut out), out.count()) {
-        (Err(error), 0) => error.to_errno(),
-        (_, count) => count,
+        (Err(error), 0) => Err(error),
+        (_, count) => Ok(count),
     }
 }
 
-/// # Safety
-///
-/// Only for the core, through the trampoline that is `req_notify_cq` of a `D`.
-pub(super) unsafe extern "C" fn arm<D: Driver>(raw: *mut bindings::ib_cq, flags: u32) -> c_int {
-    let arm = match flags & bindings::IB_CQ_SOLICITED_MASK {
-        bindings::IB_CQ_SOLICITED => Arm::Solicited,
-        _ => Arm::Any,
-    };
-    // SAFETY: This is the operation's CQ.
-    match unsafe { CqObject::<D>::state(raw) }.driver.arm(arm) {
-        Ok(waiting) => (waiting && flags & bindings::IB_CQ_REPORT_MISSED_EVENTS != 0).into(),
-        Err(error) => error.to_errno(),
-    }
+/// Returns 1 if the consumer asks to be told of completions that were waiting already, and any were.
+pub(super) fn req_notify_cq<D: Driver>(cq: &CqObject<D>, flags: u32) -> Result<c_int> {
+    let waiting = cq
+        .driver
+        .arm(match flags & bindings::IB_CQ_SOLICITED_MASK {
+            bindings::IB_CQ_SOLICITED => Arm::Solicited,
+            _ => Arm::Any,
+        })?;
+    Ok((waiting && flags & bindings::IB_CQ_REPORT_MISSED_EVENTS != 0).into())
 }
 
-/// # Safety
-///
-/// Only for the core, as `fill_res_cq_entry` of a `D`.
-unsafe extern "C" fn describe<D: Driver>(
-    message: *mut bindings::sk_buff,
-    raw: *mut bindings::ib_cq,
-) -> c_int {
-    // SAFETY: This is the operation's CQ. Destruction waits for the resource tracker's users.
-    let cq = &unsafe { CqObject::<D>::state(raw) }.driver;
-    // SAFETY: This is the operation's message.
-    unsafe { Details::fill(message, |details| cq.describe(details)) }
+fn fill_res_cq_entry<D: Driver>(details: Details, cq: &CqObject<D>) -> Result {
+    details.nest(|details| cq.driver.describe(details))
 }

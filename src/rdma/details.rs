@@ -4,14 +4,20 @@
 
 use kernel::{error::to_result, prelude::*};
 
-use super::{bindings, object::status};
+use super::bindings;
+use crate::os::callback::pointer_parameters;
 
 /// The table of details in a netlink message.
 ///
 /// # Invariants
 ///
-/// The pointer is to a message that this has to itself.
+/// The pointer is to the message of a running `fill_res_*_entry` operation, which has it to itself.
+#[repr(transparent)]
 pub struct Details(*mut bindings::sk_buff);
+
+pointer_parameters! {
+    [] *mut bindings::sk_buff => Details;
+}
 
 impl Details {
     /// Adds a number. The error of a full message must be passed on.
@@ -22,27 +28,17 @@ impl Details {
         })
     }
 
-    /// Adds the table that `describe` fills to `message`.
-    ///
-    /// # Safety
-    ///
-    /// `message` is the argument of a running `fill_res_*_entry` operation.
-    pub(super) unsafe fn fill(
-        message: *mut bindings::sk_buff,
-        describe: impl FnOnce(&mut Self) -> Result,
-    ) -> c_int {
-        status(|| {
-            let kind = bindings::RDMA_NLDEV_ATTR_DRIVER as c_int;
-            // SAFETY: The message is valid. After an error the core cancels the whole entry.
-            let table = unsafe { bindings::nla_nest_start_noflag(message, kind) };
-            if table.is_null() {
-                return Err(EMSGSIZE);
-            }
-            // INVARIANT: The operation has the message to itself, and `describe` only borrows this.
-            describe(&mut Self(message))?;
-            // SAFETY: `table` was started in this message.
-            unsafe { bindings::nla_nest_end(message, table) };
-            Ok(())
-        })
+    /// Adds the table that `describe` fills to the message.
+    pub(super) fn nest(mut self, describe: impl FnOnce(&mut Self) -> Result) -> Result {
+        let (message, kind) = (self.0, bindings::RDMA_NLDEV_ATTR_DRIVER as c_int);
+        // SAFETY: The message is valid. After an error the core cancels the whole entry.
+        let table = unsafe { bindings::nla_nest_start_noflag(message, kind) };
+        if table.is_null() {
+            return Err(EMSGSIZE);
+        }
+        describe(&mut self)?;
+        // SAFETY: `table` was started in this message.
+        unsafe { bindings::nla_nest_end(message, table) };
+        Ok(())
     }
 }

@@ -2,49 +2,140 @@
 
 //! The device: the [`Driver`] trait, the operations on the device as a whole, and its events.
 
+use core::{marker::PhantomData, mem::MaybeUninit};
+
 use kernel::{
     prelude::*,
-    sync::{aref::ARef, Arc},
+    sync::{aref::ARef, Arc, Mutex},
+    types::Opaque,
 };
 
 use super::{
-    bindings, c_enum,
-    gate::Gate,
-    method,
-    object::{status, Object},
-    udata::Udata,
-    Ah, Context, Cq, DeviceAttr, FastReg, Mr, Mw, Pd, Poll, Port, PostRecv, PostSend, Qp, Srq,
-    Xrcd,
+    bindings, c_enum, method, object::Object, revocable::RevocablePtr, udata::Udata,
+    unsupported::refused, Ah, Context, Cq, DeviceAttr, FastReg, Mr, Mw, Pd, Poll, Port, PostRecv,
+    PostSend, Qp, Srq, Xrcd,
 };
+use crate::os::callback::{callback, pointer_parameters};
+
+c_enum! {
+    /// What kind of node a device is.
+    pub enum NodeType {
+        /// An InfiniBand channel adapter.
+        ChannelAdapter = RDMA_NODE_IB_CA,
+        /// None that a standard defines.
+        Unspecified = RDMA_NODE_UNSPECIFIED,
+    }
+}
+
+/// How a device reaches the memory of the kernel's consumers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dma {
+    /// Through the DMA of its parent. Consumers name memory by bus address.
+    Parent,
+    /// With the CPU. Consumers name memory by virtual address, and the driver copies it with
+    /// [`super::SendWr::copy_data`] and [`super::Completions::push_message`].
+    Virtual,
+}
+
+/// The number by which user space picks a provider: one of C's `enum rdma_driver_id`.
+#[derive(Clone, Copy)]
+pub struct DriverId(pub(super) u32);
+
+impl DriverId {
+    /// No number. A provider then recognises the device by its parent.
+    pub const UNKNOWN: Self = Self(bindings::RDMA_DRIVER_UNKNOWN);
+
+    /// Returns the id with this number. It is for constants.
+    ///
+    /// Those of rxe and siw fail the build, since unloading either unregisters every device that
+    /// has its id:
+    ///
+    /// ```compile_fail,E0080
+    /// const RXE: DriverId = DriverId::new(14);
+    /// ```
+    pub const fn new(id: u32) -> Self {
+        assert!(id != bindings::RDMA_DRIVER_RXE && id != bindings::RDMA_DRIVER_SIW);
+        Self(id)
+    }
+}
 
 /// An RDMA device. The implementing type is the driver's state for it.
+///
+/// # Examples
+///
+/// A device for the kernel's consumers alone, with only the objects that every driver needs:
+///
+/// ```
+/// struct Minimal<MyPort, MyPd, MyMr, MyCq, MyQp> {
+///     port: MyPort,
+///     objects: core::marker::PhantomData<(MyPd, MyMr, MyCq, MyQp)>,
+/// }
+///
+/// #[vtable]
+/// impl<MyPort, MyPd, MyMr, MyCq, MyQp> Driver for Minimal<MyPort, MyPd, MyMr, MyCq, MyQp>
+/// where
+///     MyPort: Port + 'static,
+///     MyPd: Pd<Self> + 'static,
+///     MyMr: Mr<Self> + FastReg + 'static,
+///     MyCq: Cq<Self> + Poll + 'static,
+///     MyQp: Qp<Self> + PostSend<Self> + PostRecv + 'static,
+/// {
+///     type Port = MyPort;
+///     type Pd = MyPd;
+///     type Mr = MyMr;
+///     type Cq = MyCq;
+///     type Qp = MyQp;
+///     type Context = Unsupported;
+///     type Xrcd = Unsupported;
+///     type Mw = Unsupported;
+///     type Srq = Unsupported;
+///     type Ah = Unsupported;
+///
+///     const NODE_TYPE: NodeType = NodeType::Unspecified;
+///     const DMA: Dma = Dma::Virtual;
+///
+///     fn attributes(&self) -> DeviceAttr {
+///         DeviceAttr { max_qp: 64, max_cq: 64, ..DeviceAttr::default() }
+///     }
+///
+///     fn ports(&self) -> &[MyPort] {
+///         core::slice::from_ref(&self.port)
+///     }
+/// }
+/// ```
 #[vtable]
 pub trait Driver: Sized + Send + Sync + 'static {
     /// A port.
     type Port: Port;
-    /// A process's open device.
+    /// A process's open device, or [`super::Unsupported`].
     type Context: Context<Self>;
     /// A protection domain.
     type Pd: Pd<Self>;
-    /// An XRC domain.
+    /// An XRC domain, or [`super::Unsupported`].
     type Xrcd: Xrcd<Self>;
     /// A memory region.
     type Mr: Mr<Self> + FastReg;
-    /// A memory window.
+    /// A memory window, or [`super::Unsupported`].
     type Mw: Mw<Self>;
     /// A completion queue.
     type Cq: Cq<Self> + Poll;
     /// A queue pair.
     type Qp: Qp<Self> + PostSend<Self> + PostRecv;
-    /// A shared receive queue.
+    /// A shared receive queue, or [`super::Unsupported`].
     type Srq: Srq<Self> + PostRecv;
-    /// An address handle.
+    /// An address handle, or [`super::Unsupported`].
     type Ah: Ah<Self>;
 
+    /// What kind of node it is.
+    const NODE_TYPE: NodeType;
+    /// How it reaches memory.
+    const DMA: Dma;
+    /// The driver's number for user space.
+    const ID: DriverId = DriverId::UNKNOWN;
     /// The version of the driver's user ABI.
-    const ABI_VERSION: u32;
+    const ABI_VERSION: u32 = 0;
     /// The driver's own uverbs objects, and its additions to the core's.
-    const OBJECTS: &'static [method::Object<Self>];
+    const OBJECTS: &'static [method::Object<Self>] = &[];
 
     /// Returns the device's capabilities and limits.
     fn attributes(&self) -> DeviceAttr;
@@ -63,47 +154,49 @@ pub trait Driver: Sized + Send + Sync + 'static {
     fn ports(&self) -> &[Self::Port];
 
     /// Sets the node description that the subnet management agent reports.
-    fn set_description(&self, description: &[u8; 64]) -> Result;
+    fn set_description(&self, _description: &[u8; 64]) -> Result {
+        refused()
+    }
 
     /// Returns the names of a port's counters, for `rdma statistic`.
-    fn counter_names() -> impl Iterator<Item = &'static CStr>;
+    fn counter_names() -> impl Iterator<Item = &'static CStr> {
+        core::iter::empty()
+    }
 
     /// Reads a port's counters, in the order of their names.
-    fn read_counters(&self, port: &Self::Port, values: &mut [u64]) -> Result;
+    fn read_counters(&self, _port: &Self::Port, _values: &mut [u64]) -> Result {
+        refused()
+    }
 }
 
 /// What follows the C device.
+#[pin_data]
 pub(super) struct DeviceState<D> {
     pub(super) driver: Arc<D>,
     pub(super) events: DeviceEvents,
-    /// Open for as long as a [`super::Umem`] can be released.
-    pub(super) pinned: Arc<Gate<bindings::ib_device>>,
+    /// The device, for as long as a [`super::Umem`] can be released.
+    pub(super) for_umem: Arc<RevocablePtr<bindings::ib_device>>,
     pub(super) parent: ARef<kernel::device::Device>,
     pub(super) counters: KVec<bindings::rdma_stat_desc>,
     pub(super) definitions: KVec<bindings::uapi_definition>,
+    /// Held while the node description changes, in the driver and in the C device.
+    #[pin]
+    pub(super) description_lock: Mutex<()>,
 }
 
-pub(super) type DeviceObject<D> = Object<bindings::rust_ib_device, DeviceState<D>>;
+/// A device. It is live from before its registration until after its last operation.
+pub(super) type DeviceObject<D> = Object<D, bindings::rust_ib_device, DeviceState<D>>;
 
-/// Returns the state of a device.
-///
-/// # Safety
-///
-/// `raw` is the device of a [`super::Registration`] of a `D`, and is in one of its operations
-/// during `'a`. The registration destroys the state only after the last operation.
-pub(super) unsafe fn state<'a, D>(raw: *mut bindings::ib_device) -> &'a DeviceState<D> {
-    // SAFETY: The `ib_device` is the first field of a live `DeviceObject<D>`.
-    unsafe { DeviceObject::state(raw.cast()) }
+pointer_parameters! {
+    [D] *mut bindings::ib_device => &DeviceObject<D>;
 }
 
-/// Returns the driver of a device.
-///
-/// # Safety
-///
-/// As for [`state`].
-pub(super) unsafe fn driver<'a, D: 'a>(raw: *mut bindings::ib_device) -> &'a Arc<D> {
-    // SAFETY: By the caller's promise.
-    &unsafe { state(raw) }.driver
+impl<D: Driver> DeviceState<D> {
+    /// Returns the port with this number, counted from 1.
+    pub(super) fn port(&self, number: u32) -> Result<&D::Port> {
+        let ports = self.driver.ports();
+        ports.get((number as usize).wrapping_sub(1)).ok_or(EINVAL)
+    }
 }
 
 c_enum! {
@@ -128,7 +221,7 @@ c_enum! {
 
 /// Raises a device's events while it is registered, from any context.
 #[derive(Clone)]
-pub struct DeviceEvents(pub(super) Arc<Gate<bindings::ib_device>>);
+pub struct DeviceEvents(pub(super) Arc<RevocablePtr<bindings::ib_device>>);
 
 impl DeviceEvents {
     /// Reports an event of the port with this number. One that the device lacks is ignored.
@@ -143,8 +236,8 @@ impl DeviceEvents {
     }
 
     fn dispatch(&self, event: bindings::ib_event_type, port_num: u32) {
-        self.0.enter(|device| {
-            // SAFETY: The gate keeps the device registered, and the count is fixed by then.
+        self.0.try_access(|device| {
+            // SAFETY: The device is registered during the access, and the count is fixed by then.
             if (1..=unsafe { (*device).phys_port_cnt }).contains(&port_num) {
                 let mut event = bindings::ib_event {
                     device,
@@ -159,70 +252,64 @@ impl DeviceEvents {
     }
 }
 
+/// Adds the operations on the device as a whole to its table.
 pub(super) fn install<D: Driver>(ops: &mut bindings::ib_device_ops) {
-    ops.enable_driver = Some(enable::<D>);
-    ops.query_device = Some(query::<D>);
-    ops.modify_device = Some(modify::<D>);
-    ops.get_dev_fw_str = Some(firmware::<D>);
+    ops.enable_driver = callback(enable_driver::<D>);
+    ops.query_device = callback(query_device::<D>);
+    ops.modify_device = callback(modify_device::<D>);
+    ops.get_dev_fw_str = callback(get_dev_fw_str::<D>);
 }
 
-/// # Safety
-///
-/// Only for the core, as `enable_driver` of a `D`.
-unsafe extern "C" fn enable<D: Driver>(device: *mut bindings::ib_device) -> c_int {
-    // SAFETY: The core has set up the caches that events update, and the registration closes the
-    // gate before it frees the device.
-    unsafe { state::<D>(device).events.0.open() };
-    0
+fn enable_driver<D: Driver>(device: &DeviceObject<D>) -> Result {
+    // SAFETY: The core has set up the caches that events update, and the registration revokes the
+    // pointer before it unregisters the device.
+    unsafe { device.events.0.publish() };
+    Ok(())
 }
 
-/// # Safety
-///
-/// Only for the core, as `query_device` of a `D`.
-unsafe extern "C" fn query<D: Driver>(
-    device: *mut bindings::ib_device,
-    attr: *mut bindings::ib_device_attr,
-    udata: *mut bindings::ib_udata,
-) -> c_int {
-    // SAFETY: These are the operation's arguments.
-    let (driver, udata) = unsafe { (driver::<D>(device), Udata::new(udata)) };
-    // SAFETY: `attr` is the operation's result.
-    unsafe { attr.write(driver.attributes().to_raw()) };
-    status(|| udata.none())
+fn query_device<D: Driver>(
+    device: &DeviceObject<D>,
+    result: &mut MaybeUninit<bindings::ib_device_attr>,
+    udata: Udata<'_>,
+) -> Result {
+    result.write(device.driver.attributes().to_raw());
+    udata.none()
 }
 
-/// # Safety
-///
-/// Only for the core, as `modify_device` of a `D`.
-unsafe extern "C" fn modify<D: Driver>(
-    device: *mut bindings::ib_device,
+fn modify_device<D: Driver>(
+    device: &DeviceObject<D>,
     mask: c_int,
-    change: *mut bindings::ib_device_modify,
-) -> c_int {
-    status(|| {
-        if mask as u32 != bindings::IB_DEVICE_MODIFY_NODE_DESC {
-            return Err(EOPNOTSUPP);
-        }
-        // SAFETY: These are the operation's arguments, and the mask says that this field is set.
-        let (driver, description) = unsafe { (driver::<D>(device), (*change).node_desc) };
-        driver.set_description(&description)?;
-        // SAFETY: The core leaves this field to the driver. Its readers bound their reads and
-        // tolerate a mixture of old and new bytes.
-        unsafe { (&raw mut (*device).node_desc).write_volatile(description) };
-        Ok(())
-    })
+    change: &Opaque<bindings::ib_device_modify>,
+) -> Result {
+    if mask as u32 != bindings::IB_DEVICE_MODIFY_NODE_DESC {
+        return Err(EOPNOTSUPP);
+    }
+    // SAFETY: The mask says that this field is set.
+    let description = unsafe { (*change.get()).node_desc };
+    let _serialized = device.description_lock.lock();
+    device.driver.set_description(&description)?;
+    // SAFETY: The device is live, and the description has the field's size. The lock excludes other
+    // writers. The core's readers take none, so the store is made in C, as other drivers make it.
+    unsafe { bindings::ib_set_node_desc(device.as_raw().cast(), description.as_ptr()) };
+    Ok(())
 }
 
-/// # Safety
+/// The buffer for the firmware's version.
 ///
-/// Only for the core, as `get_dev_fw_str` of a `D`.
-unsafe extern "C" fn firmware<D: Driver>(device: *mut bindings::ib_device, text: *mut c_char) {
-    // SAFETY: This is the operation's device.
-    let version = unsafe { driver::<D>(device) }.attributes().fw_ver;
+/// # Invariants
+///
+/// It has `IB_FW_VERSION_NAME_MAX` bytes, which may be written during `'a`.
+#[repr(transparent)]
+struct VersionText<'a>(*mut c_char, PhantomData<&'a mut ()>);
+
+pointer_parameters! {
+    [] *mut c_char => VersionText<'_>;
+}
+
+fn get_dev_fw_str<D: Driver>(device: &DeviceObject<D>, text: VersionText<'_>) {
+    let version = device.driver.attributes().fw_ver;
     let [major, minor, patch] = [32, 16, 0].map(|shift| c_uint::from((version >> shift) as u16));
-    let size = bindings::IB_FW_VERSION_NAME_MAX as usize;
+    let (size, format) = (bindings::IB_FW_VERSION_NAME_MAX as usize, c"%u.%u.%u");
     // SAFETY: `text` has `size` bytes, and the arguments match the format.
-    unsafe {
-        kernel::bindings::snprintf(text, size, c"%u.%u.%u".as_char_ptr(), major, minor, patch)
-    };
+    unsafe { kernel::bindings::snprintf(text.0, size, format.as_char_ptr(), major, minor, patch) };
 }

@@ -8,7 +8,7 @@ use super::{bindings, c_enum};
 
 impl_flags!(
     /// A set of [`Capability`].
-    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
     pub struct Capabilities(u64);
 
     /// An optional feature of a device.
@@ -45,8 +45,10 @@ impl_flags!(
 
 c_enum! {
     /// With respect to what a device's atomic operations are atomic.
+    #[derive(Default)]
     pub enum Atomicity {
         /// It has none.
+        #[default]
         None = IB_ATOMIC_NONE,
         /// Its own other operations.
         Device = IB_ATOMIC_HCA,
@@ -58,8 +60,8 @@ c_enum! {
 /// Declares [`DeviceAttr`], whose plain fields have the names and types of the C structure's.
 macro_rules! device_attr {
     ($($(#[$doc:meta])* $field:ident: $type:ty,)*) => {
-        /// A device's capabilities and limits.
-        #[derive(Clone, Copy)]
+        /// A device's capabilities and limits. By default it has none of anything.
+        #[derive(Clone, Copy, Default)]
         pub struct DeviceAttr {
             /// The system image GUID.
             pub sys_image_guid: u64,

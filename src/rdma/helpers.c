@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Wrappers for the RDMA core's inline functions and macros, and kCFI trampolines. */
 
+#include <linux/vmalloc.h>
 #include <rdma/ib_mad.h>
 #include <rdma/ib_umem.h>
 #include <rdma/ib_verbs.h>
@@ -37,7 +38,32 @@ struct ib_device *HELPER(rdma_device_to_ibdev)(struct device *device)
 	return rdma_device_to_ibdev(device);
 }
 
-void HELPER(flush_ib_wq)(void)
+void HELPER(ib_set_node_desc)(struct ib_device *device, const char *description)
+{
+	memcpy(device->node_desc, description, IB_DEVICE_NODE_DESC_MAX);
+}
+
+void *SAFE_HELPER(vmalloc_user)(unsigned long size)
+{
+	return vmalloc_user(size);
+}
+
+void HELPER(vfree)(const void *address)
+{
+	vfree(address);
+}
+
+int HELPER(remap_vmalloc_range)(struct vm_area_struct *vma, void *address, unsigned long first)
+{
+	return remap_vmalloc_range(vma, address, first);
+}
+
+int HELPER(ib_copy_optional_udata_in)(struct ib_udata *udata, void *to, size_t size)
+{
+	return udata && udata->inlen ? _ib_copy_validate_udata_in(udata, to, size, size) : 0;
+}
+
+void SAFE_HELPER(flush_ib_wq)(void)
 {
 	flush_workqueue(ib_wq);
 }

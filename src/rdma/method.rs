@@ -2,19 +2,6 @@
 
 //! The driver's own uverbs methods, declared as constant tables.
 //!
-//! ```ignore
-//! const OBJECTS: &'static [Object<Self>] = &[Object::new(
-//!     OBJECT_ID,
-//!     &[&Method::new::<Double>(METHOD_ID, &[&Attr::input::<u32>(IN), &Attr::output::<u32>(OUT)])],
-//! )];
-//!
-//! impl Handler<MyDevice> for Double {
-//!     fn handle(call: &Call<'_, MyDevice>) -> Result {
-//!         call.write(OUT, &call.read::<u32>(IN)?.wrapping_mul(2))
-//!     }
-//! }
-//! ```
-//!
 //! Every id is in the drivers' namespace: it has bit 12 set, and a small number below that. The
 //! methods take no handle, and their caller needs a context.
 
@@ -27,7 +14,8 @@ use kernel::{
     prelude::*,
 };
 
-use super::{bindings, context::ContextObject, object::status, Driver, Payload};
+use super::{bindings, context::ContextObject, Driver, DriverData};
+use crate::os::callback::{callback, pointer_parameters};
 
 /// Returns `id` if it is one of the first `count` ids of the drivers' namespace.
 const fn driver_id(id: u32, count: u32) -> Option<u16> {
@@ -41,6 +29,11 @@ const fn driver_id(id: u32, count: u32) -> Option<u16> {
 const ATTR_IDS: u32 = (1 << (bindings::UVERBS_API_ATTR_KEY_BITS - 1)) - 1;
 
 /// The declaration of an attribute. Its constructors are for constants: a bad id fails the build.
+///
+/// ```compile_fail,E0080
+/// /// This id is in the core's namespace.
+/// const INPUT: method::Attr = method::Attr::input::<u32>(1);
+/// ```
 #[repr(transparent)]
 pub struct Attr(bindings::uverbs_attr_def);
 
@@ -62,7 +55,7 @@ impl Attr {
     }
 
     /// Declares a mandatory input of one `T`, which may be followed by zeros.
-    pub const fn input<T: Payload>(id: u32) -> Self {
+    pub const fn input<T: DriverData>(id: u32) -> Self {
         let flags = Self::MANDATORY | Self::ZERO_TRAILING;
         Self::new(
             id,
@@ -74,7 +67,7 @@ impl Attr {
     }
 
     /// Declares a mandatory output with room for at least one `T`.
-    pub const fn output<T: Payload>(id: u32) -> Self {
+    pub const fn output<T: DriverData>(id: u32) -> Self {
         let kind = bindings::UVERBS_ATTR_TYPE_PTR_OUT;
         Self::new(id, kind, Self::MANDATORY, size_of::<T>(), u16::MAX as usize)
     }
@@ -92,6 +85,31 @@ impl Attr {
 }
 
 /// What a method does.
+///
+/// # Examples
+///
+/// ```
+/// use method::{Attr, Call, Handler, Method, Object};
+///
+/// const IN: u32 = 0x1000;
+/// const OUT: u32 = 0x1001;
+///
+/// struct Double<D>(D);
+///
+/// impl<D: Driver> Double<D> {
+///     /// For `Driver::OBJECTS`.
+///     const OBJECT: Object<D> = Object::new(
+///         0x1000,
+///         &[&Method::new::<Self>(0x1000, &[&Attr::input::<u32>(IN), &Attr::output::<u32>(OUT)])],
+///     );
+/// }
+///
+/// impl<D: Driver> Handler<D> for Double<D> {
+///     fn handle(call: &Call<'_, D>) -> Result {
+///         call.write(OUT, &call.read::<u32>(IN)?.wrapping_mul(2))
+///     }
+/// }
+/// ```
 pub trait Handler<D: Driver> {
     /// Runs it, in the calling process.
     fn handle(call: &Call<'_, D>) -> Result;
@@ -105,7 +123,7 @@ impl<D: Driver> Method<D> {
     /// Declares a method of one of the driver's objects.
     pub const fn new<H: Handler<D>>(id: u32, attrs: &'static [&'static Attr]) -> Self {
         let id = driver_id(id, bindings::UVERBS_API_METHOD_KEY_NUM_DRIVER).unwrap();
-        Self::with(id, attrs, Some(handle::<D, H>))
+        Self::with(id, attrs, callback(handle::<D, H>))
     }
 
     /// Adds attributes to the method of [`Object::device`] that [`super::Context::query`] serves.
@@ -174,41 +192,47 @@ pub(super) fn definitions<D: Driver>() -> Result<KVec<bindings::uapi_definition>
     Ok(list)
 }
 
-/// A running method. An attribute that the caller left out gives `ENOENT`.
+/// The attributes of a uverbs method.
 ///
 /// # Invariants
 ///
-/// `attrs` are those of a method that runs during `'a`. Those with the driver's ids were declared
-/// by [`Attr`], so each is a buffer in the calling process.
+/// The method is one of a device of a `D`, and runs during `'a`. The attributes with the driver's
+/// ids were declared by [`Attr`], so each is a buffer in the calling process.
+#[repr(transparent)]
+pub(super) struct Attributes<'a, D>(*mut bindings::uverbs_attr_bundle, PhantomData<&'a D>);
+
+pointer_parameters! {
+    [D] *mut bindings::uverbs_attr_bundle => Attributes<'_, D>;
+}
+
+/// A running method. An attribute that the caller left out gives `ENOENT`.
 pub struct Call<'a, D: Driver> {
-    attrs: *mut bindings::uverbs_attr_bundle,
+    attrs: Attributes<'a, D>,
     /// The caller's context.
     pub context: &'a D::Context,
 }
 
-impl<D: Driver> Call<'_, D> {
-    /// # Safety
-    ///
-    /// `attrs` meets the type's invariants, and the method is one of a `D`.
-    pub(super) unsafe fn new(attrs: *mut bindings::uverbs_attr_bundle) -> Result<Self> {
+impl<'a, D: Driver> Call<'a, D> {
+    /// Fails if the caller has no context.
+    pub(super) fn new(attrs: Attributes<'a, D>) -> Result<Self> {
+        // SAFETY: The attributes are valid by their invariant.
+        let context = from_err_ptr(unsafe { bindings::ib_uverbs_get_ucontext(attrs.0) })?;
         // SAFETY: A method runs within the SRCU section that keeps its file's context live.
-        unsafe {
-            let context = from_err_ptr(bindings::ib_uverbs_get_ucontext(attrs))?;
-            Ok(Self {
-                attrs,
-                context: ContextObject::<D>::state(context),
-            })
-        }
+        let context = unsafe { ContextObject::<D>::from_nullable(context) }.ok_or(EINVAL)?;
+        Ok(Self {
+            attrs,
+            context: &context.driver,
+        })
     }
 
     /// Reads an input.
-    pub fn read<T: Payload>(&self, id: u32) -> Result<T> {
+    pub fn read<T: DriverData>(&self, id: u32) -> Result<T> {
         let id = driver_id(id, ATTR_IDS).ok_or(ENOENT)?;
         let mut value = T::new_zeroed();
         let (to, size) = ((&raw mut value).cast(), size_of::<T>());
         // SAFETY: The attributes are valid, and the id is within their bitmap. `to` has `size`
         // bytes, and any bytes make a `T`.
-        to_result(unsafe { bindings::uverbs_copy_from_or_zero(to, self.attrs, id, size) })?;
+        to_result(unsafe { bindings::uverbs_copy_from_or_zero(to, self.attrs.0, id, size) })?;
         Ok(value)
     }
 
@@ -219,7 +243,7 @@ impl<D: Driver> Call<'_, D> {
         // SAFETY: The attributes and the id are as in `read`, and the length is that of `bytes`.
         to_result(unsafe {
             bindings::uverbs_copy_to_struct_or_zero(
-                self.attrs,
+                self.attrs.0,
                 id,
                 bytes.as_ptr().cast(),
                 bytes.len(),
@@ -228,12 +252,7 @@ impl<D: Driver> Call<'_, D> {
     }
 }
 
-/// # Safety
-///
-/// Only for the core, as the handler of a [`Method<D>`].
-unsafe extern "C" fn handle<D: Driver, H: Handler<D>>(
-    attrs: *mut bindings::uverbs_attr_bundle,
-) -> c_int {
-    // SAFETY: The method is running, and only devices of a `D` have it.
-    status(|| H::handle(&unsafe { Call::new(attrs) }?))
+/// The handler that the core calls for a method of `H`.
+fn handle<D: Driver, H: Handler<D>>(attrs: Attributes<'_, D>) -> Result {
+    H::handle(&Call::new(attrs)?)
 }

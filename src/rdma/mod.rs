@@ -1,34 +1,42 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Safe abstractions over the RDMA core, for the driver of an InfiniBand channel adapter.
+//! Safe abstractions over the RDMA core, for the driver of an RDMA device.
 //!
-//! A driver implements [`Driver`] for its device, and one trait for each kind of object:
-//! [`Context`], [`Pd`], [`Xrcd`], [`Mr`], [`Mw`], [`Cq`], [`Qp`], [`Srq`] and [`Ah`]. A
-//! [`Registration`] then makes the device known to the core.
+//! A driver implements [`Driver`] for its device, [`Port`], and one trait for each kind of object:
+//! [`Pd`], [`Mr`], [`Cq`] and [`Qp`], and those that it has of [`Context`], [`Xrcd`], [`Mw`],
+//! [`Srq`] and [`Ah`]. [`Unsupported`] stands for the others, and a method that is left out gives
+//! `EOPNOTSUPP`. A [`Registration`] then makes the device known to the core. `samples/loopback` is
+//! a whole driver.
 //!
 //! - The core allocates each C object with room behind it. The driver's state is initialised in
 //!   that room, pinned, and dropped when the core destroys the object.
-//! - The driver data of a uverbs command is a [`Payload`]. This layer copies it in and out, so
+//! - The driver data of a uverbs command is a [`DriverData`]. This layer copies it in and out, so
 //!   that a driver cannot break the core's rules on lengths and padding.
 //! - Events go through handles ([`DeviceEvents`], [`CqHandle`], [`QpHandle`], [`SrqHandle`]),
 //!   which may outlive their objects and then do nothing.
 //! - The kernel's consumers post and poll through [`PostSend`], [`PostRecv`], [`Poll`] and
-//!   [`FastReg`].
+//!   [`FastReg`]. [`Completions::push`] holds each completion to its request.
 //!
 //! An operation may sleep unless its documentation says otherwise, and may run concurrently with
 //! any other that takes `&self`.
+//!
+//! As elsewhere in the kernel crate, two things are left to the driver: not to sleep where it must
+//! not, and what it tells its device to do with memory.
+//!
+//! The examples assume `use kernel::{prelude::*, sync::Arc};` and all of this module.
 //!
 //! C header: `include/rdma/ib_verbs.h`
 
 mod ah;
 mod bindings;
 mod context;
+mod counters;
 mod cq;
 mod details;
 mod device;
 mod device_attr;
-mod gate;
 pub mod method;
+mod mmap;
 mod mr;
 mod mw;
 mod object;
@@ -36,35 +44,45 @@ mod pd;
 mod port;
 mod qp;
 mod qp_attr;
+mod queue;
+mod recv_wr;
 mod registration;
+mod revocable;
+mod send_wr;
 mod smp;
 mod srq;
 mod sysfs;
 mod udata;
 mod umem;
+mod unsupported;
 mod wc;
 mod wr;
 
 pub use ah::{Ah, AhAttr, Gid, GlobalRoute};
-pub use context::{BarPage, Context};
+pub use context::Context;
 pub use cq::{Arm, Cq, CqAttr, CqHandle, Poll};
 pub use details::Details;
-pub use device::{DeviceEvents, Driver, PortEvent};
+pub use device::{DeviceEvents, Dma, Driver, DriverId, NodeType, PortEvent};
 pub use device_attr::{Atomicity, Capabilities, Capability, DeviceAttr};
-pub use mr::{Access, FastReg, Keys, Mr, Range, Reregistration, Right};
+pub use mmap::{Mapping, SharedMemory};
+pub use mr::{Access, AccessFlag, FastReg, Keys, Mr, Range, Reregistration};
 pub use mw::{Mw, MwType};
 pub use pd::{Pd, Xrcd};
-pub use port::{Mad, MadReply, MadRequest, Mtu, Port, PortAttr, PortChange, PortState, MAD_SIZE};
+pub use port::{
+    Mad, MadReply, MadRequest, Mtu, Port, PortAttr, PortChange, PortState, Protocol, MAD_SIZE,
+};
 pub use qp::{Qp, QpEvent, QpHandle, QpInit};
 pub use qp_attr::{QpAttr, QpCapacity, QpChange, QpField, QpFields, QpState, QpType};
+pub use queue::{WrId, GRH_SIZE};
+pub use recv_wr::{PostRecv, RecvList, RecvWr, VirtualRecv};
 pub use registration::{Identity, Registration};
+pub use send_wr::{Datagram, PostSend, RemoteAddr, SendList, SendOp, SendWr};
 pub use srq::{Srq, SrqAttr, SrqEvent, SrqHandle, SrqInit};
-pub use udata::{Payload, User};
-pub use umem::{Blocks, Pinner, Umem};
-pub use wc::{Completion, Completions, Source, WcData, WcOpcode, WcStatus};
-pub use wr::{
-    Datagram, PostRecv, PostSend, RecvList, RecvWr, Remote, SendList, SendOp, SendWr, Sge, WrId,
-};
+pub use udata::{DriverData, User};
+pub use umem::{Blocks, Umem, UserMemory};
+pub use unsupported::Unsupported;
+pub use wc::{Completion, Completions, DatagramSource, WcData, WcOpcode, WcStatus};
+pub use wr::Sge;
 
 /// Declares an enum with the values of a C enum, and its checked conversion from an integer.
 macro_rules! c_enum {

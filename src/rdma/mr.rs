@@ -2,29 +2,32 @@
 
 //! Memory regions. Unlike the other objects, these are allocated by the driver.
 
+use core::mem::MaybeUninit;
+
 use kernel::{
     impl_flags,
     prelude::*,
     sync::atomic::{Atomic, Relaxed},
-    types::ScopeGuard,
 };
 
 use super::{
     bindings,
-    object::{pointer, status, Object},
+    object::{Object, Owned},
     pd::PdObject,
-    udata::Udata,
-    Details, Driver, Payload, User,
+    udata::{Caller, Udata},
+    unsupported::refused,
+    Details, Driver, DriverData, User,
 };
+use crate::os::callback::callback;
 
 impl_flags!(
-    /// A set of [`Right`].
+    /// A set of [`AccessFlag`].
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
     pub struct Access(u32);
 
     /// Something that may be done to memory, or a hint about it. Local reading is always allowed.
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-    pub enum Right {
+    pub enum AccessFlag {
         /// The device may write it for local requests.
         LocalWrite = bindings::IB_ACCESS_LOCAL_WRITE,
         /// Peers may write it.
@@ -83,48 +86,102 @@ pub struct Keys {
     pub rkey: u32,
 }
 
-/// A memory region.
+/// A memory region. The core makes one with [`Self::dma`] for each PD of a consumer in the kernel.
+///
+/// # Examples
+///
+/// ```
+/// /// The only region of a device that serves the kernel alone.
+/// struct AllMemory;
+///
+/// impl<D: Driver> Mr<D> for AllMemory {
+///     type Request = ();
+///     type Response = ();
+///
+///     fn dma(_: &D::Pd, _: Access) -> impl PinInit<Self, Error> {
+///         Ok(Self)
+///     }
+///
+///     fn keys(&self) -> Keys {
+///         Keys { lkey: 0x100, rkey: 0 }
+///     }
+/// }
+/// ```
 pub trait Mr<D: Driver>: Sized + Send + Sync {
     /// The driver data that registers one.
-    type Request: Payload;
+    type Request: DriverData;
     /// The driver data that describes one.
-    type Response: Payload;
+    type Response: DriverData;
 
     /// Registers a process's memory.
     fn register(
-        pd: &D::Pd,
-        user: User<'_, D, Self::Request>,
-        range: Range,
-        access: Access,
-    ) -> impl PinInit<Self, Error>;
+        _pd: &D::Pd,
+        _user: User<'_, D, Self::Request>,
+        _range: Range,
+        _access: Access,
+    ) -> impl PinInit<Self, Error> {
+        refused()
+    }
 
     /// Makes a region of all memory, by bus address, for a consumer in the kernel.
     fn dma(pd: &D::Pd, access: Access) -> impl PinInit<Self, Error>;
 
     /// Makes a region for fast registrations of up to `max_pages`, for a consumer in the kernel.
-    fn allocate(pd: &D::Pd, max_pages: u32) -> impl PinInit<Self, Error>;
+    ///
+    /// With [`super::Dma::Virtual`] it is refused with `EINVAL` unless its local key differs from
+    /// the PD's local DMA key in more than the low 8 bits, which the consumer may change.
+    fn allocate(_pd: &D::Pd, _max_pages: u32) -> impl PinInit<Self, Error> {
+        refused()
+    }
 
     /// Changes a process's region, keeping its keys. After an error it is as it was.
-    fn reregister(&self, user: User<'_, D, ()>, change: Reregistration<'_, D>) -> Result;
+    fn reregister(&self, _user: User<'_, D, ()>, _change: Reregistration<'_, D>) -> Result {
+        refused()
+    }
 
     /// Prepares for the region to be dropped. After an error it stays.
-    fn deregister(&self) -> Result;
+    fn deregister(&self) -> Result {
+        Ok(())
+    }
 
     /// Returns the keys that it was created with.
     fn keys(&self) -> Keys;
 
-    /// Returns the response to registering or re-registering it.
-    fn response(&self) -> Self::Response;
+    /// Returns the response to registering or re-registering it, which by default is zeros.
+    fn response(&self) -> Self::Response {
+        zerocopy::FromZeros::new_zeroed()
+    }
 
     /// Lists the driver's details of it.
-    fn describe(&self, details: &mut Details) -> Result;
+    fn describe(&self, _details: &mut Details) -> Result {
+        Ok(())
+    }
 }
 
-/// The page list of a region that [`Mr::allocate`] made.
+/// The page list of a region that [`Mr::allocate`] made. Without those, leave this empty.
+///
+/// # Examples
+///
+/// ```
+/// use kernel::sync::atomic::{Atomic, Relaxed};
+///
+/// struct MyMr {
+///     pages: [Atomic<u64>; 16],
+/// }
+///
+/// impl FastReg for MyMr {
+///     fn set_page(&self, index: u32, address: u64) -> Result {
+///         self.pages.get(index as usize).ok_or(ENOMEM)?.store(address, Relaxed);
+///         Ok(())
+///     }
+/// }
+/// ```
 pub trait FastReg {
     /// Sets the bus address of page `index`, for the next [`super::SendOp::Register`]. Pages are set
     /// in order from 0. Fails when the list is full. Must not sleep.
-    fn set_page(&self, index: u32, address: u64) -> Result;
+    fn set_page(&self, _index: u32, _address: u64) -> Result {
+        refused()
+    }
 }
 
 /// What follows the C region.
@@ -136,183 +193,155 @@ pub(super) struct MrState<T> {
     pub(super) pages: Atomic<u32>,
 }
 
-pub(super) type MrObject<D> = Object<bindings::ib_mr, MrState<<D as Driver>::Mr>>;
+pub(super) type MrObject<D> = Object<D, bindings::ib_mr, MrState<<D as Driver>::Mr>>;
 
+/// Adds the operations on regions to a device's table.
 pub(super) fn install<D: Driver>(ops: &mut bindings::ib_device_ops) {
-    ops.reg_user_mr = Some(register::<D>);
-    ops.rereg_user_mr = Some(reregister::<D>);
-    ops.get_dma_mr = Some(dma::<D>);
+    ops.reg_user_mr = callback(reg_user_mr::<D>);
+    ops.rereg_user_mr = callback(rereg_user_mr::<D>);
+    ops.get_dma_mr = callback(get_dma_mr::<D>);
     ops.alloc_mr = Some(bindings::alloc_mr_trampoline);
-    ops.map_mr_sg = Some(map::<D>);
-    ops.dereg_mr = Some(deregister::<D>);
-    ops.fill_res_mr_entry = Some(describe::<D>);
+    ops.map_mr_sg = Some(map_mr_sg::<D>);
+    ops.dereg_mr = callback(dereg_mr::<D>);
+    ops.fill_res_mr_entry = callback(fill_res_mr_entry::<D>);
 }
 
-/// Allocates a region, and passes it to the core if `finish` succeeds.
+/// Allocates a region, and passes it to the core if `finish` accepts it and its keys.
 fn create<D: Driver>(
     driver: impl PinInit<D::Mr, Error>,
-    finish: impl FnOnce(&D::Mr) -> Result,
+    finish: impl FnOnce(&D::Mr, Keys) -> Result,
 ) -> Result<*mut bindings::ib_mr> {
     let state = try_pin_init!(MrState {
         driver <- driver,
         pages: Atomic::new(0),
     });
     let object = KBox::pin_init(MrObject::<D>::new(state), GFP_KERNEL_ACCOUNT)?;
-    finish(&object.get().driver)?;
-    let keys = object.get().driver.keys();
-    // SAFETY: The object stays in place until `deregister` drops it.
-    let object = unsafe { Pin::into_inner_unchecked(object) };
-    let raw: *mut bindings::ib_mr = KBox::into_raw(object).cast();
+    let keys = object.driver.keys();
+    finish(&object.driver, keys)?;
+    // The object stays in place until `dereg_mr` drops it.
+    let raw: *mut bindings::ib_mr = kernel::types::ForeignOwnable::into_foreign(object).cast();
     // SAFETY: The C region is at the start of the object, which nothing else knows yet.
     unsafe { ((*raw).lkey, (*raw).rkey) = (keys.lkey, keys.rkey) };
     Ok(raw)
 }
 
-/// # Safety
-///
-/// Only for the core, as `reg_user_mr` of a `D`.
-unsafe extern "C" fn register<D: Driver>(
-    pd: *mut bindings::ib_pd,
+fn reg_user_mr<D: Driver>(
+    pd: &PdObject<D>,
     address: u64,
     length: u64,
     iova: u64,
     access: c_int,
     dmah: *mut bindings::ib_dmah,
-    udata: *mut bindings::ib_udata,
-) -> *mut bindings::ib_mr {
-    // SAFETY: These are the operation's arguments.
-    let (pd, udata) = unsafe { (PdObject::<D>::state(pd), Udata::new(udata)) };
-    pointer(|| {
-        // SAFETY: A process that has a PD has a context.
-        let user = unsafe { udata.user() }?.filter(|_| dmah.is_null());
-        let range = Range {
-            address,
-            length,
-            iova,
-        };
-        let mr = D::Mr::register(
-            pd,
-            user.ok_or(EOPNOTSUPP)?,
-            range,
-            Access::from_raw(access)?,
-        );
-        create::<D>(mr, |mr| udata.respond(&mr.response()))
-    })
+    caller: Caller<'_, D>,
+) -> Result<*mut bindings::ib_mr> {
+    let user = caller
+        .user()?
+        .filter(|_| dmah.is_null())
+        .ok_or(EOPNOTSUPP)?;
+    let range = Range {
+        address,
+        length,
+        iova,
+    };
+    let mr = D::Mr::register(pd, user, range, Access::from_raw(access)?);
+    create::<D>(mr, |mr, _| caller.respond(&mr.response()))
 }
 
-/// # Safety
-///
-/// Only for the core, as `rereg_user_mr` of a `D`.
-unsafe extern "C" fn reregister<D: Driver>(
-    raw: *mut bindings::ib_mr,
+/// Returns null, which tells the core that the region was changed in place.
+#[expect(
+    clippy::too_many_arguments,
+    reason = "they are those of the C operation"
+)]
+fn rereg_user_mr<D: Driver>(
+    mr: &MrObject<D>,
     flags: c_int,
     address: u64,
     length: u64,
     iova: u64,
     access: c_int,
-    pd: *mut bindings::ib_pd,
-    udata: *mut bindings::ib_udata,
-) -> *mut bindings::ib_mr {
-    // SAFETY: These are the operation's arguments.
-    let (mr, pd, udata) = unsafe {
-        (
-            &MrObject::<D>::state(raw).driver,
-            PdObject::<D>::state(pd),
-            Udata::new(udata),
-        )
-    };
+    pd: &PdObject<D>,
+    caller: Caller<'_, D>,
+) -> Result<*mut bindings::ib_mr> {
     let changes = |flag| flags as u32 & flag != 0;
-    pointer(|| {
-        // SAFETY: A process that has a region has a context.
-        let user = unsafe { udata.user() }?.ok_or(EOPNOTSUPP)?;
-        let change = Reregistration {
-            range: changes(bindings::IB_MR_REREG_TRANS).then_some(Range {
-                address,
-                length,
-                iova,
-            }),
-            pd: changes(bindings::IB_MR_REREG_PD).then_some(pd),
-            access: changes(bindings::IB_MR_REREG_ACCESS)
-                .then(|| Access::from_raw(access))
-                .transpose()?,
-        };
-        // A bad response buffer must be found while the region is unchanged. Once it has changed,
-        // the core has to hear of success, to keep its own record of the PD true.
-        udata.respond(&())?;
-        mr.reregister(user, change)?;
-        let _ = udata.respond(&mr.response());
-        Ok(core::ptr::null_mut())
-    })
+    let user = caller.user()?.ok_or(EOPNOTSUPP)?;
+    let change = Reregistration {
+        range: changes(bindings::IB_MR_REREG_TRANS).then_some(Range {
+            address,
+            length,
+            iova,
+        }),
+        pd: changes(bindings::IB_MR_REREG_PD).then_some(&**pd),
+        access: changes(bindings::IB_MR_REREG_ACCESS)
+            .then(|| Access::from_raw(access))
+            .transpose()?,
+    };
+    // A bad response buffer must be found while the region is unchanged. Once it has changed,
+    // the core has to hear of success, to keep its own record of the PD true.
+    caller.respond(&())?;
+    mr.driver.reregister(user, change)?;
+    let _ = caller.respond(&mr.driver.response());
+    Ok(core::ptr::null_mut())
 }
 
-/// # Safety
-///
-/// Only for the core, as `get_dma_mr` of a `D`.
-unsafe extern "C" fn dma<D: Driver>(
-    pd: *mut bindings::ib_pd,
-    access: c_int,
-) -> *mut bindings::ib_mr {
-    // SAFETY: This is the operation's PD.
-    let pd = unsafe { PdObject::<D>::state(pd) };
-    pointer(|| create::<D>(D::Mr::dma(pd, Access::from_raw(access)?), |_| Ok(())))
+fn get_dma_mr<D: Driver>(pd: &PdObject<D>, access: c_int) -> Result<*mut bindings::ib_mr> {
+    create::<D>(D::Mr::dma(pd, Access::from_raw(access)?), |_, _| Ok(()))
 }
 
-/// # Safety
-///
-/// Only for the core, through the trampoline that is `alloc_mr` of a `D`.
-pub(super) unsafe extern "C" fn allocate<D: Driver>(
-    pd: *mut bindings::ib_pd,
+pub(super) fn alloc_mr<D: Driver>(
+    pd: &PdObject<D>,
     kind: u32,
     max_pages: u32,
-) -> *mut bindings::ib_mr {
-    // SAFETY: This is the operation's PD.
-    let pd = unsafe { PdObject::<D>::state(pd) };
-    pointer(|| match kind {
-        bindings::IB_MR_TYPE_MEM_REG => create::<D>(D::Mr::allocate(pd, max_pages), |_| Ok(())),
-        _ => Err(EOPNOTSUPP),
+) -> Result<*mut bindings::ib_mr> {
+    if kind != bindings::IB_MR_TYPE_MEM_REG {
+        return Err(EOPNOTSUPP);
+    }
+    create::<D>(D::Mr::allocate(pd, max_pages), |_, keys| {
+        check_fast_reg_key(keys.lkey, pd.virtual_lkey())
     })
 }
 
-/// # Safety
-///
-/// Only for the core, as `map_mr_sg` of a `D`.
-unsafe extern "C" fn map<D: Driver>(
-    raw: *mut bindings::ib_mr,
-    list: *mut bindings::scatterlist,
-    entries: c_int,
-    offset: *mut c_uint,
-) -> c_int {
-    // SAFETY: These are the operation's arguments, and `set_page` is for a region of a `D`.
-    unsafe {
-        MrObject::<D>::state(raw).pages.store(0, Relaxed);
-        bindings::ib_sg_to_pages(raw, list, entries, offset, Some(set_page::<D>))
+/// Refuses a key that a consumer could turn into `virtual_lkey`. An address in the region would
+/// then be taken for one of the kernel's.
+fn check_fast_reg_key(lkey: u32, virtual_lkey: Option<u32>) -> Result {
+    match virtual_lkey {
+        Some(virtual_lkey) if virtual_lkey >> 8 == lkey >> 8 => Err(EINVAL),
+        _ => Ok(()),
     }
 }
 
 /// # Safety
 ///
-/// `raw` is a live region of a `D`.
-unsafe extern "C" fn set_page<D: Driver>(raw: *mut bindings::ib_mr, address: u64) -> c_int {
+/// `raw` is a live region of a `D`. `list` has that many mapped entries, and `offset` is null or
+/// valid for reading and writing.
+unsafe extern "C" fn map_mr_sg<D: Driver>(
+    raw: *mut bindings::ib_mr,
+    list: *mut bindings::scatterlist,
+    entries: c_int,
+    offset: *mut c_uint,
+) -> c_int {
     // SAFETY: By the caller's promise.
-    let mr = unsafe { MrObject::<D>::state(raw) };
+    if let Some(mr) = unsafe { MrObject::<D>::from_nullable(raw) } {
+        mr.pages.store(0, Relaxed);
+    }
+    // SAFETY: By the caller's promise. The core passes `raw` to the callback.
+    unsafe { bindings::ib_sg_to_pages(raw, list, entries, offset, callback(set_page::<D>)) }
+}
+
+/// Adds a page to a region's list.
+fn set_page<D: Driver>(mr: &MrObject<D>, address: u64) -> Result {
     let index = mr.pages.load(Relaxed);
-    status(|| {
-        mr.driver.set_page(index, address)?;
-        mr.pages.store(index.saturating_add(1), Relaxed);
-        Ok(())
-    })
+    mr.driver.set_page(index, address)?;
+    mr.pages.store(index.saturating_add(1), Relaxed);
+    Ok(())
 }
 
 /// Puts a process's region back in `rdma resource`, under the owner of its PD.
 ///
 /// The core takes a region out before it calls `dereg_mr` and, unlike its other objects, leaves it
 /// out if that fails.
-///
-/// # Safety
-///
-/// `raw` is a live region that the core is trying to deregister.
-unsafe fn track_again(raw: *mut bindings::ib_mr) {
-    // SAFETY: The region keeps its PD live, and nothing else uses its entry during that call.
+fn track_again<D: Driver>(mr: &Owned<'_, MrObject<D>>) {
+    let raw = mr.as_raw();
+    // SAFETY: The region keeps its PD live, and nothing else uses the entry of an owned region.
     unsafe {
         let entry = &raw mut (*raw).res;
         if (*entry).user && !(*entry).valid {
@@ -323,38 +352,19 @@ unsafe fn track_again(raw: *mut bindings::ib_mr) {
     }
 }
 
-/// # Safety
-///
-/// Only for the core, as `dereg_mr` of a `D`.
-unsafe extern "C" fn deregister<D: Driver>(
-    raw: *mut bindings::ib_mr,
-    udata: *mut bindings::ib_udata,
-) -> c_int {
-    status(|| {
-        // SAFETY: The guard runs only while the region is live, and the core has untracked it.
-        let kept = ScopeGuard::new(|| unsafe { track_again(raw) });
-        // SAFETY: This is the operation's argument.
-        unsafe { Udata::new(udata) }.none()?;
-        // SAFETY: This is the operation's region, and the borrow ends before it is freed.
-        unsafe { MrObject::<D>::state(raw) }.driver.deregister()?;
-        kept.dismiss();
-        // SAFETY: `create` made `raw` from such a box, and the core does not use it after success.
-        drop(unsafe { KBox::<MrObject<D>>::from_raw(raw.cast()) });
-        Ok(())
-    })
+fn dereg_mr<D: Driver>(mr: Owned<'_, MrObject<D>>, udata: Udata<'_>) -> Result {
+    if let Err(error) = udata.none().and_then(|()| mr.driver.deregister()) {
+        track_again(&mr);
+        return Err(error);
+    }
+    let memory = mr.destroy().cast::<MaybeUninit<MrObject<D>>>();
+    // SAFETY: `create` allocated the memory as a box, and the core does not use it after success.
+    drop(unsafe { KBox::from_raw(memory) });
+    Ok(())
 }
 
-/// # Safety
-///
-/// Only for the core, as `fill_res_mr_entry` of a `D`.
-unsafe extern "C" fn describe<D: Driver>(
-    message: *mut bindings::sk_buff,
-    raw: *mut bindings::ib_mr,
-) -> c_int {
-    // SAFETY: This is the operation's region. Destruction waits for the resource tracker's users.
-    let mr = &unsafe { MrObject::<D>::state(raw) }.driver;
-    // SAFETY: This is the operation's message.
-    unsafe { Details::fill(message, |details| mr.describe(details)) }
+fn fill_res_mr_entry<D: Driver>(details: Details, mr: &MrObject<D>) -> Result {
+    details.nest(|details| mr.driver.describe(details))
 }
 
 #[kunit_tests(cxiverbs_rdma_access)]
@@ -367,7 +377,14 @@ mod tests {
         let hinted = bindings::IB_ACCESS_REMOTE_READ
             | bindings::IB_ACCESS_RELAXED_ORDERING
             | bindings::IB_ACCESS_HUGETLB;
-        assert_eq!(convert(hinted), Ok(Right::RemoteRead.into()));
+        assert_eq!(convert(hinted), Ok(AccessFlag::RemoteRead.into()));
         assert_eq!(convert(bindings::IB_ACCESS_ON_DEMAND), Err(EOPNOTSUPP));
+    }
+
+    #[test]
+    fn a_region_cannot_take_the_key_of_virtual_addresses() {
+        assert_eq!(check_fast_reg_key(0x1ff, Some(0x100)), Err(EINVAL));
+        assert_eq!(check_fast_reg_key(0x200, Some(0x100)), Ok(()));
+        assert_eq!(check_fast_reg_key(0x100, None), Ok(()));
     }
 }

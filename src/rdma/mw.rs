@@ -6,11 +6,11 @@ use kernel::prelude::*;
 
 use super::{
     bindings, c_enum,
-    object::{status, Object},
-    pd::PdObject,
+    object::{New, Object, Owned},
     udata::Udata,
     Driver,
 };
+use crate::os::callback::callback;
 
 c_enum! {
     /// How a window is bound.
@@ -23,6 +23,27 @@ c_enum! {
 }
 
 /// A memory window. Only processes have them.
+///
+/// # Examples
+///
+/// ```
+/// struct MyMw {
+///     key: u32,
+/// }
+///
+/// impl<D: Driver> Mw<D> for MyMw {
+///     fn allocate(_: &D::Pd, kind: MwType) -> impl PinInit<Self, Error> {
+///         match kind {
+///             MwType::One => Err(EOPNOTSUPP),
+///             MwType::Two => Ok(Self { key: 0x100 }),
+///         }
+///     }
+///
+///     fn rkey(&self) -> u32 {
+///         self.key
+///     }
+/// }
+/// ```
 pub trait Mw<D: Driver>: Sized + Send + Sync {
     /// Allocates a window, which is not bound.
     fn allocate(pd: &D::Pd, kind: MwType) -> impl PinInit<Self, Error>;
@@ -31,44 +52,26 @@ pub trait Mw<D: Driver>: Sized + Send + Sync {
     fn rkey(&self) -> u32;
 }
 
-type MwObject<D> = Object<bindings::ib_mw, <D as Driver>::Mw>;
+type MwObject<D> = Object<D, bindings::ib_mw, <D as Driver>::Mw>;
 
+/// Adds the operations on windows to a device's table.
 pub(super) fn install<D: Driver>(ops: &mut bindings::ib_device_ops) {
     ops.size_ib_mw = MwObject::<D>::SIZE;
-    ops.alloc_mw = Some(allocate::<D>);
-    ops.dealloc_mw = Some(destroy::<D>);
+    ops.alloc_mw = callback(alloc_mw::<D>);
+    ops.dealloc_mw = callback(dealloc_mw::<D>);
 }
 
-/// # Safety
-///
-/// Only for the core, as `alloc_mw` of a `D`.
-unsafe extern "C" fn allocate<D: Driver>(
-    raw: *mut bindings::ib_mw,
-    udata: *mut bindings::ib_udata,
-) -> c_int {
-    // SAFETY: These are the operation's arguments, and the core has set the PD and the type.
-    let (pd, kind, udata) = unsafe {
-        (
-            PdObject::<D>::state((*raw).pd),
-            (*raw).type_,
-            Udata::new(udata),
-        )
-    };
-    status(|| {
-        udata.none()?;
-        let state = D::Mw::allocate(pd, kind.try_into()?);
-        // SAFETY: The core allocated `size_ib_mw` bytes, calls `destroy` before freeing them, and
-        // leaves the key to this operation.
-        unsafe { (*raw).rkey = MwObject::<D>::init(raw, state)?.rkey() };
+fn alloc_mw<D: Driver>(new: New<'_, MwObject<D>>, udata: Udata<'_>) -> Result {
+    udata.none()?;
+    let state = D::Mw::allocate(new.pd()?, new.fields().type_.try_into()?);
+    new.init(state, |mw, fields| {
+        fields.rkey = mw.rkey();
         Ok(())
-    })
+    })?;
+    Ok(())
 }
 
-/// # Safety
-///
-/// Only for the core, as `dealloc_mw` of a `D`.
-unsafe extern "C" fn destroy<D: Driver>(raw: *mut bindings::ib_mw) -> c_int {
-    // SAFETY: This is the last operation on a live window.
-    unsafe { MwObject::<D>::destroy(raw) };
-    0
+fn dealloc_mw<D: Driver>(mw: Owned<'_, MwObject<D>>) -> Result {
+    mw.destroy();
+    Ok(())
 }

@@ -5,18 +5,51 @@
 use kernel::{prelude::*, sync::Arc};
 
 use super::{
-    bindings, device,
-    object::{status, Object},
-    udata::Udata,
-    Driver, Payload, User,
+    bindings,
+    object::{New, Object, Owned},
+    udata::{Caller, Udata},
+    Dma, Driver, DriverData, User,
 };
+use crate::os::callback::callback;
 
 /// A protection domain. It is dropped after the objects in it.
+///
+/// # Examples
+///
+/// ```
+/// struct MyPd {
+///     for_the_kernel: bool,
+/// }
+///
+/// impl<D: Driver> Pd<D> for MyPd {
+///     type Request = ();
+///     type Response = ();
+///
+///     fn allocate(_: &Arc<D>, user: Option<User<'_, D, ()>>) -> impl PinInit<Self, Error> {
+///         Ok(Self { for_the_kernel: user.is_none() })
+///     }
+/// }
+/// ```
+///
+/// Threads share an object, so its state must be `Sync`:
+///
+/// ```compile_fail,E0277
+/// struct MyPd(core::cell::Cell<u32>);
+///
+/// impl<D: Driver> Pd<D> for MyPd {
+///     type Request = ();
+///     type Response = ();
+///
+///     fn allocate(_: &Arc<D>, _: Option<User<'_, D, ()>>) -> impl PinInit<Self, Error> {
+///         Ok(Self(0.into()))
+///     }
+/// }
+/// ```
 pub trait Pd<D: Driver>: Sized + Send + Sync {
     /// The driver data that allocates one.
-    type Request: Payload;
+    type Request: DriverData;
     /// The driver data that describes one.
-    type Response: Payload;
+    type Response: DriverData;
 
     /// Allocates a PD for a process, or without `user` for a consumer in the kernel.
     fn allocate(
@@ -24,72 +57,77 @@ pub trait Pd<D: Driver>: Sized + Send + Sync {
         user: Option<User<'_, D, Self::Request>>,
     ) -> impl PinInit<Self, Error>;
 
-    /// Returns the response to allocating it.
-    fn response(&self) -> Self::Response;
+    /// Returns the response to allocating it, which by default is zeros.
+    fn response(&self) -> Self::Response {
+        zerocopy::FromZeros::new_zeroed()
+    }
 }
 
 /// An XRC domain. Processes can share one, so it may outlive the context that allocated it.
+///
+/// # Examples
+///
+/// ```
+/// struct MyXrcd<D>(Arc<D>);
+///
+/// impl<D: Driver> Xrcd<D> for MyXrcd<D> {
+///     fn allocate(device: &Arc<D>, _: Option<&D::Context>) -> impl PinInit<Self, Error> {
+///         Ok(Self(device.clone()))
+///     }
+/// }
+/// ```
+///
+/// It cannot keep the context:
+///
+/// ```compile_fail,E0521
+/// fn allocate<D: Driver>(context: &D::Context, keep: fn(&'static D::Context)) {
+///     keep(context)
+/// }
+/// ```
 pub trait Xrcd<D: Driver>: Sized + Send + Sync {
     /// Allocates an XRC domain for a process, or without `context` for a consumer in the kernel.
     fn allocate(device: &Arc<D>, context: Option<&D::Context>) -> impl PinInit<Self, Error>;
 }
 
-pub(super) type PdObject<D> = Object<bindings::ib_pd, <D as Driver>::Pd>;
-pub(super) type XrcdObject<D> = Object<bindings::ib_xrcd, <D as Driver>::Xrcd>;
+pub(super) type PdObject<D> = Object<D, bindings::ib_pd, <D as Driver>::Pd>;
+pub(super) type XrcdObject<D> = Object<D, bindings::ib_xrcd, <D as Driver>::Xrcd>;
 
+impl<D: Driver> PdObject<D> {
+    /// Returns the key under which the kernel's consumers name memory by its virtual address, if
+    /// the device has [`Dma::Virtual`].
+    pub(super) fn virtual_lkey(&self) -> Option<u32> {
+        // SAFETY: The PD is live. The core sets the key before it gives the PD to its consumer, and
+        // meanwhile calls only `get_dma_mr`, which does not come here.
+        (D::DMA == Dma::Virtual).then(|| unsafe { (*self.as_raw()).local_dma_lkey })
+    }
+}
+
+/// Adds the operations on PDs and XRC domains to a device's table.
 pub(super) fn install<D: Driver>(ops: &mut bindings::ib_device_ops) {
     ops.size_ib_pd = PdObject::<D>::SIZE;
-    ops.alloc_pd = Some(allocate_pd::<D>);
-    ops.dealloc_pd = Some(destroy::<bindings::ib_pd, D::Pd>);
+    ops.alloc_pd = callback(alloc_pd::<D>);
+    ops.dealloc_pd = callback(destroy::<PdObject<D>>);
     ops.size_ib_xrcd = XrcdObject::<D>::SIZE;
-    ops.alloc_xrcd = Some(allocate_xrcd::<D>);
-    ops.dealloc_xrcd = Some(destroy::<bindings::ib_xrcd, D::Xrcd>);
+    ops.alloc_xrcd = callback(alloc_xrcd::<D>);
+    ops.dealloc_xrcd = callback(destroy::<XrcdObject<D>>);
 }
 
-/// # Safety
-///
-/// Only for the core, as `alloc_pd` of a `D`.
-unsafe extern "C" fn allocate_pd<D: Driver>(
-    raw: *mut bindings::ib_pd,
-    udata: *mut bindings::ib_udata,
-) -> c_int {
-    // SAFETY: These are the operation's arguments, and the core has set the device.
-    let (driver, udata) = unsafe { (device::driver::<D>((*raw).device), Udata::new(udata)) };
-    status(|| {
-        // SAFETY: A process has a context before it allocates a PD.
-        let state = D::Pd::allocate(driver, unsafe { udata.user() }?);
-        // SAFETY: The core allocated `size_ib_pd` bytes, and calls `destroy` before freeing.
-        unsafe { PdObject::<D>::create(raw, state, |pd| udata.respond(&pd.response())) }
-    })
+fn alloc_pd<D: Driver>(new: New<'_, PdObject<D>>, caller: Caller<'_, D>) -> Result {
+    let state = D::Pd::allocate(new.driver()?, caller.user()?);
+    new.init(state, |pd, _| caller.respond(&pd.response()))?;
+    Ok(())
 }
 
-/// # Safety
-///
-/// Only for the core, as `alloc_xrcd` of a `D`.
-unsafe extern "C" fn allocate_xrcd<D: Driver>(
-    raw: *mut bindings::ib_xrcd,
-    udata: *mut bindings::ib_udata,
-) -> c_int {
-    // SAFETY: These are the operation's arguments, and the core has set the device.
-    let (driver, udata) = unsafe { (device::driver::<D>((*raw).device), Udata::new(udata)) };
-    status(|| {
-        // SAFETY: A process has a context before it opens an XRC domain.
-        let user = unsafe { udata.user::<D, ()>() }?;
-        let state = D::Xrcd::allocate(driver, user.map(|user| user.context));
-        // SAFETY: The core allocated `size_ib_xrcd` bytes, and calls `destroy` before freeing.
-        unsafe { XrcdObject::<D>::create(raw, state, |_| udata.respond(&())) }
-    })
+fn alloc_xrcd<D: Driver>(new: New<'_, XrcdObject<D>>, caller: Caller<'_, D>) -> Result {
+    let context = caller.user::<()>()?.map(|user| user.context);
+    let state = D::Xrcd::allocate(new.driver()?, context);
+    new.init(state, |_, _| caller.respond(&()))?;
+    Ok(())
 }
 
-/// # Safety
-///
-/// Only for the core, as the operation that destroys an `Object<C, T>`.
-unsafe extern "C" fn destroy<C, T>(raw: *mut C, udata: *mut bindings::ib_udata) -> c_int {
-    status(|| {
-        // SAFETY: This is the operation's argument.
-        unsafe { Udata::new(udata) }.none()?;
-        // SAFETY: This is the last operation on a live object.
-        unsafe { Object::<C, T>::destroy(raw) };
-        Ok(())
-    })
+/// Destroys an object that raises no events.
+fn destroy<O>(object: Owned<'_, O>, udata: Udata<'_>) -> Result {
+    udata.none()?;
+    object.destroy();
+    Ok(())
 }

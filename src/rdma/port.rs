@@ -1,10 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! An InfiniBand port: its attributes, tables, counters and management datagrams (MADs).
+//! A port: its attributes, tables and management datagrams (MADs).
+
+use core::mem::MaybeUninit;
 
 use kernel::prelude::*;
 
-use super::{bindings, c_enum, device, object::status, Driver, Gid};
+use super::{bindings, c_enum, device::DeviceObject, unsupported::refused, Driver, Gid};
+use crate::os::callback::{callback, pointer_parameters};
 
 /// The size of a MAD.
 pub const MAD_SIZE: usize = bindings::IB_MGMT_MAD_SIZE as usize;
@@ -12,10 +15,23 @@ pub const MAD_SIZE: usize = bindings::IB_MGMT_MAD_SIZE as usize;
 /// A management datagram, as it is on the wire.
 pub type Mad = [u8; MAD_SIZE];
 
+/// What a port speaks, which decides what the core does for it.
+///
+/// RoCE and iWARP need a network device and more operations, which this layer lacks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    /// InfiniBand. The core creates QP0 and QP1, and runs its MAD layer and connection manager.
+    InfiniBand,
+    /// One that the core does not know. It manages nothing, and consumers connect QPs themselves.
+    Unspecified,
+}
+
 c_enum! {
     /// A port's logical state.
+    #[derive(Default)]
     pub enum PortState {
         /// It has no link.
+        #[default]
         Down = IB_PORT_DOWN,
         /// It passes only subnet management traffic.
         Init = IB_PORT_INIT,
@@ -28,8 +44,10 @@ c_enum! {
 
 c_enum! {
     /// The greatest payload of a packet.
+    #[derive(Default)]
     pub enum Mtu {
         /// 256 bytes.
+        #[default]
         Bytes256 = IB_MTU_256,
         /// 512 bytes.
         Bytes512 = IB_MTU_512,
@@ -43,7 +61,7 @@ c_enum! {
 }
 
 /// A port's attributes. Codes are those of the PortInfo attribute unless stated otherwise.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct PortAttr {
     /// Its logical state.
     pub state: PortState,
@@ -113,11 +131,39 @@ pub enum MadReply {
     Answer,
 }
 
-/// A port of a channel adapter, with its management agents.
+/// A port of a device, with its management agents if it has any.
+///
+/// # Examples
+///
+/// ```
+/// struct MyPort {
+///     guid: u64,
+/// }
+///
+/// impl Port for MyPort {
+///     const PROTOCOL: Protocol = Protocol::Unspecified;
+///     const PKEYS: u16 = 1;
+///     const GIDS: u16 = 1;
+///
+///     fn query(&self) -> Result<PortAttr> {
+///         Ok(PortAttr { state: PortState::Active, ..PortAttr::default() })
+///     }
+///
+///     fn gid(&self, _: usize) -> Result<Gid> {
+///         Ok((0xfe80 << 112 | u128::from(self.guid)).to_be_bytes())
+///     }
+///
+///     fn pkey(&self, _: usize) -> Result<u16> {
+///         Ok(0xffff)
+///     }
+/// }
+/// ```
 pub trait Port: Send + Sync {
-    /// The size of its P_Key table.
+    /// What it speaks.
+    const PROTOCOL: Protocol;
+    /// The size of its P_Key table, which is at least 1.
     const PKEYS: u16;
-    /// The size of its GID table.
+    /// The size of its GID table, which is at least 1.
     const GIDS: u16;
 
     /// Returns its attributes.
@@ -130,243 +176,157 @@ pub trait Port: Send + Sync {
     fn pkey(&self, index: usize) -> Result<u16>;
 
     /// Changes it.
-    fn modify(&self, change: PortChange) -> Result;
+    fn modify(&self, _change: PortChange) -> Result {
+        refused()
+    }
 
     /// Sees every MAD before the core's clients do. `answer` starts as zeros.
-    fn process_mad(&self, request: MadRequest<'_>, answer: &mut Mad) -> MadReply;
-}
-
-pub(super) fn install<D: Driver>(ops: &mut bindings::ib_device_ops) {
-    ops.get_port_immutable = Some(immutable::<D>);
-    ops.query_port = Some(query::<D>);
-    ops.modify_port = Some(modify::<D>);
-    ops.query_gid = Some(gid::<D>);
-    ops.query_pkey = Some(pkey::<D>);
-    ops.process_mad = Some(process_mad::<D>);
-    ops.alloc_hw_port_stats = Some(allocate_counters::<D>);
-    ops.get_hw_stats = Some(read_counters::<D>);
-}
-
-pub(super) fn counter_descriptions<D: Driver>() -> Result<KVec<bindings::rdma_stat_desc>> {
-    let mut descriptions = KVec::new();
-    for name in D::counter_names() {
-        let description = bindings::rdma_stat_desc {
-            name: name.as_char_ptr(),
-            ..Default::default()
-        };
-        descriptions.push(description, GFP_KERNEL)?;
+    fn process_mad(&self, _request: MadRequest<'_>, _answer: &mut Mad) -> MadReply {
+        MadReply::Pass
     }
-    Ok(descriptions)
 }
 
-/// # Safety
-///
-/// As for [`device::state`].
-unsafe fn port<'a, D: Driver>(raw: *mut bindings::ib_device, number: u32) -> Result<&'a D::Port> {
-    // SAFETY: By the caller's promise.
-    let ports = unsafe { device::driver::<D>(raw) }.ports();
-    ports.get((number as usize).wrapping_sub(1)).ok_or(EINVAL)
+/// Adds the operations on ports to a device's table.
+pub(super) fn install<D: Driver>(ops: &mut bindings::ib_device_ops) {
+    // The core and its clients use the first entry of each table without a check.
+    const { assert!(D::Port::PKEYS != 0 && D::Port::GIDS != 0) };
+    ops.get_port_immutable = callback(get_port_immutable::<D>);
+    ops.query_port = callback(query_port::<D>);
+    ops.modify_port = callback(modify_port::<D>);
+    ops.query_gid = callback(query_gid::<D>);
+    ops.query_pkey = callback(query_pkey::<D>);
+    ops.process_mad = callback(process_mad::<D>);
 }
 
-/// # Safety
-///
-/// Only for the core, as `get_port_immutable` of a `D`.
-unsafe extern "C" fn immutable<D: Driver>(
-    _device: *mut bindings::ib_device,
+fn get_port_immutable<D: Driver>(
+    _: &DeviceObject<D>,
     _number: u32,
-    result: *mut bindings::ib_port_immutable,
-) -> c_int {
-    let immutable = bindings::ib_port_immutable {
+    result: &mut MaybeUninit<bindings::ib_port_immutable>,
+) -> Result {
+    let (core_cap_flags, max_mad_size) = match D::Port::PROTOCOL {
+        Protocol::InfiniBand => (bindings::RDMA_CORE_PORT_IBA_IB, bindings::IB_MGMT_MAD_SIZE),
+        Protocol::Unspecified => (0, 0),
+    };
+    result.write(bindings::ib_port_immutable {
         pkey_tbl_len: D::Port::PKEYS.into(),
         gid_tbl_len: D::Port::GIDS.into(),
-        core_cap_flags: bindings::RDMA_CORE_PORT_IBA_IB,
-        max_mad_size: bindings::IB_MGMT_MAD_SIZE,
-    };
-    // SAFETY: This is the operation's result.
-    unsafe { result.write(immutable) };
-    0
+        core_cap_flags,
+        max_mad_size,
+    });
+    Ok(())
 }
 
-/// # Safety
-///
-/// Only for the core, as `query_port` of a `D`.
-unsafe extern "C" fn query<D: Driver>(
-    device: *mut bindings::ib_device,
+fn query_port<D: Driver>(
+    device: &DeviceObject<D>,
     number: u32,
-    result: *mut bindings::ib_port_attr,
-) -> c_int {
-    status(|| {
-        // SAFETY: This is the operation's device.
-        let port = unsafe { port::<D>(device, number) }?;
-        let attr = port.query()?;
-        let attr = bindings::ib_port_attr {
-            // Left at 0, the core would take it from the last GID, which may be empty.
-            subnet_prefix: (u128::from_be_bytes(port.gid(0)?) >> u64::BITS) as u64,
-            state: attr.state as u32,
-            phys_state: attr.phys_state,
-            max_mtu: attr.max_mtu as u32,
-            active_mtu: attr.active_mtu as u32,
-            gid_tbl_len: D::Port::GIDS.into(),
-            pkey_tbl_len: D::Port::PKEYS,
-            port_cap_flags: attr.capabilities,
-            port_cap_flags2: attr.capabilities2,
-            max_msg_sz: attr.max_message,
-            bad_pkey_cntr: attr.pkey_violations,
-            qkey_viol_cntr: attr.qkey_violations,
-            lid: attr.lid.into(),
-            lmc: attr.lmc,
-            sm_lid: attr.sm_lid.into(),
-            sm_sl: attr.sm_sl,
-            max_vl_num: attr.max_vl_num,
-            subnet_timeout: attr.subnet_timeout,
-            init_type_reply: attr.init_type_reply,
-            active_width: attr.active_width,
-            active_speed: attr.active_speed,
-            ..Default::default()
-        };
-        // SAFETY: This is the operation's result.
-        unsafe { result.write(attr) };
-        Ok(())
-    })
+    result: &mut MaybeUninit<bindings::ib_port_attr>,
+) -> Result {
+    let port = device.port(number)?;
+    let attr = port.query()?;
+    result.write(bindings::ib_port_attr {
+        // Left at 0, the core would take it from the last GID, which may be empty.
+        subnet_prefix: (u128::from_be_bytes(port.gid(0)?) >> u64::BITS) as u64,
+        state: attr.state as u32,
+        phys_state: attr.phys_state,
+        max_mtu: attr.max_mtu as u32,
+        active_mtu: attr.active_mtu as u32,
+        gid_tbl_len: D::Port::GIDS.into(),
+        pkey_tbl_len: D::Port::PKEYS,
+        port_cap_flags: attr.capabilities,
+        port_cap_flags2: attr.capabilities2,
+        max_msg_sz: attr.max_message,
+        bad_pkey_cntr: attr.pkey_violations,
+        qkey_viol_cntr: attr.qkey_violations,
+        lid: attr.lid.into(),
+        lmc: attr.lmc,
+        sm_lid: attr.sm_lid.into(),
+        sm_sl: attr.sm_sl,
+        max_vl_num: attr.max_vl_num,
+        subnet_timeout: attr.subnet_timeout,
+        init_type_reply: attr.init_type_reply,
+        active_width: attr.active_width,
+        active_speed: attr.active_speed,
+        ..Default::default()
+    });
+    Ok(())
 }
 
-/// # Safety
-///
-/// Only for the core, as `modify_port` of a `D`.
-unsafe extern "C" fn modify<D: Driver>(
-    device: *mut bindings::ib_device,
+fn modify_port<D: Driver>(
+    device: &DeviceObject<D>,
     number: u32,
     mask: c_int,
-    change: *mut bindings::ib_port_modify,
-) -> c_int {
-    status(|| {
-        if mask as u32 & !bindings::IB_PORT_RESET_QKEY_CNTR != 0 {
-            return Err(EOPNOTSUPP);
-        }
-        // SAFETY: These are the operation's arguments.
-        let (port, change) = unsafe { (port::<D>(device, number)?, &*change) };
-        port.modify(PortChange {
-            set_capabilities: change.set_port_cap_mask,
-            clear_capabilities: change.clr_port_cap_mask,
-            reset_qkey_violations: mask != 0,
-        })
+    change: &bindings::ib_port_modify,
+) -> Result {
+    if mask as u32 & !bindings::IB_PORT_RESET_QKEY_CNTR != 0 {
+        return Err(EOPNOTSUPP);
+    }
+    device.port(number)?.modify(PortChange {
+        set_capabilities: change.set_port_cap_mask,
+        clear_capabilities: change.clr_port_cap_mask,
+        reset_qkey_violations: mask != 0,
     })
 }
 
-/// # Safety
-///
-/// Only for the core, as `query_gid` of a `D`.
-unsafe extern "C" fn gid<D: Driver>(
-    device: *mut bindings::ib_device,
+fn query_gid<D: Driver>(
+    device: &DeviceObject<D>,
     number: u32,
     index: c_int,
-    result: *mut bindings::ib_gid,
-) -> c_int {
-    status(|| {
-        if !(0..D::Port::GIDS.into()).contains(&index) {
-            return Err(EINVAL);
-        }
-        // SAFETY: This is the operation's device.
-        let raw = unsafe { port::<D>(device, number) }?.gid(index as usize)?;
-        // SAFETY: This is the operation's result.
-        unsafe { result.write(bindings::ib_gid { raw }) };
-        Ok(())
-    })
+    result: &mut MaybeUninit<bindings::ib_gid>,
+) -> Result {
+    if !(0..D::Port::GIDS.into()).contains(&index) {
+        return Err(EINVAL);
+    }
+    let raw = device.port(number)?.gid(index as usize)?;
+    result.write(bindings::ib_gid { raw });
+    Ok(())
 }
 
-/// # Safety
-///
-/// Only for the core, as `query_pkey` of a `D`.
-unsafe extern "C" fn pkey<D: Driver>(
-    device: *mut bindings::ib_device,
+fn query_pkey<D: Driver>(
+    device: &DeviceObject<D>,
     number: u32,
     index: u16,
-    result: *mut u16,
-) -> c_int {
-    status(|| {
-        if index >= D::Port::PKEYS {
-            return Err(EINVAL);
-        }
-        // SAFETY: These are the operation's device and result.
-        unsafe { result.write(port::<D>(device, number)?.pkey(index.into())?) };
-        Ok(())
-    })
+    result: &mut MaybeUninit<u16>,
+) -> Result {
+    if index >= D::Port::PKEYS {
+        return Err(EINVAL);
+    }
+    result.write(device.port(number)?.pkey(index.into())?);
+    Ok(())
 }
 
-/// # Safety
-///
-/// Only for the core, as `process_mad` of a `D`.
-unsafe extern "C" fn process_mad<D: Driver>(
-    device: *mut bindings::ib_device,
+// The request and the answer are separate buffers of the port's MAD size.
+static_assert!(size_of::<bindings::ib_mad>() == MAD_SIZE);
+pointer_parameters! {
+    [] *const bindings::ib_mad => &Mad;
+    [] *mut bindings::ib_mad => &mut MaybeUninit<Mad>;
+}
+
+#[expect(
+    clippy::too_many_arguments,
+    reason = "they are those of the C operation"
+)]
+fn process_mad<D: Driver>(
+    device: &DeviceObject<D>,
     flags: c_int,
     number: u32,
     _wc: *const bindings::ib_wc,
     _grh: *const bindings::ib_grh,
-    mad: *const bindings::ib_mad,
-    answer: *mut bindings::ib_mad,
+    mad: &Mad,
+    answer: &mut MaybeUninit<Mad>,
     _answer_size: *mut usize,
     _answer_pkey_index: *mut u16,
 ) -> c_int {
-    // SAFETY: This is the operation's device.
-    let Ok(port) = (unsafe { port::<D>(device, number) }) else {
+    let Ok(port) = device.port(number) else {
         return bindings::IB_MAD_RESULT_FAILURE as c_int;
-    };
-    // SAFETY: The two MADs are separate buffers of the port's MAD size, which are the operation's
-    // alone.
-    let (mad, answer) = unsafe {
-        answer.write_bytes(0, 1);
-        (&*mad.cast(), &mut *answer.cast())
     };
     let request = MadRequest {
         mad,
         ignore_mkey: flags as u32 & bindings::IB_MAD_IGNORE_MKEY != 0,
     };
-    let outcome = match port.process_mad(request, answer) {
+    let outcome = match port.process_mad(request, answer.write([0; MAD_SIZE])) {
         MadReply::Pass => 0,
         MadReply::Consumed => bindings::IB_MAD_RESULT_CONSUMED,
         MadReply::Answer => bindings::IB_MAD_RESULT_REPLY,
     };
     (bindings::IB_MAD_RESULT_SUCCESS | outcome) as c_int
-}
-
-/// # Safety
-///
-/// Only for the core, as `alloc_hw_port_stats` of a `D`.
-unsafe extern "C" fn allocate_counters<D: Driver>(
-    device: *mut bindings::ib_device,
-    _number: u32,
-) -> *mut bindings::rdma_hw_stats {
-    // SAFETY: This is the operation's device.
-    let counters = &unsafe { device::state::<D>(device) }.counters;
-    let count = c_int::try_from(counters.len()).unwrap_or(0);
-    // SAFETY: There are `count` descriptions, and the core reads them only while the device is
-    // registered. With a lifespan of 0, every reading is fresh.
-    unsafe { bindings::rdma_alloc_hw_stats_struct(counters.as_ptr(), count, 0) }
-}
-
-/// # Safety
-///
-/// Only for the core, as `get_hw_stats` of a `D`.
-unsafe extern "C" fn read_counters<D: Driver>(
-    device: *mut bindings::ib_device,
-    stats: *mut bindings::rdma_hw_stats,
-    number: u32,
-    _index: c_int,
-) -> c_int {
-    kernel::error::from_result(|| {
-        // SAFETY: `stats` came from `allocate_counters`, so it ends in `num_counters` values, and
-        // the core holds its lock.
-        let (count, values) = unsafe {
-            let count = (*stats).num_counters;
-            let first = (&raw mut (*stats).value).cast();
-            (
-                count,
-                core::slice::from_raw_parts_mut(first, count as usize),
-            )
-        };
-        // SAFETY: This is the operation's device.
-        let (driver, port) = unsafe { (device::driver::<D>(device), port::<D>(device, number)?) };
-        driver.read_counters(port, values)?;
-        Ok(count)
-    })
 }

@@ -2,18 +2,28 @@
 
 //! Queue pairs.
 
-use kernel::{prelude::*, sync::Arc};
+use core::mem::MaybeUninit;
+
+use kernel::{prelude::*, sync::Arc, types::Opaque};
 
 use super::{
-    bindings, c_enum, cq, device,
-    gate::Gate,
-    object::{status, Object},
-    pd::{PdObject, XrcdObject},
+    bindings, c_enum, cq,
+    object::{New, Object, Owned},
+    pd::XrcdObject,
+    queue::{QpQueues, WorkQueue},
+    recv_wr::RecvQueue,
+    revocable::RevocablePtr,
     srq::SrqObject,
-    udata::Udata,
-    wr::{Queue, RecvList, SendList},
-    Details, Driver, Gid, Payload, PostRecv, PostSend, QpAttr, QpCapacity, QpChange, QpType, User,
+    udata::{Caller, Udata},
+    unsupported::refused,
+    wr::{BadWr, WrList},
+    Details, Driver, DriverData, Gid, PostRecv, PostSend, QpAttr, QpCapacity, QpChange, QpState,
+    QpType, RecvList, SendList, User,
 };
+use crate::os::callback::callback;
+
+/// The greatest number of a QP. The next is the one to which multicast is sent.
+const MAX_QPN: u32 = bindings::IB_MULTICAST_QPN - 1;
 
 /// What a new QP is to be. Creation flags are refused with `EOPNOTSUPP`.
 pub struct QpInit<'a, D: Driver> {
@@ -36,11 +46,56 @@ pub struct QpInit<'a, D: Driver> {
 }
 
 /// A queue pair. It is dropped before the objects in its [`QpInit`].
+///
+/// # Examples
+///
+/// ```
+/// use kernel::sync::{new_mutex, Mutex};
+///
+/// #[pin_data]
+/// struct MyQp {
+///     #[pin]
+///     attr: Mutex<QpAttr>,
+///     kind: QpType,
+/// }
+///
+/// impl<D: Driver> Qp<D> for MyQp {
+///     type Request = ();
+///     type Response = ();
+///
+///     fn create(
+///         _: &Arc<D>,
+///         _: Option<User<'_, D, ()>>,
+///         init: QpInit<'_, D>,
+///         _: QpHandle,
+///     ) -> impl PinInit<Self, Error> {
+///         try_pin_init!(Self { attr <- new_mutex!(QpAttr::default()), kind: init.kind })
+///     }
+///
+///     fn number(&self) -> u32 {
+///         2
+///     }
+///
+///     fn modify(&self, change: &QpChange) -> Result {
+///         let mut attr = self.attr.lock();
+///         let new = change.apply(*attr);
+///         if !self.kind.allows(attr.state, new.state, change.fields()) {
+///             return Err(EINVAL);
+///         }
+///         *attr = new;
+///         Ok(())
+///     }
+///
+///     fn query(&self) -> Result<QpAttr> {
+///         Ok(*self.attr.lock())
+///     }
+/// }
+/// ```
 pub trait Qp<D: Driver>: Sized + Send + Sync {
     /// The driver data that creates one.
-    type Request: Payload;
+    type Request: DriverData;
     /// The driver data that describes one.
-    type Response: Payload;
+    type Response: DriverData;
 
     /// Creates a QP. There is no `user` for a consumer in the kernel, nor for any XRC target,
     /// which belongs to its domain.
@@ -51,11 +106,15 @@ pub trait Qp<D: Driver>: Sized + Send + Sync {
         handle: QpHandle,
     ) -> impl PinInit<Self, Error>;
 
-    /// Returns its number: 0 for [`QpType::Smi`] and 1 for [`QpType::Gsi`].
+    /// Returns its number: 0 for [`QpType::Smi`], 1 for [`QpType::Gsi`], and from 2 to 2^24 - 2 for
+    /// any other. The core tells the management QPs by number, so a wrong one fails the creation
+    /// with `EINVAL`.
     fn number(&self) -> u32;
 
-    /// Returns the response to creating it.
-    fn response(&self) -> Self::Response;
+    /// Returns the response to creating it, which by default is zeros.
+    fn response(&self) -> Self::Response {
+        zerocopy::FromZeros::new_zeroed()
+    }
 
     /// Changes it. After an error it is as it was.
     fn modify(&self, change: &QpChange) -> Result;
@@ -64,13 +123,19 @@ pub trait Qp<D: Driver>: Sized + Send + Sync {
     fn query(&self) -> Result<QpAttr>;
 
     /// Adds it to a multicast group. It is a UD QP, and the GID is a multicast GID.
-    fn attach(&self, gid: &Gid, lid: u16) -> Result;
+    fn attach(&self, _gid: &Gid, _lid: u16) -> Result {
+        refused()
+    }
 
     /// Undoes one `attach` with the same arguments. A QP that stays attached cannot be destroyed.
-    fn detach(&self, gid: &Gid, lid: u16) -> Result;
+    fn detach(&self, _gid: &Gid, _lid: u16) -> Result {
+        refused()
+    }
 
     /// Lists the driver's details of it.
-    fn describe(&self, details: &mut Details) -> Result;
+    fn describe(&self, _details: &mut Details) -> Result {
+        Ok(())
+    }
 }
 
 c_enum! {
@@ -83,27 +148,26 @@ c_enum! {
         /// It went to the error state because a peer broke an access rule.
         AccessError = IB_EVENT_QP_ACCESS_ERR,
         /// A message arrived before it was ready to send.
-        Established = IB_EVENT_COMM_EST,
-        /// It has finished the requests that it had begun.
-        Drained = IB_EVENT_SQ_DRAINED,
+        CommunicationEstablished = IB_EVENT_COMM_EST,
+        /// Its send queue has finished the requests that it had begun.
+        SqDrained = IB_EVENT_SQ_DRAINED,
         /// It is in error, and will take no more receives from its SRQ.
-        LastReceive = IB_EVENT_QP_LAST_WQE_REACHED,
+        LastWqeReached = IB_EVENT_QP_LAST_WQE_REACHED,
     }
 }
 
 /// Names a QP in events and completions, from its first change until it is destroyed.
 #[derive(Clone)]
 pub struct QpHandle {
-    pub(super) gate: Arc<Gate<bindings::ib_qp>>,
-    /// The queue that its receives are posted to.
-    pub(super) receives: Queue,
+    pub(super) raw: Arc<RevocablePtr<bindings::ib_qp>>,
+    pub(super) queues: Arc<QpQueues>,
 }
 
 impl QpHandle {
     /// Raises an event. The consumer's handler runs within the call, and may sleep.
     pub fn raise(&self, event: QpEvent) {
-        self.gate.enter(|qp| {
-            // SAFETY: The gate keeps the QP valid, and opened after its handler was set.
+        self.raw.try_access(|qp| {
+            // SAFETY: The QP is valid, and was published after its handler was set.
             unsafe {
                 let mut event = bindings::ib_event {
                     device: (*qp).device,
@@ -120,236 +184,201 @@ impl QpHandle {
 
 /// What follows the C QP.
 #[pin_data]
-struct QpState<T> {
+struct QpData<T> {
     #[pin]
     driver: T,
     handle: QpHandle,
     capacity: bindings::ib_qp_cap,
-    signalling: bindings::ib_sig_type,
 }
 
-type QpObject<D> = Object<bindings::ib_qp, QpState<<D as Driver>::Qp>>;
+type QpObject<D> = Object<D, bindings::ib_qp, QpData<<D as Driver>::Qp>>;
 
+/// Adds the operations on QPs to a device's table.
 pub(super) fn install<D: Driver>(ops: &mut bindings::ib_device_ops) {
     ops.size_ib_qp = QpObject::<D>::SIZE;
-    ops.create_qp = Some(create::<D>);
-    ops.modify_qp = Some(modify::<D>);
-    ops.query_qp = Some(query::<D>);
-    ops.destroy_qp = Some(destroy::<D>);
-    ops.attach_mcast = Some(attach::<D>);
-    ops.detach_mcast = Some(detach::<D>);
-    ops.post_send = Some(post_send::<D>);
-    ops.post_recv = Some(post_recv::<D>);
-    ops.fill_res_qp_entry = Some(describe::<D>);
+    ops.create_qp = callback(create_qp::<D>);
+    ops.modify_qp = callback(modify_qp::<D>);
+    ops.query_qp = callback(query_qp::<D>);
+    ops.destroy_qp = callback(destroy_qp::<D>);
+    ops.attach_mcast = callback(attach_mcast::<D>);
+    ops.detach_mcast = callback(detach_mcast::<D>);
+    ops.post_send = callback(post_send::<D>);
+    ops.post_recv = callback(post_recv::<D>);
+    ops.fill_res_qp_entry = callback(fill_res_qp_entry::<D>);
 }
 
-/// # Safety
-///
-/// Only for the core, as `create_qp` of a `D`.
-unsafe extern "C" fn create<D: Driver>(
-    raw: *mut bindings::ib_qp,
-    attr: *mut bindings::ib_qp_init_attr,
-    udata: *mut bindings::ib_udata,
-) -> c_int {
-    // SAFETY: These are the operation's arguments, and the core has set the device.
-    let (driver, attr, udata) = unsafe {
+/// Returns `number` if a QP of type `kind` may have it.
+fn check_number(kind: QpType, number: u32) -> Result<u32> {
+    let allowed = match kind {
+        QpType::Smi => 0..=0,
+        QpType::Gsi => 1..=1,
+        _ => 2..=MAX_QPN,
+    };
+    allowed.contains(&number).then_some(number).ok_or(EINVAL)
+}
+
+fn create_qp<D: Driver>(
+    new: New<'_, QpObject<D>>,
+    attr: &bindings::ib_qp_init_attr,
+    caller: Caller<'_, D>,
+) -> Result {
+    let kind = QpType::try_from(attr.qp_type).or(Err(EOPNOTSUPP))?;
+    if attr.create_flags != 0 || !attr.rwq_ind_tbl.is_null() {
+        return Err(EOPNOTSUPP);
+    }
+    // A process may name an SRQ for an XRC target, but the core does not keep it for the QP.
+    let (srq, xrcd) = match kind {
+        QpType::XrcTarget => (core::ptr::null_mut(), attr.xrcd),
+        _ => (attr.srq, core::ptr::null_mut()),
+    };
+    // SAFETY: Each of these objects is null or a live one of this device.
+    let (srq, xrcd, send_cq, recv_cq) = unsafe {
         (
-            device::driver::<D>((*raw).device),
-            &*attr,
-            Udata::new(udata),
+            SrqObject::<D>::from_nullable(srq),
+            XrcdObject::<D>::from_nullable(xrcd),
+            cq::attach::<D>(attr.send_cq),
+            cq::attach::<D>(attr.recv_cq),
         )
     };
-    status(|| {
-        let kind = QpType::try_from(attr.qp_type).or(Err(EOPNOTSUPP))?;
-        if attr.create_flags != 0 || !attr.rwq_ind_tbl.is_null() {
-            return Err(EOPNOTSUPP);
-        }
-        // SAFETY: Each of these objects is null or a live one of this device.
-        let srq = unsafe { SrqObject::<D>::optional(attr.srq) };
-        // A process may name an SRQ for an XRC target, but the core does not keep it for the QP.
-        let srq = srq.filter(|_| kind != QpType::XrcTarget);
-        // SAFETY: As above. The core sets the XRC domain only for an XRC target.
-        let init = unsafe {
-            QpInit {
-                kind,
-                pd: PdObject::<D>::optional((*raw).pd),
-                xrcd: (kind == QpType::XrcTarget)
-                    .then(|| XrcdObject::<D>::optional(attr.xrcd))
-                    .flatten(),
-                send_cq: cq::attach::<D>(attr.send_cq),
-                recv_cq: cq::attach::<D>(attr.recv_cq),
-                srq: srq.map(|srq| &srq.driver),
-                capacity: QpCapacity::from_raw(&attr.cap),
-                signal_all: attr.sq_sig_type == bindings::IB_SIGNAL_ALL_WR,
-            }
-        };
-        // SAFETY: A process has a context before it creates a QP.
-        let user = unsafe { udata.user() }?;
-        let gate = Gate::new(raw)?;
-        let handle = QpHandle {
-            receives: srq.map_or(Queue::Receive(gate.serial), |srq| srq.handle.queue()),
-            gate,
-        };
-        let state = try_pin_init!(QpState {
-            driver <- D::Qp::create(driver, user, init, handle.clone()),
-            handle: handle,
-            capacity: attr.cap,
-            signalling: attr.sq_sig_type,
-        });
-        let finish = |qp: &QpState<D::Qp>| {
-            // SAFETY: The core leaves the number to this operation.
-            unsafe { (*raw).qp_num = qp.driver.number() };
-            udata.respond(&qp.driver.response())
-        };
-        // SAFETY: The core allocated `size_ib_qp` bytes, and calls `destroy` before freeing them.
-        unsafe { QpObject::<D>::create(raw, state, finish) }
-    })
+    let pd = new.pd().ok();
+    let init = QpInit {
+        kind,
+        pd: pd.map(|pd| &**pd),
+        xrcd: xrcd.map(|xrcd| &**xrcd),
+        send_cq,
+        recv_cq,
+        srq: srq.map(|srq| &srq.driver),
+        capacity: QpCapacity::from_raw(&attr.cap),
+        signal_all: attr.sq_sig_type == bindings::IB_SIGNAL_ALL_WR,
+    };
+    let (driver, user) = (new.driver()?, caller.user()?);
+    let queues = pin_init!(QpQueues {
+        send <- WorkQueue::new(),
+        recv <- WorkQueue::new(),
+        srq: srq.map(|srq| srq.queue),
+        kind,
+        signal_all: init.signal_all,
+        virtual_lkey: pd.and_then(|pd| pd.virtual_lkey()),
+    });
+    let handle = QpHandle {
+        queues: Arc::pin_init(queues, GFP_KERNEL_ACCOUNT)?,
+        raw: RevocablePtr::new(new.as_raw())?,
+    };
+    let state = try_pin_init!(QpData {
+        driver <- D::Qp::create(driver, user, init, handle.clone()),
+        handle: handle,
+        capacity: attr.cap,
+    });
+    new.init(state, |qp, fields| {
+        fields.qp_num = check_number(kind, qp.driver.number())?;
+        caller.respond(&qp.driver.response())
+    })?;
+    Ok(())
 }
 
-/// # Safety
-///
-/// Only for the core, as `modify_qp` of a `D`.
-unsafe extern "C" fn modify<D: Driver>(
-    raw: *mut bindings::ib_qp,
-    attr: *mut bindings::ib_qp_attr,
+fn modify_qp<D: Driver>(
+    qp: &QpObject<D>,
+    attr: &Opaque<bindings::ib_qp_attr>,
     mask: c_int,
-    udata: *mut bindings::ib_udata,
-) -> c_int {
-    // SAFETY: These are the operation's arguments.
-    let (qp, udata) = unsafe { (QpObject::<D>::state(raw), Udata::new(udata)) };
-    // SAFETY: The core has finished creating a QP that it lets be changed, and `destroy` closes the
-    // gate. A QP that has never been changed has no events or completions.
-    unsafe { qp.handle.gate.open() };
-    status(|| {
-        udata.none()?;
-        // SAFETY: The caller has set the attributes in the mask.
-        let change = unsafe { QpChange::read(attr, mask as u32) }?;
-        qp.driver.modify(&change)
-    })
+    udata: Udata<'_>,
+) -> Result {
+    // SAFETY: The core has finished creating a QP that it lets be changed, and `destroy_qp` revokes
+    // the pointer. A QP that has never been changed has no events or completions.
+    unsafe { qp.handle.raw.publish() };
+    udata.none()?;
+    // SAFETY: The caller has set the attributes in the mask.
+    let change = unsafe { QpChange::read(attr.get(), mask as u32) }?;
+    qp.driver.modify(&change)?;
+    if change.state() == Some(QpState::Reset) {
+        // The consumer may now free the requests that have not completed.
+        qp.handle.queues.send.reset();
+        qp.handle.queues.recv.reset();
+    }
+    Ok(())
 }
 
-/// # Safety
-///
-/// Only for the core, as `query_qp` of a `D`.
-unsafe extern "C" fn query<D: Driver>(
-    raw: *mut bindings::ib_qp,
-    attr: *mut bindings::ib_qp_attr,
+fn query_qp<D: Driver>(
+    qp: &QpObject<D>,
+    attr: &mut MaybeUninit<bindings::ib_qp_attr>,
     _mask: c_int,
-    init: *mut bindings::ib_qp_init_attr,
-) -> c_int {
-    // SAFETY: This is the operation's QP.
-    let qp = unsafe { QpObject::<D>::state(raw) };
-    status(|| {
-        let current = qp.driver.query()?;
-        // SAFETY: These are the operation's results. The fields that are read never change.
-        unsafe {
-            attr.write(current.to_raw(qp.capacity));
-            init.write(bindings::ib_qp_init_attr {
-                qp_type: (*raw).qp_type,
-                send_cq: (*raw).send_cq,
-                recv_cq: (*raw).recv_cq,
-                srq: (*raw).srq,
-                cap: qp.capacity,
-                sq_sig_type: qp.signalling,
-                port_num: current.port_num,
-                ..Default::default()
-            });
-        }
-        Ok(())
-    })
+    init: &mut MaybeUninit<bindings::ib_qp_init_attr>,
+) -> Result {
+    let (current, raw) = (qp.driver.query()?, qp.as_raw());
+    // SAFETY: The QP is live, and these fields never change.
+    let (send_cq, recv_cq, srq) = unsafe { ((*raw).send_cq, (*raw).recv_cq, (*raw).srq) };
+    attr.write(current.to_raw(qp.capacity));
+    init.write(bindings::ib_qp_init_attr {
+        qp_type: qp.handle.queues.kind as u32,
+        send_cq,
+        recv_cq,
+        srq,
+        cap: qp.capacity,
+        sq_sig_type: match qp.handle.queues.signal_all {
+            true => bindings::IB_SIGNAL_ALL_WR,
+            false => bindings::IB_SIGNAL_REQ_WR,
+        },
+        port_num: current.port_num,
+        ..Default::default()
+    });
+    Ok(())
 }
 
-/// # Safety
-///
-/// Only for the core, as `destroy_qp` of a `D`.
-unsafe extern "C" fn destroy<D: Driver>(
-    raw: *mut bindings::ib_qp,
-    udata: *mut bindings::ib_udata,
-) -> c_int {
-    // SAFETY: These are the operation's arguments. If it succeeds, it is the last on the QP.
-    status(|| unsafe {
-        Udata::new(udata).none()?;
-        QpObject::<D>::state(raw).handle.gate.close();
-        QpObject::<D>::destroy(raw);
-        Ok(())
-    })
+fn destroy_qp<D: Driver>(qp: Owned<'_, QpObject<D>>, udata: Udata<'_>) -> Result {
+    udata.none()?;
+    qp.handle.raw.revoke();
+    qp.destroy();
+    Ok(())
 }
 
-/// # Safety
-///
-/// Only for the core, as `attach_mcast` of a `D`.
-unsafe extern "C" fn attach<D: Driver>(
-    raw: *mut bindings::ib_qp,
-    gid: *mut bindings::ib_gid,
-    lid: u16,
-) -> c_int {
-    // SAFETY: These are the operation's arguments.
-    let (qp, gid) = unsafe { (QpObject::<D>::state(raw), gid.cast::<Gid>().read()) };
-    status(|| qp.driver.attach(&gid, lid))
+crate::os::callback::pointer_parameters! {
+    [] *mut bindings::ib_gid => &Gid;
 }
 
-/// # Safety
-///
-/// Only for the core, as `detach_mcast` of a `D`.
-unsafe extern "C" fn detach<D: Driver>(
-    raw: *mut bindings::ib_qp,
-    gid: *mut bindings::ib_gid,
-    lid: u16,
-) -> c_int {
-    // SAFETY: These are the operation's arguments.
-    let (qp, gid) = unsafe { (QpObject::<D>::state(raw), gid.cast::<Gid>().read()) };
-    status(|| qp.driver.detach(&gid, lid))
+fn attach_mcast<D: Driver>(qp: &QpObject<D>, gid: &Gid, lid: u16) -> Result {
+    qp.driver.attach(gid, lid)
 }
 
-/// # Safety
-///
-/// Only for the core, as `post_send` of a `D`.
-unsafe extern "C" fn post_send<D: Driver>(
-    raw: *mut bindings::ib_qp,
-    first: *const bindings::ib_send_wr,
-    refused: *mut *const bindings::ib_send_wr,
-) -> c_int {
-    // SAFETY: These are the operation's QP, and its requests for a QP of that type.
-    let (qp, mut list) = unsafe {
-        let qp = QpObject::<D>::state(raw);
-        let queue = Queue::Send(qp.handle.gate.serial);
-        (qp, SendList::new(first, queue, (*raw).qp_type))
-    };
+fn detach_mcast<D: Driver>(qp: &QpObject<D>, gid: &Gid, lid: u16) -> Result {
+    qp.driver.detach(gid, lid)
+}
+
+fn post_send<D: Driver>(
+    qp: &QpObject<D>,
+    requests: WrList<'_, bindings::ib_send_wr>,
+    bad: BadWr<'_, bindings::ib_send_wr>,
+) -> Result {
+    // SAFETY: The consumer is posting the requests to this QP, of a `D`.
+    let mut list = unsafe { SendList::new(requests, &qp.handle.queues) };
     let result = qp.driver.post_send(&mut list);
-    // SAFETY: This is the operation's result.
-    unsafe { list.finish(result, refused) }
+    list.requests.finish(result, bad)
 }
 
-/// # Safety
-///
-/// Only for the core, as `post_recv` of a `D`.
-unsafe extern "C" fn post_recv<D: Driver>(
-    raw: *mut bindings::ib_qp,
-    first: *const bindings::ib_recv_wr,
-    refused: *mut *const bindings::ib_recv_wr,
-) -> c_int {
-    // SAFETY: These are the operation's QP and requests.
-    let (qp, mut list) = unsafe {
-        let qp = QpObject::<D>::state(raw);
-        (
-            qp,
-            RecvList::new(first, Queue::Receive(qp.handle.gate.serial)),
-        )
-    };
+fn post_recv<D: Driver>(
+    qp: &QpObject<D>,
+    requests: WrList<'_, bindings::ib_recv_wr>,
+    bad: BadWr<'_, bindings::ib_recv_wr>,
+) -> Result {
+    let queues = &qp.handle.queues;
+    let queue = RecvQueue::Own(&queues.recv);
+    // SAFETY: The consumer is posting the requests to this QP, whose PD has that key.
+    let mut list = unsafe { RecvList::new(requests, queue, queues.virtual_lkey) };
     let result = qp.driver.post_recv(&mut list);
-    // SAFETY: This is the operation's result.
-    unsafe { list.finish(result, refused) }
+    list.requests.finish(result, bad)
 }
 
-/// # Safety
-///
-/// Only for the core, as `fill_res_qp_entry` of a `D`.
-unsafe extern "C" fn describe<D: Driver>(
-    message: *mut bindings::sk_buff,
-    raw: *mut bindings::ib_qp,
-) -> c_int {
-    // SAFETY: This is the operation's QP. Destruction waits for the resource tracker's users.
-    let qp = &unsafe { QpObject::<D>::state(raw) }.driver;
-    // SAFETY: This is the operation's message.
-    unsafe { Details::fill(message, |details| qp.describe(details)) }
+fn fill_res_qp_entry<D: Driver>(details: Details, qp: &QpObject<D>) -> Result {
+    details.nest(|details| qp.driver.describe(details))
+}
+
+#[kunit_tests(cxiverbs_rdma_qp)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_management_qps_have_their_numbers() {
+        let allowed = |kind| [0, 1, 2, 0xff_fffe, 0xff_ffff].map(|n| check_number(kind, n).is_ok());
+        assert_eq!(allowed(QpType::Smi), [true, false, false, false, false]);
+        assert_eq!(allowed(QpType::Gsi), [false, true, false, false, false]);
+        assert_eq!(allowed(QpType::Ud), [false, false, true, true, false]);
+    }
 }

@@ -41,10 +41,10 @@ c_enum! {
         ReadyToReceive = IB_QPS_RTR,
         /// It also sends.
         ReadyToSend = IB_QPS_RTS,
-        /// It starts no new request.
-        Drained = IB_QPS_SQD,
+        /// Its send queue starts no new request.
+        SqDrained = IB_QPS_SQD,
         /// It flushes send requests.
-        SendError = IB_QPS_SQE,
+        SqError = IB_QPS_SQE,
         /// It flushes everything.
         Error = IB_QPS_ERR,
     }
@@ -95,7 +95,7 @@ macro_rules! qp_attributes {
                 /// The state that the QP is believed to be in.
                 CurrentState = bindings::IB_QP_CUR_STATE,
                 /// Whether draining raises an event.
-                NotifyDrained = bindings::IB_QP_EN_SQD_ASYNC_NOTIFY,
+                NotifySqDrained = bindings::IB_QP_EN_SQD_ASYNC_NOTIFY,
                 /// The rights of peers.
                 Access = bindings::IB_QP_ACCESS_FLAGS,
                 /// The path to the peer.
@@ -111,7 +111,7 @@ macro_rules! qp_attributes {
         pub struct QpAttr {
             /// The state.
             pub state: QpState,
-            /// In [`QpState::Drained`], a request is still under way.
+            /// In [`QpState::SqDrained`], a request is still under way.
             pub draining: bool,
             /// The rights of peers.
             pub access: Access,
@@ -139,6 +139,8 @@ macro_rules! qp_attributes {
         }
 
         impl QpChange {
+            /// Converts C's attributes and mask.
+            ///
             /// # Safety
             ///
             /// `raw` points to attributes of which at least those in `mask` are initialised.
@@ -157,7 +159,7 @@ macro_rules! qp_attributes {
                     if fields.contains(QpField::CurrentState) {
                         change.current = Some((*raw).cur_qp_state.try_into()?);
                     }
-                    if fields.contains(QpField::NotifyDrained) {
+                    if fields.contains(QpField::NotifySqDrained) {
                         change.notify_drained = (*raw).en_sqd_async_notify != 0;
                     }
                     if fields.contains(QpField::Access) {
@@ -210,7 +212,7 @@ qp_attributes! {
     /// The Q_Key.
     qkey: u32 = Qkey(IB_QP_QKEY),
     /// The peer's QP.
-    dest_qp_num: u32 = Peer(IB_QP_DEST_QPN),
+    dest_qp_num: u32 = DestQpn(IB_QP_DEST_QPN),
     /// The code of the time that an attempt lasts.
     timeout: u8 = Timeout(IB_QP_TIMEOUT),
     /// The attempts after the first.
@@ -220,13 +222,13 @@ qp_attributes! {
     /// The code of the time that peers wait before those.
     min_rnr_timer: u8 = MinRnrTimer(IB_QP_MIN_RNR_TIMER),
     /// The first sequence number to receive.
-    rq_psn: u32 = ReceivePsn(IB_QP_RQ_PSN),
+    rq_psn: u32 = RqPsn(IB_QP_RQ_PSN),
     /// The first sequence number to send.
-    sq_psn: u32 = SendPsn(IB_QP_SQ_PSN),
+    sq_psn: u32 = SqPsn(IB_QP_SQ_PSN),
     /// The READs and atomics that may be outstanding.
-    max_rd_atomic: u8 = MaxReads(IB_QP_MAX_QP_RD_ATOMIC),
+    max_rd_atomic: u8 = MaxRdAtomic(IB_QP_MAX_QP_RD_ATOMIC),
     /// The READs and atomics that the peer may have outstanding.
-    max_dest_rd_atomic: u8 = MaxPeerReads(IB_QP_MAX_DEST_RD_ATOMIC),
+    max_dest_rd_atomic: u8 = MaxDestRdAtomic(IB_QP_MAX_DEST_RD_ATOMIC),
 }
 
 /// A change to a QP. One that names an alternate path, a new size or a rate limit is refused with
@@ -236,7 +238,7 @@ pub struct QpChange {
     values: QpAttr,
     /// The state that the caller believes the QP to be in.
     pub current: Option<QpState>,
-    /// Raise [`super::QpEvent::Drained`] when the QP has drained.
+    /// Raise [`super::QpEvent::SqDrained`] when the QP has drained.
     pub notify_drained: bool,
 }
 
@@ -251,6 +253,13 @@ impl QpChange {
         }
     }
 
+    /// Returns the state that it sets, if any.
+    pub fn state(&self) -> Option<QpState> {
+        self.fields
+            .contains(QpField::State)
+            .then_some(self.values.state)
+    }
+
     /// Returns the fields that it sets.
     pub fn fields(&self) -> QpFields {
         self.fields
@@ -258,6 +267,11 @@ impl QpChange {
 }
 
 impl QpType {
+    /// Returns whether each of its requests names its destination.
+    pub fn is_datagram(self) -> bool {
+        matches!(self, Self::Smi | Self::Gsi | Self::Ud)
+    }
+
     /// Returns whether the InfiniBand specification lets such a QP go from one state to another,
     /// setting exactly `fields`. It says nothing of [`QpType::Driver`].
     pub fn allows(self, from: QpState, to: QpState, fields: QpFields) -> bool {

@@ -2,23 +2,28 @@
 
 //! Allocating a device and registering it with the core.
 
-use core::{marker::PhantomData, ptr::NonNull};
+use core::ptr::{self, NonNull};
 
 use kernel::{
     device::{Bound, Device},
+    devres::{self, Devres},
     error::to_result,
     module::this_module,
     prelude::*,
-    sync::Arc,
+    sync::{new_mutex, Arc},
     types::ScopeGuard,
 };
 
 use super::{
-    ah, bindings, context, cq,
+    ah, bindings, context, counters, cq,
     device::{self, DeviceEvents, DeviceObject, DeviceState},
-    gate::Gate,
-    method, mr, mw, pd, port, qp, smp, srq, sysfs, AhAttr, Driver, Mad,
+    method, mr, mw,
+    object::{New, Owned},
+    pd, port, qp,
+    revocable::RevocablePtr,
+    smp, srq, sysfs, AhAttr, Dma, Driver, Mad, NodeType, Port, Protocol,
 };
+use crate::os::callback::{callback, FromRaw};
 
 /// What the core must know of a device before it registers it.
 pub struct Identity {
@@ -35,152 +40,203 @@ pub struct Identity {
 /// A registered device. Dropping it destroys every object of every consumer and process, without
 /// waiting for processes to close the device, and then drops its reference to the driver.
 ///
-/// # Invariants
+/// If it is forgotten, unbinding the parent does that. It cannot be kept for longer:
 ///
-/// `raw` is a live [`DeviceObject<D>`], registered with the core, and [`unregister`] is a managed
-/// action of `parent` for it.
+/// ```compile_fail,E0521
+/// fn keep<D: Driver>(registration: Registration<'_, D>, keep: fn(Registration<'static, D>)) {
+///     keep(registration)
+/// }
+/// ```
 pub struct Registration<'bound, D: Driver> {
-    raw: NonNull<bindings::rust_ib_device>,
+    device: Devres<IbDevice<D>>,
     parent: &'bound Device<Bound>,
-    _driver: PhantomData<Arc<D>>,
+    driver: Arc<D>,
 }
-
-// SAFETY: A device may be unregistered from any thread, and `D` is `Send` and `Sync`.
-unsafe impl<D: Driver> Send for Registration<'_, D> {}
-// SAFETY: A shared registration gives only shared access to `D`.
-unsafe impl<D: Driver> Sync for Registration<'_, D> {}
 
 impl<'bound, D: Driver> Registration<'bound, D> {
     /// Registers the device that `driver` makes. The core's clients use it before this returns.
     ///
-    /// `parent` does the device's DMA. If the result is leaked, unbinding `parent` unregisters it.
+    /// `parent` is any bound device. With [`Dma::Parent`], it does the device's DMA.
     pub fn new(
         parent: &'bound Device<Bound>,
         identity: &Identity,
         driver: impl FnOnce(DeviceEvents) -> Result<Arc<D>>,
     ) -> Result<Self> {
-        // The core uses the name as a format.
-        if identity.prefix.to_bytes().contains(&b'%') || identity.vectors == 0 {
-            return Err(EINVAL);
-        }
-        let name = kernel::str::CString::try_from_fmt(fmt!("{}%d", identity.prefix))?;
-
-        // SAFETY: The size is at least that of an `ib_device`.
-        let ib = unsafe { bindings::ib_alloc_device(DeviceObject::<D>::SIZE) };
-        let raw = NonNull::new(ib.cast::<bindings::rust_ib_device>()).ok_or(ENOMEM)?;
-        // SAFETY: The guard runs only if the device is not registered.
-        let free = |ib| unsafe { bindings::ib_dealloc_device(ib) };
-        let allocated = ScopeGuard::new_with_data(ib, free);
-
-        let pinned = Gate::new(ib)?;
-        // SAFETY: The next guard, or else `unregister`, closes the gate before the device is freed.
-        unsafe { pinned.open() };
-        let pinning = ScopeGuard::new_with_data(pinned.clone(), |pinned| pinned.close());
-
-        let events = DeviceEvents(Gate::new(ib)?);
-        let state = DeviceState {
-            counters: port::counter_descriptions::<D>()?,
-            definitions: method::definitions::<D>()?,
-            parent: <&Device>::into(parent),
-            driver: driver(events.clone())?,
-            events,
-            pinned,
-        };
-        let ports = u8::try_from(state.driver.ports().len())?;
-        let dma = raw_device(parent);
-
-        // SAFETY: The device is allocated and not yet visible to anything else. The definitions
-        // are on the heap, and last as long as the state.
-        unsafe {
-            let device = raw.as_ptr();
-            (*device).req_notify_cq = Some(cq::arm::<D>);
-            (*device).modify_srq = Some(srq::modify::<D>);
-            (*device).alloc_mr = Some(mr::allocate::<D>);
-            (*(*ib).__bindgen_anon_1.dev).parent = dma;
-            (*ib).node_type = bindings::RDMA_NODE_IB_CA as u8;
-            (*ib).node_guid = identity.node_guid.to_be();
-            (*ib).node_desc = identity.description;
-            (*ib).phys_port_cnt = ports.into();
-            (*ib).num_comp_vectors = identity.vectors.into();
-            (*ib).driver_def = state.definitions.as_ptr();
-            bindings::ib_set_device_ops(ib, &operations::<D>());
-        }
-
-        let register = |state: &DeviceState<D>| {
-            // SAFETY: The device is complete, and `name` has one conversion, which is `%d`.
-            to_result(unsafe { bindings::ib_register_device(ib, name.as_char_ptr(), dma) })
-                .inspect_err(|_| {
-                    // The core may have opened the gate before it failed.
-                    state.events.0.close();
-                    // SAFETY: It only waits, here for the events that name the device.
-                    unsafe { bindings::flush_ib_wq() };
-                })
-        };
-        // SAFETY: The core allocated that size. `unregister` destroys the state before freeing.
-        unsafe { DeviceObject::create(raw.as_ptr(), Ok(state), register) }?;
-        pinning.dismiss();
-        allocated.dismiss();
-
-        // SAFETY: The parent is bound, and the action takes over a registered device.
-        to_result(unsafe {
-            kernel::bindings::devm_add_action_or_reset(dma, Some(unregister::<D>), ib.cast())
-        })?;
-        // INVARIANT: The action was just added.
+        // SAFETY: Devres drops the device before the parent is unbound.
+        let device = unsafe { IbDevice::register(parent, identity, driver) }?;
         Ok(Self {
-            raw,
+            driver: device.object().driver.clone(),
+            device: Devres::new(parent, device)?,
             parent,
-            _driver: PhantomData,
         })
+    }
+
+    /// As [`Self::new`], for a device that is to stay until `parent` is unbound.
+    pub fn new_until_unbind(
+        parent: &Device<Bound>,
+        identity: &Identity,
+        driver: impl FnOnce(DeviceEvents) -> Result<Arc<D>>,
+    ) -> Result {
+        // SAFETY: Devres drops the device before the parent is unbound.
+        let device = unsafe { IbDevice::register(parent, identity, driver) }?;
+        devres::register(parent, device, GFP_KERNEL)
     }
 
     /// Returns the driver's state.
     pub fn driver(&self) -> &Arc<D> {
-        // SAFETY: The device is live by the invariant.
-        &unsafe { DeviceObject::<D>::state(self.raw.as_ptr()) }.driver
+        &self.driver
     }
 
     /// Sends a subnet management packet that needs no response, such as a trap, by LID.
     ///
     /// It waits for the core's MAD layer, so the caller holds no lock that a port's operations take.
     pub fn send_smp(&self, to: AhAttr, mad: &Mad) -> Result {
-        // SAFETY: The device is registered by the invariant, and begins with its `ib_device`.
-        unsafe { smp::send(self.raw.as_ptr().cast(), to, mad) }
+        let device = self.device.access(self.parent)?;
+        // SAFETY: The device is registered while it is borrowed, and begins with its `ib_device`.
+        unsafe { smp::send(device.raw.as_ptr().cast(), to, mad) }
     }
 }
 
-impl<D: Driver> Drop for Registration<'_, D> {
-    fn drop(&mut self) {
-        let (parent, raw) = (raw_device(self.parent), self.raw.as_ptr().cast());
-        // SAFETY: The parent is still bound, so it still has the action, which this runs once.
-        unsafe { kernel::bindings::devm_release_action(parent, Some(unregister::<D>), raw) }
-    }
-}
-
-fn raw_device(device: &Device<Bound>) -> *mut bindings::device {
-    // A `Device` is a transparent wrapper of the C structure.
-    core::ptr::from_ref(device).cast_mut().cast()
-}
-
-/// # Safety
+/// The owner of a C device and of the state behind it.
 ///
-/// `raw` is a live and registered [`DeviceObject<D>`], and is not used again.
-unsafe extern "C" fn unregister<D: Driver>(raw: *mut c_void) {
-    // SAFETY: By the caller's promise. Unregistration waits for the events that were raised before
-    // the gate closed, and no operation runs after it.
-    unsafe {
-        let pinned = DeviceObject::<D>::state(raw.cast()).pinned.clone();
-        DeviceObject::<D>::state(raw.cast()).events.0.close();
-        bindings::ib_unregister_device(raw.cast());
-        DeviceObject::<D>::destroy(raw.cast());
-        pinned.close();
-        bindings::ib_dealloc_device(raw.cast());
+/// # Invariants
+///
+/// `raw` is from `ib_alloc_device` and is live, `registered` says whether the core has registered
+/// it, and its parent is bound.
+struct IbDevice<D: Driver> {
+    raw: NonNull<DeviceObject<D>>,
+    registered: bool,
+}
+
+// SAFETY: A device may be unregistered from any thread, and `D` is `Send` and `Sync`.
+unsafe impl<D: Driver> Send for IbDevice<D> {}
+// SAFETY: Shared access gives only shared access to `D`, and calls that the core synchronises.
+unsafe impl<D: Driver> Sync for IbDevice<D> {}
+
+impl<D: Driver> IbDevice<D> {
+    /// Allocates a device, and registers it.
+    ///
+    /// # Safety
+    ///
+    /// The result is dropped before `parent` is unbound.
+    unsafe fn register(
+        parent: &Device<Bound>,
+        identity: &Identity,
+        driver: impl FnOnce(DeviceEvents) -> Result<Arc<D>>,
+    ) -> Result<Self> {
+        const {
+            // The core treats every port of a channel adapter as InfiniBand's, and no other.
+            let adapter = matches!(D::NODE_TYPE, NodeType::ChannelAdapter);
+            assert!(adapter == matches!(D::Port::PROTOCOL, Protocol::InfiniBand));
+            assert!(matches!(D::DMA, Dma::Parent) || cfg!(CONFIG_INFINIBAND_VIRT_DMA));
+        }
+        // The core uses the name as a format.
+        if identity.prefix.to_bytes().contains(&b'%') || identity.vectors == 0 {
+            return Err(EINVAL);
+        }
+        let name = kernel::str::CString::try_from_fmt(fmt!("{}%d", identity.prefix))?;
+        let mut this = Self::allocate(parent, identity, driver)?;
+        let (raw, ops) = (this.raw.as_ptr().cast(), operations::<D>(this.object()));
+        let dma = match D::DMA {
+            Dma::Parent => raw_device(parent),
+            Dma::Virtual => ptr::null_mut(),
+        };
+        // SAFETY: The device is not registered yet. The parameters of each operation state only
+        // what the core guarantees of its arguments, for a device of a `D`.
+        unsafe { bindings::ib_set_device_ops(raw, &ops) };
+        // SAFETY: The device is complete, and `name` has one conversion, which is `%d`.
+        to_result(unsafe { bindings::ib_register_device(raw, name.as_char_ptr(), dma) })?;
+        this.registered = true;
+        Ok(this)
+    }
+
+    /// Allocates a device, and fills in all but its operations.
+    fn allocate(
+        parent: &Device<Bound>,
+        identity: &Identity,
+        driver: impl FnOnce(DeviceEvents) -> Result<Arc<D>>,
+    ) -> Result<Self> {
+        // SAFETY: The size is at least that of an `ib_device`.
+        let ib = unsafe { bindings::ib_alloc_device(DeviceObject::<D>::SIZE) };
+        let raw = NonNull::new(ib.cast::<bindings::rust_ib_device>()).ok_or(ENOMEM)?;
+        // SAFETY: The guard runs only if the state was not initialised.
+        let allocated = ScopeGuard::new(|| unsafe { bindings::ib_dealloc_device(ib) });
+
+        let events = DeviceEvents(RevocablePtr::new(ib)?);
+        let state = try_pin_init!(DeviceState {
+            counters: counters::descriptions::<D>()?,
+            definitions: method::definitions::<D>()?,
+            for_umem: RevocablePtr::new(ib)?,
+            parent: <&Device>::into(parent),
+            description_lock <- new_mutex!(()),
+            driver: driver(events.clone())?,
+            events: events,
+        });
+        // SAFETY: The core allocated that size, nothing else knows the device, and `drop` destroys
+        // the state before it frees the memory.
+        let new: New<'_, DeviceObject<D>> = unsafe { FromRaw::from_raw(raw.as_ptr()) };
+        let state = new.init(state, |state, device| {
+            let ports = u8::try_from(state.driver.ports().len())?;
+            device.req_notify_cq = callback(cq::req_notify_cq::<D>);
+            device.modify_srq = callback(srq::modify_srq::<D>);
+            device.alloc_mr = callback(mr::alloc_mr::<D>);
+            device.ib.node_type = D::NODE_TYPE as u8;
+            device.ib.node_guid = identity.node_guid.to_be();
+            device.ib.node_desc = identity.description;
+            device.ib.phys_port_cnt = ports.into();
+            device.ib.num_comp_vectors = identity.vectors.into();
+            // The definitions are on the heap, and last as long as the state.
+            device.ib.driver_def = state.definitions.as_ptr();
+            (ports != 0).then_some(()).ok_or(EINVAL)
+        })?;
+        allocated.dismiss();
+        // SAFETY: The core has initialised this member of the union, and nothing else knows it yet.
+        unsafe { (*(*ib).__bindgen_anon_1.dev).parent = raw_device(parent) };
+        // SAFETY: `drop` revokes the pointer before it frees the device.
+        unsafe { state.for_umem.publish() };
+        // INVARIANT: The state was just initialised.
+        Ok(Self {
+            raw: raw.cast(),
+            registered: false,
+        })
+    }
+
+    fn object(&self) -> &DeviceObject<D> {
+        // SAFETY: The device is live by the invariant.
+        unsafe { self.raw.as_ref() }
     }
 }
 
-fn operations<D: Driver>() -> bindings::ib_device_ops {
+impl<D: Driver> Drop for IbDevice<D> {
+    fn drop(&mut self) {
+        let (raw, for_umem) = (self.object().as_raw(), self.object().for_umem.clone());
+        self.object().events.0.revoke();
+        if self.registered {
+            // SAFETY: The device is registered. This waits for its events and its operations.
+            unsafe { bindings::ib_unregister_device(raw.cast()) };
+        } else {
+            // The driver may have raised an event before the registration failed.
+            bindings::flush_ib_wq();
+        }
+        // SAFETY: The device is live, and no operation runs or will.
+        let device: Owned<'_, DeviceObject<D>> = unsafe { FromRaw::from_raw(raw) };
+        device.destroy();
+        for_umem.revoke();
+        // SAFETY: The device is not registered, and nothing of this layer's can reach it any more.
+        unsafe { bindings::ib_dealloc_device(raw.cast()) };
+    }
+}
+
+/// Returns the C structure, of which a `Device` is a transparent wrapper.
+fn raw_device(device: &Device<Bound>) -> *mut bindings::device {
+    ptr::from_ref(device).cast_mut().cast()
+}
+
+/// Returns the table of a device's operations.
+fn operations<D: Driver>(device: &DeviceState<D>) -> bindings::ib_device_ops {
     let mut ops = bindings::ib_device_ops {
         owner: this_module::<D::OwnerModule>().as_ptr(),
-        driver_id: bindings::RDMA_DRIVER_UNKNOWN,
+        driver_id: D::ID.0,
         uverbs_abi_ver: D::ABI_VERSION,
         ..Default::default()
     };
@@ -196,5 +252,8 @@ fn operations<D: Driver>() -> bindings::ib_device_ops {
     qp::install::<D>(&mut ops);
     srq::install::<D>(&mut ops);
     ah::install::<D>(&mut ops);
+    if !device.counters.is_empty() {
+        counters::install::<D>(&mut ops);
+    }
     ops
 }

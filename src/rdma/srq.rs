@@ -2,17 +2,23 @@
 
 //! Shared receive queues.
 
-use kernel::{prelude::*, sync::Arc};
+use core::mem::MaybeUninit;
+
+use kernel::{prelude::*, sync::Arc, types::Opaque};
 
 use super::{
     bindings, c_enum, cq,
-    gate::Gate,
-    object::{status, Object},
-    pd::{PdObject, XrcdObject},
-    udata::Udata,
-    wr::{Queue, RecvList},
-    Details, Driver, Payload, PostRecv, User,
+    object::{New, Object, Owned},
+    pd::XrcdObject,
+    queue::QueueId,
+    recv_wr::RecvQueue,
+    revocable::RevocablePtr,
+    udata::{Caller, Udata},
+    unsupported::refused,
+    wr::{BadWr, WrList},
+    Details, Driver, DriverData, PostRecv, RecvList, User,
 };
+use crate::os::callback::callback;
 
 /// An SRQ's size and limit.
 #[derive(Clone, Copy)]
@@ -38,11 +44,35 @@ pub struct SrqInit<'a, D: Driver> {
 }
 
 /// A shared receive queue. It is dropped after its QPs and before the objects in its [`SrqInit`].
+///
+/// # Examples
+///
+/// ```
+/// struct MySrq(SrqAttr);
+///
+/// impl<D: Driver> Srq<D> for MySrq {
+///     type Request = ();
+///     type Response = ();
+///
+///     fn create(
+///         _: Option<User<'_, D, ()>>,
+///         init: SrqInit<'_, D>,
+///         _: SrqHandle,
+///     ) -> impl PinInit<Self, Error> {
+///         let SrqInit { max_wr, max_sge, .. } = init;
+///         Ok(Self(SrqAttr { max_wr, max_sge, limit: 0 }))
+///     }
+///
+///     fn query(&self) -> Result<SrqAttr> {
+///         Ok(self.0)
+///     }
+/// }
+/// ```
 pub trait Srq<D: Driver>: Sized + Send + Sync {
     /// The driver data that creates or changes one.
-    type Request: Payload;
+    type Request: DriverData;
     /// The driver data that describes one.
-    type Response: Payload;
+    type Response: DriverData;
 
     /// Creates an SRQ for a process, or without `user` for a consumer in the kernel.
     fn create(
@@ -51,25 +81,33 @@ pub trait Srq<D: Driver>: Sized + Send + Sync {
         handle: SrqHandle,
     ) -> impl PinInit<Self, Error>;
 
-    /// Returns the number by which XRC requests name it.
-    fn number(&self) -> u32;
+    /// Returns the number by which XRC requests name it. It matters only for XRC.
+    fn number(&self) -> u32 {
+        0
+    }
 
-    /// Returns the response to creating it.
-    fn response(&self) -> Self::Response;
+    /// Returns the response to creating it, which by default is zeros.
+    fn response(&self) -> Self::Response {
+        zerocopy::FromZeros::new_zeroed()
+    }
 
     /// Changes its size or its limit or both. After an error it is as it was.
     fn modify(
         &self,
-        user: Option<User<'_, D, Self::Request>>,
-        max_wr: Option<u32>,
-        limit: Option<u32>,
-    ) -> Result;
+        _user: Option<User<'_, D, Self::Request>>,
+        _max_wr: Option<u32>,
+        _limit: Option<u32>,
+    ) -> Result {
+        refused()
+    }
 
     /// Returns its size and limit.
     fn query(&self) -> Result<SrqAttr>;
 
     /// Lists the driver's details of it.
-    fn describe(&self, details: &mut Details) -> Result;
+    fn describe(&self, _details: &mut Details) -> Result {
+        Ok(())
+    }
 }
 
 c_enum! {
@@ -84,13 +122,13 @@ c_enum! {
 
 /// Raises an SRQ's events, from its creation until it is destroyed.
 #[derive(Clone)]
-pub struct SrqHandle(Arc<Gate<bindings::ib_srq>>);
+pub struct SrqHandle(Arc<RevocablePtr<bindings::ib_srq>>);
 
 impl SrqHandle {
     /// Raises an event. The consumer's handler runs within the call, and may sleep.
     pub fn raise(&self, event: SrqEvent) {
-        self.0.enter(|srq| {
-            // SAFETY: The gate keeps the SRQ valid, and its handler was set before it was created.
+        self.0.try_access(|srq| {
+            // SAFETY: The SRQ is valid, and its handler was set before it was created.
             unsafe {
                 let mut event = bindings::ib_event {
                     device: (*srq).device,
@@ -103,10 +141,6 @@ impl SrqHandle {
             }
         });
     }
-
-    pub(super) fn queue(&self) -> Queue {
-        Queue::Receive(self.0.serial)
-    }
 }
 
 /// What follows the C SRQ.
@@ -114,165 +148,122 @@ impl SrqHandle {
 pub(super) struct SrqState<T> {
     #[pin]
     pub(super) driver: T,
-    pub(super) handle: SrqHandle,
+    handle: SrqHandle,
+    pub(super) queue: QueueId,
+    /// The key under which an address is a virtual one, if the device has [`super::Dma::Virtual`].
+    virtual_lkey: Option<u32>,
 }
 
-pub(super) type SrqObject<D> = Object<bindings::ib_srq, SrqState<<D as Driver>::Srq>>;
+pub(super) type SrqObject<D> = Object<D, bindings::ib_srq, SrqState<<D as Driver>::Srq>>;
 
+/// Adds the operations on SRQs to a device's table.
 pub(super) fn install<D: Driver>(ops: &mut bindings::ib_device_ops) {
     ops.size_ib_srq = SrqObject::<D>::SIZE;
-    ops.create_srq = Some(create::<D>);
+    ops.create_srq = callback(create_srq::<D>);
     ops.modify_srq = Some(bindings::modify_srq_trampoline);
-    ops.query_srq = Some(query::<D>);
-    ops.destroy_srq = Some(destroy::<D>);
-    ops.post_srq_recv = Some(post_recv::<D>);
-    ops.fill_res_srq_entry = Some(describe::<D>);
+    ops.query_srq = callback(query_srq::<D>);
+    ops.destroy_srq = callback(destroy_srq::<D>);
+    ops.post_srq_recv = callback(post_srq_recv::<D>);
+    ops.fill_res_srq_entry = callback(fill_res_srq_entry::<D>);
 }
 
-/// # Safety
-///
-/// Only for the core, as `create_srq` of a `D`.
-unsafe extern "C" fn create<D: Driver>(
-    raw: *mut bindings::ib_srq,
-    attr: *mut bindings::ib_srq_init_attr,
-    udata: *mut bindings::ib_udata,
-) -> c_int {
-    // SAFETY: These are the operation's arguments, and the core has set the PD.
-    let (pd, udata) = unsafe { (PdObject::<D>::state((*raw).pd), Udata::new(udata)) };
-    status(|| {
-        // SAFETY: The caller has set the type and the size. For XRC, the core has copied the domain
-        // and the CQ, each null or a live object of this device.
-        let init = unsafe {
-            let xrc = match (*attr).srq_type {
-                bindings::IB_SRQT_BASIC => None,
-                bindings::IB_SRQT_XRC => {
-                    let xrcd = XrcdObject::<D>::optional((*raw).ext.__bindgen_anon_1.xrc.xrcd);
-                    Some(xrcd.zip(cq::attach::<D>((*raw).ext.cq)).ok_or(EINVAL)?)
-                }
-                _ => return Err(EOPNOTSUPP),
-            };
-            SrqInit {
-                pd,
-                xrc,
-                max_wr: (*attr).attr.max_wr,
-                max_sge: (*attr).attr.max_sge,
-            }
-        };
-        // SAFETY: A process that has a PD has a context.
-        let user = unsafe { udata.user() }?;
-        let handle = SrqHandle(Gate::new(raw)?);
-        let state = try_pin_init!(SrqState {
-            driver <- D::Srq::create(user, init, handle.clone()),
-            handle: handle,
-        });
-        let finish = |srq: &SrqState<D::Srq>| {
-            udata.respond(&srq.driver.response())?;
-            // SAFETY: The core leaves the number to this operation. Creation can no longer fail,
-            // so `destroy` will close the gate.
-            unsafe {
-                (*raw).ext.__bindgen_anon_1.xrc.srq_num = srq.driver.number();
-                srq.handle.0.open();
-            }
-            Ok(())
-        };
-        // SAFETY: The core allocated `size_ib_srq` bytes, and calls `destroy` before freeing them.
-        unsafe { SrqObject::<D>::create(raw, state, finish) }
-    })
+fn create_srq<D: Driver>(
+    new: New<'_, SrqObject<D>>,
+    attr: &Opaque<bindings::ib_srq_init_attr>,
+    caller: Caller<'_, D>,
+) -> Result {
+    let (pd, fields) = (new.pd()?, new.fields());
+    let xrc = match fields.srq_type {
+        bindings::IB_SRQT_BASIC => None,
+        // SAFETY: For XRC the core has set the domain and the CQ, each null or a live object of
+        // this device.
+        bindings::IB_SRQT_XRC => unsafe {
+            let xrcd = XrcdObject::<D>::from_nullable(fields.ext.__bindgen_anon_1.xrc.xrcd);
+            Some((
+                &**xrcd.ok_or(EINVAL)?,
+                cq::attach::<D>(fields.ext.cq).ok_or(EINVAL)?,
+            ))
+        },
+        _ => return Err(EOPNOTSUPP),
+    };
+    // SAFETY: The consumer has set the size.
+    let (max_wr, max_sge) = unsafe { ((*attr.get()).attr.max_wr, (*attr.get()).attr.max_sge) };
+    let init = SrqInit {
+        pd: &**pd,
+        xrc,
+        max_wr,
+        max_sge,
+    };
+    let user = caller.user()?;
+    let handle = SrqHandle(RevocablePtr::new(new.as_raw())?);
+    let state = try_pin_init!(SrqState {
+        driver <- D::Srq::create(user, init, handle.clone()),
+        handle: handle,
+        queue: QueueId::new(),
+        virtual_lkey: pd.virtual_lkey(),
+    });
+    let srq = new.init(state, |srq, fields| {
+        fields.ext.__bindgen_anon_1.xrc.srq_num = srq.driver.number();
+        caller.respond(&srq.driver.response())
+    })?;
+    // SAFETY: Creation can no longer fail, so `destroy_srq` will revoke the pointer.
+    unsafe { srq.handle.0.publish() };
+    Ok(())
 }
 
-/// # Safety
-///
-/// Only for the core, through the trampoline that is `modify_srq` of a `D`.
-pub(super) unsafe extern "C" fn modify<D: Driver>(
-    raw: *mut bindings::ib_srq,
-    attr: *mut bindings::ib_srq_attr,
+pub(super) fn modify_srq<D: Driver>(
+    srq: &SrqObject<D>,
+    attr: &Opaque<bindings::ib_srq_attr>,
     mask: u32,
-    udata: *mut bindings::ib_udata,
-) -> c_int {
-    // SAFETY: These are the operation's arguments, and each attribute is read only if it is set.
-    let (srq, udata, max_wr, limit) = unsafe {
+    caller: Caller<'_, D>,
+) -> Result {
+    if mask & !(bindings::IB_SRQ_MAX_WR | bindings::IB_SRQ_LIMIT) != 0 {
+        return Err(EINVAL);
+    }
+    // SAFETY: Each attribute is read only if the mask says that it is set.
+    let (max_wr, limit) = unsafe {
         (
-            &SrqObject::<D>::state(raw).driver,
-            Udata::new(udata),
-            (mask & bindings::IB_SRQ_MAX_WR != 0).then(|| (*attr).max_wr),
-            (mask & bindings::IB_SRQ_LIMIT != 0).then(|| (*attr).srq_limit),
+            (mask & bindings::IB_SRQ_MAX_WR != 0).then(|| (*attr.get()).max_wr),
+            (mask & bindings::IB_SRQ_LIMIT != 0).then(|| (*attr.get()).srq_limit),
         )
     };
-    status(|| {
-        if mask & !(bindings::IB_SRQ_MAX_WR | bindings::IB_SRQ_LIMIT) != 0 {
-            return Err(EINVAL);
-        }
-        // SAFETY: A process that has an SRQ has a context.
-        let user = unsafe { udata.user() }?;
-        udata.respond(&())?;
-        srq.modify(user, max_wr, limit)
-    })
+    let user = caller.user()?;
+    caller.respond(&())?;
+    srq.driver.modify(user, max_wr, limit)
 }
 
-/// # Safety
-///
-/// Only for the core, as `query_srq` of a `D`.
-unsafe extern "C" fn query<D: Driver>(
-    raw: *mut bindings::ib_srq,
-    result: *mut bindings::ib_srq_attr,
-) -> c_int {
-    status(|| {
-        // SAFETY: This is the operation's SRQ.
-        let attr = unsafe { SrqObject::<D>::state(raw) }.driver.query()?;
-        let attr = bindings::ib_srq_attr {
-            max_wr: attr.max_wr,
-            max_sge: attr.max_sge,
-            srq_limit: attr.limit,
-        };
-        // SAFETY: This is the operation's result.
-        unsafe { result.write(attr) };
-        Ok(())
-    })
+fn query_srq<D: Driver>(
+    srq: &SrqObject<D>,
+    result: &mut MaybeUninit<bindings::ib_srq_attr>,
+) -> Result {
+    let attr = srq.driver.query()?;
+    result.write(bindings::ib_srq_attr {
+        max_wr: attr.max_wr,
+        max_sge: attr.max_sge,
+        srq_limit: attr.limit,
+    });
+    Ok(())
 }
 
-/// # Safety
-///
-/// Only for the core, as `destroy_srq` of a `D`.
-unsafe extern "C" fn destroy<D: Driver>(
-    raw: *mut bindings::ib_srq,
-    udata: *mut bindings::ib_udata,
-) -> c_int {
-    // SAFETY: These are the operation's arguments. If it succeeds, it is the last on the SRQ.
-    status(|| unsafe {
-        Udata::new(udata).none()?;
-        SrqObject::<D>::state(raw).handle.0.close();
-        SrqObject::<D>::destroy(raw);
-        Ok(())
-    })
+fn destroy_srq<D: Driver>(srq: Owned<'_, SrqObject<D>>, udata: Udata<'_>) -> Result {
+    udata.none()?;
+    srq.handle.0.revoke();
+    srq.destroy();
+    Ok(())
 }
 
-/// # Safety
-///
-/// Only for the core, as `post_srq_recv` of a `D`.
-unsafe extern "C" fn post_recv<D: Driver>(
-    raw: *mut bindings::ib_srq,
-    first: *const bindings::ib_recv_wr,
-    refused: *mut *const bindings::ib_recv_wr,
-) -> c_int {
-    // SAFETY: These are the operation's SRQ and requests.
-    let (srq, mut list) = unsafe {
-        let srq = SrqObject::<D>::state(raw);
-        (srq, RecvList::new(first, srq.handle.queue()))
-    };
+fn post_srq_recv<D: Driver>(
+    srq: &SrqObject<D>,
+    requests: WrList<'_, bindings::ib_recv_wr>,
+    bad: BadWr<'_, bindings::ib_recv_wr>,
+) -> Result {
+    let queue = RecvQueue::Shared(srq.queue);
+    // SAFETY: The consumer is posting the requests to this SRQ, whose PD has that key.
+    let mut list = unsafe { RecvList::new(requests, queue, srq.virtual_lkey) };
     let result = srq.driver.post_recv(&mut list);
-    // SAFETY: This is the operation's result.
-    unsafe { list.finish(result, refused) }
+    list.requests.finish(result, bad)
 }
 
-/// # Safety
-///
-/// Only for the core, as `fill_res_srq_entry` of a `D`.
-unsafe extern "C" fn describe<D: Driver>(
-    message: *mut bindings::sk_buff,
-    raw: *mut bindings::ib_srq,
-) -> c_int {
-    // SAFETY: This is the operation's SRQ. Destruction waits for the resource tracker's users.
-    let srq = &unsafe { SrqObject::<D>::state(raw) }.driver;
-    // SAFETY: This is the operation's message.
-    unsafe { Details::fill(message, |details| srq.describe(details)) }
+fn fill_res_srq_entry<D: Driver>(details: Details, srq: &SrqObject<D>) -> Result {
+    details.nest(|details| srq.driver.describe(details))
 }

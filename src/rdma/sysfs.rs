@@ -6,21 +6,64 @@ use core::{marker::PhantomData, ptr};
 
 use kernel::{
     bindings::{attribute_group, device_attribute, sysfs_emit},
+    fmt,
     prelude::*,
 };
 
-use super::{bindings, device, Driver};
+use super::{bindings, device::DeviceObject, Driver};
+use crate::os::callback::{callback, pointer_parameters};
 
-type Show =
-    unsafe extern "C" fn(*mut bindings::device, *mut device_attribute, *mut c_char) -> isize;
+/// The device whose file is being read during `'a`.
+///
+/// # Invariants
+///
+/// It is an RDMA device of a `D`, or the stand-in for one in another network namespace.
+#[repr(transparent)]
+struct Owner<'a, D>(*mut bindings::device, PhantomData<&'a D>);
 
-/// Declares a file that anyone may read.
-const fn file(name: &'static CStr, show: Show) -> device_attribute {
-    let mut file: device_attribute = pin_init::zeroed();
-    file.attr.name = kernel::str::as_char_ptr_in_const_context(name);
-    file.attr.mode = 0o444;
-    file.__bindgen_anon_1.show = Some(show);
-    file
+/// The buffer for a file's text.
+///
+/// # Invariants
+///
+/// It is the page that sysfs has passed to a `show` function that runs during `'a`.
+#[repr(transparent)]
+struct Page<'a>(*mut c_char, PhantomData<&'a mut ()>);
+
+pointer_parameters! {
+    [D] *mut bindings::device => Owner<'_, D>;
+    [] *mut c_char => Page<'_>;
+}
+
+impl<'a, D: Driver> Owner<'a, D> {
+    fn driver(&self) -> Option<&'a D> {
+        // SAFETY: The helper takes either kind of device. Unregistration removes the files of both,
+        // and waits for their readers.
+        let device =
+            unsafe { DeviceObject::<D>::from_nullable(bindings::rdma_device_to_ibdev(self.0)) };
+        Some(&device?.driver)
+    }
+}
+
+impl Page<'_> {
+    /// Writes one line, and returns its length.
+    fn write_line(self, line: fmt::Arguments<'_>) -> isize {
+        // SAFETY: The page is that of sysfs, and `%pA` takes a pointer to such arguments.
+        unsafe { sysfs_emit(self.0, c"%pA\n".as_char_ptr(), ptr::from_ref(&line)) as isize }
+    }
+}
+
+/// Declares a file that anyone may read, whose line `$line` makes of the driver.
+macro_rules! file {
+    ($name:literal, |$driver:ident| $line:expr) => {{
+        fn show<D: Driver>(owner: Owner<'_, D>, _: *mut device_attribute, page: Page<'_>) -> isize {
+            owner.driver().map_or(0, |$driver| page.write_line($line))
+        }
+        let mut file: device_attribute = pin_init::zeroed();
+        file.attr.name = kernel::str::as_char_ptr_in_const_context($name);
+        file.attr.mode = 0o444;
+        file.__bindgen_anon_1.show = callback(show::<D>);
+        file
+    }};
 }
 
 /// The files of a `D`. Sysfs only reads these declarations.
@@ -28,9 +71,9 @@ struct Files<D>(PhantomData<D>);
 
 impl<D: Driver> Files<D> {
     const LIST: &'static [Option<&'static device_attribute>] = &[
-        Some(const { &file(c"hca_type", model::<D>) }),
-        Some(const { &file(c"hw_rev", revision::<D>) }),
-        Some(const { &file(c"board_id", board::<D>) }),
+        Some(const { &file!(c"hca_type", |driver| fmt!("{}", driver.model())) }),
+        Some(const { &file!(c"hw_rev", |driver| fmt!("{:x}", driver.attributes().hw_ver)) }),
+        Some(const { &file!(c"board_id", |driver| fmt!("{}", driver.board())) }),
         None,
     ];
 
@@ -42,60 +85,7 @@ impl<D: Driver> Files<D> {
     };
 }
 
+/// Adds the files to a device's table.
 pub(super) fn install<D: Driver>(ops: &mut bindings::ib_device_ops) {
     ops.device_group = ptr::from_ref(Files::<D>::GROUP).cast();
-}
-
-/// # Safety
-///
-/// `raw` is the device of one of a `D`'s files, which is being read during `'a`.
-unsafe fn driver<'a, D: Driver>(raw: *mut bindings::device) -> &'a D {
-    // SAFETY: `raw` is the RDMA device or its stand-in for another network namespace, and the
-    // helper takes either. Unregistration removes the files of both, and waits for their readers.
-    unsafe { device::driver::<D>(bindings::rdma_device_to_ibdev(raw)) }
-}
-
-/// # Safety
-///
-/// Only for sysfs, as a file of a `D`.
-unsafe extern "C" fn model<D: Driver>(
-    raw: *mut bindings::device,
-    _file: *mut device_attribute,
-    page: *mut c_char,
-) -> isize {
-    // SAFETY: These are the file's device and page, and the argument matches the format.
-    unsafe {
-        let model = driver::<D>(raw).model();
-        sysfs_emit(page, c"%s\n".as_char_ptr(), model.as_char_ptr()) as isize
-    }
-}
-
-/// # Safety
-///
-/// Only for sysfs, as a file of a `D`.
-unsafe extern "C" fn revision<D: Driver>(
-    raw: *mut bindings::device,
-    _file: *mut device_attribute,
-    page: *mut c_char,
-) -> isize {
-    // SAFETY: These are the file's device and page, and the argument matches the format.
-    unsafe {
-        let revision = driver::<D>(raw).attributes().hw_ver;
-        sysfs_emit(page, c"%x\n".as_char_ptr(), revision) as isize
-    }
-}
-
-/// # Safety
-///
-/// Only for sysfs, as a file of a `D`.
-unsafe extern "C" fn board<D: Driver>(
-    raw: *mut bindings::device,
-    _file: *mut device_attribute,
-    page: *mut c_char,
-) -> isize {
-    // SAFETY: These are the file's device and page, and the argument matches the format.
-    unsafe {
-        let board = driver::<D>(raw).board();
-        sysfs_emit(page, c"%s\n".as_char_ptr(), board.as_char_ptr()) as isize
-    }
 }

@@ -6,22 +6,29 @@ use core::{marker::PhantomData, ptr::NonNull};
 
 use kernel::{error::from_err_ptr, prelude::*, sync::Arc, types::NotThreadSafe};
 
-use super::{bindings, gate::Gate, Access};
+use super::{bindings, revocable::RevocablePtr, Access};
 
 /// Pins the memory of the process that is calling an operation.
 ///
+/// It cannot be passed to another thread, which would pin memory of its own or has none:
+///
+/// ```compile_fail,E0277
+/// fn is_send<T: Send>() {}
+/// const _: fn() = is_send::<UserMemory<'static>>;
+/// ```
+///
 /// # Invariants
 ///
-/// The gate's device is registered during `'a`, and its parent is bound until the gate has closed.
-/// The current task is a process in a uverbs command.
+/// The current task is a process in a uverbs command during `'a`. The device's parent is bound until
+/// the pointer has been revoked.
 #[derive(Clone, Copy)]
-pub struct Pinner<'a>(&'a Arc<Gate<bindings::ib_device>>, NotThreadSafe);
+pub struct UserMemory<'a>(&'a Arc<RevocablePtr<bindings::ib_device>>, NotThreadSafe);
 
-impl<'a> Pinner<'a> {
+impl<'a> UserMemory<'a> {
     /// # Safety
     ///
-    /// The gate and the current task meet the type's invariants.
-    pub(super) unsafe fn new(device: &'a Arc<Gate<bindings::ib_device>>) -> Self {
+    /// The current task is a process in a uverbs command on `device` during `'a`.
+    pub(super) unsafe fn new(device: &'a Arc<RevocablePtr<bindings::ib_device>>) -> Self {
         Self(device, NotThreadSafe)
     }
 
@@ -32,7 +39,7 @@ impl<'a> Pinner<'a> {
     pub fn pin(self, address: u64, length: u64, access: Access, page_sizes: usize) -> Result<Umem> {
         let (address, length) = (address.try_into()?, length.try_into()?);
         let access = u32::from(access) as c_int;
-        let raw = self.0.enter(|device| {
+        let raw = self.0.try_access(|device| {
             // SAFETY: The device is registered and the task has an address space, by the invariants.
             unsafe { bindings::ib_umem_get_va(device, address, length, access) }
         });
@@ -56,16 +63,16 @@ impl<'a> Pinner<'a> {
 /// Pinned memory. The device must have stopped using it before it is dropped, which may sleep.
 ///
 /// Keep it in the state of an object. Releasing it needs the device, so one that outlives the
-/// [`super::Registration`] stays pinned for ever.
+/// [`super::Registration`] is leaked with a warning, and its pages stay pinned.
 ///
 /// # Invariants
 ///
 /// `raw` is an `ib_umem` that this owns and no longer changes, `page_size` is what the core found
-/// best for it, and `device` is the gate of the [`Pinner`] that made it.
+/// best for it, and `device` is that of the [`UserMemory`] that made it.
 pub struct Umem {
     raw: NonNull<bindings::ib_umem>,
     page_size: usize,
-    device: Arc<Gate<bindings::ib_device>>,
+    device: Arc<RevocablePtr<bindings::ib_device>>,
 }
 
 // SAFETY: An `ib_umem` may be released by any task.
@@ -98,8 +105,9 @@ impl Umem {
 
 impl Drop for Umem {
     fn drop(&mut self) {
-        let released = self.device.enter(|_| {
-            // SAFETY: This owns the memory. The gate keeps its device valid, and the parent bound.
+        let released = self.device.try_access(|_| {
+            // SAFETY: This owns the memory. During the access its device is valid, and the parent
+            // bound.
             unsafe { bindings::ib_umem_release(self.raw.as_ptr()) }
         });
         kernel::warn_on!(released.is_none());

@@ -2,11 +2,15 @@
 
 //! The work completions of the kernel's consumers.
 
-use core::marker::PhantomData;
+use core::{marker::PhantomData, ptr};
 
-use kernel::prelude::*;
+use kernel::{
+    prelude::*,
+    sync::atomic::{atomic_load, Relaxed},
+};
 
-use super::{bindings, c_enum, wr::Queue, QpHandle, WrId};
+use super::{bindings, c_enum, QpHandle, VirtualRecv, WrId};
+use crate::os::callback::pointer_parameters;
 
 c_enum! {
     /// How a request ended.
@@ -82,7 +86,7 @@ pub enum WcData {
 
 /// Where a datagram came from.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Source {
+pub struct DatagramSource {
     /// The sender's QP.
     pub qpn: u32,
     /// The sender's LID.
@@ -109,40 +113,43 @@ pub struct Completion {
     /// What came with the message.
     pub data: WcData,
     /// Where a datagram came from.
-    pub source: Source,
+    pub source: DatagramSource,
+}
+
+/// The start of the array that a consumer polls into during `'a`. It comes without its length.
+#[repr(transparent)]
+pub(super) struct WcArray<'a>(*mut bindings::ib_wc, PhantomData<&'a mut ()>);
+
+pointer_parameters! {
+    [] *mut bindings::ib_wc => WcArray<'_>;
 }
 
 /// The array that a consumer polls into.
 ///
 /// # Invariants
 ///
-/// `first` is valid for writing `room` completions of `cq` during `'a`, and `count` are written.
+/// `array` is valid for writing `room` completions of `cq`, and `count` are written.
 pub struct Completions<'a> {
     cq: *mut bindings::ib_cq,
-    first: *mut bindings::ib_wc,
+    array: WcArray<'a>,
     room: c_int,
     count: c_int,
-    _borrow: PhantomData<&'a mut ()>,
 }
 
-impl Completions<'_> {
+impl<'a> Completions<'a> {
     /// # Safety
     ///
-    /// The arguments meet the type's invariants.
-    pub(super) unsafe fn new(
-        cq: *mut bindings::ib_cq,
-        first: *mut bindings::ib_wc,
-        room: c_int,
-    ) -> Self {
+    /// `array` is valid for writing `room` completions, and its consumer is polling `cq`.
+    pub(super) unsafe fn new(cq: *mut bindings::ib_cq, array: WcArray<'a>, room: c_int) -> Self {
         Self {
             cq,
-            first,
+            array,
             room,
             count: 0,
-            _borrow: PhantomData,
         }
     }
 
+    /// Returns the number of completions that have been written.
     pub(super) fn count(&self) -> c_int {
         self.count
     }
@@ -154,31 +161,96 @@ impl Completions<'_> {
 
     /// Completes a request of `qp`.
     ///
-    /// Nothing happens if the array is full, the QP is destroyed, the request was posted to a queue
-    /// that the QP does not use, or that queue reports to another CQ.
+    /// Nothing happens if:
+    ///
+    /// - the array is full;
+    /// - the request was posted to a queue that the QP does not use, or that reports to another CQ;
+    /// - the QP has been destroyed or, unless the request is an SRQ's, reset; or
+    /// - a later request of the same queue has completed, unless that is an SRQ.
+    ///
+    /// A success that the request cannot have is reported as an error: one of an unsignaled request
+    /// or with another opcode as [`WcStatus::General`], and one longer than its buffers as
+    /// [`WcStatus::LocalLength`]. Only a [`WcOpcode::ReceiveWrite`] without buffers has any length.
     pub fn push(&mut self, qp: &QpHandle, id: WrId, completion: Completion) {
+        self.complete(qp, id, completion, || ());
+    }
+
+    /// Copies `message` to the buffers of a receive and completes it, as [`Self::push`] does, with
+    /// the message's length. Nothing is copied unless the consumer is told of success.
+    pub fn push_message(
+        &mut self,
+        qp: &QpHandle,
+        receive: VirtualRecv,
+        mut message: &[u8],
+        mut completion: Completion,
+    ) {
+        completion.length = message.len().try_into().unwrap_or(u32::MAX);
+        self.complete(qp, receive.id, completion, || {
+            for sge in &receive.buffers {
+                let (piece, rest) = message.split_at(message.len().min(sge.length as usize));
+                // SAFETY: The receive can still complete, and will until this returns, so by its
+                // invariant the buffer may be written. `piece` is the driver's, and is no longer.
+                unsafe {
+                    ptr::copy_nonoverlapping(piece.as_ptr(), sge.addr as *mut u8, piece.len())
+                };
+                message = rest;
+            }
+        });
+    }
+
+    /// Does what [`Self::push`] says, and calls `deliver` just before it reports a success.
+    fn complete(
+        &mut self,
+        qp: &QpHandle,
+        id: WrId,
+        completion: Completion,
+        deliver: impl FnOnce(),
+    ) {
         if self.is_full() {
             return;
         }
-        qp.gate.enter(|raw| {
-            // SAFETY: The gate keeps the QP valid, and its CQs never change.
+        let queues = &qp.queues;
+        qp.raw.try_access(|raw| {
+            // SAFETY: The QP is valid, and its CQs never change.
             let (send_cq, recv_cq) = unsafe { ((*raw).send_cq, (*raw).recv_cq) };
-            let belongs = (id.queue == Queue::Send(qp.gate.serial) && self.cq == send_cq)
-                || (id.queue == qp.receives && self.cq == recv_cq);
-            if belongs {
-                // SAFETY: The QP is valid. The core may be changing its port, under no lock, and
-                // either number will do.
-                let port = unsafe { (&raw const (*raw).port).read_volatile() };
-                let wc = completion.to_raw(raw, id.id, port);
+            let (is_send_cq, is_recv_cq) = (self.cq == send_cq, self.cq == recv_cq);
+            let write = || {
+                let completion = id.check(queues.kind, completion);
+                if completion.status == WcStatus::Success {
+                    deliver();
+                }
+                // SAFETY: The QP is valid. The core may be changing its port with one aligned
+                // store, under no lock, and either number will do.
+                let port = unsafe { atomic_load(&raw mut (*raw).port, Relaxed) };
+                let wc = completion.to_raw(raw, id.wr_id, port);
                 // SAFETY: The array is not full, so this is within it.
-                unsafe { self.first.add(self.count as usize).write(wc) };
+                unsafe { self.array.0.add(self.count as usize).write(wc) };
                 self.count += 1;
+            };
+            if is_send_cq && id.queue == queues.send.id {
+                queues.send.complete(id.sequence, write);
+            } else if is_recv_cq && id.queue == queues.recv.id {
+                queues.recv.complete(id.sequence, write);
+            } else if is_recv_cq && Some(id.queue) == queues.srq {
+                write();
             }
         });
     }
 }
 
 impl Completion {
+    /// Returns a completion with nothing but these.
+    pub fn new(status: WcStatus, opcode: WcOpcode, length: u32) -> Self {
+        Self {
+            status,
+            opcode,
+            vendor_err: 0,
+            length,
+            data: WcData::None,
+            source: DatagramSource::default(),
+        }
+    }
+
     fn to_raw(self, qp: *mut bindings::ib_qp, wr_id: u64, port_num: u32) -> bindings::ib_wc {
         let (mut flags, imm_data) = match self.data {
             WcData::None => (0, 0),
@@ -204,5 +276,122 @@ impl Completion {
             port_num,
             ..Default::default()
         }
+    }
+}
+
+#[kunit_tests(cxiverbs_rdma_completions)]
+mod tests {
+    use kernel::sync::Arc;
+
+    use super::*;
+    use crate::rdma::queue::{QpQueues, QueueId, WorkQueue};
+    use crate::rdma::{revocable::RevocablePtr, QpType};
+
+    /// The addresses of two CQs, which are only ever compared.
+    const SEND_CQ: *mut bindings::ib_cq = ptr::without_provenance_mut(8);
+    const RECV_CQ: *mut bindings::ib_cq = ptr::without_provenance_mut(16);
+
+    /// A QP with an SRQ, as far as completing its requests needs one.
+    struct TestQp {
+        handle: QpHandle,
+        _raw: KBox<bindings::ib_qp>,
+    }
+
+    impl TestQp {
+        fn new() -> Result<Self> {
+            let mut raw = KBox::new(bindings::ib_qp::default(), GFP_KERNEL)?;
+            (raw.send_cq, raw.recv_cq) = (SEND_CQ, RECV_CQ);
+            let queues = pin_init!(QpQueues {
+                send <- WorkQueue::new(),
+                recv <- WorkQueue::new(),
+                srq: Some(QueueId::new()),
+                kind: QpType::Rc,
+                signal_all: false,
+                virtual_lkey: None,
+            });
+            let handle = QpHandle {
+                raw: RevocablePtr::new(&raw mut *raw)?,
+                queues: Arc::pin_init(queues, GFP_KERNEL)?,
+            };
+            // SAFETY: The only handle is dropped before the QP.
+            unsafe { handle.raw.publish() };
+            Ok(Self { handle, _raw: raw })
+        }
+
+        fn post_send(&self) -> WrId {
+            let queue = &self.handle.queues.send;
+            request(queue.id, queue.next_sequence())
+        }
+
+        /// Returns whether pushing `id` gives a completion to a poll of `cq` with that much room.
+        fn completes_in(&self, cq: *mut bindings::ib_cq, room: bool, id: WrId) -> bool {
+            let mut wc = bindings::ib_wc::default();
+            // SAFETY: The array has room for one completion.
+            let mut out =
+                unsafe { Completions::new(cq, WcArray(&mut wc, PhantomData), room.into()) };
+            out.push(
+                &self.handle,
+                id,
+                Completion::new(WcStatus::Flushed, WcOpcode::Send, 0),
+            );
+            out.count() == 1
+        }
+
+        fn completes(&self, id: WrId) -> bool {
+            self.completes_in(SEND_CQ, true, id)
+        }
+    }
+
+    fn request(queue: QueueId, sequence: u64) -> WrId {
+        WrId {
+            wr_id: 0,
+            queue,
+            sequence,
+            opcode: None,
+            length: 0,
+        }
+    }
+
+    #[test]
+    fn a_request_does_not_complete_after_a_later_one() -> Result {
+        let qp = TestQp::new()?;
+        let [first, second, third] = [(); 3].map(|()| qp.post_send());
+        assert_eq!(
+            [second, first, third].map(|id| qp.completes(id)),
+            [true, false, true]
+        );
+        Ok(())
+    }
+
+    #[test]
+    fn a_request_does_not_complete_after_a_reset_or_destruction() -> Result {
+        let qp = TestQp::new()?;
+        let before = qp.post_send();
+        qp.handle.queues.send.reset();
+        let (after, last) = (qp.post_send(), qp.post_send());
+        assert_eq!([before, after].map(|id| qp.completes(id)), [false, true]);
+        qp.handle.raw.revoke();
+        assert!(!qp.completes(last));
+        Ok(())
+    }
+
+    #[test]
+    fn a_request_completes_only_for_its_qp_on_its_cq_and_with_room() -> Result {
+        let (qp, other) = (TestQp::new()?, TestQp::new()?);
+        assert!(!other.completes(qp.post_send()));
+        assert!(!qp.completes_in(RECV_CQ, true, qp.post_send()));
+        assert!(!qp.completes_in(SEND_CQ, false, qp.post_send()));
+        assert!(qp.completes(qp.post_send()));
+        Ok(())
+    }
+
+    #[test]
+    fn a_shared_receive_completes_only_for_a_qp_of_its_srq() -> Result {
+        let (qp, other) = (TestQp::new()?, TestQp::new()?);
+        let srq = qp.handle.queues.srq.ok_or(EINVAL)?;
+        assert!(!other.completes_in(RECV_CQ, true, request(srq, 0)));
+        assert!(!qp.completes_in(SEND_CQ, true, request(srq, 0)));
+        assert!(qp.completes_in(RECV_CQ, true, request(srq, 0)));
+        Ok(())
     }
 }

@@ -1,0 +1,217 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The record of what a consumer in the kernel has posted, to which each completion is held.
+//!
+//! A consumer believes its completions. It follows the identifier as a pointer, reads as many bytes
+//! as it is told, and frees the earlier requests of a queue when a later one completes. So the
+//! layer lets through only what the request allows.
+
+use kernel::{
+    new_spinlock_irq,
+    prelude::*,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        SpinLockIrq,
+    },
+};
+
+use super::{bindings, Completion, QpType, WcData, WcOpcode, WcStatus};
+
+/// The bytes at the start of a datagram's buffer that are kept for its global route header.
+pub const GRH_SIZE: u32 = size_of::<bindings::ib_grh>() as u32;
+
+/// Names a queue. No two queues, past or present, have the same.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct QueueId(u64);
+
+impl QueueId {
+    pub(super) fn new() -> Self {
+        static NEXT: Atomic<u64> = Atomic::new(0);
+        Self(NEXT.fetch_add(1, Relaxed))
+    }
+}
+
+/// The right to complete an accepted request, once. See [`super::Completions::push`].
+///
+/// It can be neither made nor copied:
+///
+/// ```compile_fail,E0382
+/// fn complete_twice(out: &mut Completions<'_>, qp: &QpHandle, id: WrId, done: Completion) {
+///     out.push(qp, id, done);
+///     out.push(qp, id, done);
+/// }
+/// ```
+///
+/// ```compile_fail,E0616
+/// fn forge(id: &mut WrId) {
+///     id.wr_id = 0;
+/// }
+/// ```
+pub struct WrId {
+    /// The consumer's identifier.
+    pub(super) wr_id: u64,
+    pub(super) queue: QueueId,
+    /// Its position among all the requests of a QP's queue.
+    pub(super) sequence: u64,
+    /// The opcode with which it can succeed, if it can report success at all.
+    pub(super) opcode: Option<WcOpcode>,
+    /// The total length of its buffers.
+    pub(super) length: u32,
+}
+
+impl WrId {
+    /// Returns `completion` if the request can end so on a QP of type `kind`, and else an error.
+    pub(super) fn check(&self, kind: QpType, completion: Completion) -> Completion {
+        let error = |status| Completion {
+            vendor_err: completion.vendor_err,
+            ..Completion::new(status, completion.opcode, 0)
+        };
+        let Completion { opcode, length, .. } = completion;
+        let opcode_fits = match opcode {
+            WcOpcode::ReceiveWrite => self.opcode == Some(WcOpcode::Receive) && !kind.is_datagram(),
+            _ => self.opcode == Some(opcode),
+        };
+        let length_fits = match opcode {
+            WcOpcode::Receive if kind.is_datagram() => (GRH_SIZE..=self.length).contains(&length),
+            WcOpcode::Receive => length <= self.length,
+            // Its length is that of the WRITE, and its receive usually has no buffer.
+            WcOpcode::ReceiveWrite => length <= self.length || self.length == 0,
+            _ => length <= self.length,
+        };
+        let extras_fit = match completion.data {
+            WcData::None => opcode != WcOpcode::ReceiveWrite,
+            WcData::Immediate(_) => matches!(opcode, WcOpcode::Receive | WcOpcode::ReceiveWrite),
+            WcData::Invalidated(_) => opcode == WcOpcode::Receive && !kind.is_datagram(),
+        } && (kind.is_datagram() || !completion.source.grh);
+        match completion.status {
+            WcStatus::Success if !(opcode_fits && extras_fit) => error(WcStatus::General),
+            WcStatus::Success if !length_fits => error(WcStatus::LocalLength),
+            WcStatus::Success => completion,
+            status => error(status),
+        }
+    }
+}
+
+/// A QP's send queue or receive queue, whose requests complete in the order of posting.
+#[pin_data]
+pub(super) struct WorkQueue {
+    pub(super) id: QueueId,
+    /// The sequence number of the next request to be accepted.
+    posted: Atomic<u64>,
+    /// The lowest sequence number that may still complete.
+    #[pin]
+    oldest: SpinLockIrq<u64>,
+}
+
+impl WorkQueue {
+    pub(super) fn new() -> impl PinInit<Self> {
+        pin_init!(Self {
+            id: QueueId::new(),
+            posted: Atomic::new(0),
+            oldest <- new_spinlock_irq!(0),
+        })
+    }
+
+    /// Returns the sequence number for a request that is being accepted.
+    pub(super) fn next_sequence(&self) -> u64 {
+        self.posted.fetch_add(1, Relaxed)
+    }
+
+    /// Calls `f` unless a later request has completed, or the queue has been reset, since the one
+    /// with this number was accepted. Neither can happen during the call.
+    pub(super) fn complete(&self, sequence: u64, f: impl FnOnce()) {
+        let mut oldest = self.oldest.lock();
+        if sequence >= *oldest {
+            *oldest = sequence + 1;
+            f();
+        }
+    }
+
+    /// Lets none of the requests that have been accepted complete.
+    pub(super) fn reset(&self) {
+        *self.oldest.lock() = self.posted.load(Relaxed);
+    }
+}
+
+/// The queues of a QP, and what never changes of it.
+#[pin_data]
+pub(super) struct QpQueues {
+    #[pin]
+    pub(super) send: WorkQueue,
+    #[pin]
+    pub(super) recv: WorkQueue,
+    /// Its SRQ, whose receives complete in any order.
+    pub(super) srq: Option<QueueId>,
+    pub(super) kind: QpType,
+    /// Every send request gives a completion.
+    pub(super) signal_all: bool,
+    /// The key under which an address is a virtual one, if the device has [`super::Dma::Virtual`].
+    pub(super) virtual_lkey: Option<u32>,
+}
+
+#[kunit_tests(cxiverbs_rdma_queue)]
+mod tests {
+    use super::*;
+    use WcOpcode::{Read, Receive, ReceiveWrite, Send};
+    use WcStatus::{General, LocalLength, Success};
+
+    fn request(opcode: Option<WcOpcode>, length: u32) -> WrId {
+        WrId {
+            wr_id: 0,
+            queue: QueueId::new(),
+            sequence: 0,
+            opcode,
+            length,
+        }
+    }
+
+    /// Returns what a consumer is told of a completion.
+    fn told(id: &WrId, kind: QpType, completion: Completion) -> (WcStatus, u32) {
+        let checked = id.check(kind, completion);
+        (checked.status, checked.length)
+    }
+
+    fn success(opcode: WcOpcode, length: u32) -> Completion {
+        Completion::new(Success, opcode, length)
+    }
+
+    #[test]
+    fn a_receive_reports_no_more_than_its_buffers_hold() {
+        let id = request(Some(Receive), 100);
+        let received = |kind, length| told(&id, kind, success(Receive, length));
+        assert_eq!(received(QpType::Rc, 0), (Success, 0));
+        assert_eq!(received(QpType::Rc, 100), (Success, 100));
+        assert_eq!(received(QpType::Rc, 101), (LocalLength, 0));
+        assert_eq!(received(QpType::Gsi, 40), (Success, 40));
+        assert_eq!(received(QpType::Gsi, 39), (LocalLength, 0));
+        assert_eq!(received(QpType::Smi, 101), (LocalLength, 0));
+    }
+
+    #[test]
+    fn a_write_is_longer_only_than_a_receive_without_buffers() {
+        let write = Completion {
+            data: WcData::Immediate(1),
+            ..success(ReceiveWrite, 3000)
+        };
+        let (empty, small) = (request(Some(Receive), 0), request(Some(Receive), 64));
+        assert_eq!(told(&empty, QpType::Rc, write), (Success, 3000));
+        assert_eq!(told(&small, QpType::Rc, write), (LocalLength, 0));
+        assert_eq!(told(&empty, QpType::Gsi, write), (General, 0));
+    }
+
+    #[test]
+    fn a_request_succeeds_only_as_what_it_is() {
+        let (send, unsignaled) = (request(Some(Send), 8), request(None, 8));
+        assert_eq!(told(&send, QpType::Rc, success(Send, 8)), (Success, 8));
+        assert_eq!(told(&send, QpType::Rc, success(Read, 8)), (General, 0));
+        assert_eq!(told(&send, QpType::Rc, success(Receive, 8)), (General, 0));
+        assert_eq!(told(&unsignaled, QpType::Rc, success(Send, 8)).0, General);
+    }
+
+    #[test]
+    fn an_error_has_no_length() {
+        let failed = Completion::new(WcStatus::Flushed, Receive, u32::MAX);
+        let id = request(Some(Receive), 8);
+        assert_eq!(told(&id, QpType::Rc, failed), (WcStatus::Flushed, 0));
+    }
+}

@@ -1,0 +1,95 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The type for each kind of object that a driver lacks.
+//!
+//! The core calls some operations, such as `create_srq`, without checking that a device has them.
+//! So they are all present, and these refuse.
+
+use kernel::{prelude::*, sync::Arc};
+
+use super::{
+    Access, Ah, AhAttr, Context, Driver, FastReg, Keys, Mr, Mw, MwType, PostRecv, RecvList, Srq,
+    SrqAttr, SrqHandle, SrqInit, User, Xrcd,
+};
+
+/// Stands for a kind of object that a [`Driver`] lacks. Creating one gives `EOPNOTSUPP`.
+///
+/// As [`Driver::Context`], it leaves the device to the kernel: there is no file for processes.
+#[derive(Clone, Copy)]
+pub struct Unsupported(());
+
+/// The initialiser of every such object. Since none exists, no other method is ever called.
+pub(super) const fn refused<T>() -> Result<T> {
+    Err(EOPNOTSUPP)
+}
+
+impl<D: Driver> Context<D> for Unsupported {
+    type Request = ();
+    type Response = ();
+
+    const SUPPORTED: bool = false;
+
+    fn open(_: &Arc<D>, (): ()) -> impl PinInit<Self, Error> {
+        refused()
+    }
+}
+
+impl<D: Driver> Xrcd<D> for Unsupported {
+    fn allocate(_: &Arc<D>, _: Option<&D::Context>) -> impl PinInit<Self, Error> {
+        refused()
+    }
+}
+
+impl<D: Driver> Mr<D> for Unsupported {
+    type Request = ();
+    type Response = ();
+
+    fn dma(_: &D::Pd, _: Access) -> impl PinInit<Self, Error> {
+        refused()
+    }
+
+    fn keys(&self) -> Keys {
+        Keys { lkey: 0, rkey: 0 }
+    }
+}
+
+impl FastReg for Unsupported {}
+
+impl<D: Driver> Mw<D> for Unsupported {
+    fn allocate(_: &D::Pd, _: MwType) -> impl PinInit<Self, Error> {
+        refused()
+    }
+
+    fn rkey(&self) -> u32 {
+        0
+    }
+}
+
+impl<D: Driver> Srq<D> for Unsupported {
+    type Request = ();
+    type Response = ();
+
+    fn create(
+        _: Option<User<'_, D, ()>>,
+        _: SrqInit<'_, D>,
+        _: SrqHandle,
+    ) -> impl PinInit<Self, Error> {
+        refused()
+    }
+
+    fn query(&self) -> Result<SrqAttr> {
+        refused()
+    }
+}
+
+impl PostRecv for Unsupported {
+    fn post_recv(&self, _: &mut RecvList<'_>) -> Result {
+        refused()
+    }
+}
+
+impl<D: Driver> Ah<D> for Unsupported {
+    fn create(_: &D::Pd, _: &AhAttr) -> Result<Self> {
+        refused()
+    }
+}
