@@ -5,7 +5,8 @@
 use kernel::{prelude::*, sync::Arc};
 
 use super::device::Device;
-use super::limits::{self, Account, Kind, Part, Share, Usage};
+use super::limits::{self, Account, DeviceQuotas, VerbsObject};
+use super::quota::Charge;
 use super::service::{Services, Session};
 use super::understood;
 use crate::os::caller;
@@ -22,9 +23,9 @@ const WAKE_OFFSET: u64 = regs::PAGE_SIZE as u64;
 pub(crate) struct Context {
     pub(super) group: Arc<hw::Group>,
     /// What the group counts as. Whatever outlives the context and keeps the group keeps this.
-    pub(super) share: Arc<Option<Share>>,
+    pub(super) group_charge: Arc<Option<Charge>>,
     session: Session,
-    usage: Arc<Usage>,
+    device_quotas: Arc<DeviceQuotas>,
 }
 
 impl Context {
@@ -38,8 +39,8 @@ impl Context {
         Ok(Self {
             session: Session::kernel(services)?,
             group: hw::Group::create(nic, true)?,
-            share: Arc::new(None, GFP_KERNEL)?,
-            usage: Usage::new(nic.info(), Part::Kernel)?,
+            group_charge: Arc::new(None, GFP_KERNEL)?,
+            device_quotas: DeviceQuotas::for_kernel(&nic.info())?,
         })
     }
 
@@ -51,7 +52,7 @@ impl Context {
     pub(super) fn account(&self, service_id: u32, vni: u16, class: Option<u8>) -> Result<Account> {
         Ok(Account {
             grant: self.session().grant(service_id, vni, class)?,
-            usage: self.usage.clone(),
+            device_quotas: self.device_quotas.clone(),
         })
     }
 }
@@ -63,15 +64,15 @@ impl rdma::Context<Device> for Context {
     fn open(device: &Arc<Device>, request: Self::Request) -> impl PinInit<Self, Error> {
         understood(request.comp_mask, 0, &request.reserved)?;
         // The last groups are kept for administrators, who need one to revoke a service.
-        let share = match device.usage.take(Kind::Context, 1) {
+        let group_charge = match device.process_quotas.charge(VerbsObject::Context, 1) {
             Err(_) if caller::is_net_admin() => None,
-            share => Some(share?),
+            group_charge => Some(group_charge?),
         };
         Ok(Self {
-            share: Arc::new(share, GFP_KERNEL_ACCOUNT)?,
+            group_charge: Arc::new(group_charge, GFP_KERNEL_ACCOUNT)?,
             session: Session::open(&device.services, request.service_id, request.vni)?,
             group: hw::Group::create(&device.nic, false)?,
-            usage: device.usage.clone(),
+            device_quotas: device.process_quotas.clone(),
         })
     }
 

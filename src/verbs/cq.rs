@@ -10,7 +10,8 @@ use kernel::{
 
 use super::datapath::KernelCq;
 use super::device::Device;
-use super::limits::{Claim, Kind, MAX_CQE};
+use super::limits::{VerbsObject, MAX_CQE};
+use super::quota::Charge;
 use super::{memory, require, understood};
 use crate::proto::{notify::NotificationKind, ring::eq::SPARE_SLOTS};
 use crate::rdma::{self, Arm, Completions, CqAttr, CqHandle, Details, User};
@@ -22,7 +23,7 @@ pub(crate) struct Cq {
     pub(super) eq: Mutex<hw::Eq>,
     /// Only for a consumer in the kernel.
     kernel: Option<Arc<KernelCq>>,
-    _claim: Claim,
+    _charge: Charge,
     vector: u8,
 }
 
@@ -77,7 +78,7 @@ impl rdma::Cq<Device> for Cq {
             require((1..=MAX_CQE).contains(&attr.entries))?;
             let vector = attr.vector.try_into()?;
             let owner = device.owner(user.as_ref());
-            let claim = owner.account(0, 0, None)?.claim(Kind::Cq, 1)?;
+            let charge = owner.account(0, 0, None)?.charge(VerbsObject::Cq, 1)?;
             let (kernel, ring, listener): (_, _, Arc<dyn hw::Listener>) = match &user {
                 Some(user) => (
                     None,
@@ -95,7 +96,7 @@ impl rdma::Cq<Device> for Cq {
             Ok(try_pin_init!(Self {
                 eq <- new_mutex!(eq),
                 kernel,
-                _claim: claim,
+                _charge: charge,
                 vector,
             }))
         })

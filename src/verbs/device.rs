@@ -6,8 +6,9 @@ use kernel::{device::Bound, pci, prelude::*, str::CString, sync::Arc};
 
 use super::agent::{self, Agent};
 use super::context::Context;
-use super::limits::{self, Kind, Part, Usage};
-use super::service::{self, Refusal, Services};
+use super::limits::{self, DeviceQuotas, VerbsObject};
+use super::refusal::Refusal;
+use super::service::{self, Services};
 use super::{ah, cq, domain, memory, mr, mw, qp, srq};
 use crate::proto::{counter::Counter, memory::MAX_LENGTH, memory::TABLE_ENTRIES, port, regs};
 use crate::rdma::{
@@ -24,7 +25,7 @@ pub(crate) struct Device {
     pub(super) kernel: Context,
     pub(super) nic: Arc<hw::Nic>,
     pub(super) services: Arc<Services>,
-    pub(super) usage: Arc<Usage>,
+    pub(super) process_quotas: Arc<DeviceQuotas>,
     events: DeviceEvents,
     revision: u8,
     /// The PCI subsystem's vendor and device.
@@ -82,7 +83,7 @@ pub(crate) fn register<'bound>(
             kernel: Context::kernel(nic, services)?,
             nic: nic.clone(),
             services: services.clone(),
-            usage: Usage::new(nic.info(), Part::Processes)?,
+            process_quotas: DeviceQuotas::for_processes(&nic.info())?,
             events,
             revision: pdev.revision_id(),
             board: CString::try_from_fmt(fmt!("{vendor:04x}:{board:04x}"))?,
@@ -160,24 +161,24 @@ impl rdma::Driver for Device {
             hw_ver: self.revision.into(),
             max_mr_size: MAX_LENGTH,
             page_size_cap: memory::PAGE_SIZES as u64,
-            max_qp: Kind::Qp.limit(&info),
+            max_qp: VerbsObject::Qp.limit(&info),
             max_qp_wr: limits::MAX_QP_WR,
             max_send_sge: limits::MAX_SGE,
             max_recv_sge: limits::MAX_SGE,
             max_sge_rd: limits::MAX_SGE,
-            max_cq: Kind::Cq.limit(&info),
+            max_cq: VerbsObject::Cq.limit(&info),
             max_cqe: limits::MAX_CQE,
-            max_mr: Kind::Mr.limit(&info),
-            max_mw: Kind::Mw.limit(&info),
-            max_pd: Kind::Pd.limit(&info),
+            max_mr: VerbsObject::Mr.limit(&info),
+            max_mw: VerbsObject::Mw.limit(&info),
+            max_pd: VerbsObject::Pd.limit(&info),
             max_qp_rd_atom: reads,
-            max_res_rd_atom: reads.saturating_mul(Kind::Qp.limit(&info)),
+            max_res_rd_atom: reads.saturating_mul(VerbsObject::Qp.limit(&info)),
             max_qp_init_rd_atom: reads,
             max_mcast_grp: groups,
             max_mcast_qp_attach: members,
             max_total_mcast_qp_attach: u32::saturating_mul(groups, members),
             max_ah: limits::MAX_AH,
-            max_srq: Kind::Srq.limit(&info),
+            max_srq: VerbsObject::Srq.limit(&info),
             max_srq_wr: limits::MAX_SRQ_WR,
             max_srq_sge: limits::MAX_SGE,
             max_fast_reg_page_list_len: TABLE_ENTRIES as u32,
@@ -215,7 +216,7 @@ impl rdma::Driver for Device {
     fn read_counters(&self, _port: &Agent, values: &mut [u64]) -> Result {
         let refusals = Refusal::ALL
             .iter()
-            .map(|&kind| self.services.refusals(kind));
+            .map(|&kind| self.services.refusals.get(kind));
         let counts = Iterator::chain(self.nic.counters()?.into_iter(), refusals);
         for (value, count) in values.iter_mut().zip(counts) {
             *value = count;

@@ -6,8 +6,9 @@ use kernel::{prelude::*, sync::Arc};
 
 use super::context::Context;
 use super::device::Device;
-use super::limits::{Account, Claim, Kind, Share};
+use super::limits::{Account, VerbsObject};
 use super::mw::Windows;
+use super::quota::Charge;
 use super::service::{Enrolment, Revoke};
 use super::understood;
 use crate::rdma::{self, Details, User};
@@ -20,13 +21,13 @@ pub(super) struct Domain {
     pub(super) hw: Arc<hw::Domain>,
     pub(super) account: Account,
     pub(super) windows: Windows,
-    _claim: Claim,
-    _group_share: Arc<Option<Share>>,
+    _charge: Charge,
+    _group_charge: Arc<Option<Charge>>,
 }
 
 impl Domain {
-    fn create(owner: &Context, account: Account, kind: Kind) -> Result<Arc<Self>> {
-        let claim = account.claim(kind, 1)?;
+    fn create(owner: &Context, account: Account, object: VerbsObject) -> Result<Arc<Self>> {
+        let charge = account.charge(object, 1)?;
         let grant = &account.grant;
         let hw = hw::Domain::create(&owner.group, grant.vni(), grant.traffic_class())?;
         let hw = Arc::new(hw, GFP_KERNEL_ACCOUNT)?;
@@ -35,8 +36,8 @@ impl Domain {
             hw,
             account,
             windows: Windows::new(),
-            _claim: claim,
-            _group_share: owner.share.clone(),
+            _charge: charge,
+            _group_charge: owner.group_charge.clone(),
         };
         Ok(Arc::new(domain, GFP_KERNEL_ACCOUNT)?)
     }
@@ -73,7 +74,7 @@ impl rdma::Pd<Device> for Pd {
         )?;
         let class = (request.comp_mask != 0).then_some(request.traffic_class);
         let account = owner.account(request.service_id, request.vni, class)?;
-        Domain::create(owner, account, Kind::Pd).map(Self)
+        Domain::create(owner, account, VerbsObject::Pd).map(Self)
     }
 
     fn response(&self) -> Self::Response {
@@ -94,6 +95,6 @@ impl rdma::Xrcd<Device> for Xrcd {
     fn allocate(_device: &Arc<Device>, context: Option<&Context>) -> impl PinInit<Self, Error> {
         // Without a domain, the kernel's consumers can have no XRC target and no XRC SRQ.
         let owner = context.ok_or(EOPNOTSUPP)?;
-        Domain::create(owner, owner.account(0, 0, None)?, Kind::Xrcd).map(Self)
+        Domain::create(owner, owner.account(0, 0, None)?, VerbsObject::Xrcd).map(Self)
     }
 }

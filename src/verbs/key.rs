@@ -6,8 +6,9 @@ use core::ops::RangeInclusive;
 
 use kernel::prelude::*;
 
+use super::refusal::Refusal;
 use super::require;
-use super::service::{Grant, Refusal};
+use super::service::Grant;
 use crate::proto::key::{Key, KeyError, TAG_MASK};
 use crate::{abi, os};
 

@@ -6,15 +6,10 @@
 //! kernel's, which gets no more. So an advertised number can be reached whatever the kernel's
 //! consumers do, and no process can take the last QP from the management agents or from storage.
 
-use kernel::{
-    prelude::*,
-    sync::{
-        atomic::{Atomic, Relaxed},
-        Arc,
-    },
-};
+use kernel::{prelude::*, sync::Arc};
 
-use super::service::{Charge, Grant, Resource};
+use super::quota::{Charge, Quota};
+use super::service::{Grant, Resource};
 use crate::proto::admin::DeviceInfo;
 
 /// The depth of a QP's queues.
@@ -36,7 +31,7 @@ pub(super) const PORT: u32 = 1;
 
 /// Something of which processes, and the kernel, may have a limited number.
 #[derive(Clone, Copy)]
-pub(super) enum Kind {
+pub(super) enum VerbsObject {
     Context,
     Pd,
     Xrcd,
@@ -48,9 +43,7 @@ pub(super) enum Kind {
     Receive,
 }
 
-impl Kind {
-    const COUNT: usize = Self::Receive as usize + 1;
-
+impl VerbsObject {
     /// Returns how many of them all processes together may have.
     pub(super) fn limit(self, info: &DeviceInfo) -> u32 {
         match self {
@@ -66,31 +59,6 @@ impl Kind {
         }
     }
 
-    /// Returns the kind that stands for all those that come from the same pool of the device.
-    fn pool(self) -> Self {
-        match self {
-            Self::Xrcd => Self::Pd,
-            Self::Mw => Self::Mr,
-            Self::Srq => Self::Qp,
-            _ => self,
-        }
-    }
-
-    /// Returns what processes leave of its pool, for the kernel's consumers.
-    fn kernel_limit(self, info: &DeviceInfo) -> u32 {
-        // No object has index 0.
-        let indices = |limit: u32| limit.saturating_sub(1);
-        let (size, kinds): (_, &[Self]) = match self {
-            Self::Context => (indices(info.groups), &[Self::Context]),
-            Self::Pd | Self::Xrcd => (indices(info.domains), &[Self::Pd, Self::Xrcd]),
-            Self::Mr | Self::Mw => (indices(info.mds), &[Self::Mr, Self::Mw]),
-            Self::Cq => (indices(info.eqs), &[Self::Cq]),
-            Self::Qp | Self::Srq => (indices(info.ptes), &[Self::Qp, Self::Srq]),
-            Self::Receive => (info.les, &[Self::Receive]),
-        };
-        size.saturating_sub(kinds.iter().map(|kind| kind.limit(info)).sum())
-    }
-
     /// Returns what a service counts it as. It counts contexts and domains by itself.
     fn resource(self) -> Option<Resource> {
         match self {
@@ -103,127 +71,101 @@ impl Kind {
     }
 }
 
-/// Whose part of the device's pools.
-#[derive(Clone, Copy)]
-pub(super) enum Part {
-    Processes,
-    Kernel,
+/// The quotas for one part of the device: that of all processes together, or that of the kernel.
+pub(super) struct DeviceQuotas {
+    contexts: Arc<Quota>,
+    pds: Arc<Quota>,
+    xrcds: Arc<Quota>,
+    mrs: Arc<Quota>,
+    mws: Arc<Quota>,
+    cqs: Arc<Quota>,
+    qps: Arc<Quota>,
+    srqs: Arc<Quota>,
+    receives: Arc<Quota>,
 }
 
-/// What the processes of one device have, or what the kernel's consumers have.
-pub(super) struct Usage {
-    info: DeviceInfo,
-    part: Part,
-    used: [Atomic<u32>; Kind::COUNT],
-}
-
-impl Usage {
-    pub(super) fn new(info: DeviceInfo, part: Part) -> Result<Arc<Self>> {
-        let used = core::array::from_fn(|_| Atomic::new(0));
-        Ok(Arc::new(Self { info, part, used }, GFP_KERNEL)?)
-    }
-
-    #[expect(clippy::indexing_slicing, reason = "each kind has a count")]
-    fn used(&self, kind: Kind) -> &Atomic<u32> {
-        &self.used[kind as usize]
-    }
-
-    pub(super) fn take(self: &Arc<Self>, kind: Kind, amount: u32) -> Result<Share> {
-        let (kind, limit) = match self.part {
-            Part::Processes => (kind, kind.limit(&self.info)),
-            Part::Kernel => (kind.pool(), kind.kernel_limit(&self.info)),
+impl DeviceQuotas {
+    /// Creates the quotas that all processes share, whose limits are the advertised ones.
+    pub(super) fn for_processes(info: &DeviceInfo) -> Result<Arc<Self>> {
+        let quota = |object: VerbsObject| Quota::for_device(object.limit(info));
+        let quotas = Self {
+            contexts: quota(VerbsObject::Context)?,
+            pds: quota(VerbsObject::Pd)?,
+            xrcds: quota(VerbsObject::Xrcd)?,
+            mrs: quota(VerbsObject::Mr)?,
+            mws: quota(VerbsObject::Mw)?,
+            cqs: quota(VerbsObject::Cq)?,
+            qps: quota(VerbsObject::Qp)?,
+            srqs: quota(VerbsObject::Srq)?,
+            receives: quota(VerbsObject::Receive)?,
         };
-        let used = self.used(kind);
-        let mut old = used.load(Relaxed);
-        loop {
-            let new = old.checked_add(amount).filter(|&new| new <= limit);
-            match used.cmpxchg(old, new.ok_or(ENOMEM)?, Relaxed) {
-                Ok(_) => break,
-                Err(seen) => old = seen,
-            }
+        Ok(Arc::new(quotas, GFP_KERNEL)?)
+    }
+
+    /// Creates the quotas of the kernel's consumers, which get what processes cannot have.
+    ///
+    /// Objects that come from the same pool of the device, such as QPs and SRQs, share a quota.
+    pub(super) fn for_kernel(info: &DeviceInfo) -> Result<Arc<Self>> {
+        let remainder = |size: u32, objects: &[VerbsObject]| {
+            let for_processes = objects.iter().map(|object| object.limit(info)).sum();
+            Quota::for_device(size.saturating_sub(for_processes))
+        };
+        // No object has index 0.
+        let indices = |limit: u32| limit.saturating_sub(1);
+        let domains = remainder(indices(info.domains), &[VerbsObject::Pd, VerbsObject::Xrcd])?;
+        let mds = remainder(indices(info.mds), &[VerbsObject::Mr, VerbsObject::Mw])?;
+        let ptes = remainder(indices(info.ptes), &[VerbsObject::Qp, VerbsObject::Srq])?;
+        let quotas = Self {
+            contexts: remainder(indices(info.groups), &[VerbsObject::Context])?,
+            pds: domains.clone(),
+            xrcds: domains,
+            mrs: mds.clone(),
+            mws: mds,
+            cqs: remainder(indices(info.eqs), &[VerbsObject::Cq])?,
+            qps: ptes.clone(),
+            srqs: ptes,
+            receives: remainder(info.les, &[VerbsObject::Receive])?,
+        };
+        Ok(Arc::new(quotas, GFP_KERNEL)?)
+    }
+
+    /// Returns the quota that counts objects of this type.
+    fn quota(&self, object: VerbsObject) -> &Arc<Quota> {
+        match object {
+            VerbsObject::Context => &self.contexts,
+            VerbsObject::Pd => &self.pds,
+            VerbsObject::Xrcd => &self.xrcds,
+            VerbsObject::Mr => &self.mrs,
+            VerbsObject::Mw => &self.mws,
+            VerbsObject::Cq => &self.cqs,
+            VerbsObject::Qp => &self.qps,
+            VerbsObject::Srq => &self.srqs,
+            VerbsObject::Receive => &self.receives,
         }
-        Ok(Share {
-            usage: self.clone(),
-            kind,
-            amount,
-        })
+    }
+
+    /// Charges `amount` objects to the device alone, or fails with `ENOMEM`.
+    pub(super) fn charge(&self, object: VerbsObject, amount: u32) -> Result<Charge> {
+        Charge::new(None, Some(self.quota(object)), amount)
     }
 }
 
-/// A part of a [`Usage`], which goes back on drop.
-pub(super) struct Share {
-    usage: Arc<Usage>,
-    kind: Kind,
-    amount: u32,
-}
-
-impl Share {
-    fn shrink(&mut self, amount: u32) {
-        self.usage
-            .used(self.kind)
-            .fetch_sub(self.amount - amount, Relaxed);
-        self.amount = amount;
-    }
-
-    fn resize(&mut self, amount: u32) -> Result {
-        match amount.checked_sub(self.amount) {
-            Some(more) => {
-                self.amount += core::mem::take(&mut self.usage.take(self.kind, more)?.amount)
-            }
-            None => self.shrink(amount),
-        }
-        Ok(())
-    }
-}
-
-impl Drop for Share {
-    fn drop(&mut self) {
-        self.shrink(0);
-    }
-}
-
-/// Who pays for an object: a service, and a part of the device's pools.
+/// The quotas that new objects are charged to: those of a service, and those of the device.
 #[derive(Clone)]
 pub(super) struct Account {
     pub(super) grant: Grant,
-    pub(super) usage: Arc<Usage>,
+    pub(super) device_quotas: Arc<DeviceQuotas>,
 }
 
 impl Account {
-    /// Takes `amount` of `kind`. Past a service's limit that is `EDQUOT`, past the device's `ENOMEM`.
-    pub(super) fn claim(&self, kind: Kind, amount: u32) -> Result<Claim> {
-        let charge = kind.resource().map(|of| self.grant.charge(of, amount));
-        Ok(Claim {
-            charge: charge.transpose()?,
-            share: self.usage.take(kind, amount)?,
-            amount,
-        })
-    }
-}
-
-/// What an object has taken from its [`Account`], which goes back on drop.
-pub(super) struct Claim {
-    charge: Option<Charge>,
-    share: Share,
-    amount: u32,
-}
-
-impl Claim {
-    /// Makes the claim cover `amount` if `change` succeeds. It covers both amounts meanwhile.
-    pub(super) fn resize(&mut self, amount: u32, change: impl FnOnce() -> Result) -> Result {
-        let result = self.set(amount.max(self.amount)).and_then(|()| change());
-        if result.is_ok() {
-            self.amount = amount;
-        }
-        self.set(self.amount).and(result)
-    }
-
-    /// Only growing can fail.
-    fn set(&mut self, amount: u32) -> Result {
-        self.charge
-            .iter_mut()
-            .try_for_each(|charge| charge.resize(amount))?;
-        self.share.resize(amount)
+    /// Charges `amount` objects to the service and the device.
+    ///
+    /// Fails with `EDQUOT` past the service's limit, with `ENOMEM` past the device's, and with
+    /// `EPERM` if the service has revoked the grant.
+    pub(super) fn charge(&self, object: VerbsObject, amount: u32) -> Result<Charge> {
+        let service = object.resource().map(|resource| self.grant.quota(resource));
+        let device = self.device_quotas.quota(object);
+        Charge::new(service.transpose()?, Some(device), amount)
     }
 }
 
@@ -231,45 +173,32 @@ impl Claim {
 mod tests {
     use super::*;
 
-    fn usage() -> Result<Arc<Usage>> {
-        let info = DeviceInfo {
+    fn device_with_80_ptes() -> DeviceInfo {
+        DeviceInfo {
             ptes: 80,
             ..DeviceInfo::default()
-        };
-        Usage::new(info, Part::Processes)
+        }
     }
 
     #[test]
     fn the_limit_is_reached_and_one_more_refused() -> Result {
-        let usage = usage()?;
-        let all = usage.take(Kind::Qp, 50)?;
-        assert_eq!(usage.take(Kind::Qp, 1).err(), Some(ENOMEM));
-        assert_eq!(usage.take(Kind::Qp, u32::MAX).err(), Some(ENOMEM));
-        assert!(usage.take(Kind::Srq, 10).is_ok());
+        let quotas = DeviceQuotas::for_processes(&device_with_80_ptes())?;
+        let all = quotas.charge(VerbsObject::Qp, 50)?;
+        assert_eq!(quotas.charge(VerbsObject::Qp, 1).err(), Some(ENOMEM));
+        assert_eq!(quotas.charge(VerbsObject::Qp, u32::MAX).err(), Some(ENOMEM));
+        assert!(quotas.charge(VerbsObject::Srq, 10).is_ok());
         drop(all);
-        assert!(usage.take(Kind::Qp, 50).is_ok());
+        assert!(quotas.charge(VerbsObject::Qp, 50).is_ok());
         Ok(())
     }
 
     #[test]
-    fn a_failed_resize_changes_nothing() -> Result {
-        let usage = usage()?;
-        let used = || usage.used(Kind::Qp).load(Relaxed);
-        let mut claim = Claim {
-            charge: None,
-            share: usage.take(Kind::Qp, 10)?,
-            amount: 10,
-        };
-        assert_eq!(claim.resize(51, || Ok(())), Err(ENOMEM));
-        assert_eq!(claim.resize(50, || Err(EIO)), Err(EIO));
-        assert_eq!(claim.resize(5, || Err(EIO)), Err(EIO));
-        assert_eq!(used(), 10);
-        claim.resize(50, || Ok(()))?;
-        assert_eq!(used(), 50);
-        claim.resize(5, || Ok(()))?;
-        assert_eq!(used(), 5);
-        drop(claim);
-        assert_eq!(used(), 0);
+    fn kernel_qps_and_srqs_share_the_remaining_ptes() -> Result {
+        // Processes may have 50 QPs and 10 SRQs, and index 0 is not used.
+        let quotas = DeviceQuotas::for_kernel(&device_with_80_ptes())?;
+        let _qps = quotas.charge(VerbsObject::Qp, 15)?;
+        assert_eq!(quotas.charge(VerbsObject::Srq, 5).err(), Some(ENOMEM));
+        assert!(quotas.charge(VerbsObject::Srq, 4).is_ok());
         Ok(())
     }
 }

@@ -2,7 +2,7 @@
 
 //! Verbs: the policy that turns the RDMA core's objects into the device's, one file to an object.
 //!
-//! An object is a struct of owners from [`crate::hw`] and of [`limits::Claim`]s. Each undoes itself
+//! An object is a struct of owners from [`crate::hw`] and of [`quota::Charge`]s. Each undoes itself
 //! on drop, so no error path has code, and the order of the fields is the order of teardown.
 //!
 //! Lock order: an object's own lock, then a service's, then those of [`crate::hw`].
@@ -24,6 +24,8 @@ mod multicast;
 mod mw;
 mod qp;
 mod qp_state;
+mod quota;
+mod refusal;
 mod service;
 mod srq;
 

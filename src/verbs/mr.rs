@@ -11,7 +11,8 @@ use kernel::{
 use super::device::Device;
 use super::domain::{Domain, Pd};
 use super::key::Source;
-use super::limits::{Claim, Kind};
+use super::limits::VerbsObject;
+use super::quota::Charge;
 use super::{memory, require, understood};
 use crate::proto::admin::MdKind;
 use crate::proto::key::{self, Key};
@@ -73,7 +74,7 @@ struct Region {
     md: hw::Md,
     /// The kernel's regions have none.
     registered: Option<Registered>,
-    claim: Claim,
+    charge: Charge,
     domain: Arc<Domain>,
 }
 
@@ -114,7 +115,7 @@ impl Region {
         let (request, grant) = (&user.request, &domain.account.grant);
         understood(request.flags, FLAGS, &request.reserved)?;
         let source = Source::of(request, grant)?;
-        let claim = domain.account.claim(Kind::Mr, 1)?;
+        let charge = domain.account.charge(VerbsObject::Mr, 1)?;
         let (md, registered) = source.create(grant, |key| {
             let registered = Registered {
                 range,
@@ -129,7 +130,7 @@ impl Region {
         Ok(Self {
             md,
             registered: Some(registered),
-            claim,
+            charge,
             domain: domain.clone(),
         })
     }
@@ -142,7 +143,7 @@ impl Region {
             ..Default::default()
         };
         Ok(Self {
-            claim: domain.account.claim(Kind::Mr, 1)?,
+            charge: domain.account.charge(VerbsObject::Mr, 1)?,
             md: hw::Md::create(&domain.hw, spec, None)?,
             registered: None,
             domain: domain.clone(),
@@ -162,8 +163,8 @@ impl Region {
         let domain = change.pd.map_or(&self.domain, |pd| &pd.0).clone();
         let grant = &domain.account.grant;
         let moves = grant.service_id() != self.domain.account.grant.service_id();
-        let claim = moves
-            .then(|| domain.account.claim(Kind::Mr, 1))
+        let charge = moves
+            .then(|| domain.account.charge(VerbsObject::Mr, 1))
             .transpose()?;
         let spec = new.spec()?;
         let table = match change.range.is_some() || (new.writes() && !old.writes()) {
@@ -177,8 +178,8 @@ impl Region {
 
         self.registered = Some(new);
         self.domain = domain;
-        if let Some(claim) = claim {
-            self.claim = claim;
+        if let Some(charge) = charge {
+            self.charge = charge;
         }
         Ok(())
     }

@@ -13,7 +13,8 @@ use kernel::{
 use super::device::Device;
 use super::domain::{Domain, Pd};
 use super::key::Source;
-use super::limits::{Claim, Kind};
+use super::limits::VerbsObject;
+use super::quota::Charge;
 use crate::hw;
 use crate::proto::admin::MdKind;
 use crate::rdma::{self, MwType};
@@ -58,13 +59,13 @@ impl Drop for Counted {
 pub(crate) struct Mw {
     _md: hw::Md,
     _counted: Counted,
-    _claim: Claim,
+    _charge: Charge,
     rkey: u32,
 }
 
 impl rdma::Mw<Device> for Mw {
     fn allocate(Pd(domain): &Pd, kind: MwType) -> impl PinInit<Self, Error> {
-        let claim = domain.account.claim(Kind::Mw, 1)?;
+        let charge = domain.account.charge(VerbsObject::Mw, 1)?;
         let counted = Counted::new(domain);
         let (md, key) = Source::Narrow.create(&domain.account.grant, |key| {
             let spec = hw::MdSpec {
@@ -80,7 +81,7 @@ impl rdma::Mw<Device> for Mw {
         Ok(Self {
             _md: md,
             _counted: counted,
-            _claim: claim,
+            _charge: charge,
             rkey: key.get().try_into()?,
         })
     }

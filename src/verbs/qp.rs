@@ -11,9 +11,10 @@ use kernel::{
 use super::datapath::KernelQp;
 use super::device::Device;
 use super::domain::Domain;
-use super::limits::{Claim, Kind, MAX_INLINE, MAX_QP_WR, MAX_SGE};
+use super::limits::{VerbsObject, MAX_INLINE, MAX_QP_WR, MAX_SGE};
 use super::multicast::Attachments;
-use super::service::{Charge, Resource};
+use super::quota::Charge;
+use super::service::Resource;
 use super::{memory, qp_state, require, understood};
 use crate::proto::admin::{CmdqKind, PteModify, PteState, Transport};
 use crate::proto::{notify::NotificationKind, validate::PteSettings};
@@ -30,7 +31,7 @@ struct Queues {
     txq: Option<hw::Cmdq>,
     tgq: Option<hw::Cmdq>,
     pte: hw::Pte,
-    _claims: (Claim, Claim, Charge),
+    _charges: (Charge, Charge, Charge),
 }
 
 impl Drop for Queues {
@@ -146,9 +147,9 @@ impl Queues {
     ) -> Result<Self> {
         let account = &domain.account;
         let cmdqs = u32::from(shape.sends) + u32::from(shape.targets);
-        let claims = (
-            account.claim(Kind::Qp, 1)?,
-            account.claim(Kind::Receive, shape.receives)?,
+        let charges = (
+            account.charge(VerbsObject::Qp, 1)?,
+            account.charge(VerbsObject::Receive, shape.receives)?,
             account.grant.charge(Resource::Cmdqs, cmdqs)?,
         );
         let [txq, tgq] = user.map_or(Ok([None, None]), |user| shape.rings(user))?;
@@ -185,7 +186,7 @@ impl Queues {
             txq,
             tgq,
             pte,
-            _claims: claims,
+            _charges: charges,
         })
     }
 

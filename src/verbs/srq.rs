@@ -11,8 +11,9 @@ use kernel::{
 use super::datapath::ReceiveQueue;
 use super::device::Device;
 use super::domain::Domain;
-use super::limits::{Claim, Kind, MAX_SGE, MAX_SRQ_WR};
-use super::service::{Charge, Resource};
+use super::limits::{VerbsObject, MAX_SGE, MAX_SRQ_WR};
+use super::quota::Charge;
+use super::service::Resource;
 use super::{memory, require, understood};
 use crate::proto::admin::{CmdqKind, PteState, Transport};
 use crate::proto::{notify::NotificationKind, validate::PteSettings};
@@ -25,7 +26,7 @@ struct Queue {
     max_wr: u32,
     /// The limit as it was last set. The device clears its own when that is reached.
     limit: u32,
-    receives: Claim,
+    receives: Charge,
 }
 
 #[pin_data]
@@ -35,7 +36,7 @@ pub(crate) struct Srq {
     pub(super) pte: hw::Pte,
     /// Only for a consumer in the kernel.
     kernel: Option<Arc<ReceiveQueue>>,
-    _claims: (Claim, Charge),
+    _charges: (Charge, Charge),
     domain: Arc<Domain>,
     max_sge: u32,
 }
@@ -84,11 +85,11 @@ impl rdma::Srq<Device> for Srq {
             require((1..=MAX_SRQ_WR).contains(&max_wr) && max_sge <= MAX_SGE)?;
             let domain = init.pd.0.clone();
             let account = &domain.account;
-            let claims = (
-                account.claim(Kind::Srq, 1)?,
+            let charges = (
+                account.charge(VerbsObject::Srq, 1)?,
                 account.grant.charge(Resource::Cmdqs, 1)?,
             );
-            let receives = account.claim(Kind::Receive, max_wr)?;
+            let receives = account.charge(VerbsObject::Receive, max_wr)?;
             let ring = user.as_ref().map(ring).transpose()?;
 
             let eq = init.xrc.map(|(_, cq)| cq.eq.lock());
@@ -113,7 +114,7 @@ impl rdma::Srq<Device> for Srq {
                 queue <- new_mutex!(Queue { tgq, max_wr, limit: 0, receives }),
                 pte,
                 kernel,
-                _claims: claims,
+                _charges: charges,
                 domain,
                 max_sge,
             }))

@@ -4,11 +4,12 @@
 
 use kernel::{prelude::*, sync::Arc};
 
-use super::refusal::Refusal;
 use super::spec::Resource;
 use super::state::{Epoch, Revoke, Service};
 use super::table::Services;
 use crate::proto::{admin::TrafficClass, key::Vni};
+use crate::verbs::quota::{Charge, Quota};
+use crate::verbs::refusal::Refusal;
 
 /// A service's leave to use one VNI and traffic class, until the service next revokes.
 #[derive(Clone)]
@@ -51,7 +52,7 @@ impl Grant {
 
     /// Counts a refusal, and returns the error for it.
     pub(crate) fn refuse(&self, refusal: Refusal) -> Error {
-        self.services.refuse(refusal)
+        self.services.refusals.refuse(refusal)
     }
 
     /// Refuses a request that names a VNI other than the granted one. 0 names none.
@@ -63,72 +64,42 @@ impl Grant {
         }
     }
 
-    /// Takes `amount` of `resource` from the service, unless it has revoked the grant. May sleep.
-    pub(crate) fn charge(&self, resource: Resource, amount: u32) -> Result<Charge> {
+    /// Returns the service's quota for `resource`, or `EPERM` if the grant is revoked. May sleep.
+    pub(in crate::verbs) fn quota(&self, resource: Resource) -> Result<&Arc<Quota>> {
         if self.service.epoch() != Some(self.epoch) {
             return Err(self.refuse(Refusal::Disabled));
         }
-        let mut charge = Charge {
-            services: self.services.clone(),
-            service: self.service.clone(),
-            resource,
-            amount: 0,
-        };
-        charge.resize(amount)?;
-        Ok(charge)
+        Ok(self.service.quota(resource))
+    }
+
+    /// Charges `amount` of `resource` to the service alone, unless the grant is revoked. May sleep.
+    pub(in crate::verbs) fn charge(&self, resource: Resource, amount: u32) -> Result<Charge> {
+        Charge::new(Some(self.quota(resource)?), None, amount)
     }
 
     /// Charges for `domain` and lets the service revoke it. It must have no PTE before this.
     pub(crate) fn enrol(&self, domain: Arc<dyn Revoke>) -> Result<Enrolment> {
         let charge = self.charge(Resource::Domains, 1)?;
         match self.service.enrol(self.epoch, domain)? {
-            Some(ticket) => Ok(Enrolment { charge, ticket }),
+            Some(ticket) => Ok(Enrolment {
+                service: self.service.clone(),
+                ticket,
+                _charge: charge,
+            }),
             None => Err(self.refuse(Refusal::Disabled)),
         }
     }
 }
 
-/// Some of a resource, which goes back to its service on drop. Dropping does not sleep.
-pub(crate) struct Charge {
-    services: Arc<Services>,
-    service: Arc<Service>,
-    resource: Resource,
-    amount: u32,
-}
-
-impl Charge {
-    /// Changes the amount. Only growing can fail, and then nothing changes.
-    pub(crate) fn resize(&mut self, amount: u32) -> Result {
-        let change = amount.abs_diff(self.amount);
-        if amount > self.amount {
-            let taken = self.service.take(self.resource, change);
-            taken.map_err(|refusal| self.services.refuse(refusal))?;
-        } else {
-            self.service.give_back(self.resource, change);
-        }
-        self.amount = amount;
-        Ok(())
-    }
-
-    pub(super) fn service_id(&self) -> u32 {
-        self.service.id
-    }
-}
-
-impl Drop for Charge {
-    fn drop(&mut self) {
-        self.service.give_back(self.resource, self.amount);
-    }
-}
-
 /// Keeps a domain revocable. Once it is dropped, which may sleep, no revocation touches the domain.
 pub(crate) struct Enrolment {
-    charge: Charge,
+    service: Arc<Service>,
     ticket: u64,
+    _charge: Charge,
 }
 
 impl Drop for Enrolment {
     fn drop(&mut self) {
-        self.charge.service.withdraw(self.ticket);
+        self.service.withdraw(self.ticket);
     }
 }

@@ -4,14 +4,14 @@
 
 use kernel::prelude::*;
 
-use super::{Refusal, Session};
+use super::Session;
 use crate::abi::{
     self, cxiverbs_service, cxiverbs_service_status, CXIVERBS_ATTR_SERVICE_ID as ID,
     CXIVERBS_ATTR_SERVICE_SPEC as SPEC, CXIVERBS_ATTR_SERVICE_STATUS as STATUS,
 };
 use crate::os::caller;
 use crate::rdma::method::{Attr, Call, Handler, Method, Object};
-use crate::verbs::device::Device;
+use crate::verbs::{device::Device, refusal::Refusal};
 
 const ONLY_ID: &[&Attr] = &[&Attr::input::<u32>(ID)];
 
@@ -46,7 +46,7 @@ fn admin<'a>(call: &Call<'a, Device>) -> Result<&'a Session> {
     if caller::is_net_admin() {
         Ok(session)
     } else {
-        Err(session.services().refuse(Refusal::NotAdmin))
+        Err(session.services().refusals.refuse(Refusal::NotAdmin))
     }
 }
 

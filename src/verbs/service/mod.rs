@@ -14,7 +14,6 @@
 
 mod grant;
 mod methods;
-mod refusal;
 mod session;
 mod spec;
 mod state;
@@ -22,9 +21,8 @@ mod table;
 #[cfg(CONFIG_KUNIT)]
 mod tests;
 
-pub(crate) use grant::{Charge, Enrolment, Grant};
+pub(crate) use grant::{Enrolment, Grant};
 pub(crate) use methods::OBJECT;
-pub(crate) use refusal::Refusal;
 pub(crate) use session::Session;
 pub(crate) use spec::Resource;
 pub(crate) use state::Revoke;

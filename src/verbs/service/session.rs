@@ -8,11 +8,11 @@ use kernel::{
     sync::{Arc, Mutex},
 };
 
-use super::grant::{Charge, Grant};
-use super::refusal::Refusal;
+use super::grant::Grant;
 use super::spec::{Resource, Spec};
 use super::table::Services;
 use crate::abi;
+use crate::verbs::{quota::Charge, refusal::Refusal};
 
 #[derive(Clone, Copy)]
 enum Selection {
@@ -23,7 +23,7 @@ enum Selection {
 #[derive(Default)]
 struct Ties {
     /// The context's own charge, in each service that it has used.
-    charges: KVec<Charge>,
+    charges: KVec<(u32, Charge)>,
     /// The services that it holds.
     held: KVec<u32>,
 }
@@ -68,7 +68,7 @@ impl Session {
     /// Asks for a grant for the current task. With both numbers 0 it is of the context's selection.
     pub(crate) fn grant(&self, service_id: u32, vni: u16, class: Option<u8>) -> Result<Grant> {
         let grant = self.ask(service_id, vni, class);
-        let grant = grant.map_err(|refusal| self.services.refuse(refusal))?;
+        let grant = grant.map_err(|refusal| self.services.refusals.refuse(refusal))?;
         self.charge_once(&grant)?;
         Ok(grant)
     }
@@ -87,8 +87,10 @@ impl Session {
 
     fn charge_once(&self, grant: &Grant) -> Result {
         let charges = &mut self.ties.lock().charges;
-        if charges.iter().all(|c| c.service_id() != grant.service_id()) {
-            charges.push(grant.charge(Resource::Contexts, 1)?, GFP_KERNEL_ACCOUNT)?;
+        let id = grant.service_id();
+        if charges.iter().all(|(charged, _)| *charged != id) {
+            let charge = grant.charge(Resource::Contexts, 1)?;
+            charges.push((id, charge), GFP_KERNEL_ACCOUNT)?;
         }
         Ok(())
     }

@@ -6,14 +6,11 @@ use kernel::{
     fmt, new_mutex,
     prelude::*,
     rbtree::RBTree,
-    sync::{
-        atomic::{Atomic, Relaxed},
-        Arc, Mutex,
-    },
+    sync::{Arc, Mutex},
 };
 
-use super::refusal::Refusal;
 use super::spec::{Resource, Spec};
+use crate::verbs::{quota::Quota, refusal::RefusalCounters};
 
 /// A domain whose traffic can be stopped.
 pub(crate) trait Revoke: Send + Sync {
@@ -37,18 +34,31 @@ struct Access {
 pub(super) struct Service {
     pub(super) id: u32,
     pub(super) spec: Spec,
-    used: [Atomic<u32>; Resource::ALL.len()],
+    /// One for each [`Resource`], in the order of [`Resource::ALL`].
+    quotas: KVec<Arc<Quota>>,
     #[pin]
     access: Mutex<Access>,
 }
 
 impl Service {
-    pub(super) fn new(id: u32, spec: Spec, enabled: bool) -> Result<Arc<Self>> {
+    pub(super) fn new(
+        id: u32,
+        spec: Spec,
+        enabled: bool,
+        refusals: &Arc<RefusalCounters>,
+    ) -> Result<Arc<Self>> {
+        let mut quotas = KVec::with_capacity(Resource::ALL.len(), GFP_KERNEL)?;
+        for resource in Resource::ALL {
+            quotas.push(
+                Quota::for_service(spec.limit(resource), refusals)?,
+                GFP_KERNEL,
+            )?;
+        }
         Arc::pin_init(
             pin_init!(Self {
                 id,
                 spec,
-                used: [const { Atomic::new(0) }; Resource::ALL.len()],
+                quotas,
                 access <- new_mutex!(Access {
                     enabled,
                     epoch: Epoch(0),
@@ -101,31 +111,10 @@ impl Service {
         self.access.lock().domains.remove(&ticket);
     }
 
-    /// Takes `amount` of `resource`, if the limit leaves room for all of it.
-    pub(super) fn take(&self, resource: Resource, amount: u32) -> Result<(), Refusal> {
-        let limit = self.spec.limit(resource);
-        let counter = self.counter(resource);
-        let mut used = counter.load(Relaxed);
-        loop {
-            let wanted = used.checked_add(amount).filter(|&wanted| wanted <= limit);
-            match counter.cmpxchg(used, wanted.ok_or(Refusal::OverLimit)?, Relaxed) {
-                Ok(_) => return Ok(()),
-                Err(now) => used = now,
-            }
-        }
-    }
-
-    pub(super) fn give_back(&self, resource: Resource, amount: u32) {
-        self.counter(resource).fetch_sub(amount, Relaxed);
-    }
-
-    pub(super) fn used(&self, resource: Resource) -> u32 {
-        self.counter(resource).load(Relaxed)
-    }
-
-    #[expect(clippy::indexing_slicing, reason = "each resource has a count")]
-    fn counter(&self, resource: Resource) -> &Atomic<u32> {
-        &self.used[resource as usize]
+    /// Returns the quota that counts the service's use of `resource`.
+    #[expect(clippy::indexing_slicing, reason = "each resource has a quota")]
+    pub(super) fn quota(&self, resource: Resource) -> &Arc<Quota> {
+        &self.quotas[resource as usize]
     }
 }
 
@@ -134,7 +123,7 @@ impl fmt::Debug for Service {
         let state = self.epoch().map_or("disabled", |_| "enabled");
         write!(f, "service {} {state} {:?} used", self.id, self.spec)?;
         for resource in Resource::ALL {
-            write!(f, " {resource:?}:{}", self.used(resource))?;
+            write!(f, " {resource:?}:{}", self.quota(resource).used())?;
             match self.spec.limit(resource) {
                 u32::MAX => {}
                 limit => write!(f, "/{limit}")?,

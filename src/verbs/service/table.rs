@@ -6,16 +6,13 @@ use kernel::{
     fmt, new_mutex,
     prelude::*,
     rbtree::RBTree,
-    sync::{
-        atomic::{Atomic, Relaxed},
-        Arc, Mutex,
-    },
+    sync::{Arc, Mutex},
 };
 
-use super::refusal::Refusal;
 use super::spec::{Resource, Spec};
 use super::state::{Epoch, Service};
 use crate::abi::{self, CXIVERBS_DEFAULT_SERVICE as DEFAULT, CXIVERBS_KERNEL_SERVICE as KERNEL};
+use crate::verbs::refusal::{Refusal, RefusalCounters};
 
 /// The most services that a NIC has, with the kernel's and the default one.
 const MAX_SERVICES: usize = 4096;
@@ -32,7 +29,12 @@ struct Table {
 }
 
 impl Table {
-    fn insert(&mut self, spec: Spec, enabled: bool) -> Result<u32> {
+    fn insert(
+        &mut self,
+        spec: Spec,
+        enabled: bool,
+        refusals: &Arc<RefusalCounters>,
+    ) -> Result<u32> {
         // An id is never given out again, so a stale one cannot select another job's service.
         let id = self.next_id;
         let next_id = id.checked_add(1).ok_or(ENOSPC)?;
@@ -41,7 +43,7 @@ impl Table {
         }
 
         let holders = spec.is_held().into();
-        let service = Service::new(id, spec, enabled)?;
+        let service = Service::new(id, spec, enabled, refusals)?;
         self.entries
             .try_create_and_insert(id, Entry { service, holders }, GFP_KERNEL)?;
         self.next_id = next_id;
@@ -64,43 +66,28 @@ impl Table {
 pub(crate) struct Services {
     #[pin]
     table: Mutex<Table>,
-    refusals: [Atomic<u64>; Refusal::ALL.len()],
+    pub(in crate::verbs) refusals: Arc<RefusalCounters>,
 }
 
 impl Services {
     /// Creates a table with the kernel's service and the default one.
     pub(crate) fn new() -> Result<Arc<Self>> {
+        let refusals = RefusalCounters::new()?;
         let mut table = Table {
             entries: RBTree::new(),
             next_id: KERNEL,
         };
         const_assert!(DEFAULT == KERNEL + 1);
-        table.insert(Spec::for_kernel()?, true)?;
-        table.insert(Spec::for_everyone()?, true)?;
+        table.insert(Spec::for_kernel()?, true, &refusals)?;
+        table.insert(Spec::for_everyone()?, true, &refusals)?;
 
         Arc::pin_init(
             pin_init!(Self {
                 table <- new_mutex!(table),
-                refusals: [const { Atomic::new(0) }; Refusal::ALL.len()],
+                refusals,
             }),
             GFP_KERNEL,
         )
-    }
-
-    /// Counts a refusal, and returns the error for it.
-    pub(crate) fn refuse(&self, refusal: Refusal) -> Error {
-        self.counter(refusal).add(1, Relaxed);
-        refusal.error()
-    }
-
-    /// Returns how often the kernel has refused for this reason.
-    pub(crate) fn refusals(&self, refusal: Refusal) -> u64 {
-        self.counter(refusal).load(Relaxed)
-    }
-
-    #[expect(clippy::indexing_slicing, reason = "each refusal has a count")]
-    fn counter(&self, refusal: Refusal) -> &Atomic<u64> {
-        &self.refusals[refusal as usize]
     }
 
     /// Creates a service, or adds a holder to an equal held one, and returns its id.
@@ -117,7 +104,7 @@ impl Services {
         if table.services().any(|s| spec.collides_with(&s.spec)) {
             return Err(EADDRINUSE);
         }
-        table.insert(spec, enabled)
+        table.insert(spec, enabled, &self.refusals)
     }
 
     /// Removes a holder of a service that may be gone already, and destroys it with its last.
@@ -173,7 +160,7 @@ impl Services {
             ..Default::default()
         };
         for (used, resource) in status.used.iter_mut().zip(Resource::ALL) {
-            *used = service.used(resource);
+            *used = service.quota(resource).used();
         }
         Ok((service.clone(), status))
     }

@@ -10,10 +10,11 @@ use kernel::{
     },
 };
 
-use super::{Refusal, Resource, Revoke, Services, Session};
+use super::{Resource, Revoke, Services, Session};
 use crate::abi::{self, cxiverbs_service as Terms};
 use crate::os::caller;
 use crate::proto::admin::TrafficClass;
+use crate::verbs::refusal::Refusal;
 
 /// Returns terms that give root the VNIs from `first` to `last`.
 fn terms(first: u16, last: u16) -> Terms {
@@ -123,9 +124,9 @@ mod suite {
             Ok((id, 44))
         );
         assert_eq!(granted(&admin, id, 45), Err(EPERM));
-        assert_eq!(services.refusals(Refusal::WrongVni), 1);
+        assert_eq!(services.refusals.get(Refusal::WrongVni), 1);
         assert_eq!(granted(&Session::open(&services, 0, 45)?, 0, 0), Err(EPERM));
-        assert_eq!(services.refusals(Refusal::NoService), 1);
+        assert_eq!(services.refusals.get(Refusal::NoService), 1);
 
         let class = |class| admin.grant(id, 0, class).map(|g| g.traffic_class());
         assert_eq!(class(None), Ok(TrafficClass::LowLatency));
@@ -154,7 +155,7 @@ mod suite {
             assert_eq!(services.query(id, false).is_ok(), admitted);
             services.destroy(id)?;
         }
-        assert_eq!(services.refusals(Refusal::NotMember), 3);
+        assert_eq!(services.refusals.get(Refusal::NotMember), 3);
         Ok(())
     }
 
@@ -189,9 +190,9 @@ mod suite {
         let mut charge = grant.charge(Resource::Les, 6)?;
         assert_eq!(grant.charge(Resource::Les, 5).err(), Some(EDQUOT));
         assert_eq!(grant.charge(Resource::Les, u32::MAX).err(), Some(EDQUOT));
-        assert_eq!(charge.resize(11), Err(EDQUOT));
-        charge.resize(10)?;
-        charge.resize(3)?;
+        assert_eq!(charge.resize(11, || Ok(())), Err(EDQUOT));
+        charge.resize(10, || Ok(()))?;
+        charge.resize(3, || Ok(()))?;
         assert!(grant.charge(Resource::Les, 7).is_ok());
         drop(charge);
         assert_eq!(services.query(id, true)?.1.used[Resource::Les as usize], 0);

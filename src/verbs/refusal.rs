@@ -3,7 +3,13 @@
 //! The kernel's own refusals. Several share an errno, so a counter tells them apart.
 
 use core::ffi::CStr;
-use kernel::prelude::*;
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc,
+    },
+};
 
 macro_rules! refusals {
     ($($(#[$doc:meta])* $variant:ident = $name:literal, $error:ident;)*) => {
@@ -25,7 +31,7 @@ macro_rules! refusals {
             }
 
             /// Returns what the caller is told.
-            pub(super) const fn error(self) -> Error {
+            const fn error(self) -> Error {
                 match self {
                     $(Self::$variant => $error,)*
                 }
@@ -55,4 +61,30 @@ refusals! {
     KeyTooWide = c"key_too_wide", EOPNOTSUPP;
     /// The chosen key is in use in the PD.
     KeyInUse = c"key_in_use", EEXIST;
+}
+
+/// Counts, for each [`Refusal`], how often the driver has refused a request to one NIC.
+pub(super) struct RefusalCounters([Atomic<u64>; Refusal::ALL.len()]);
+
+impl RefusalCounters {
+    pub(super) fn new() -> Result<Arc<Self>> {
+        let counters = [const { Atomic::new(0) }; Refusal::ALL.len()];
+        Ok(Arc::new(Self(counters), GFP_KERNEL)?)
+    }
+
+    /// Counts a refusal, and returns the error to give the caller for it.
+    pub(super) fn refuse(&self, refusal: Refusal) -> Error {
+        self.counter(refusal).add(1, Relaxed);
+        refusal.error()
+    }
+
+    /// Returns how many requests have been refused for this reason.
+    pub(super) fn get(&self, refusal: Refusal) -> u64 {
+        self.counter(refusal).load(Relaxed)
+    }
+
+    #[expect(clippy::indexing_slicing, reason = "each refusal has a count")]
+    fn counter(&self, refusal: Refusal) -> &Atomic<u64> {
+        &self.0[refusal as usize]
+    }
 }
