@@ -17,36 +17,36 @@ use crate::proto::regs::{PCI_DEVICE, PCI_VENDOR};
 use crate::{hw, os, verbs};
 
 /// The resets in a row that may fail before a device is given up.
-const ATTEMPTS: u32 = 5;
+const MAX_RECOVERY_ATTEMPTS: u32 = 5;
 
 /// Everything that lasts from one reset of the device to the next, in the order of teardown.
 struct Running<'bound> {
     verbs: verbs::Registration<'bound>,
     _debug: hw::DebugFiles,
-    hw: hw::Started<'bound>,
+    hw: hw::StartedNic<'bound>,
 }
 
 impl<'bound> Running<'bound> {
-    fn start(lasting: &Lasting<'bound>) -> Result<Self> {
-        let hw = hw::Started::new(lasting.pdev, &lasting.function)?;
+    fn start(persistent: &Persistent<'bound>) -> Result<Self> {
+        let hw = hw::StartedNic::new(persistent.pdev, &persistent.function)?;
         Ok(Self {
-            _debug: hw::DebugFiles::new(&lasting.debug, hw.nic())?,
-            verbs: verbs::register(lasting.pdev, hw.nic(), &lasting.services)?,
+            _debug: hw::DebugFiles::new(&persistent.debug, hw.nic())?,
+            verbs: verbs::register(persistent.pdev, hw.nic(), &persistent.services)?,
             hw,
         })
     }
 }
 
 /// Everything that outlasts a reset of the device.
-struct Lasting<'bound> {
+struct Persistent<'bound> {
     _services_file: Pin<KBox<debugfs::File<Arc<verbs::Services>>>>,
     debug: debugfs::Dir,
-    function: Arc<hw::Function>,
+    function: Arc<hw::PciFunction>,
     services: Arc<verbs::Services>,
     pdev: &'bound pci::Device<Bound>,
 }
 
-impl<'bound> Lasting<'bound> {
+impl<'bound> Persistent<'bound> {
     fn new(pdev: &'bound pci::Device<Core<'_>>) -> Result<Self> {
         let name = CString::try_from_fmt(fmt!("cxiverbs-{}", pdev.as_ref().name()))?;
         let debug = debugfs::Dir::new(&name);
@@ -57,7 +57,7 @@ impl<'bound> Lasting<'bound> {
         Ok(Self {
             _services_file: KBox::pin_init(file, GFP_KERNEL)?,
             debug,
-            function: hw::Function::new(pdev)?,
+            function: hw::PciFunction::new(pdev)?,
             services,
             pdev,
         })
@@ -75,14 +75,14 @@ enum State<'bound> {
 
 /// A device that the driver is bound to.
 #[pin_data]
-pub(crate) struct Binding<'bound> {
+pub(crate) struct DriverData<'bound> {
     #[pin]
     state: Mutex<State<'bound>>,
-    lasting: Lasting<'bound>,
+    persistent: Persistent<'bound>,
 }
 
 /// Sends a running device's traps. Once it is dead, its users are removed, and it starts anew.
-impl Task for Binding<'_> {
+impl Task for DriverData<'_> {
     fn period_ms(&self) -> u32 {
         500
     }
@@ -90,7 +90,7 @@ impl Task for Binding<'_> {
     fn run(&self) {
         let mut state = self.state.lock();
         if let State::Up(running) = &*state {
-            if !running.hw.nic().is_mourned() {
+            if !running.hw.nic().is_fatal_reported() {
                 return running.verbs.send_trap();
             }
             *state = State::Down { attempts: 0 };
@@ -98,22 +98,22 @@ impl Task for Binding<'_> {
         let State::Down { attempts } = &mut *state else {
             return;
         };
-        if *attempts == ATTEMPTS || !self.lasting.function.is_present() {
+        if *attempts == MAX_RECOVERY_ATTEMPTS || !self.persistent.function.is_present() {
             return;
         }
-        match Running::start(&self.lasting) {
+        match Running::start(&self.persistent) {
             Ok(running) => {
                 *state = State::Up(running);
-                dev_info!(self.lasting.pdev, "the device has recovered\n");
+                dev_info!(self.persistent.pdev, "the device has recovered\n");
             }
             Err(error) => {
                 *attempts += 1;
                 dev_err!(
-                    self.lasting.pdev,
+                    self.persistent.pdev,
                     "recovery failed ({:?}), attempt {} of {}\n",
                     error,
                     *attempts,
-                    ATTEMPTS
+                    MAX_RECOVERY_ATTEMPTS
                 );
             }
         }
@@ -133,7 +133,7 @@ kernel::pci_device_table!(
 
 impl pci::Driver for Driver {
     type IdInfo = ();
-    type Data<'bound> = Periodic<Binding<'bound>>;
+    type Data<'bound> = Periodic<DriverData<'bound>>;
 
     const ID_TABLE: pci::IdTable<()> = &PCI_TABLE;
 
@@ -142,13 +142,13 @@ impl pci::Driver for Driver {
         _: Option<&'bound ()>,
     ) -> impl PinInit<Self::Data<'bound>, Error> + 'bound {
         pin_init::pin_init_scope(move || {
-            let lasting = Lasting::new(pdev)?;
-            let binding = try_pin_init!(Binding {
-                state <- new_mutex!(State::Up(Running::start(&lasting)?)),
-                lasting,
+            let persistent = Persistent::new(pdev)?;
+            let data = try_pin_init!(DriverData {
+                state <- new_mutex!(State::Up(Running::start(&persistent)?)),
+                persistent,
             });
             // SAFETY: The driver core drops the driver's data before the binding ends.
-            Ok(unsafe { Periodic::new_borrowing(binding, static_lock_class!()) })
+            Ok(unsafe { Periodic::new_borrowing(data, static_lock_class!()) })
         })
     }
 }
@@ -167,11 +167,11 @@ impl os::pci::Power for Driver {
     }
 
     fn resume(recovery: Pin<&Self::Data<'_>>) -> Result {
-        let binding = recovery.task();
-        let mut state = binding.state.lock();
+        let data = recovery.task();
+        let mut state = data.state.lock();
         // If this attempt fails, recovery makes the next.
         *state = State::Down { attempts: 0 };
-        *state = State::Up(Running::start(&binding.lasting)?);
+        *state = State::Up(Running::start(&data.persistent)?);
         Ok(())
     }
 }

@@ -10,7 +10,7 @@ use kernel::{
     time::Delta,
 };
 
-use super::Function;
+use super::PciFunction;
 use crate::os::DmaMemory;
 use crate::proto::admin::{
     AdminStatus, Body, Opcode, ReplyHeader, RequestHeader, ENTRY_SIZE, MESSAGE_WORDS,
@@ -20,7 +20,7 @@ use crate::proto::layout::Layout;
 const ENTRIES: u32 = 16;
 const HEADER_SIZE: usize = RequestHeader::WORDS * size_of::<u64>();
 const REPLY_OFFSET: usize = MESSAGE_WORDS * size_of::<u64>();
-const DEADLINE: Delta = Delta::from_secs(5);
+const TIMEOUT: Delta = Delta::from_secs(5);
 
 pub(super) struct AdminQueue {
     memory: DmaMemory,
@@ -29,12 +29,12 @@ pub(super) struct AdminQueue {
 }
 
 impl AdminQueue {
-    pub(super) fn new(function: &Function) -> Result<Self> {
+    pub(super) fn new(function: &PciFunction) -> Result<Self> {
         let memory = function.allocate(u32_as_usize(ENTRIES) * ENTRY_SIZE)?;
         Ok(Self { memory, tail: 0 })
     }
 
-    pub(super) fn start(&self, function: &Function) -> Result {
+    pub(super) fn start(&self, function: &PciFunction) -> Result {
         function.start(self.memory.address(), ENTRIES)
     }
 
@@ -43,7 +43,7 @@ impl AdminQueue {
     /// After an error nobody knows what the device did or will do, so it must be stopped.
     pub(super) fn execute(
         &mut self,
-        function: &Function,
+        function: &PciFunction,
         opcode: Opcode,
         body: &Body,
     ) -> Result<(AdminStatus, Body)> {
@@ -64,21 +64,21 @@ impl AdminQueue {
             0 if !function.is_running() => Err(EIO),
             word => Ok(word),
         };
-        let word = read_poll_timeout(answer, |&word| word != 0, Delta::from_millis(1), DEADLINE)?;
+        let word = read_poll_timeout(answer, |&word| word != 0, Delta::from_millis(1), TIMEOUT)?;
         dma_mb(Read);
-        let status = status_for(&header, word).ok_or(EPROTO)?;
+        let status = reply_status(&header, word).ok_or(EPROTO)?;
         Ok((status, self.memory.read_words(reply + HEADER_SIZE)?))
     }
 }
 
 /// Returns the status in a reply's header, if that answers `request`.
-fn status_for(request: &RequestHeader, reply: u64) -> Option<AdminStatus> {
+fn reply_status(request: &RequestHeader, reply: u64) -> Option<AdminStatus> {
     let reply = ReplyHeader::decode(&[reply])?;
     (reply.opcode == request.opcode && reply.tag == request.tag).then_some(reply.status)
 }
 
 /// Turns the device's verdict into an error number.
-pub(super) fn check(status: AdminStatus) -> Result {
+pub(super) fn status_to_result(status: AdminStatus) -> Result {
     Err(match status {
         AdminStatus::Ok => return Ok(()),
         AdminStatus::Unsupported => EOPNOTSUPP,
@@ -95,7 +95,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_its_own_reply_answers_a_request() {
+    fn a_reply_must_match_opcode_and_tag() {
         let request = RequestHeader { opcode: 3, tag: 17 };
         let status = AdminStatus::Busy;
         let reply = |opcode, tag| {
@@ -107,9 +107,9 @@ mod tests {
             .encode();
             word
         };
-        assert_eq!(status_for(&request, reply(3, 17)), Some(status));
-        assert_eq!(status_for(&request, reply(3, 17 - ENTRIES)), None);
-        assert_eq!(status_for(&request, reply(4, 17)), None);
-        assert_eq!(status_for(&request, reply(3, 17) | 0xff00), None);
+        assert_eq!(reply_status(&request, reply(3, 17)), Some(status));
+        assert_eq!(reply_status(&request, reply(3, 17 - ENTRIES)), None);
+        assert_eq!(reply_status(&request, reply(4, 17)), None);
+        assert_eq!(reply_status(&request, reply(3, 17) | 0xff00), None);
     }
 }

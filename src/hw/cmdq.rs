@@ -10,8 +10,8 @@ use kernel::{
     },
 };
 
-use super::index::{Index, Kind, Record};
-use super::ring::Slots;
+use super::index::{HwObject, Index, ObjectInfo};
+use super::ring::RingBuffer;
 use super::{Eq, Nic, Pte, Ring};
 use crate::proto::admin::{CmdqCreate, CmdqDestroy, CmdqKind};
 use crate::proto::regs::doorbell;
@@ -27,15 +27,15 @@ pub(crate) struct Cmdq {
 impl Cmdq {
     /// Creates a PTE's queue. Only a TXQ has an event queue.
     pub(crate) fn create(pte: &Pte, kind: CmdqKind, eq: Option<&Eq>, ring: Ring) -> Result<Self> {
-        let index = Index::new(pte.nic(), Kind::Cmdq)?;
+        let index = Index::new(pte.nic(), HwObject::Cmdq)?;
         let request = CmdqCreate {
             cmdq: index.value,
             pte: pte.index(),
             eq: eq.map_or(0, Eq::index),
             kind,
-            ring: ring.describe(),
+            ring: ring.descriptor(),
         };
-        index.record(Record::Cmdq(request))?;
+        index.record(ObjectInfo::Cmdq(request))?;
         pte.nic().submit(&request)?;
         let group = pte.group();
         Ok(Self { index, group, ring })
@@ -73,10 +73,10 @@ impl Doorbell {
     /// Makes the device look at the ring's write pointer. Works in any context.
     pub(crate) fn ring(&self) {
         if self.nic.is_dead() {
-            return self.nic.report_vain_ring();
+            return self.nic.request_flush();
         }
         // This fails only when the device is gone, which the health check finds.
-        let _ = self.nic.function.ring(self.group, self.bell);
+        let _ = self.nic.function.ring_doorbell(self.group, self.bell);
     }
 }
 
@@ -84,7 +84,7 @@ impl Doorbell {
 ///
 /// The owner counts its commands, so that the device's read pointer need not be trusted.
 pub(crate) struct CommandRing {
-    slots: Arc<Slots>,
+    slots: Arc<RingBuffer>,
     write: u32,
 }
 
@@ -93,7 +93,7 @@ impl CommandRing {
     pub(crate) fn new(nic: &Nic, capacity: u32) -> Result<(Self, Ring)> {
         // One slot stays free, to tell a full ring from an empty one.
         let count = capacity.max(1).saturating_add(cmdq::FIRST_SLOT + 1);
-        let (slots, ring) = Slots::new(nic, count)?;
+        let (slots, ring) = RingBuffer::new(nic, count)?;
         let write = cmdq::FIRST_SLOT;
         Ok((Self { slots, write }, ring))
     }

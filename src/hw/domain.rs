@@ -4,7 +4,7 @@
 
 use kernel::{prelude::*, sync::Arc};
 
-use super::index::{Index, Kind, Record};
+use super::index::{HwObject, Index, ObjectInfo};
 use super::Nic;
 use crate::proto::admin::{
     DomainCreate, DomainDestroy, DomainRevoke, GroupCreate, GroupDestroy, PteModify, PteState,
@@ -18,7 +18,7 @@ pub(crate) struct Group(Index<u16>);
 impl Group {
     /// Creates a group. Only the kernel's is privileged.
     pub(crate) fn create(nic: &Arc<Nic>, privileged: bool) -> Result<Arc<Self>> {
-        let index = Index::new(nic, Kind::Group)?;
+        let index = Index::new(nic, HwObject::Group)?;
         nic.submit(&GroupCreate {
             group: index.value,
             privileged,
@@ -35,10 +35,10 @@ impl Group {
     }
 
     /// Puts the PTEs of every other group in error, so that they flush their requests.
-    pub(crate) fn halt_others(&self) {
-        for record in self.nic().records(Kind::Pte) {
+    pub(crate) fn flush_other_groups(&self) {
+        for record in self.nic().records(HwObject::Pte) {
             match record {
-                Record::Pte(request, group, _) if group != self.index() => {
+                ObjectInfo::Pte(request, group, _) if group != self.index() => {
                     // The device refuses if the PTE is shared, or has gone meanwhile.
                     let _ = self.nic().submit(&PteModify {
                         pte: request.pte,
@@ -68,7 +68,7 @@ pub(crate) struct Domain {
 
 impl Domain {
     pub(crate) fn create(group: &Arc<Group>, vni: Vni, class: TrafficClass) -> Result<Self> {
-        let index = Index::new(group.nic(), Kind::Domain)?;
+        let index = Index::new(group.nic(), HwObject::Domain)?;
         group.nic().submit(&DomainCreate {
             domain: index.value,
             group: group.index(),

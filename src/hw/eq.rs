@@ -12,9 +12,9 @@ use kernel::{
     },
 };
 
-use super::index::{Index, Kind, Record};
+use super::index::{HwObject, Index, ObjectInfo};
 use super::notify::Subscription;
-use super::ring::Slots;
+use super::ring::RingBuffer;
 use super::{Group, Listener, Nic, Ring};
 use crate::proto::admin::{EqCreate, EqDestroy, EqResize};
 use crate::proto::event::Event;
@@ -44,16 +44,16 @@ impl Eq {
         if vector >= nic.completion_vectors() {
             return Err(EINVAL);
         }
-        let index = Index::new(nic, Kind::Eq)?;
+        let index = Index::new(nic, HwObject::Eq)?;
         let subscription = Subscription::eq(nic, index.value, listener)?;
         let request = EqCreate {
             eq: index.value,
             group: group.index(),
             cookie: subscription.cookie,
-            ring: ring.describe(),
+            ring: ring.descriptor(),
             vector: vector + 1,
         };
-        index.record(Record::Eq(request))?;
+        index.record(ObjectInfo::Eq(request))?;
         nic.submit(&request)?;
         Ok(Self {
             _subscription: subscription,
@@ -71,7 +71,7 @@ impl Eq {
     pub(crate) fn resize(&mut self, ring: Ring) -> Result {
         self.index.nic.submit(&EqResize {
             eq: self.index(),
-            ring: ring.describe(),
+            ring: ring.descriptor(),
         })?;
         self.ring = ring;
         Ok(())
@@ -88,7 +88,7 @@ impl Drop for Eq {
 ///
 /// An event's *position* is the number of events before it, since the ring was created.
 pub(crate) struct EventRing {
-    slots: Arc<Slots>,
+    slots: Arc<RingBuffer>,
     /// The position of the next event.
     read: u64,
     arms: u32,
@@ -97,7 +97,7 @@ pub(crate) struct EventRing {
 impl EventRing {
     /// Allocates a ring that holds `capacity` events.
     pub(crate) fn new(nic: &Nic, capacity: u32) -> Result<(Self, Ring)> {
-        let (slots, ring) = Slots::new(nic, capacity.saturating_add(eq::SPARE_SLOTS))?;
+        let (slots, ring) = RingBuffer::new(nic, capacity.saturating_add(eq::SPARE_SLOTS))?;
         let this = Self {
             slots,
             read: 0,
@@ -123,12 +123,12 @@ impl EventRing {
 
     /// Returns a copy of the event at an unread position, if the device has written one.
     pub(crate) fn get(&self, position: u64) -> Result<Option<Slot>> {
-        let (piece, offset) = self.slots.locate(self.slot(position))?;
-        if !Event::is_valid(piece.read64(offset + LAST_WORD)?) {
+        let (chunk, offset) = self.slots.locate(self.slot(position))?;
+        if !Event::is_valid(chunk.read64(offset + LAST_WORD)?) {
             return Ok(None);
         }
         dma_mb(Read);
-        piece.read_words(offset).map(Some)
+        chunk.read_words(offset).map(Some)
     }
 
     /// Returns the next event without taking it.
@@ -138,8 +138,8 @@ impl EventRing {
 
     /// Gives the next event's slot back to the device.
     pub(crate) fn advance(&mut self) -> Result {
-        let (piece, offset) = self.slots.locate(self.slot(self.read))?;
-        piece.write64(offset + LAST_WORD, 0)?;
+        let (chunk, offset) = self.slots.locate(self.slot(self.read))?;
+        chunk.write64(offset + LAST_WORD, 0)?;
         self.read += 1;
         dma_mb(Full);
         let next = self.slot(self.read);

@@ -23,16 +23,16 @@ use crate::proto::regs::{self, doorbell};
 pub(crate) const REGISTER_BAR: u32 = 0;
 /// The BAR of the doorbell pages.
 pub(crate) const DOORBELL_BAR: u32 = 2;
-const RESET_DEADLINE: Delta = Delta::from_secs(2);
+const RESET_TIMEOUT: Delta = Delta::from_secs(2);
 
 /// The function, for as long as the driver is bound to it.
-pub(crate) struct Function {
+pub(crate) struct PciFunction {
     registers: DevresBar<{ regs::BAR0_SIZE }>,
     doorbells: DevresBar<{ regs::BAR2_SIZE }>,
     device: Arc<os::pci::Device>,
 }
 
-impl Function {
+impl PciFunction {
     /// Enables the function and maps its BARs.
     pub(crate) fn new(pdev: &pci::Device<Core<'_>>) -> Result<Arc<Self>> {
         let device = os::pci::Device::enable(pdev)?;
@@ -99,7 +99,7 @@ impl Function {
             status => Ok(status),
         };
         let idle = |status: &STATUS| status.into_raw() == regs::STATUS_READY;
-        read_poll_timeout(status, idle, Delta::from_millis(1), RESET_DEADLINE).map(drop)
+        read_poll_timeout(status, idle, Delta::from_millis(1), RESET_TIMEOUT).map(drop)
     }
 
     /// Lets a stopped device reach memory, and starts its admin queue.
@@ -120,7 +120,7 @@ impl Function {
     }
 
     /// Rings one of a group's bells, and wakes the device if it sleeps. Works in any context.
-    pub(super) fn ring(&self, group: u16, bell: u16) -> Result {
+    pub(super) fn ring_doorbell(&self, group: u16, bell: u16) -> Result {
         let page = u16_as_usize(group) * regs::PAGE_SIZE;
         let summary = bell / doorbell::BELLS_PER_SUMMARY;
         let pages = self.doorbells.try_access().ok_or(ENODEV)?;

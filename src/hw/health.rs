@@ -17,83 +17,86 @@ use crate::os::periodic::Task;
 use crate::proto::{notify::NotificationKind, regs::VECTORS};
 
 /// Told of what happens to a device, in process context. It may submit commands.
-pub(crate) trait Watcher: Send + Sync {
+pub(crate) trait DeviceListener: Send + Sync {
     /// The port's state has changed other than at the driver's request.
     fn port_changed(&self) {}
 
     /// The device has died. This is called once.
-    fn died(&self) {}
+    fn fatal_error(&self) {}
 }
 
 #[pin_data]
-pub(super) struct Watchers {
+pub(super) struct HealthState {
     /// Held while they are called.
     #[pin]
-    list: Mutex<RBTree<u32, Arc<dyn Watcher>>>,
+    listeners: Mutex<RBTree<u32, Arc<dyn DeviceListener>>>,
     corrupt: Atomic<bool>,
-    death_reported: Atomic<bool>,
-    rung_in_vain: Atomic<bool>,
+    fatal_reported: Atomic<bool>,
+    flush_requested: Atomic<bool>,
 }
 
-impl Watchers {
+impl HealthState {
     pub(super) fn new() -> impl PinInit<Self> {
         pin_init!(Self {
-            list <- new_mutex!(RBTree::new()),
+            listeners <- new_mutex!(RBTree::new()),
             corrupt: Atomic::new(false),
-            death_reported: Atomic::new(false),
-            rung_in_vain: Atomic::new(false),
+            fatal_reported: Atomic::new(false),
+            flush_requested: Atomic::new(false),
         })
     }
 }
 
-/// Keeps a [`Watcher`] informed. Once this is dropped, the watcher is not called.
-pub(crate) struct Watch {
+/// Keeps a [`DeviceListener`] informed. Once this is dropped, the watcher is not called.
+pub(crate) struct DeviceSubscription {
     nic: Arc<Nic>,
     id: u32,
 }
 
-impl Drop for Watch {
+impl Drop for DeviceSubscription {
     fn drop(&mut self) {
-        let _watcher = self.nic.watchers.list.lock().remove(&self.id);
+        let _watcher = self.nic.health.listeners.lock().remove(&self.id);
     }
 }
 
 impl Nic {
-    /// Informs `watcher` for as long as the result is kept.
-    pub(crate) fn watch(nic: &Arc<Self>, watcher: Arc<dyn Watcher>) -> Result<Watch> {
+    /// Informs `listener` for as long as the result is kept.
+    pub(crate) fn subscribe(
+        nic: &Arc<Self>,
+        listener: Arc<dyn DeviceListener>,
+    ) -> Result<DeviceSubscription> {
         let id = nic.notifications.new_cookie();
-        let mut list = nic.watchers.list.lock();
-        list.try_create_and_insert(id, watcher, GFP_KERNEL)?;
+        let mut listeners = nic.health.listeners.lock();
+        listeners.try_create_and_insert(id, listener, GFP_KERNEL)?;
         let nic = nic.clone();
-        Ok(Watch { nic, id })
+        Ok(DeviceSubscription { nic, id })
     }
 
     /// Whether the device is dead and everybody has been told.
-    pub(crate) fn is_mourned(&self) -> bool {
-        self.watchers.death_reported.load(Acquire)
+    pub(crate) fn is_fatal_reported(&self) -> bool {
+        self.health.fatal_reported.load(Acquire)
     }
 
     /// Has the next health check stop a device that wrote nonsense. Works in any context.
     pub(crate) fn report_corruption(&self) {
-        self.watchers.corrupt.store(true, Release);
+        self.health.corrupt.store(true, Release);
     }
 
     /// Has the next health check answer a doorbell of a dead device. Works in any context.
-    pub(super) fn report_vain_ring(&self) {
-        self.watchers.rung_in_vain.store(true, Release);
+    pub(super) fn request_flush(&self) {
+        self.health.flush_requested.store(true, Release);
     }
 
     pub(super) fn report_port_change(&self) {
-        for watcher in self.watchers.list.lock().values() {
-            watcher.port_changed();
+        for listener in self.health.listeners.lock().values() {
+            listener.port_changed();
         }
     }
 }
 
 /// Finds a dead device, and makes up for interrupts that were lost or that it cannot raise.
-pub(super) struct Health(pub(super) Arc<Nic>);
+pub(super) struct HealthCheck(pub(super) Arc<Nic>);
 
-impl Task for Health {
+impl Task for HealthCheck {
     fn period_ms(&self) -> u32 {
         // A dead device is about to be removed, and its consumers wait for their queues to drain.
         match self.0.is_dead() {
@@ -104,32 +107,32 @@ impl Task for Health {
 
     fn run(&self) {
         let nic = &self.0;
-        if nic.watchers.corrupt.load(Acquire) {
-            nic.kill(format_args!("a queue is corrupt"));
+        if nic.health.corrupt.load(Acquire) {
+            nic.fail(format_args!("a queue is corrupt"));
         }
         if !nic.is_dead() && !nic.function.is_running() {
             let why = match nic.function.is_present() {
                 true => "it reports a fatal error",
                 false => "it does not answer",
             };
-            nic.kill(format_args!("{why}"));
+            nic.fail(format_args!("{why}"));
         }
         if !nic.is_dead() {
             for vector in 0..VECTORS {
-                nic.take_notifications(vector);
+                nic.process_notifications(vector);
             }
         }
-        if nic.is_dead() && !nic.is_mourned() {
-            for watcher in nic.watchers.list.lock().values() {
-                watcher.died();
+        if nic.is_dead() && !nic.is_fatal_reported() {
+            for listener in nic.health.listeners.lock().values() {
+                listener.fatal_error();
             }
             nic.notifications
-                .each_event_queue(|listener| listener.notify(NotificationKind::Completion));
-            nic.watchers.death_reported.store(true, Release);
+                .for_each_eq_listener(|listener| listener.notify(NotificationKind::Completion));
+            nic.health.fatal_reported.store(true, Release);
         }
-        if nic.watchers.rung_in_vain.xchg(false, Full) {
+        if nic.health.flush_requested.xchg(false, Full) {
             nic.notifications
-                .each_event_queue(|listener| listener.rung_in_vain());
+                .for_each_eq_listener(|listener| listener.flush_requested());
         }
     }
 }

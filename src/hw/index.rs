@@ -16,7 +16,7 @@ const FIRST_GROUP: u32 = doorbell::ASLEEP + 1;
 
 /// A kind of object.
 #[derive(Clone, Copy)]
-pub(super) enum Kind {
+pub(super) enum HwObject {
     Group,
     Domain,
     Md,
@@ -27,7 +27,7 @@ pub(super) enum Kind {
 
 /// How an object was created.
 #[derive(Clone, Copy)]
-pub(super) enum Record {
+pub(super) enum ObjectInfo {
     /// With its group and its VNI.
     Pte(PteCreate, u16, Vni),
     Cmdq(CmdqCreate),
@@ -36,15 +36,15 @@ pub(super) enum Record {
 
 /// Hands out the numbers of a range in rotation, so that one is reused late.
 #[derive(Default)]
-struct Pool {
+struct IndexPool {
     used: IdPool,
     range: Range<usize>,
     next: usize,
     /// How the objects were created, for the kinds that are ever listed.
-    records: RBTree<u32, Record>,
+    records: RBTree<u32, ObjectInfo>,
 }
 
-impl Pool {
+impl IndexPool {
     fn new(range: Range<usize>) -> Result<Self> {
         Ok(Self {
             used: IdPool::with_capacity(range.end, GFP_KERNEL)?,
@@ -54,7 +54,7 @@ impl Pool {
         })
     }
 
-    fn take(&mut self) -> Option<usize> {
+    fn allocate(&mut self) -> Option<usize> {
         let limit = self.range.end;
         let starts = [self.next, self.range.start].into_iter();
         let index = starts.filter(|&start| start < limit).find_map(|start| {
@@ -68,16 +68,16 @@ impl Pool {
 
 /// A pool for each kind.
 #[derive(Default)]
-pub(super) struct Pools([Pool; 6]);
+pub(super) struct IndexPools([IndexPool; 6]);
 
-impl Pools {
+impl IndexPools {
     /// Lowers the device's limits to what its commands and BARs can hold, and makes their pools.
     pub(super) fn new(info: &mut DeviceInfo) -> Result<Self> {
-        let pool = |first: u32, limit: &mut u32, most: u32| {
-            *limit = most.min(*limit);
-            Pool::new(u32_as_usize(first)..u32_as_usize(*limit))
+        let pool = |first: u32, limit: &mut u32, max: u32| {
+            *limit = max.min(*limit);
+            IndexPool::new(u32_as_usize(first)..u32_as_usize(*limit))
         };
-        // In the order of `Kind`.
+        // In the order of `HwObject`.
         Ok(Self([
             pool(FIRST_GROUP, &mut info.groups, GROUPS.try_into()?)?,
             pool(1, &mut info.domains, 1 << 16)?,
@@ -89,21 +89,21 @@ impl Pools {
     }
 
     /// Returns the first record of a kind at an index or above it.
-    fn record_from(&mut self, kind: Kind, from: u32) -> Option<(u32, Record)> {
-        let cursor = self.of(kind).records.cursor_lower_bound(&from)?;
+    fn record_from(&mut self, kind: HwObject, from: u32) -> Option<(u32, ObjectInfo)> {
+        let cursor = self.pool(kind).records.cursor_lower_bound(&from)?;
         let (index, record) = cursor.current();
         Some((*index, *record))
     }
 
     #[expect(clippy::indexing_slicing, reason = "each kind has a pool")]
-    fn of(&mut self, kind: Kind) -> &mut Pool {
+    fn pool(&mut self, kind: HwObject) -> &mut IndexPool {
         &mut self.0[kind as usize]
     }
 }
 
 impl Nic {
     /// Returns the records of a kind, by index. No lock is held between them.
-    pub(super) fn records(&self, kind: Kind) -> impl Iterator<Item = Record> + '_ {
+    pub(super) fn records(&self, kind: HwObject) -> impl Iterator<Item = ObjectInfo> + '_ {
         let from = move |index| self.pools.lock().record_from(kind, index);
         core::iter::successors(from(0), move |(index, _)| from(index + 1)).map(|(_, record)| record)
     }
@@ -113,13 +113,13 @@ impl Nic {
 pub(super) struct Index<T: Copy + Into<u32>> {
     pub(super) nic: Arc<Nic>,
     pub(super) value: T,
-    kind: Kind,
+    kind: HwObject,
 }
 
 impl<T: Copy + Into<u32> + TryFrom<usize>> Index<T> {
     /// Takes a free index, or fails with `ENOMEM`.
-    pub(super) fn new(nic: &Arc<Nic>, kind: Kind) -> Result<Self> {
-        let value = nic.pools.lock().of(kind).take().ok_or(ENOMEM)?;
+    pub(super) fn new(nic: &Arc<Nic>, kind: HwObject) -> Result<Self> {
+        let value = nic.pools.lock().pool(kind).allocate().ok_or(ENOMEM)?;
         Ok(Self {
             nic: nic.clone(),
             value: value.try_into().map_err(|_| EOVERFLOW)?,
@@ -128,9 +128,9 @@ impl<T: Copy + Into<u32> + TryFrom<usize>> Index<T> {
     }
 
     /// Adds the object to [`Nic::records`].
-    pub(super) fn record(&self, record: Record) -> Result {
+    pub(super) fn record(&self, record: ObjectInfo) -> Result {
         let mut pools = self.nic.pools.lock();
-        let records = &mut pools.of(self.kind).records;
+        let records = &mut pools.pool(self.kind).records;
         records.try_create_and_insert(self.value.into(), record, GFP_KERNEL_ACCOUNT)?;
         Ok(())
     }
@@ -140,7 +140,7 @@ impl<T: Copy + Into<u32>> Drop for Index<T> {
     fn drop(&mut self) {
         let index = self.value.into();
         let mut pools = self.nic.pools.lock();
-        let pool = pools.of(self.kind);
+        let pool = pools.pool(self.kind);
         pool.records.remove(&index);
         pool.used.release_id(u32_as_usize(index));
     }
@@ -152,12 +152,12 @@ mod tests {
 
     #[test]
     fn rotates_within_its_range() -> Result {
-        let mut pool = Pool::new(1..4)?;
-        assert_eq!([pool.take(), pool.take()], [Some(1), Some(2)]);
+        let mut pool = IndexPool::new(1..4)?;
+        assert_eq!([pool.allocate(), pool.allocate()], [Some(1), Some(2)]);
         pool.used.release_id(1);
-        assert_eq!([pool.take(), pool.take()], [Some(3), Some(1)]);
-        assert_eq!(pool.take(), None);
-        assert_eq!(Pool::new(1..1)?.take(), None);
+        assert_eq!([pool.allocate(), pool.allocate()], [Some(3), Some(1)]);
+        assert_eq!(pool.allocate(), None);
+        assert_eq!(IndexPool::new(1..1)?.allocate(), None);
         Ok(())
     }
 }

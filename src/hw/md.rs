@@ -4,7 +4,7 @@
 
 use kernel::prelude::*;
 
-use super::index::{Index, Kind};
+use super::index::{HwObject, Index};
 use super::{Domain, PageTable};
 use crate::os;
 use crate::proto::admin::{MdCreate, MdDestroy, MdKind};
@@ -39,7 +39,7 @@ impl MdSpec {
             length: self.length,
             table: Table {
                 executable: self.executable,
-                ..table.map_or(PageTable::EMPTY, PageTable::describe)
+                ..table.map_or(PageTable::EMPTY, PageTable::descriptor)
             },
             kind: self.kind,
             detached: self.detached,
@@ -59,7 +59,7 @@ pub(crate) struct Md {
 impl Md {
     /// Creates an MD, or fails with `EEXIST` if the domain has its key already.
     pub(crate) fn create(domain: &Domain, spec: MdSpec, table: Option<PageTable>) -> Result<Self> {
-        let index = Index::new(domain.nic(), Kind::Md)?;
+        let index = Index::new(domain.nic(), HwObject::Md)?;
         let lkey = key::lkey(index.value, os::random() as u8);
         let request = spec.request(domain, lkey, table.as_ref())?;
         domain.nic().submit(&request)?;
@@ -101,14 +101,14 @@ impl Md {
 
     /// Destroys the MD now, unless a window is bound to it: that gives `EBUSY`.
     ///
-    /// Only the device knows of bindings. If it names one that is not `possible`, it has failed.
-    pub(crate) fn destroy(&mut self, possible: impl FnOnce() -> bool) -> Result {
+    /// Only the device knows of bindings. If it names one that is not `window_may_exist`, it has failed.
+    pub(crate) fn destroy(&mut self, window_may_exist: impl FnOnce() -> bool) -> Result {
         if self.exists {
             let nic = &self.index.nic;
             match nic.submit(&MdDestroy { md: self.index() }) {
                 Ok(_) => {}
-                Err(EBUSY) if possible() => return Err(EBUSY),
-                Err(error) => nic.kill(format_args!("MdDestroy refused: {error:?}")),
+                Err(EBUSY) if window_may_exist() => return Err(EBUSY),
+                Err(error) => nic.fail(format_args!("MdDestroy refused: {error:?}")),
             }
             self.exists = false;
         }

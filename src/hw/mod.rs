@@ -2,7 +2,7 @@
 
 //! The device: its registers, queues, interrupts and objects. Nothing here knows a verbs type.
 //!
-//! A [`Function`] lasts as long as the driver is bound. A [`Nic`] is one life of the device, from a
+//! A [`PciFunction`] lasts as long as the driver is bound. A [`Nic`] is one life of the device, from a
 //! reset to its *death*: a fatal error, a missed deadline, an answer that breaks the interface, or
 //! the end of the binding. A dead NIC has been reset or has lost bus mastering, so it touches no
 //! memory, and it never comes back: recovery makes a new one.
@@ -17,7 +17,7 @@
 
 mod admin;
 mod cmdq;
-mod debug;
+mod debugfs;
 mod domain;
 mod eq;
 mod function;
@@ -26,22 +26,22 @@ mod index;
 mod md;
 mod nic;
 mod notify;
+mod page_table;
 mod pte;
 mod regs;
 mod ring;
-mod table;
 
 pub(crate) use self::{
     cmdq::{Cmdq, CommandRing, Doorbell},
-    debug::DebugFiles,
+    debugfs::DebugFiles,
     domain::{Domain, Group},
     eq::{Eq, EventRing},
-    function::{Function, DOORBELL_BAR, REGISTER_BAR},
-    health::{Watch, Watcher},
+    function::{PciFunction, DOORBELL_BAR, REGISTER_BAR},
+    health::{DeviceListener, DeviceSubscription},
     md::{Md, MdSpec},
-    nic::{Nic, Started},
+    nic::{Nic, StartedNic},
     notify::Listener,
+    page_table::{PageList, PageTable},
     pte::{Pte, PteSpec},
     ring::Ring,
-    table::{PageList, PageTable},
 };

@@ -17,16 +17,16 @@ use kernel::{
 };
 
 use super::admin::{self, AdminQueue};
-use super::health::{Health, Watchers};
-use super::index::Pools;
+use super::health::{HealthCheck, HealthState};
+use super::index::IndexPools;
 use super::notify::{Notifications, EVENT_VECTOR};
-use super::Function;
+use super::PciFunction;
 use crate::os::{irq::Vectors, periodic::Periodic, DmaMemory};
 use crate::proto::admin::{Body, DeviceInfo, Opcode, QueryCounters, QueryDevice, Request};
 use crate::proto::{counter::Counter, layout::Layout, regs::VECTORS, validate::Reply};
 
 /// What the device says of itself.
-struct Identity {
+struct Properties {
     info: DeviceInfo,
     completion_vectors: u8,
 }
@@ -34,9 +34,9 @@ struct Identity {
 /// The device, from a reset to its death.
 #[pin_data]
 pub(crate) struct Nic {
-    pub(super) function: Arc<Function>,
+    pub(super) function: Arc<PciFunction>,
     version: u32,
-    identity: SetOnce<Identity>,
+    properties: SetOnce<Properties>,
     /// Set, under the admin queue's lock, once the device can no longer reach memory.
     dead: Atomic<bool>,
     #[pin]
@@ -44,24 +44,24 @@ pub(crate) struct Nic {
     #[pin]
     counters: Mutex<DmaMemory>,
     #[pin]
-    pub(super) pools: Mutex<Pools>,
+    pub(super) pools: Mutex<IndexPools>,
     #[pin]
     pub(super) notifications: Notifications,
     #[pin]
-    pub(super) watchers: Watchers,
+    pub(super) health: HealthState,
 }
 
 impl Nic {
-    fn new(function: &Arc<Function>, version: u32) -> impl PinInit<Self, Error> + '_ {
+    fn new(function: &Arc<PciFunction>, version: u32) -> impl PinInit<Self, Error> + '_ {
         try_pin_init!(Self {
             admin <- new_mutex!(AdminQueue::new(function)?),
             counters <- new_mutex!(function.allocate(Counter::COUNT * size_of::<u64>())?),
-            pools <- new_mutex!(Pools::default()),
+            pools <- new_mutex!(IndexPools::default()),
             notifications <- Notifications::new(function),
-            watchers <- Watchers::new(),
+            health <- HealthState::new(),
             function: function.clone(),
             version,
-            identity: SetOnce::new(),
+            properties: SetOnce::new(),
             dead: Atomic::new(false),
         })
     }
@@ -78,12 +78,17 @@ impl Nic {
 
     /// Returns the device's identity and limits.
     pub(crate) fn info(&self) -> DeviceInfo {
-        self.identity.as_ref().map(|id| id.info).unwrap_or_default()
+        self.properties
+            .as_ref()
+            .map(|properties| properties.info)
+            .unwrap_or_default()
     }
 
     /// Returns the number of vectors that event queues can choose from.
     pub(crate) fn completion_vectors(&self) -> u8 {
-        self.identity.as_ref().map_or(0, |id| id.completion_vectors)
+        self.properties
+            .as_ref()
+            .map_or(0, |properties| properties.completion_vectors)
     }
 
     /// Whether the device has been stopped for good, and so touches no memory.
@@ -93,19 +98,19 @@ impl Nic {
 
     /// Executes an admin command. A device that does not answer it properly dies, giving `EIO`.
     pub(crate) fn submit<R: Request>(&self, request: &R) -> Result<R::Reply> {
-        self.submit_expecting(request, |_| true)
+        self.submit_validated(request, |_| true)
     }
 
-    /// As [`Self::submit`], where only a reply that is `expected` is a proper one.
-    pub(super) fn submit_expecting<R: Request>(
+    /// As [`Self::submit`], where only a reply that is `is_valid` is a proper one.
+    pub(super) fn submit_validated<R: Request>(
         &self,
         request: &R,
-        expected: impl FnOnce(&R::Reply) -> bool,
+        is_valid: impl FnOnce(&R::Reply) -> bool,
     ) -> Result<R::Reply> {
         let reply = R::Reply::decode(&self.execute(R::OPCODE, &request.encode())?);
-        let proper = reply.filter(|reply| reply.is_possible() && expected(reply));
-        proper.ok_or_else(|| {
-            self.kill(format_args!("malformed reply to {:?}", R::OPCODE));
+        let valid = reply.filter(|reply| reply.is_possible() && is_valid(reply));
+        valid.ok_or_else(|| {
+            self.fail(format_args!("malformed reply to {:?}", R::OPCODE));
             EIO
         })
     }
@@ -116,7 +121,7 @@ impl Nic {
             return Err(EIO);
         }
         match queue.execute(&self.function, opcode, body) {
-            Ok((status, reply)) => admin::check(status).map(|()| reply),
+            Ok((status, reply)) => admin::status_to_result(status).map(|()| reply),
             Err(error) => {
                 let what = match error {
                     ETIMEDOUT => "no reply in time",
@@ -132,12 +137,12 @@ impl Nic {
     /// Executes a command that destroys an object. One way or another, the object is then gone.
     pub(super) fn destroy<R: Request>(&self, request: &R) {
         if let Err(error) = self.submit(request) {
-            self.kill(format_args!("{:?} refused: {error:?}", R::OPCODE));
+            self.fail(format_args!("{:?} refused: {error:?}", R::OPCODE));
         }
     }
 
     /// Stops a device that has failed.
-    pub(super) fn kill(&self, why: fmt::Arguments<'_>) {
+    pub(super) fn fail(&self, why: fmt::Arguments<'_>) {
         self.stop(&mut self.admin.lock(), Some(why));
     }
 
@@ -165,86 +170,89 @@ impl Nic {
 }
 
 /// The handler of one vector.
-struct Interrupt {
+struct IrqHandler {
     nic: Arc<Nic>,
     vector: usize,
 }
 
-impl ThreadedHandler for Interrupt {
+impl ThreadedHandler for IrqHandler {
     fn handle(&self) -> ThreadedIrqReturn {
         if self.vector == EVENT_VECTOR {
             return ThreadedIrqReturn::WakeThread;
         }
-        self.nic.take_notifications(self.vector);
+        self.nic.process_notifications(self.vector);
         ThreadedIrqReturn::Handled
     }
 
     fn handle_threaded(&self) -> IrqReturn {
-        self.nic.take_notifications(self.vector);
+        self.nic.process_notifications(self.vector);
         IrqReturn::Handled
     }
 }
 
 /// Stops the device when it is dropped.
-struct Power(Arc<Nic>);
+struct StopGuard(Arc<Nic>);
 
-impl Power {
-    fn off(&self) {
+impl StopGuard {
+    fn stop(&self) {
         self.0.stop(&mut self.0.admin.lock(), None);
     }
 }
 
-impl Drop for Power {
+impl Drop for StopGuard {
     fn drop(&mut self) {
-        self.off();
+        self.stop();
     }
 }
 
 /// Keeps a [`Nic`] running. Dropping it ends the health check, the device and then its interrupts.
-pub(crate) struct Started<'bound> {
-    _health: Pin<KBox<Periodic<Health>>>,
-    power: Power,
-    _vectors: Vectors<'bound, Interrupt>,
+pub(crate) struct StartedNic<'bound> {
+    _health_check: Pin<KBox<Periodic<HealthCheck>>>,
+    stop_guard: StopGuard,
+    _vectors: Vectors<'bound, IrqHandler>,
 }
 
-impl<'bound> Started<'bound> {
+impl<'bound> StartedNic<'bound> {
     /// Resets the device and brings it up.
-    pub(crate) fn new(pdev: &'bound pci::Device<Bound>, function: &Arc<Function>) -> Result<Self> {
+    pub(crate) fn new(
+        pdev: &'bound pci::Device<Bound>,
+        function: &Arc<PciFunction>,
+    ) -> Result<Self> {
         let version = function.check_version()?;
         function.stop()?;
         let nic = Arc::pin_init(Nic::new(function, version), GFP_KERNEL)?;
         // One vector is for asynchronous events, the others for completions.
         let vectors = Vectors::new(pdev, (2, VECTORS.try_into()?), c"cxiverbs", |vector| {
             let nic = nic.clone();
-            Interrupt { nic, vector }
+            IrqHandler { nic, vector }
         })?;
 
-        let power = Power(nic.clone());
+        let stop_guard = StopGuard(nic.clone());
         nic.admin.lock().start(function)?;
         let mut info = nic.submit(&QueryDevice {})?;
-        *nic.pools.lock() = Pools::new(&mut info)?;
-        nic.identity.populate(Identity {
+        *nic.pools.lock() = IndexPools::new(&mut info)?;
+        nic.properties.populate(Properties {
             info,
             completion_vectors: (vectors.count() - 1).try_into()?,
         });
-        for request in nic.notifications.requests().take(vectors.count()) {
+        for request in nic.notifications.create_commands().take(vectors.count()) {
             nic.submit(&request)?;
         }
 
-        let health = Periodic::new(Ok(Health(nic)), static_lock_class!());
+        let health = Periodic::new(Ok(HealthCheck(nic)), static_lock_class!());
         Ok(Self {
-            _health: KBox::pin_init(health, GFP_KERNEL)?,
-            power,
+            _health_check: KBox::pin_init(health, GFP_KERNEL)?,
+            stop_guard,
             _vectors: vectors,
         })
     }
 
     pub(crate) fn nic(&self) -> &Arc<Nic> {
-        &self.power.0
+        &self.stop_guard.0
     }
 
     /// Stops the device now, as when the system goes down.
     pub(crate) fn stop(&self) {
-        self.power.off();
+        self.stop_guard.stop();
     }
 }

@@ -17,7 +17,7 @@ use kernel::{
     },
 };
 
-use super::{Function, Nic};
+use super::{Nic, PciFunction};
 use crate::os::{self, DmaMemory};
 use crate::proto::admin::{NqCreate, Transport};
 use crate::proto::notify::{self, Notification, NotificationKind};
@@ -40,17 +40,17 @@ pub(crate) trait Listener: Send + Sync {
     /// Tells an event queue's listener that the kernel has posted to some queue of a dead device.
     ///
     /// The poster is not the caller, since it may hold locks that its completion handler takes.
-    fn rung_in_vain(&self) {}
+    fn flush_requested(&self) {}
 }
 
 /// What a notification is about.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Subject {
+enum ObjectId {
     Eq(u16),
     Pte(u16),
 }
 
-struct Entry {
+struct Subscriber {
     cookie: u32,
     /// A PTE's transport, and whether a shared PTE supplies its receives.
     pte: Option<(Transport, bool)>,
@@ -58,12 +58,12 @@ struct Entry {
 }
 
 /// One vector's queue. The device writes the entries and their count.
-struct Queue {
+struct NotificationQueue {
     memory: DmaMemory,
     consumed: u32,
 }
 
-impl Queue {
+impl NotificationQueue {
     /// Takes the next entry, if there is one.
     fn pop(&mut self) -> Result<Option<u64>> {
         let produced = self.memory.read32(notify::PRODUCED)?;
@@ -83,21 +83,21 @@ impl Queue {
 
 #[pin_data]
 pub(super) struct Notifications {
-    queues: KVec<Pin<KBox<SpinLockIrq<Queue>>>>,
+    queues: KVec<Pin<KBox<SpinLockIrq<NotificationQueue>>>>,
     /// Held while an event queue's listener is called.
     #[pin]
-    listeners: SpinLockIrq<RBTree<Subject, Entry>>,
+    listeners: SpinLockIrq<RBTree<ObjectId, Subscriber>>,
     cookies: Atomic<u32>,
 }
 
 impl Notifications {
-    pub(super) fn new(function: &Function) -> impl PinInit<Self, Error> + '_ {
+    pub(super) fn new(function: &PciFunction) -> impl PinInit<Self, Error> + '_ {
         try_pin_init!(Self {
             queues: {
                 let mut queues = KVec::new();
                 for _ in 0..VECTORS {
                     let size = notify::ENTRIES + u32_as_usize(ENTRIES) * ENTRY_SIZE;
-                    let queue = Queue { memory: function.allocate(size)?, consumed: 0 };
+                    let queue = NotificationQueue { memory: function.allocate(size)?, consumed: 0 };
                     let queue = KBox::pin_init(new_spinlock_irq!(queue), GFP_KERNEL)?;
                     queues.push(queue, GFP_KERNEL)?;
                 }
@@ -110,7 +110,7 @@ impl Notifications {
     }
 
     /// Returns the commands that start the queues, from vector 0 on.
-    pub(super) fn requests(&self) -> impl Iterator<Item = NqCreate> + '_ {
+    pub(super) fn create_commands(&self) -> impl Iterator<Item = NqCreate> + '_ {
         (0..).zip(&self.queues).map(|(vector, queue)| NqCreate {
             addr: queue.lock().memory.address(),
             entries: ENTRIES,
@@ -123,18 +123,18 @@ impl Notifications {
     }
 
     /// Calls the listener of an object, if that is the one that the cookie was given to.
-    fn deliver(&self, subject: Subject, cookie: u32, kind: NotificationKind) {
+    fn deliver(&self, object: ObjectId, cookie: u32, kind: NotificationKind) {
         let listeners = self.listeners.lock();
         let Some(entry) = listeners
-            .get(&subject)
+            .get(&object)
             .filter(|entry| entry.cookie == cookie)
         else {
             return;
         };
-        let Some((transport, shares)) = entry.pte else {
+        let Some((transport, uses_shared_pte)) = entry.pte else {
             return entry.listener.notify(kind);
         };
-        if !kind.can_happen_to(transport, shares) {
+        if !kind.can_happen_to(transport, uses_shared_pte) {
             return;
         }
         let listener = entry.listener.clone();
@@ -143,12 +143,12 @@ impl Notifications {
     }
 
     /// Calls `f` with the listener of every event queue, with interrupts on between the calls.
-    pub(super) fn each_event_queue(&self, f: impl Fn(&dyn Listener)) {
+    pub(super) fn for_each_eq_listener(&self, f: impl Fn(&dyn Listener)) {
         let mut next = Some(0);
         while let Some(from) = next {
             let listeners = self.listeners.lock();
-            let cursor = listeners.cursor_lower_bound(&Subject::Eq(from));
-            let Some((Subject::Eq(index), entry)) = cursor.as_ref().map(|at| at.current()) else {
+            let cursor = listeners.cursor_lower_bound(&ObjectId::Eq(from));
+            let Some((ObjectId::Eq(index), entry)) = cursor.as_ref().map(|at| at.current()) else {
                 return;
             };
             f(&*entry.listener);
@@ -159,7 +159,7 @@ impl Notifications {
 
 impl Nic {
     /// Delivers a vector's notifications. Only [`EVENT_VECTOR`]'s may sleep.
-    pub(super) fn take_notifications(&self, vector: usize) {
+    pub(super) fn process_notifications(&self, vector: usize) {
         let Some(queue) = self.notifications.queues.get(vector) else {
             return;
         };
@@ -183,20 +183,20 @@ impl Nic {
         else {
             return;
         };
-        let subject = match kind {
-            NotificationKind::Completion | NotificationKind::EqOverrun => Subject::Eq(index),
+        let object = match kind {
+            NotificationKind::Completion | NotificationKind::EqOverrun => ObjectId::Eq(index),
             _ if vector != EVENT_VECTOR => return,
             NotificationKind::Port => return self.report_port_change(),
-            _ => Subject::Pte(index),
+            _ => ObjectId::Pte(index),
         };
-        self.notifications.deliver(subject, cookie, kind);
+        self.notifications.deliver(object, cookie, kind);
     }
 }
 
 /// Keeps a [`Listener`] informed.
 pub(super) struct Subscription {
     nic: Arc<Nic>,
-    subject: Subject,
+    object: ObjectId,
     /// What the device must quote.
     pub(super) cookie: u32,
 }
@@ -204,42 +204,42 @@ pub(super) struct Subscription {
 impl Subscription {
     /// Subscribes to an event queue, whose index the caller holds until this is dropped.
     pub(super) fn eq(nic: &Arc<Nic>, index: u16, listener: Arc<dyn Listener>) -> Result<Self> {
-        Self::new(nic, Subject::Eq(index), None, listener)
+        Self::new(nic, ObjectId::Eq(index), None, listener)
     }
 
-    /// As [`Self::eq`], for a PTE. One that `shares` takes its receives from a shared PTE.
+    /// As [`Self::eq`], for a PTE. One that `uses_shared_pte` takes its receives from a shared PTE.
     pub(super) fn pte(
         nic: &Arc<Nic>,
         index: u16,
         transport: Transport,
-        shares: bool,
+        uses_shared_pte: bool,
         listener: Arc<dyn Listener>,
     ) -> Result<Self> {
         Self::new(
             nic,
-            Subject::Pte(index),
-            Some((transport, shares)),
+            ObjectId::Pte(index),
+            Some((transport, uses_shared_pte)),
             listener,
         )
     }
 
     fn new(
         nic: &Arc<Nic>,
-        subject: Subject,
+        object: ObjectId,
         pte: Option<(Transport, bool)>,
         listener: Arc<dyn Listener>,
     ) -> Result<Self> {
         let cookie = nic.notifications.new_cookie();
-        let entry = Entry {
+        let entry = Subscriber {
             cookie,
             pte,
             listener,
         };
-        let node = RBTreeNode::new(subject, entry, GFP_KERNEL_ACCOUNT)?;
+        let node = RBTreeNode::new(object, entry, GFP_KERNEL_ACCOUNT)?;
         nic.notifications.listeners.lock().insert(node);
         Ok(Self {
             nic: nic.clone(),
-            subject,
+            object,
             cookie,
         })
     }
@@ -248,7 +248,7 @@ impl Subscription {
     pub(super) fn raise(&self, kind: NotificationKind) {
         self.nic
             .notifications
-            .deliver(self.subject, self.cookie, kind);
+            .deliver(self.object, self.cookie, kind);
     }
 }
 
@@ -256,6 +256,6 @@ impl Drop for Subscription {
     fn drop(&mut self) {
         let listeners = &self.nic.notifications.listeners;
         // The listener is dropped after the lock.
-        let _node = listeners.lock().remove_node(&self.subject);
+        let _node = listeners.lock().remove_node(&self.object);
     }
 }

@@ -4,7 +4,7 @@
 
 use kernel::{prelude::*, sync::Arc};
 
-use super::index::{Index, Kind, Record};
+use super::index::{HwObject, Index, ObjectInfo};
 use super::notify::Subscription;
 use super::{Cmdq, Domain, Eq, Listener, Nic, Ring};
 use crate::proto::admin::{
@@ -38,7 +38,7 @@ pub(crate) struct Pte {
     endpoint: u32,
     group: u16,
     /// A shared PTE supplies its receives.
-    shares: bool,
+    uses_shared_pte: bool,
 }
 
 impl Pte {
@@ -49,9 +49,10 @@ impl Pte {
         listener: Arc<dyn Listener>,
     ) -> Result<Self> {
         let nic = domain.nic();
-        let index = Index::new(nic, Kind::Pte)?;
-        let shares = spec.shared.is_some();
-        let subscription = Subscription::pte(nic, index.value, spec.transport, shares, listener)?;
+        let index = Index::new(nic, HwObject::Pte)?;
+        let uses_shared_pte = spec.shared.is_some();
+        let subscription =
+            Subscription::pte(nic, index.value, spec.transport, uses_shared_pte, listener)?;
         let endpoint = match spec.transport {
             Transport::Smi | Transport::Shared => 0,
             Transport::Gsi => 1,
@@ -70,14 +71,14 @@ impl Pte {
             xrc_domain: spec.xrc_domain.map_or(0, Domain::index),
         };
         let group = domain.group().index();
-        index.record(Record::Pte(request, group, domain.vni()))?;
+        index.record(ObjectInfo::Pte(request, group, domain.vni()))?;
         nic.submit(&request)?;
         Ok(Self {
             subscription,
             index,
             endpoint,
             group,
-            shares,
+            uses_shared_pte,
         })
     }
 
@@ -106,7 +107,7 @@ impl Pte {
         let request = PteModify { pte, ..request };
         if !request.keep_state && matches!(request.state, PteState::Error | PteState::Reset) {
             self.nic().destroy(&request);
-            if self.shares && request.state == PteState::Error && self.nic().is_dead() {
+            if self.uses_shared_pte && request.state == PteState::Error && self.nic().is_dead() {
                 self.subscription.raise(NotificationKind::PteLastReceive);
             }
             return Ok(());
@@ -119,7 +120,7 @@ impl Pte {
     /// The answer is held to `settings`, which the caller keeps from changing meanwhile.
     pub(crate) fn query(&self, settings: PteSettings) -> Result<PteInfo> {
         let (nic, pte) = (self.nic(), self.index());
-        match nic.submit_expecting(&PteQuery { pte }, |info| settings.admit(info, &nic.info())) {
+        match nic.submit_validated(&PteQuery { pte }, |info| settings.admit(info, &nic.info())) {
             Err(_) if self.nic().is_dead() => Ok(PteInfo {
                 state: PteState::Error,
                 ..PteInfo::default()
@@ -162,7 +163,7 @@ impl Pte {
             resize: true,
             limit: limit.unwrap_or(0),
             receives,
-            ring: ring.describe(),
+            ring: ring.descriptor(),
         })?;
         tgq.ring = ring;
         Ok(())

@@ -15,7 +15,7 @@ use crate::proto::memory::SMALL_PAGE_SHIFT;
 use crate::proto::ring::{Slot, MAX_SLOTS, SLOT_SIZE};
 
 /// The kernel's rings are made of pieces this size, which the page allocator readily supplies.
-const PIECE_SIZE: usize = 32 << 10;
+const CHUNK_SIZE: usize = 32 << 10;
 const PAGE_SIZE: usize = 1 << SMALL_PAGE_SHIFT;
 
 /// A ring as the device is given it.
@@ -30,36 +30,36 @@ impl Ring {
         Self { table, slots }
     }
 
-    pub(super) fn describe(&self) -> RingMemory {
+    pub(super) fn descriptor(&self) -> RingMemory {
         RingMemory {
-            table: self.table.describe(),
+            table: self.table.descriptor(),
             slots: self.slots,
         }
     }
 }
 
 /// The memory of a ring that the kernel owns.
-pub(super) struct Slots {
-    pieces: KVec<DmaMemory>,
+pub(super) struct RingBuffer {
+    chunks: KVec<DmaMemory>,
     count: u32,
 }
 
-impl Slots {
+impl RingBuffer {
     /// Allocates a ring. Its memory lasts until both results are dropped.
     pub(super) fn new(nic: &Nic, count: u32) -> Result<(Arc<Self>, Ring)> {
         if count > MAX_SLOTS {
             return Err(EINVAL);
         }
         let size = u32_as_usize(count) * SLOT_SIZE;
-        let mut pieces = KVec::with_capacity(size.div_ceil(PIECE_SIZE), GFP_KERNEL_ACCOUNT)?;
-        for start in (0..size).step_by(PIECE_SIZE) {
-            let piece = nic.function.allocate(PIECE_SIZE.min(size - start))?;
-            pieces.push(piece, GFP_KERNEL_ACCOUNT)?;
+        let mut chunks = KVec::with_capacity(size.div_ceil(CHUNK_SIZE), GFP_KERNEL_ACCOUNT)?;
+        for start in (0..size).step_by(CHUNK_SIZE) {
+            let chunk = nic.function.allocate(CHUNK_SIZE.min(size - start))?;
+            chunks.push(chunk, GFP_KERNEL_ACCOUNT)?;
         }
-        let slots = Arc::new(Self { pieces, count }, GFP_KERNEL_ACCOUNT)?;
-        let pages = slots.pieces.iter().flat_map(|piece| {
-            let offsets = (0..usize_as_u64(PIECE_SIZE)).step_by(PAGE_SIZE);
-            offsets.map(|offset| piece.address() + offset)
+        let slots = Arc::new(Self { chunks, count }, GFP_KERNEL_ACCOUNT)?;
+        let pages = slots.chunks.iter().flat_map(|chunk| {
+            let offsets = (0..usize_as_u64(CHUNK_SIZE)).step_by(PAGE_SIZE);
+            offsets.map(|offset| chunk.address() + offset)
         });
         let table = PageTable::new(nic, SMALL_PAGE_SHIFT, 0, usize_as_u64(size), pages)?;
         let ring = Ring::new(table.backed_by(slots.clone())?, count);
@@ -73,17 +73,17 @@ impl Slots {
     /// Returns the piece that holds a slot, and the slot's offset there.
     pub(super) fn locate(&self, slot: u32) -> Result<(&DmaMemory, usize)> {
         let offset = u32_as_usize(slot) * SLOT_SIZE;
-        let piece = self.pieces.get(offset / PIECE_SIZE).ok_or(ERANGE)?;
-        Ok((piece, offset % PIECE_SIZE))
+        let chunk = self.chunks.get(offset / CHUNK_SIZE).ok_or(ERANGE)?;
+        Ok((chunk, offset % CHUNK_SIZE))
     }
 
     /// Returns the memory that begins with the ring's header.
     pub(super) fn header(&self) -> Result<&DmaMemory> {
-        self.pieces.first().ok_or(ERANGE)
+        self.chunks.first().ok_or(ERANGE)
     }
 
     pub(super) fn write(&self, slot: u32, contents: &Slot) -> Result {
-        let (piece, offset) = self.locate(slot)?;
-        piece.write_words(offset, contents)
+        let (chunk, offset) = self.locate(slot)?;
+        chunk.write_words(offset, contents)
     }
 }

@@ -14,7 +14,7 @@ const SERVICE_LEVELS: u8 = 16;
 const FLOW_LABELS: u32 = 1 << 20;
 
 /// Converts a path to the device's form, refusing what does not fit it.
-pub(super) fn vector(attr: &AhAttr) -> Result<AddressVector> {
+pub(super) fn address_vector(attr: &AhAttr) -> Result<AddressVector> {
     let route = attr.route.unwrap_or_default();
     require(attr.sl < SERVICE_LEVELS && route.flow_label < FLOW_LABELS)?;
     require(usize::from(route.sgid_index) < GUIDS)?;
@@ -37,6 +37,6 @@ pub(crate) struct Ah(pub(super) AddressVector);
 impl rdma::Ah<Device> for Ah {
     fn create(_pd: &Pd, attr: &AhAttr) -> Result<Self> {
         require(attr.port == limits::PORT)?;
-        vector(attr).map(Self)
+        address_vector(attr).map(Self)
     }
 }

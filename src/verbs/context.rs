@@ -4,11 +4,11 @@
 
 use kernel::{prelude::*, sync::Arc};
 
+use super::check_flags_and_reserved;
 use super::device::Device;
 use super::limits::{self, Account, DeviceQuotas, VerbsObject};
 use super::quota::Charge;
-use super::service::{Services, Session};
-use super::understood;
+use super::service::{ServiceClient, Services};
 use crate::os::caller;
 use crate::proto::regs;
 use crate::rdma::method::{Attr, Call, Method, Object};
@@ -24,7 +24,7 @@ pub(crate) struct Context {
     pub(super) group: Arc<hw::Group>,
     /// What the group counts as. Whatever outlives the context and keeps the group keeps this.
     pub(super) group_charge: Arc<Option<Charge>>,
-    session: Session,
+    client: ServiceClient,
     device_quotas: Arc<DeviceQuotas>,
 }
 
@@ -37,21 +37,21 @@ impl Context {
 
     pub(super) fn kernel(nic: &Arc<hw::Nic>, services: &Arc<Services>) -> Result<Self> {
         Ok(Self {
-            session: Session::kernel(services)?,
+            client: ServiceClient::kernel(services)?,
             group: hw::Group::create(nic, true)?,
             group_charge: Arc::new(None, GFP_KERNEL)?,
             device_quotas: DeviceQuotas::for_kernel(&nic.info())?,
         })
     }
 
-    pub(super) fn session(&self) -> &Session {
-        &self.session
+    pub(super) fn client(&self) -> &ServiceClient {
+        &self.client
     }
 
     /// Checks the calling task against a service: with zeros, the one that the context selected.
     pub(super) fn account(&self, service_id: u32, vni: u16, class: Option<u8>) -> Result<Account> {
         Ok(Account {
-            grant: self.session().grant(service_id, vni, class)?,
+            grant: self.client().grant(service_id, vni, class)?,
             device_quotas: self.device_quotas.clone(),
         })
     }
@@ -62,7 +62,7 @@ impl rdma::Context<Device> for Context {
     type Response = abi::cxiverbs_alloc_ucontext_resp;
 
     fn open(device: &Arc<Device>, request: Self::Request) -> impl PinInit<Self, Error> {
-        understood(request.comp_mask, 0, &request.reserved)?;
+        check_flags_and_reserved(request.comp_mask, 0, &request.reserved)?;
         // The last groups are kept for administrators, who need one to revoke a service.
         let group_charge = match device.process_quotas.charge(VerbsObject::Context, 1) {
             Err(_) if caller::is_net_admin() => None,
@@ -70,7 +70,7 @@ impl rdma::Context<Device> for Context {
         };
         Ok(Self {
             group_charge: Arc::new(group_charge, GFP_KERNEL_ACCOUNT)?,
-            session: Session::open(&device.services, request.service_id, request.vni)?,
+            client: ServiceClient::open(&device.services, request.service_id, request.vni)?,
             group: hw::Group::create(&device.nic, false)?,
             device_quotas: device.process_quotas.clone(),
         })

@@ -12,7 +12,7 @@ use super::datapath::KernelCq;
 use super::device::Device;
 use super::limits::{VerbsObject, MAX_CQE};
 use super::quota::Charge;
-use super::{memory, require, understood};
+use super::{check_flags_and_reserved, memory, require};
 use crate::proto::{notify::NotificationKind, ring::eq::SPARE_SLOTS};
 use crate::rdma::{self, Arm, Completions, CqAttr, CqHandle, Details, User};
 use crate::{abi, hw};
@@ -37,10 +37,10 @@ impl hw::Listener for CqHandle {
 }
 
 /// Pins the ring that a process supplies for `entries` completions.
-fn ring(user: &User<'_, Device, abi::cxiverbs_create_cq>, entries: u32) -> Result<hw::Ring> {
+fn pin_ring(user: &User<'_, Device, abi::cxiverbs_create_cq>, entries: u32) -> Result<hw::Ring> {
     let request = &user.request;
-    understood(request.comp_mask, 0, &request.reserved)?;
-    memory::ring(
+    check_flags_and_reserved(request.comp_mask, 0, &request.reserved)?;
+    memory::pin_ring(
         user.context.group.nic(),
         user.memory,
         &request.ring,
@@ -82,7 +82,7 @@ impl rdma::Cq<Device> for Cq {
             let (kernel, ring, listener): (_, _, Arc<dyn hw::Listener>) = match &user {
                 Some(user) => (
                     None,
-                    ring(user, attr.entries)?,
+                    pin_ring(user, attr.entries)?,
                     Arc::new(handle, GFP_KERNEL_ACCOUNT)?,
                 ),
                 // A kernel consumer's completion has no place for a time.
@@ -111,7 +111,7 @@ impl rdma::Cq<Device> for Cq {
 
     fn resize(&self, user: User<'_, Device, Self::Request>, entries: u32) -> Result {
         require((1..=MAX_CQE).contains(&entries))?;
-        let ring = ring(&user, entries)?;
+        let ring = pin_ring(&user, entries)?;
         self.eq.lock().resize(ring)
     }
 

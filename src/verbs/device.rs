@@ -4,13 +4,15 @@
 
 use kernel::{device::Bound, pci, prelude::*, str::CString, sync::Arc};
 
-use super::agent::{self, Agent};
 use super::context::Context;
 use super::limits::{self, DeviceQuotas, VerbsObject};
+use super::port::{self, Port};
 use super::refusal::Refusal;
 use super::service::{self, Services};
 use super::{ah, cq, domain, memory, mr, mw, qp, srq};
-use crate::proto::{counter::Counter, memory::MAX_LENGTH, memory::TABLE_ENTRIES, port, regs};
+use crate::proto::{
+    counter::Counter, memory::MAX_LENGTH, memory::TABLE_ENTRIES, port::PKEYS, regs,
+};
 use crate::rdma::{
     self, method, AhAttr, Atomicity, Capability, DeviceAttr, DeviceEvents, Identity,
 };
@@ -20,7 +22,7 @@ use crate::{abi, hw};
 #[pin_data]
 pub(crate) struct Device {
     #[pin]
-    agent: Agent,
+    port: Port,
     /// Owns the objects of the kernel's consumers.
     pub(super) kernel: Context,
     pub(super) nic: Arc<hw::Nic>,
@@ -35,23 +37,23 @@ pub(crate) struct Device {
 /// Keeps a device registered.
 pub(crate) struct Registration<'bound> {
     registration: rdma::Registration<'bound, Device>,
-    _watch: Option<hw::Watch>,
+    _subscription: Option<hw::DeviceSubscription>,
 }
 
 impl Registration<'_> {
     /// Sends the subnet manager the trap that is due, if any.
     pub(crate) fn send_trap(&self) {
-        let Some(trap) = self.registration.driver().agent.next_trap() else {
+        let Some(trap) = self.registration.driver().port.next_trap() else {
             return;
         };
-        let manager = AhAttr {
+        let sm = AhAttr {
             dlid: trap.dlid,
             sl: trap.sl,
             port: limits::PORT,
             ..AhAttr::default()
         };
         // A trap is repeated until the manager answers, so one that is not sent is only late.
-        let _ = self.registration.send_smp(manager, &trap.mad);
+        let _ = self.registration.send_smp(sm, &trap.mad);
     }
 }
 
@@ -59,7 +61,7 @@ impl Drop for Registration<'_> {
     fn drop(&mut self) {
         // The core is about to destroy the objects of processes, newest first. A QP that ran on
         // after its regions would report protection errors, here and at its peer.
-        self.registration.driver().kernel.group.halt_others();
+        self.registration.driver().kernel.group.flush_other_groups();
     }
 }
 
@@ -72,14 +74,14 @@ pub(crate) fn register<'bound>(
     let identity = Identity {
         prefix: c"cxi_",
         node_guid: nic.info().node_guid,
-        description: agent::first_description(),
+        description: port::default_node_description(),
         vectors: nic.completion_vectors().into(),
     };
     let (vendor, board) = (pdev.subsystem_vendor_id(), pdev.subsystem_device_id());
-    let mut watch = None;
+    let mut subscription = None;
     let registration = rdma::Registration::new(pdev.as_ref(), &identity, |events| {
         let device = try_pin_init!(Device {
-            agent <- Agent::new(nic.clone(), events.clone()),
+            port <- Port::new(nic.clone(), events.clone()),
             kernel: Context::kernel(nic, services)?,
             nic: nic.clone(),
             services: services.clone(),
@@ -89,14 +91,14 @@ pub(crate) fn register<'bound>(
             board: CString::try_from_fmt(fmt!("{vendor:04x}:{board:04x}"))?,
         });
         let device = Arc::pin_init(device, GFP_KERNEL)?;
-        watch = Some(hw::Nic::watch(nic, device.clone())?);
+        subscription = Some(hw::Nic::subscribe(nic, device.clone())?);
         Ok(device)
     })?;
     // The core heard no event before the device was registered.
-    registration.driver().agent.refresh();
+    registration.driver().port.refresh();
     Ok(Registration {
         registration,
-        _watch: watch,
+        _subscription: subscription,
     })
 }
 
@@ -107,20 +109,20 @@ impl Device {
     }
 }
 
-impl hw::Watcher for Device {
+impl hw::DeviceListener for Device {
     fn port_changed(&self) {
-        self.agent.refresh();
+        self.port.refresh();
     }
 
-    fn died(&self) {
-        self.agent.refresh();
+    fn fatal_error(&self) {
+        self.port.refresh();
         self.events.fatal();
     }
 }
 
 #[vtable]
 impl rdma::Driver for Device {
-    type Port = Agent;
+    type Port = Port;
     type Context = Context;
     type Pd = domain::Pd;
     type Xrcd = domain::Xrcd;
@@ -137,7 +139,7 @@ impl rdma::Driver for Device {
     fn attributes(&self) -> DeviceAttr {
         let info = self.nic.info();
         let (groups, members) = (info.multicast_groups.into(), info.multicast_members.into());
-        let reads = u32::from(limits::MAX_READS);
+        let reads = u32::from(limits::MAX_RD_ATOMIC);
         DeviceAttr {
             sys_image_guid: info.node_guid,
             capabilities: Capability::BadPkeyCounter
@@ -182,7 +184,7 @@ impl rdma::Driver for Device {
             max_srq_wr: limits::MAX_SRQ_WR,
             max_srq_sge: limits::MAX_SGE,
             max_fast_reg_page_list_len: TABLE_ENTRIES as u32,
-            max_pkeys: port::PKEYS as u16,
+            max_pkeys: PKEYS as u16,
             // About 17 ms: the device may have to wait for a CPU.
             local_ca_ack_delay: 12,
             timestamp_mask: u64::MAX,
@@ -199,12 +201,12 @@ impl rdma::Driver for Device {
         &self.board
     }
 
-    fn ports(&self) -> &[Agent] {
-        core::slice::from_ref(&self.agent)
+    fn ports(&self) -> &[Port] {
+        core::slice::from_ref(&self.port)
     }
 
     fn set_description(&self, description: &[u8; 64]) -> Result {
-        self.agent.set_description(description);
+        self.port.set_description(description);
         Ok(())
     }
 
@@ -213,7 +215,7 @@ impl rdma::Driver for Device {
         Iterator::chain(device, Refusal::ALL.iter().map(|refusal| refusal.name()))
     }
 
-    fn read_counters(&self, _port: &Agent, values: &mut [u64]) -> Result {
+    fn read_counters(&self, _port: &Port, values: &mut [u64]) -> Result {
         let refusals = Refusal::ALL
             .iter()
             .map(|&kind| self.services.refusals.get(kind));

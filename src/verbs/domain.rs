@@ -4,23 +4,23 @@
 
 use kernel::{prelude::*, sync::Arc};
 
+use super::check_flags_and_reserved;
 use super::context::Context;
 use super::device::Device;
 use super::limits::{Account, VerbsObject};
-use super::mw::Windows;
+use super::mw::WindowCount;
 use super::quota::Charge;
-use super::service::{Enrolment, Revoke};
-use super::understood;
+use super::service::{DomainRegistration, Revoke};
 use crate::rdma::{self, Details, User};
 use crate::{abi, hw};
 
 /// A domain, and the account of the objects in it.
 pub(super) struct Domain {
     // Holds the other reference to `hw`, so that goes next.
-    _enrolment: Enrolment,
+    _registration: DomainRegistration,
     pub(super) hw: Arc<hw::Domain>,
     pub(super) account: Account,
-    pub(super) windows: Windows,
+    pub(super) windows: WindowCount,
     _charge: Charge,
     _group_charge: Arc<Option<Charge>>,
 }
@@ -32,10 +32,10 @@ impl Domain {
         let hw = hw::Domain::create(&owner.group, grant.vni(), grant.traffic_class())?;
         let hw = Arc::new(hw, GFP_KERNEL_ACCOUNT)?;
         let domain = Self {
-            _enrolment: grant.enrol(hw.clone())?,
+            _registration: grant.register_domain(hw.clone())?,
             hw,
             account,
-            windows: Windows::new(),
+            windows: WindowCount::new(),
             _charge: charge,
             _group_charge: owner.group_charge.clone(),
         };
@@ -67,7 +67,7 @@ impl rdma::Pd<Device> for Pd {
     ) -> impl PinInit<Self, Error> {
         let owner = device.owner(user.as_ref());
         let request = user.map(|user| user.request).unwrap_or_default();
-        understood(
+        check_flags_and_reserved(
             request.comp_mask,
             abi::CXIVERBS_ALLOC_PD_TRAFFIC_CLASS,
             &request.reserved,

@@ -13,11 +13,11 @@ use crate::proto::key::{Key, KeyError, TAG_MASK};
 use crate::{abi, os};
 
 /// With every MD in one domain, fewer than 1 in 1,000 keys are taken.
-const ATTEMPTS: usize = 8;
+const MAX_ATTEMPTS: usize = 8;
 
 /// Where a key comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Source {
+pub(super) enum KeySource {
     /// It is unpredictable and has 32 bits, as stock verbs need.
     Narrow,
     /// It is unpredictable and has more than 32 bits.
@@ -26,9 +26,9 @@ pub(super) enum Source {
     Chosen(Key),
 }
 
-impl Source {
+impl KeySource {
     /// Validates the key and the VNI that a registration asks for.
-    pub(super) fn of(request: &abi::cxiverbs_reg_mr, grant: &Grant) -> Result<Self> {
+    pub(super) fn from_request(request: &abi::cxiverbs_reg_mr, grant: &Grant) -> Result<Self> {
         grant.check_vni(request.vni)?;
         let wide = request.flags & abi::CXIVERBS_REG_MR_WIDE_KEY != 0;
         if request.flags & abi::CXIVERBS_REG_MR_CHOSEN_KEY == 0 {
@@ -57,8 +57,8 @@ impl Source {
     }
 
     /// Calls `create` with a key, and again with another while it says that a generated one is taken.
-    fn attempt<T>(self, mut create: impl FnMut(Key) -> Result<T>) -> Result<T> {
-        for _ in 0..ATTEMPTS {
+    fn retry_on_collision<T>(self, mut create: impl FnMut(Key) -> Result<T>) -> Result<T> {
+        for _ in 0..MAX_ATTEMPTS {
             match create(self.key(os::random())?) {
                 Err(EEXIST) if !matches!(self, Self::Chosen(_)) => {}
                 result => return result,
@@ -73,10 +73,11 @@ impl Source {
         grant: &Grant,
         create: impl FnMut(Key) -> Result<T>,
     ) -> Result<T> {
-        self.attempt(create).map_err(|error| match error {
-            EEXIST => grant.refuse(Refusal::KeyInUse),
-            error => error,
-        })
+        self.retry_on_collision(create)
+            .map_err(|error| match error {
+                EEXIST => grant.refuse(Refusal::KeyInUse),
+                error => error,
+            })
     }
 }
 
@@ -87,24 +88,27 @@ mod tests {
     #[test]
     fn generated_keys_have_their_width() -> Result {
         for random in [0, 1, 0xffff_feff, 0xffff_ff00, Key::MAX, u64::MAX] {
-            assert!((0x100..=0xffff_ffff).contains(&Source::Narrow.key(random)?.get()));
-            assert!((1 << 32..1 << 48).contains(&Source::Wide.key(random)?.get()));
+            assert!((0x100..=0xffff_ffff).contains(&KeySource::Narrow.key(random)?.get()));
+            assert!((1 << 32..1 << 48).contains(&KeySource::Wide.key(random)?.get()));
         }
         Ok(())
     }
 
     #[test]
     fn only_a_generated_key_is_tried_again() -> Result {
-        let calls = |source: Source, taken| {
+        let calls = |source: KeySource, taken| {
             let mut calls = 0;
-            source.attempt(|_| {
+            source.retry_on_collision(|_| {
                 calls += 1;
                 (calls > taken).then_some(calls).ok_or(EEXIST)
             })
         };
-        assert_eq!(calls(Source::Narrow, 3), Ok(4));
-        assert_eq!(calls(Source::Wide, ATTEMPTS), Err(ENOMEM));
-        assert_eq!(calls(Source::Chosen(Source::Wide.key(0)?), 1), Err(EEXIST));
+        assert_eq!(calls(KeySource::Narrow, 3), Ok(4));
+        assert_eq!(calls(KeySource::Wide, MAX_ATTEMPTS), Err(ENOMEM));
+        assert_eq!(
+            calls(KeySource::Chosen(KeySource::Wide.key(0)?), 1),
+            Err(EEXIST)
+        );
         Ok(())
     }
 }

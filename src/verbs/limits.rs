@@ -23,7 +23,7 @@ pub(super) const MAX_SGE: u32 = crate::proto::command::MAX_SGE as u32;
 /// The bytes in an inline request.
 pub(super) const MAX_INLINE: u32 = crate::proto::command::MAX_INLINE as u32;
 /// The outstanding READs and atomics of a QP. The device keeps no state for them.
-pub(super) const MAX_READS: u8 = 128;
+pub(super) const MAX_RD_ATOMIC: u8 = 128;
 /// The address handles of a context, which its provider keeps and counts.
 pub(super) const MAX_AH: u32 = 1 << 16;
 /// The number of the only port.

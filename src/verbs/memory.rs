@@ -4,7 +4,7 @@
 
 use kernel::prelude::*;
 
-use super::{require, understood};
+use super::{check_flags_and_reserved, require};
 use crate::proto::memory::{Access, HUGE_PAGE_SHIFT, MAX_LENGTH, SMALL_PAGE_SHIFT};
 use crate::proto::ring::{MAX_SLOTS, SLOT_SIZE};
 use crate::rdma::{self, Pinner, Right};
@@ -14,7 +14,7 @@ use crate::{abi, hw};
 pub(super) const PAGE_SIZES: usize = (1 << SMALL_PAGE_SHIFT) | (1 << HUGE_PAGE_SHIFT);
 
 /// Converts rights to the device's.
-pub(super) fn rights(access: rdma::Access) -> Access {
+pub(super) fn device_access(access: rdma::Access) -> Access {
     [
         (Right::LocalWrite, Access::LOCAL_WRITE),
         (Right::RemoteWrite, Access::REMOTE_WRITE),
@@ -51,13 +51,13 @@ pub(super) fn pin(
 }
 
 /// Pins a ring of at least `min_slots`.
-pub(super) fn ring(
+pub(super) fn pin_ring(
     nic: &hw::Nic,
     memory: Pinner<'_>,
     ring: &abi::cxiverbs_ring,
     min_slots: u32,
 ) -> Result<hw::Ring> {
-    understood(0, 0, &ring.reserved)?;
+    check_flags_and_reserved(0, 0, &ring.reserved)?;
     require((min_slots..=MAX_SLOTS).contains(&ring.slots))?;
     require(ring.addr % (1 << SMALL_PAGE_SHIFT) == 0)?;
     let length = u64::from(ring.slots) * SLOT_SIZE as u64;
@@ -66,13 +66,13 @@ pub(super) fn ring(
 }
 
 /// Pins a command ring. Whether it holds its queue's depth concerns only its owner.
-pub(super) fn command_ring(
+pub(super) fn pin_command_ring(
     nic: &hw::Nic,
     memory: Pinner<'_>,
     request: &abi::cxiverbs_ring,
 ) -> Result<hw::Ring> {
     // Room for one command, and the slot that stays free.
-    ring(
+    pin_ring(
         nic,
         memory,
         request,

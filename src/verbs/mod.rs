@@ -9,7 +9,6 @@
 
 #![forbid(unsafe_code)]
 
-mod agent;
 mod ah;
 mod context;
 mod cq;
@@ -22,6 +21,7 @@ mod memory;
 mod mr;
 mod multicast;
 mod mw;
+mod port;
 mod qp;
 mod qp_state;
 mod quota;
@@ -41,7 +41,11 @@ fn require(condition: bool) -> Result {
 
 /// Refuses a request with `EOPNOTSUPP` if it has a flag that is not `known`, or anything but zeros
 /// in its `reserved` field: a later version may give those a meaning.
-fn understood(flags: u32, known: u32, reserved: &(impl IntoBytes + zerocopy::Immutable)) -> Result {
+fn check_flags_and_reserved(
+    flags: u32,
+    known: u32,
+    reserved: &(impl IntoBytes + zerocopy::Immutable),
+) -> Result {
     let plain = flags & !known == 0 && reserved.as_bytes().iter().all(|&byte| byte == 0);
     plain.then_some(()).ok_or(EOPNOTSUPP)
 }

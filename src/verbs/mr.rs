@@ -10,10 +10,10 @@ use kernel::{
 
 use super::device::Device;
 use super::domain::{Domain, Pd};
-use super::key::Source;
+use super::key::KeySource;
 use super::limits::VerbsObject;
 use super::quota::Charge;
-use super::{memory, require, understood};
+use super::{check_flags_and_reserved, memory, require};
 use crate::proto::admin::MdKind;
 use crate::proto::key::{self, Key};
 use crate::proto::memory::{device_address, TABLE_ENTRIES};
@@ -25,7 +25,7 @@ const FLAGS: u32 =
 
 /// What a process registered.
 #[derive(Clone, Copy)]
-struct Registered {
+struct UserRegion {
     range: Range,
     access: Access,
     key: Key,
@@ -34,7 +34,7 @@ struct Registered {
     executable: bool,
 }
 
-impl Registered {
+impl UserRegion {
     fn spec(&self) -> Result<hw::MdSpec> {
         let Range { iova, length, .. } = self.range;
         let base = if self.access.contains(Right::ZeroBased) {
@@ -45,7 +45,7 @@ impl Registered {
         require(base.checked_add(length.saturating_sub(1)).is_some())?;
         Ok(hw::MdSpec {
             kind: MdKind::Region,
-            access: memory::rights(self.access),
+            access: memory::device_access(self.access),
             key: Some(self.key),
             base,
             length,
@@ -55,7 +55,7 @@ impl Registered {
     }
 
     /// Whether its pages must be pinned for writing. A window can be writable on any region.
-    fn writes(&self) -> bool {
+    fn needs_writable_pages(&self) -> bool {
         let rights = Right::LocalWrite | Right::RemoteWrite | Right::RemoteAtomic | Right::Bind;
         self.access.contains_any(rights)
     }
@@ -73,7 +73,7 @@ impl Registered {
 struct Region {
     md: hw::Md,
     /// The kernel's regions have none.
-    registered: Option<Registered>,
+    user_region: Option<UserRegion>,
     charge: Charge,
     domain: Arc<Domain>,
 }
@@ -113,47 +113,47 @@ impl Region {
         access: Access,
     ) -> Result<Self> {
         let (request, grant) = (&user.request, &domain.account.grant);
-        understood(request.flags, FLAGS, &request.reserved)?;
-        let source = Source::of(request, grant)?;
+        check_flags_and_reserved(request.flags, FLAGS, &request.reserved)?;
+        let source = KeySource::from_request(request, grant)?;
         let charge = domain.account.charge(VerbsObject::Mr, 1)?;
-        let (md, registered) = source.create(grant, |key| {
-            let registered = Registered {
+        let (md, user_region) = source.create(grant, |key| {
+            let user_region = UserRegion {
                 range,
                 access,
                 key,
                 detached: request.flags & abi::CXIVERBS_REG_MR_DETACHED != 0,
                 executable: os::caller::can_execute(range.address, range.length),
             };
-            let (spec, table) = (registered.spec()?, registered.pin(domain, user.memory)?);
-            Ok((hw::Md::create(&domain.hw, spec, table)?, registered))
+            let (spec, table) = (user_region.spec()?, user_region.pin(domain, user.memory)?);
+            Ok((hw::Md::create(&domain.hw, spec, table)?, user_region))
         })?;
         Ok(Self {
             md,
-            registered: Some(registered),
+            user_region: Some(user_region),
             charge,
             domain: domain.clone(),
         })
     }
 
     /// Creates one of the kernel's regions, whose key is its lkey.
-    fn privileged(domain: &Arc<Domain>, kind: MdKind, access: Access) -> Result<Self> {
+    fn for_kernel(domain: &Arc<Domain>, kind: MdKind, access: Access) -> Result<Self> {
         let spec = hw::MdSpec {
             kind,
-            access: memory::rights(access),
+            access: memory::device_access(access),
             ..Default::default()
         };
         Ok(Self {
             charge: domain.account.charge(VerbsObject::Mr, 1)?,
             md: hw::Md::create(&domain.hw, spec, None)?,
-            registered: None,
+            user_region: None,
             domain: domain.clone(),
         })
     }
 
     fn reregister(&mut self, pinner: Pinner<'_>, change: Reregistration<'_, Device>) -> Result {
-        let old = self.registered.ok_or(EINVAL)?;
+        let old = self.user_region.ok_or(EINVAL)?;
         let range = change.range.unwrap_or(old.range);
-        let new = Registered {
+        let new = UserRegion {
             range,
             executable: (old.executable && change.range.is_none())
                 || os::caller::can_execute(range.address, range.length),
@@ -162,21 +162,23 @@ impl Region {
         };
         let domain = change.pd.map_or(&self.domain, |pd| &pd.0).clone();
         let grant = &domain.account.grant;
-        let moves = grant.service_id() != self.domain.account.grant.service_id();
-        let charge = moves
+        let changes_service = grant.service_id() != self.domain.account.grant.service_id();
+        let charge = changes_service
             .then(|| domain.account.charge(VerbsObject::Mr, 1))
             .transpose()?;
         let spec = new.spec()?;
-        let table = match change.range.is_some() || (new.writes() && !old.writes()) {
+        let table = match change.range.is_some()
+            || (new.needs_writable_pages() && !old.needs_writable_pages())
+        {
             true => new.pin(&domain, pinner)?,
             false => None,
         };
         let mut table = Some(table);
-        Source::Chosen(new.key).create(grant, |_| {
+        KeySource::Chosen(new.key).create(grant, |_| {
             self.md.replace(&domain.hw, spec, table.take().flatten())
         })?;
 
-        self.registered = Some(new);
+        self.user_region = Some(new);
         self.domain = domain;
         if let Some(charge) = charge {
             self.charge = charge;
@@ -185,8 +187,8 @@ impl Region {
     }
 
     fn key(&self) -> u64 {
-        self.registered
-            .map_or(self.md.lkey().into(), |registered| registered.key.get())
+        self.user_region
+            .map_or(self.md.lkey().into(), |user_region| user_region.key.get())
     }
 }
 
@@ -204,14 +206,14 @@ impl rdma::Mr<Device> for Mr {
     }
 
     fn dma(pd: &Pd, access: Access) -> impl PinInit<Self, Error> {
-        Self::new(Region::privileged(&pd.0, MdKind::Dma, access))
+        Self::new(Region::for_kernel(&pd.0, MdKind::Dma, access))
     }
 
     fn allocate(pd: &Pd, max_pages: u32) -> impl PinInit<Self, Error> {
         try_pin_init!(Self {
             _: { require(usize::try_from(max_pages)? <= TABLE_ENTRIES)? },
             pages: Some(hw::PageList::new(pd.0.hw.nic())?),
-            region <- new_mutex!(Region::privileged(&pd.0, MdKind::FastReg, Access::default())?),
+            region <- new_mutex!(Region::for_kernel(&pd.0, MdKind::FastReg, Access::default())?),
         })
     }
 
@@ -221,7 +223,7 @@ impl rdma::Mr<Device> for Mr {
 
     fn deregister(&self) -> Result {
         let Region { md, domain, .. } = &mut *self.region.lock();
-        md.destroy(domain.windows.any_from_now())
+        md.destroy(domain.windows.existence_check())
     }
 
     fn keys(&self) -> Keys {
@@ -238,8 +240,8 @@ impl rdma::Mr<Device> for Mr {
         Self::Response {
             key: region.key(),
             wire_key: region
-                .registered
-                .map_or(0, |registered| registered.key.bind(vni)),
+                .user_region
+                .map_or(0, |user_region| user_region.key.bind(vni)),
             lkey64: key::lkey64(region.md.lkey()),
             device_addr: device_address(region.md.index()),
         }

@@ -11,9 +11,9 @@ use crate::hw;
 use crate::rdma::Gid;
 
 #[derive(Default)]
-pub(super) struct Attachments(KVec<(Gid, u16)>);
+pub(super) struct McastGroups(KVec<(Gid, u16)>);
 
-impl Attachments {
+impl McastGroups {
     pub(super) fn attach(&mut self, pte: &hw::Pte, gid: &Gid, lid: u16) -> Result {
         if self.0.len() >= pte.nic().info().multicast_groups.into() {
             return Err(ENOMEM);

@@ -12,7 +12,7 @@ use kernel::{
 
 use super::device::Device;
 use super::domain::{Domain, Pd};
-use super::key::Source;
+use super::key::KeySource;
 use super::limits::VerbsObject;
 use super::quota::Charge;
 use crate::hw;
@@ -20,45 +20,45 @@ use crate::proto::admin::MdKind;
 use crate::rdma::{self, MwType};
 
 /// How many windows a domain has ever begun to create, and how many of those are gone.
-pub(super) struct Windows {
-    begun: Atomic<u64>,
-    gone: Atomic<u64>,
+pub(super) struct WindowCount {
+    created: Atomic<u64>,
+    destroyed: Atomic<u64>,
 }
 
-impl Windows {
+impl WindowCount {
     pub(super) fn new() -> Self {
         Self {
-            begun: Atomic::new(0),
-            gone: Atomic::new(0),
+            created: Atomic::new(0),
+            destroyed: Atomic::new(0),
         }
     }
 
     /// Returns a test of whether a window has existed at any time since this call.
-    pub(super) fn any_from_now(&self) -> impl FnOnce() -> bool + '_ {
-        let gone = self.gone.load(Acquire);
-        move || self.begun.load(Acquire) != gone
+    pub(super) fn existence_check(&self) -> impl FnOnce() -> bool + '_ {
+        let destroyed = self.destroyed.load(Acquire);
+        move || self.created.load(Acquire) != destroyed
     }
 }
 
-/// A window's place in the [`Windows`] of its domain.
-struct Counted(Arc<Domain>);
+/// A window's place in the [`WindowCount`] of its domain.
+struct WindowCountGuard(Arc<Domain>);
 
-impl Counted {
+impl WindowCountGuard {
     fn new(domain: &Arc<Domain>) -> Self {
-        domain.windows.begun.fetch_add(1, Full);
+        domain.windows.created.fetch_add(1, Full);
         Self(domain.clone())
     }
 }
 
-impl Drop for Counted {
+impl Drop for WindowCountGuard {
     fn drop(&mut self) {
-        self.0.windows.gone.fetch_add(1, Full);
+        self.0.windows.destroyed.fetch_add(1, Full);
     }
 }
 
 pub(crate) struct Mw {
     _md: hw::Md,
-    _counted: Counted,
+    _count_guard: WindowCountGuard,
     _charge: Charge,
     rkey: u32,
 }
@@ -66,8 +66,8 @@ pub(crate) struct Mw {
 impl rdma::Mw<Device> for Mw {
     fn allocate(Pd(domain): &Pd, kind: MwType) -> impl PinInit<Self, Error> {
         let charge = domain.account.charge(VerbsObject::Mw, 1)?;
-        let counted = Counted::new(domain);
-        let (md, key) = Source::Narrow.create(&domain.account.grant, |key| {
+        let count_guard = WindowCountGuard::new(domain);
+        let (md, key) = KeySource::Narrow.create(&domain.account.grant, |key| {
             let spec = hw::MdSpec {
                 kind: match kind {
                     MwType::One => MdKind::Window1,
@@ -80,7 +80,7 @@ impl rdma::Mw<Device> for Mw {
         })?;
         Ok(Self {
             _md: md,
-            _counted: counted,
+            _count_guard: count_guard,
             _charge: charge,
             rkey: key.get().try_into()?,
         })

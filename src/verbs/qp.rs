@@ -12,10 +12,10 @@ use super::datapath::KernelQp;
 use super::device::Device;
 use super::domain::Domain;
 use super::limits::{VerbsObject, MAX_INLINE, MAX_QP_WR, MAX_SGE};
-use super::multicast::Attachments;
+use super::multicast::McastGroups;
 use super::quota::Charge;
 use super::service::Resource;
-use super::{memory, qp_state, require, understood};
+use super::{check_flags_and_reserved, memory, qp_state, require};
 use crate::proto::admin::{CmdqKind, PteModify, PteState, Transport};
 use crate::proto::{notify::NotificationKind, validate::PteSettings};
 use crate::rdma::{
@@ -58,7 +58,7 @@ pub(crate) struct Qp {
     #[pin]
     attr: Mutex<QpAttr>,
     #[pin]
-    groups: Mutex<Attachments>,
+    mcast_groups: Mutex<McastGroups>,
 }
 
 impl hw::Listener for QpHandle {
@@ -76,17 +76,17 @@ impl hw::Listener for QpHandle {
 }
 
 /// What a new QP consists of.
-struct Shape {
+struct QpLayout {
     transport: Transport,
     /// It has a TXQ.
-    sends: bool,
+    has_txq: bool,
     /// It has a TGQ, and a CQ for what it receives.
-    targets: bool,
+    has_tgq: bool,
     /// The receives to reserve for it.
     receives: u32,
 }
 
-impl Shape {
+impl QpLayout {
     fn new(init: &QpInit<'_, Device>, request: Option<&abi::cxiverbs_create_qp>) -> Result<Self> {
         let driver_type = request.map_or(abi::CXIVERBS_QPT_NONE, |request| request.driver_qp_type);
         let transport = match init.kind {
@@ -102,37 +102,37 @@ impl Shape {
         };
         require(transport == Transport::Ru || driver_type == abi::CXIVERBS_QPT_NONE)?;
 
-        let sends = transport != Transport::XrcTarget;
-        let targets = sends && transport != Transport::XrcInitiator;
-        let has_receives = targets && init.srq.is_none();
+        let has_txq = transport != Transport::XrcTarget;
+        let has_tgq = has_txq && transport != Transport::XrcInitiator;
+        let has_receives = has_tgq && init.srq.is_none();
         let size = &init.capacity;
-        if sends {
+        if has_txq {
             require(init.send_cq.is_some() && size.max_send_wr <= MAX_QP_WR)?;
             require(size.max_send_sge <= MAX_SGE && size.max_inline_data <= MAX_INLINE)?;
         }
-        require(!targets || init.recv_cq.is_some())?;
+        require(!has_tgq || init.recv_cq.is_some())?;
         require(!has_receives || (size.max_recv_wr <= MAX_QP_WR && size.max_recv_sge <= MAX_SGE))?;
         Ok(Self {
             transport,
-            sends,
-            targets,
+            has_txq,
+            has_tgq,
             receives: if has_receives { size.max_recv_wr } else { 0 },
         })
     }
 
     /// Pins the TXQ's and the TGQ's rings, which a process supplies.
-    fn rings(
+    fn pin_rings(
         &self,
         user: &User<'_, Device, abi::cxiverbs_create_qp>,
     ) -> Result<[Option<hw::Ring>; 2]> {
-        understood(user.request.comp_mask, 0, &())?;
+        check_flags_and_reserved(user.request.comp_mask, 0, &())?;
         let ring = |needed, ring| match needed {
-            true => memory::command_ring(user.context.group.nic(), user.memory, ring).map(Some),
+            true => memory::pin_command_ring(user.context.group.nic(), user.memory, ring).map(Some),
             false => require(memory::is_absent(ring)).map(|()| None),
         };
         Ok([
-            ring(self.sends, &user.request.txq)?,
-            ring(self.targets, &user.request.tgq)?,
+            ring(self.has_txq, &user.request.txq)?,
+            ring(self.has_tgq, &user.request.tgq)?,
         ])
     }
 }
@@ -141,29 +141,29 @@ impl Queues {
     fn create(
         domain: &Domain,
         init: &QpInit<'_, Device>,
-        shape: &Shape,
+        layout: &QpLayout,
         user: Option<&User<'_, Device, abi::cxiverbs_create_qp>>,
         handle: QpHandle,
     ) -> Result<Self> {
         let account = &domain.account;
-        let cmdqs = u32::from(shape.sends) + u32::from(shape.targets);
+        let cmdqs = u32::from(layout.has_txq) + u32::from(layout.has_tgq);
         let charges = (
             account.charge(VerbsObject::Qp, 1)?,
-            account.charge(VerbsObject::Receive, shape.receives)?,
+            account.charge(VerbsObject::Receive, layout.receives)?,
             account.grant.charge(Resource::Cmdqs, cmdqs)?,
         );
-        let [txq, tgq] = user.map_or(Ok([None, None]), |user| shape.rings(user))?;
+        let [txq, tgq] = user.map_or(Ok([None, None]), |user| layout.pin_rings(user))?;
 
         let pte = {
             let eq = init
                 .recv_cq
-                .filter(|_| shape.targets)
+                .filter(|_| layout.has_tgq)
                 .map(|cq| cq.eq.lock());
             let spec = hw::PteSpec {
-                transport: shape.transport,
-                receives: shape.receives,
+                transport: layout.transport,
+                receives: layout.receives,
                 eq: eq.as_deref(),
-                shared: init.srq.filter(|_| shape.targets).map(|srq| &srq.pte),
+                shared: init.srq.filter(|_| layout.has_tgq).map(|srq| &srq.pte),
                 xrc_domain: None,
             };
             hw::Pte::create(
@@ -178,8 +178,8 @@ impl Queues {
         let txq = txq.transpose()?;
         let tgq = tgq.map(|ring| hw::Cmdq::create(&pte, CmdqKind::Target, None, ring));
         let tgq = tgq.transpose()?;
-        let kernel = (user.is_none() && shape.sends)
-            .then(|| KernelQp::new(&pte, shape.transport, domain.hw.vni(), init, handle))
+        let kernel = (user.is_none() && layout.has_txq)
+            .then(|| KernelQp::new(&pte, layout.transport, domain.hw.vni(), init, handle))
             .transpose()?;
         Ok(Self {
             kernel,
@@ -216,7 +216,7 @@ impl rdma::PostRecv for Qp {
 
 impl Qp {
     /// Returns `attr` with the state that the device has now.
-    fn refresh(&self, attr: QpAttr) -> Result<QpAttr> {
+    fn with_current_state(&self, attr: QpAttr) -> Result<QpAttr> {
         let info = self.queues.pte.query(PteSettings {
             transport: self.transport,
             state: attr.state.into(),
@@ -242,19 +242,19 @@ impl rdma::Qp<Device> for Qp {
         handle: QpHandle,
     ) -> impl PinInit<Self, Error> {
         pin_init::pin_init_scope(move || {
-            let shape = Shape::new(&init, user.as_ref().map(|user| &user.request))?;
+            let layout = QpLayout::new(&init, user.as_ref().map(|user| &user.request))?;
             let domain = init.xrcd.map(|xrcd| &xrcd.0).or(init.pd.map(|pd| &pd.0));
             let domain = domain.ok_or(EINVAL)?.clone();
-            let queues = Queues::create(&domain, &init, &shape, user.as_ref(), handle)?;
-            let (kind, transport) = (init.kind, shape.transport);
+            let queues = Queues::create(&domain, &init, &layout, user.as_ref(), handle)?;
+            let (kind, transport) = (init.kind, layout.transport);
             Ok(try_pin_init!(Self {
-                attr <- new_mutex!(qp_state::initial(transport)),
-                groups <- new_mutex!(Attachments::default()),
+                attr <- new_mutex!(qp_state::reset_attributes(transport)),
+                mcast_groups <- new_mutex!(McastGroups::default()),
                 queues,
                 domain,
                 kind,
                 transport,
-                receives: shape.receives,
+                receives: layout.receives,
             }))
         })
     }
@@ -278,11 +278,11 @@ impl rdma::Qp<Device> for Qp {
         let mut attr = self.attr.lock();
         let stops = |state| matches!(state, QpState::Reset | QpState::Error);
         // A QP can be stopped from any state, even when the device cannot say which.
-        let old = match self.refresh(*attr) {
+        let old = match self.with_current_state(*attr) {
             Err(_) if stops(change.apply(*attr).state) => *attr,
             result => result?,
         };
-        let new = qp_state::next(self.kind, self.transport, old, change)?;
+        let new = qp_state::apply_change(self.kind, self.transport, old, change)?;
         self.queues.modify(PteModify {
             state: new.state.into(),
             // If the device has just left the state for an error, it must not be taken back.
@@ -297,15 +297,15 @@ impl rdma::Qp<Device> for Qp {
 
     fn query(&self) -> Result<QpAttr> {
         let attr = self.attr.lock();
-        self.refresh(*attr)
+        self.with_current_state(*attr)
     }
 
     fn attach(&self, gid: &Gid, lid: u16) -> Result {
-        self.groups.lock().attach(&self.queues.pte, gid, lid)
+        self.mcast_groups.lock().attach(&self.queues.pte, gid, lid)
     }
 
     fn detach(&self, gid: &Gid, lid: u16) -> Result {
-        self.groups.lock().detach(&self.queues.pte, gid, lid)
+        self.mcast_groups.lock().detach(&self.queues.pte, gid, lid)
     }
 
     fn describe(&self, details: &mut Details) -> Result {

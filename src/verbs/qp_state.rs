@@ -4,7 +4,7 @@
 
 use kernel::prelude::*;
 
-use super::limits::{MAX_READS, PORT};
+use super::limits::{MAX_RD_ATOMIC, PORT};
 use super::{ah, memory, require};
 use crate::proto::admin::{PteAttributes, PteState, Transport};
 use crate::proto::{memory::Access, port::PKEYS};
@@ -15,7 +15,7 @@ const MAX_RETRIES: u8 = 7;
 const MAX_QPN: u32 = 0xff_ffff;
 
 /// Returns the attributes of a QP in the reset state.
-pub(super) fn initial(transport: Transport) -> QpAttr {
+pub(super) fn reset_attributes(transport: Transport) -> QpAttr {
     let attr = QpAttr {
         port_num: PORT,
         ..QpAttr::default()
@@ -35,7 +35,7 @@ pub(super) fn initial(transport: Transport) -> QpAttr {
 }
 
 /// Returns whether an RU QP can make a transition. It has UD's states and RC's retries.
-fn unconnected_allows(from: QpState, to: QpState, fields: QpFields) -> bool {
+fn ru_modify_is_ok(from: QpState, to: QpState, fields: QpFields) -> bool {
     let retries = QpField::Timeout | QpField::RetryCount | QpField::RnrRetry | QpField::MinRnrTimer;
     let optional =
         retries | QpField::Access | QpField::Qkey | QpField::SendPsn | QpField::ReceivePsn;
@@ -50,7 +50,7 @@ fn unconnected_allows(from: QpState, to: QpState, fields: QpFields) -> bool {
 }
 
 /// Returns the attributes that a QP has after `change`, or `EINVAL`.
-pub(super) fn next(
+pub(super) fn apply_change(
     kind: QpType,
     transport: Transport,
     old: QpAttr,
@@ -59,30 +59,30 @@ pub(super) fn next(
     let new = change.apply(old);
     require(change.current.is_none_or(|state| state == old.state))?;
     require(match transport {
-        Transport::Ru => unconnected_allows(old.state, new.state, change.fields()),
+        Transport::Ru => ru_modify_is_ok(old.state, new.state, change.fields()),
         _ => kind.allows(old.state, new.state, change.fields()),
     })?;
     if new.state == QpState::Reset {
-        return Ok(initial(transport));
+        return Ok(reset_attributes(transport));
     }
     require(new.port_num == PORT && usize::from(new.pkey_index) < PKEYS)?;
     require(!change.fields().contains(QpField::Path) || new.path.port == PORT)?;
     require(new.timeout <= MAX_TIMER && new.min_rnr_timer <= MAX_TIMER)?;
     require(new.retry_cnt <= MAX_RETRIES && new.rnr_retry <= MAX_RETRIES)?;
-    require(new.max_rd_atomic <= MAX_READS && new.max_dest_rd_atomic <= MAX_READS)?;
+    require(new.max_rd_atomic <= MAX_RD_ATOMIC && new.max_dest_rd_atomic <= MAX_RD_ATOMIC)?;
     require(new.dest_qp_num <= MAX_QPN)?;
     Ok(new)
 }
 
 /// Converts attributes to the device's. It has no use for sequence numbers, MTUs or READ limits.
 pub(super) fn to_device(attr: &QpAttr) -> Result<PteAttributes> {
-    let mut access = memory::rights(attr.access);
+    let mut access = memory::device_access(attr.access);
     // Applications ask for flushing on the region only. It concerns what the peer has written.
     if access.contains(Access::REMOTE_WRITE) {
         access = access | Access::FLUSH_GLOBAL;
     }
     Ok(PteAttributes {
-        av: ah::vector(&attr.path)?,
+        av: ah::address_vector(&attr.path)?,
         peer: attr.dest_qp_num,
         qkey: attr.qkey,
         access,
@@ -133,7 +133,7 @@ mod tests {
             Transport::Ru => QpType::Driver,
             _ => QpType::Rc,
         };
-        next(
+        apply_change(
             kind,
             transport,
             old,
@@ -144,7 +144,7 @@ mod tests {
     fn state(transport: Transport, state: QpState) -> QpAttr {
         QpAttr {
             state,
-            ..initial(transport)
+            ..reset_attributes(transport)
         }
     }
 
@@ -174,7 +174,7 @@ mod tests {
         let go = |edit: fn(&mut QpAttr)| {
             let mut values = state(Transport::Rc, QpState::ReadyToSend);
             (values.timeout, values.retry_cnt, values.rnr_retry) = (31, 7, 7);
-            values.max_rd_atomic = MAX_READS;
+            values.max_rd_atomic = MAX_RD_ATOMIC;
             edit(&mut values);
             step(
                 Transport::Rc,

@@ -14,14 +14,14 @@ use super::domain::Domain;
 use super::limits::{VerbsObject, MAX_SGE, MAX_SRQ_WR};
 use super::quota::Charge;
 use super::service::Resource;
-use super::{memory, require, understood};
+use super::{check_flags_and_reserved, memory, require};
 use crate::proto::admin::{CmdqKind, PteState, Transport};
 use crate::proto::{notify::NotificationKind, validate::PteSettings};
 use crate::rdma::{self, Details, RecvList, SrqAttr, SrqEvent, SrqHandle, SrqInit, User};
 use crate::{abi, hw};
 
 /// What a consumer can change.
-struct Queue {
+struct SrqState {
     tgq: hw::Cmdq,
     max_wr: u32,
     /// The limit as it was last set. The device clears its own when that is reached.
@@ -32,7 +32,7 @@ struct Queue {
 #[pin_data]
 pub(crate) struct Srq {
     #[pin]
-    queue: Mutex<Queue>,
+    queue: Mutex<SrqState>,
     pub(super) pte: hw::Pte,
     /// Only for a consumer in the kernel.
     kernel: Option<Arc<ReceiveQueue>>,
@@ -52,9 +52,9 @@ impl hw::Listener for SrqHandle {
 }
 
 /// Pins the ring that a process supplies.
-fn ring(user: &User<'_, Device, abi::cxiverbs_create_srq>) -> Result<hw::Ring> {
-    understood(user.request.comp_mask, 0, &user.request.reserved)?;
-    memory::command_ring(user.context.group.nic(), user.memory, &user.request.tgq)
+fn pin_ring(user: &User<'_, Device, abi::cxiverbs_create_srq>) -> Result<hw::Ring> {
+    check_flags_and_reserved(user.request.comp_mask, 0, &user.request.reserved)?;
+    memory::pin_command_ring(user.context.group.nic(), user.memory, &user.request.tgq)
 }
 
 impl Srq {
@@ -90,7 +90,7 @@ impl rdma::Srq<Device> for Srq {
                 account.grant.charge(Resource::Cmdqs, 1)?,
             );
             let receives = account.charge(VerbsObject::Receive, max_wr)?;
-            let ring = user.as_ref().map(ring).transpose()?;
+            let ring = user.as_ref().map(pin_ring).transpose()?;
 
             let eq = init.xrc.map(|(_, cq)| cq.eq.lock());
             let spec = hw::PteSpec {
@@ -105,13 +105,13 @@ impl rdma::Srq<Device> for Srq {
                 Some(ring) => (None, hw::Cmdq::create(&pte, CmdqKind::Target, None, ring)?),
                 None => {
                     let (queue, tgq) =
-                        ReceiveQueue::shared(&pte, domain.hw.vni(), max_wr, max_sge)?;
+                        ReceiveQueue::for_srq(&pte, domain.hw.vni(), max_wr, max_sge)?;
                     (Some(queue), tgq)
                 }
             };
             // Nothing can fail from here on, so the TGQ never outlives the PTE.
             Ok(try_pin_init!(Self {
-                queue <- new_mutex!(Queue { tgq, max_wr, limit: 0, receives }),
+                queue <- new_mutex!(SrqState { tgq, max_wr, limit: 0, receives }),
                 pte,
                 kernel,
                 _charges: charges,
@@ -142,7 +142,7 @@ impl rdma::Srq<Device> for Srq {
     ) -> Result {
         let Some(max_wr) = max_wr else {
             if let Some(User { request, .. }) = user {
-                understood(request.comp_mask, 0, &request.reserved)?;
+                check_flags_and_reserved(request.comp_mask, 0, &request.reserved)?;
                 require(memory::is_absent(&request.tgq))?;
             }
             if let Some(limit) = limit {
@@ -153,7 +153,7 @@ impl rdma::Srq<Device> for Srq {
             return Ok(());
         };
         require((1..=MAX_SRQ_WR).contains(&max_wr))?;
-        let ring = ring(&user.ok_or(EOPNOTSUPP)?)?;
+        let ring = pin_ring(&user.ok_or(EOPNOTSUPP)?)?;
         let queue = &mut *self.queue.lock();
         let resize = || self.pte.resize(&mut queue.tgq, max_wr, ring, limit);
         queue.receives.resize(max_wr, resize)?;

@@ -12,23 +12,23 @@ use kernel::{
     },
 };
 
-use super::{send::SendQueue, unread::Chains, Ended, ReceiveQueue};
+use super::{clean::EventChains, send::SendQueue, CompletedWr, ReceiveQueue};
 use crate::hw::{EventRing, Listener, Nic, Ring};
 use crate::proto::{admin::Transport, event::Event, notify::NotificationKind};
 use crate::rdma::{Arm, Completion, Completions, CqHandle, Poll, QpHandle, WrId};
 
 /// A QP, and those of its queues that report to one CQ.
-pub(super) struct Reporter {
+pub(super) struct AttachedQp {
     pub(super) qp: QpHandle,
     pub(super) transport: Transport,
     pub(super) sends: Option<Arc<SendQueue>>,
     pub(super) receives: Option<Arc<ReceiveQueue>>,
-    /// The position of its latest event in the CQ's [`Chains`].
-    pub(super) latest: Option<u64>,
+    /// The position of its latest event in the CQ's [`EventChains`].
+    pub(super) last_event: Option<u64>,
 }
 
-impl Reporter {
-    fn complete(&self, event: &Event) -> Option<Ended> {
+impl AttachedQp {
+    fn complete(&self, event: &Event) -> Option<CompletedWr> {
         match event {
             Event::Initiator(event) => self.sends.as_ref()?.complete(event),
             Event::Target(event) => self.receives.as_ref()?.complete(event, self.transport),
@@ -62,8 +62,8 @@ fn endpoint(event: &Event) -> Option<u32> {
 struct State {
     ring: EventRing,
     /// By QP number.
-    reporters: RBTree<u32, Reporter>,
-    chains: Chains,
+    qps: RBTree<u32, AttachedQp>,
+    chains: EventChains,
     /// The QP that was last flushed in place of a dead device.
     flushing: u32,
 }
@@ -74,27 +74,27 @@ impl State {
         let Some(number) = endpoint(event) else {
             return true;
         };
-        let reporter = self.reporters.get(&number);
-        let Some((reporter, ended)) = reporter.zip(reporter.and_then(|qp| qp.complete(event)))
+        let attached = self.qps.get(&number);
+        let Some((attached, completed)) = attached.zip(attached.and_then(|qp| qp.complete(event)))
         else {
             return false;
         };
-        out.push(&reporter.qp, ended.id, ended.completion);
-        !ended.impossible
+        out.push(&attached.qp, completed.id, completed.completion);
+        !completed.invalid_event
     }
 
     /// Completes requests in place of a dead device, from where the last call stopped.
     fn flush(&mut self, out: &mut Completions<'_>) {
         for numbers in [self.flushing..u32::MAX, 0..self.flushing] {
             let mut from = numbers.start;
-            while let Some(cursor) = self.reporters.cursor_lower_bound(&from) {
-                let (&number, reporter) = cursor.current();
+            while let Some(cursor) = self.qps.cursor_lower_bound(&from) {
+                let (&number, attached) = cursor.current();
                 if out.is_full() || !numbers.contains(&number) {
                     break;
                 }
                 self.flushing = number;
-                match reporter.flush() {
-                    Some((id, completion)) => out.push(&reporter.qp, id, completion),
+                match attached.flush() {
+                    Some((id, completion)) => out.push(&attached.qp, id, completion),
                     None => from = number + 1,
                 }
             }
@@ -102,28 +102,22 @@ impl State {
     }
 
     /// Discards the unread events and the requests of a QP that the device has stopped.
-    fn clear(&mut self, number: u32) -> Result {
+    fn clean(&mut self, number: u32) -> Result {
         let Self {
-            ring,
-            reporters,
-            chains,
-            ..
+            ring, qps, chains, ..
         } = self;
         let linked = chains.extend(ring, |event, position| {
-            reporters
-                .get_mut(&endpoint(event)?)?
-                .latest
-                .replace(position)
+            qps.get_mut(&endpoint(event)?)?.last_event.replace(position)
         });
-        let reporter = reporters.get_mut(&number).ok_or(ENOENT)?;
+        let attached = qps.get_mut(&number).ok_or(ENOENT)?;
         // Completing a receive gives an SRQ its place back.
-        let erased = chains.erase(ring, reporter.latest.take(), |event| {
+        let erased = chains.erase(ring, attached.last_event.take(), |event| {
             if let Event::Target(_) = event {
-                reporter.complete(event);
+                attached.complete(event);
             }
         });
-        reporter.sends.iter().for_each(|queue| queue.clear());
-        reporter.receives.iter().for_each(|queue| queue.clear());
+        attached.sends.iter().for_each(|queue| queue.clear());
+        attached.receives.iter().for_each(|queue| queue.clear());
         linked.and(erased)
     }
 }
@@ -148,9 +142,9 @@ impl KernelCq {
     ) -> Result<(Arc<Self>, Ring)> {
         let (ring, memory) = EventRing::new(nic, entries)?;
         let state = State {
-            chains: Chains::new(&ring)?,
+            chains: EventChains::new(&ring)?,
             ring,
-            reporters: RBTree::new(),
+            qps: RBTree::new(),
             flushing: 0,
         };
         let this = pin_init!(Self {
@@ -170,15 +164,19 @@ impl KernelCq {
     }
 
     /// Takes events for QP `number` for as long as the result is kept.
-    pub(super) fn attach(this: &Arc<Self>, number: u32, reporter: Reporter) -> Result<Attachment> {
-        let node = RBTreeNode::new(number, reporter, GFP_KERNEL)?;
+    pub(super) fn attach(
+        this: &Arc<Self>,
+        number: u32,
+        attached: AttachedQp,
+    ) -> Result<QpAttachment> {
+        let node = RBTreeNode::new(number, attached, GFP_KERNEL)?;
         let mut state = this.state.lock();
-        if state.reporters.get(&number).is_some() {
+        if state.qps.get(&number).is_some() {
             return Err(EBUSY);
         }
-        state.reporters.insert(node);
+        state.qps.insert(node);
         let cq = this.clone();
-        Ok(Attachment { cq, number })
+        Ok(QpAttachment { cq, number })
     }
 }
 
@@ -210,7 +208,7 @@ impl Poll for KernelCq {
         let mut state = self.state.lock();
         self.armed.xchg(true, Full);
         state.ring.arm(arm == Arm::Solicited)?;
-        let flushing = self.nic.is_dead() && !state.reporters.values().all(Reporter::is_flushed);
+        let flushing = self.nic.is_dead() && !state.qps.values().all(AttachedQp::is_flushed);
         Ok(flushing || state.ring.peek()?.is_some())
     }
 }
@@ -223,30 +221,30 @@ impl Listener for KernelCq {
         }
     }
 
-    fn rung_in_vain(&self) {
+    fn flush_requested(&self) {
         self.wake();
     }
 }
 
 /// A QP's place on a CQ. The device must have stopped the QP before this is dropped.
-pub(super) struct Attachment {
+pub(super) struct QpAttachment {
     cq: Arc<KernelCq>,
     number: u32,
 }
 
-impl Attachment {
+impl QpAttachment {
     /// Discards the unread events and the requests of a QP that the device has stopped.
-    pub(super) fn clear(&self) {
-        if self.cq.state.lock().clear(self.number).is_err() {
+    pub(super) fn clean(&self) {
+        if self.cq.state.lock().clean(self.number).is_err() {
             self.cq.nic.report_corruption();
         }
     }
 }
 
-impl Drop for Attachment {
+impl Drop for QpAttachment {
     fn drop(&mut self) {
-        self.clear();
+        self.clean();
         // The queues are freed after the lock is released.
-        let _node = self.cq.state.lock().reporters.remove_node(&self.number);
+        let _node = self.cq.state.lock().qps.remove_node(&self.number);
     }
 }

@@ -44,12 +44,12 @@ pub(super) fn send_slots(max_sge: u32, max_inline: u32) -> Result<u32> {
 
 /// The slots of one command.
 #[derive(Default)]
-pub(super) struct Encoded {
+pub(super) struct EncodedCommand {
     slots: [Slot; MAX_SLOTS],
     len: usize,
 }
 
-impl Encoded {
+impl EncodedCommand {
     fn next(&mut self) -> Result<&mut Slot> {
         let slot = self.slots.get_mut(self.len).ok_or(EINVAL)?;
         self.len += 1;
@@ -61,7 +61,7 @@ impl Encoded {
         Ok(())
     }
 
-    fn push_list(&mut self, buffers: &Buffers<'_>) -> Result {
+    fn push_list(&mut self, buffers: &SgList<'_>) -> Result {
         for group in buffers.list.chunks(SGES_PER_SLOT) {
             let places = self.next()?.chunks_mut(command::Sge::WORDS);
             for (&Sge { addr, length, lkey }, place) in group.iter().zip(places) {
@@ -84,7 +84,7 @@ impl Encoded {
 }
 
 /// A request's buffers, as the fields that both kinds of command have for them.
-struct Buffers<'a> {
+struct SgList<'a> {
     mode: BufferMode,
     addr: u64,
     lkey: u32,
@@ -93,7 +93,7 @@ struct Buffers<'a> {
     list: &'a [Sge],
 }
 
-impl<'a> Buffers<'a> {
+impl<'a> SgList<'a> {
     fn new(buffers: &'a [Sge], max_sge: u32) -> Result<Self> {
         if buffers.len() > u32_as_usize(max_sge) {
             return Err(EINVAL);
@@ -131,23 +131,28 @@ impl<'a> Buffers<'a> {
 
 /// What every receive of a PTE has in common.
 #[derive(Clone, Copy)]
-pub(super) struct Receiver {
+pub(super) struct RecvEncoder {
     pub(super) pte: u16,
     pub(super) vni: Vni,
     pub(super) max_sge: u32,
 }
 
-impl Receiver {
+impl RecvEncoder {
     /// Encodes a receive, and returns its size in bytes.
-    pub(super) fn encode(&self, buffers: &[Sge], ticket: u16, out: &mut Encoded) -> Result<u64> {
-        let buffers = Buffers::new(buffers, self.max_sge)?;
+    pub(super) fn encode(
+        &self,
+        buffers: &[Sge],
+        tag: u16,
+        out: &mut EncodedCommand,
+    ) -> Result<u64> {
+        let buffers = SgList::new(buffers, self.max_sge)?;
         out.push(&TargetCommand {
             mode: buffers.mode,
             slots: buffers.slots,
             lkey: buffers.lkey,
             start: buffers.addr,
             length: buffers.length,
-            buffer_id: ticket,
+            buffer_id: tag,
             ..TargetCommand::receive(self.pte, self.vni, DeviceBuffer::default())
         })?;
         out.push_list(&buffers)?;
@@ -157,7 +162,7 @@ impl Receiver {
 
 /// What every send request of a QP has in common.
 #[derive(Clone, Copy)]
-pub(super) struct Sender {
+pub(super) struct SendEncoder {
     pub(super) pte: u16,
     pub(super) transport: Transport,
     pub(super) eq: u16,
@@ -166,13 +171,13 @@ pub(super) struct Sender {
     pub(super) signal_all: bool,
 }
 
-impl Sender {
-    pub(super) fn signals(&self, request: &SendWr<'_, '_, Device>) -> bool {
+impl SendEncoder {
+    pub(super) fn is_signaled(&self, request: &SendWr<'_, '_, Device>) -> bool {
         self.signal_all || request.signaled()
     }
 
     /// Returns whether the transport has an operation.
-    fn has(&self, operation: &SendOp<'_, Device>) -> bool {
+    fn supports(&self, operation: &SendOp<'_, Device>) -> bool {
         match operation {
             SendOp::Send | SendOp::SendImmediate(_) => true,
             SendOp::Read(_) | SendOp::CompareSwap { .. } | SendOp::FetchAdd { .. } => {
@@ -188,12 +193,12 @@ impl Sender {
     pub(super) fn encode(
         &self,
         request: &SendWr<'_, '_, Device>,
-        ticket: u16,
+        tag: u16,
         in_error: bool,
-        out: &mut Encoded,
+        out: &mut EncodedCommand,
     ) -> Result<(WcOpcode, PostedSend)> {
         let operation = request.operation()?;
-        require(in_error || self.has(&operation))?;
+        require(in_error || self.supports(&operation))?;
         let posted = |command, length| PostedSend {
             pte: self.pte,
             transport: self.transport,
@@ -201,7 +206,7 @@ impl Sender {
             length,
             in_error,
         };
-        let mut buffers = Buffers::new(request.buffers()?, self.max_sge)?;
+        let mut buffers = SgList::new(request.buffers()?, self.max_sge)?;
         if request.is_inline() {
             buffers = buffers.inline(self.max_inline)?;
         }
@@ -212,7 +217,7 @@ impl Sender {
         let put = DmaCommand {
             command: Command::Put,
             slots: buffers.slots,
-            event_success_disable: !self.signals(request),
+            event_success_disable: !self.is_signaled(request),
             mode: buffers.mode,
             local_addr: buffers.addr,
             request_len: length,
@@ -220,7 +225,7 @@ impl Sender {
             fence: request.fenced(),
             eq: self.eq,
             lkey: buffers.lkey,
-            user_ptr: ticket.into(),
+            user_ptr: tag.into(),
             ..DmaCommand::default()
         };
         let rdma = |command, remote: Remote| DmaCommand {
@@ -294,7 +299,7 @@ impl Sender {
             } => {
                 let offset = first_offset(iova, length, page_size, pages)?;
                 out.push(&KeyCommand {
-                    access: memory::rights(access),
+                    access: memory::device_access(access),
                     page_shift: page_size.trailing_zeros().try_into()?,
                     base: iova,
                     addr: mr.page_list()?.address(),
@@ -371,14 +376,14 @@ mod tests {
             lkey: 9,
         };
         for (count, slots) in [(0, 1), (1, 1), (2, 2), (4, 2), (5, 3), (16, 5)] {
-            let receiver = Receiver {
+            let encoder = RecvEncoder {
                 pte: 3,
                 vni: Vni::MIN,
                 max_sge: count,
             };
             let buffers = [sge; MAX_SGE + 1];
-            let mut out = Encoded::default();
-            let size = receiver.encode(&buffers[..count as usize], 7, &mut out)?;
+            let mut out = EncodedCommand::default();
+            let size = encoder.encode(&buffers[..count as usize], 7, &mut out)?;
             assert_eq!(size, u64::from(count) * u64::from(u32::MAX));
             assert_eq!(
                 (out.slots().len(), receive_slots(count)?),
@@ -389,7 +394,7 @@ mod tests {
                 (usize::from(command.slots), command.buffer_id),
                 (slots - 1, 7)
             );
-            let too_many = receiver.encode(&buffers[..=count as usize], 7, &mut out);
+            let too_many = encoder.encode(&buffers[..=count as usize], 7, &mut out);
             assert_eq!(too_many, Err(EINVAL));
         }
         Ok(())

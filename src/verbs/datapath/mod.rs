@@ -7,13 +7,13 @@
 //!
 //! Lock order: a CQ, then a send or receive queue. No lock is held while a consumer is called.
 
+mod clean;
 mod cq;
 mod encode;
+mod outstanding;
 mod qp;
 mod receive;
 mod send;
-mod track;
-mod unread;
 
 pub(super) use self::{cq::KernelCq, qp::KernelQp, receive::ReceiveQueue};
 
@@ -21,24 +21,24 @@ use crate::proto::code::{ReturnCode, Status};
 use crate::rdma::{Completion, Source, WcData, WcOpcode, WcStatus, WrId};
 
 /// A request that an event has named.
-struct Ended {
+struct CompletedWr {
     id: WrId,
     completion: Completion,
     /// No correct device gives that event for this request, so the completion is an error.
-    impossible: bool,
+    invalid_event: bool,
 }
 
-impl Ended {
+impl CompletedWr {
     fn new(id: WrId, completion: Completion) -> Self {
         Self {
             id,
             completion,
-            impossible: false,
+            invalid_event: false,
         }
     }
 
     /// Fails a request with `status`, and passes on nothing of its event.
-    fn impossibly(id: WrId, opcode: WcOpcode, status: WcStatus) -> Self {
+    fn from_invalid_event(id: WrId, opcode: WcOpcode, status: WcStatus) -> Self {
         Self {
             id,
             completion: Completion {
@@ -46,7 +46,7 @@ impl Ended {
                 vendor_err: 0,
                 ..flushed(opcode)
             },
-            impossible: true,
+            invalid_event: true,
         }
     }
 }

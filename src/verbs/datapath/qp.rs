@@ -4,8 +4,8 @@
 
 use kernel::{prelude::*, sync::Arc};
 
-use super::cq::{Attachment, Reporter};
-use super::encode::{self, Sender};
+use super::cq::{AttachedQp, QpAttachment};
+use super::encode::{self, SendEncoder};
 use super::{send::SendQueue, KernelCq, ReceiveQueue};
 use crate::hw::{Cmdq, CommandRing, Pte};
 use crate::proto::admin::{CmdqKind, PteModify, PteState, Transport};
@@ -17,9 +17,9 @@ use crate::verbs::device::Device;
 ///
 /// Unless the PTE is in reset, it must be put there before this is dropped.
 pub(in crate::verbs) struct KernelQp {
-    send_cq: Attachment,
+    send_cq: QpAttachment,
     /// Absent if it is the same CQ.
-    recv_cq: Option<Attachment>,
+    recv_cq: Option<QpAttachment>,
     sends: Arc<SendQueue>,
     receives: Arc<ReceiveQueue>,
     _txq: Cmdq,
@@ -49,7 +49,7 @@ impl KernelQp {
         let (ring, memory) = CommandRing::new(pte.nic(), slots)?;
         let eq = send.eq.lock();
         let txq = Cmdq::create(pte, CmdqKind::Transmit, Some(&eq), memory)?;
-        let sender = Sender {
+        let encoder = SendEncoder {
             pte: pte.index(),
             transport,
             eq: eq.index(),
@@ -58,30 +58,30 @@ impl KernelQp {
             signal_all: init.signal_all,
         };
         drop(eq);
-        let sends = SendQueue::new(ring, txq.doorbell(), sender, max_send_wr);
+        let sends = SendQueue::new(ring, txq.doorbell(), encoder, max_send_wr);
         let sends = Arc::pin_init(sends, GFP_KERNEL)?;
         let (receives, tgq) = match init.srq {
             Some(srq) => (srq.kernel()?.clone(), None),
             None => {
-                let (queue, tgq) = ReceiveQueue::own(pte, vni, max_recv_wr, max_recv_sge)?;
+                let (queue, tgq) = ReceiveQueue::for_qp(pte, vni, max_recv_wr, max_recv_sge)?;
                 (queue, Some(tgq))
             }
         };
 
         let attach = |cq| {
-            let reporter = Reporter {
+            let attached = AttachedQp {
                 qp: handle.clone(),
                 transport,
                 sends: Arc::ptr_eq(cq, send_cq).then(|| sends.clone()),
                 receives: Arc::ptr_eq(cq, recv_cq).then(|| receives.clone()),
-                latest: None,
+                last_event: None,
             };
-            KernelCq::attach(cq, pte.endpoint(), reporter)
+            KernelCq::attach(cq, pte.endpoint(), attached)
         };
-        let apart = !Arc::ptr_eq(send_cq, recv_cq);
+        let separate_cqs = !Arc::ptr_eq(send_cq, recv_cq);
         Ok(Self {
             send_cq: attach(send_cq)?,
-            recv_cq: apart.then(|| attach(recv_cq)).transpose()?,
+            recv_cq: separate_cqs.then(|| attach(recv_cq)).transpose()?,
             sends,
             receives,
             _txq: txq,
@@ -97,8 +97,8 @@ impl KernelQp {
         }
         pte.modify(request)?;
         if resets {
-            self.send_cq.clear();
-            self.recv_cq.iter().for_each(Attachment::clear);
+            self.send_cq.clean();
+            self.recv_cq.iter().for_each(QpAttachment::clean);
         } else if !request.keep_state {
             self.set_state(request.state);
         }
@@ -107,7 +107,7 @@ impl KernelQp {
 
     fn set_state(&self, state: PteState) {
         self.sends.set_state(state);
-        self.receives.set_open(state != PteState::Reset);
+        self.receives.set_accepts_posts(state != PteState::Reset);
     }
 
     pub(in crate::verbs) fn post_send(&self, list: &mut SendList<'_, Device>) -> Result {

@@ -8,9 +8,9 @@ use kernel::{
     sync::{Arc, SpinLockIrq},
 };
 
-use super::encode::{self, Encoded, Receiver};
-use super::track::{Bag, Fifo};
-use super::Ended;
+use super::encode::{self, EncodedCommand, RecvEncoder};
+use super::outstanding::{Fifo, TagTable};
+use super::CompletedWr;
 use crate::hw::{Cmdq, CommandRing, Doorbell, Pte};
 use crate::proto::admin::{CmdqKind, Transport};
 use crate::proto::code::{HeaderKind, Status};
@@ -24,35 +24,35 @@ struct Request {
 
 enum Requests {
     /// A QP's complete in order.
-    Own(Fifo<Request>),
+    Qp(Fifo<Request>),
     /// An SRQ's complete as their messages end.
-    Shared(Bag<Request>),
+    Srq(TagTable<Request>),
 }
 
 struct State {
     ring: CommandRing,
     requests: Requests,
     /// The QP is out of reset.
-    open: bool,
+    accepts_posts: bool,
 }
 
 impl State {
-    fn post(&mut self, receiver: &Receiver, list: &mut RecvList<'_>) -> Result {
-        if !self.open {
+    fn post(&mut self, encoder: &RecvEncoder, list: &mut RecvList<'_>) -> Result {
+        if !self.accepts_posts {
             return Err(EINVAL);
         }
         while let Some(request) = list.peek() {
-            let mut command = Encoded::default();
-            let ticket = match &mut self.requests {
-                Requests::Own(fifo) => fifo.next_ticket(),
-                Requests::Shared(bag) => bag.next_ticket(),
+            let mut command = EncodedCommand::default();
+            let tag = match &mut self.requests {
+                Requests::Qp(fifo) => fifo.next_tag(),
+                Requests::Srq(table) => table.next_tag(),
             }?;
-            let size = receiver.encode(request.buffers()?, ticket, &mut command)?;
+            let size = encoder.encode(request.buffers()?, tag, &mut command)?;
             self.ring.push(command.slots())?;
             let id = request.accept();
             match &mut self.requests {
-                Requests::Own(fifo) => fifo.push(Request { id, size }, true),
-                Requests::Shared(bag) => bag.insert(Request { id, size }),
+                Requests::Qp(fifo) => fifo.push(Request { id, size }, true),
+                Requests::Srq(table) => table.insert(Request { id, size }),
             }?;
         }
         Ok(())
@@ -64,24 +64,35 @@ impl State {
 pub(in crate::verbs) struct ReceiveQueue {
     #[pin]
     state: SpinLockIrq<State>,
-    receiver: Receiver,
+    encoder: RecvEncoder,
     doorbell: Doorbell,
 }
 
 impl ReceiveQueue {
     /// Gives an SRQ's PTE its TGQ.
-    pub(in crate::verbs) fn shared(
+    pub(in crate::verbs) fn for_srq(
         pte: &Pte,
         vni: Vni,
         depth: u32,
         max_sge: u32,
     ) -> Result<(Arc<Self>, Cmdq)> {
-        Self::new(pte, vni, depth, max_sge, Requests::Shared(Bag::new(depth)?))
+        Self::new(
+            pte,
+            vni,
+            depth,
+            max_sge,
+            Requests::Srq(TagTable::new(depth)?),
+        )
     }
 
     /// Gives a QP's PTE its TGQ.
-    pub(super) fn own(pte: &Pte, vni: Vni, depth: u32, max_sge: u32) -> Result<(Arc<Self>, Cmdq)> {
-        Self::new(pte, vni, depth, max_sge, Requests::Own(Fifo::new(depth)?))
+    pub(super) fn for_qp(
+        pte: &Pte,
+        vni: Vni,
+        depth: u32,
+        max_sge: u32,
+    ) -> Result<(Arc<Self>, Cmdq)> {
+        Self::new(pte, vni, depth, max_sge, Requests::Qp(Fifo::new(depth)?))
     }
 
     fn new(
@@ -95,10 +106,10 @@ impl ReceiveQueue {
         let (ring, memory) = CommandRing::new(pte.nic(), slots)?;
         let tgq = Cmdq::create(pte, CmdqKind::Target, None, memory)?;
         let doorbell = tgq.doorbell();
-        let open = matches!(requests, Requests::Shared(_));
+        let accepts_posts = matches!(requests, Requests::Srq(_));
         let this = pin_init!(Self {
-            state <- new_spinlock_irq!(State { ring, requests, open }),
-            receiver: Receiver { pte: pte.index(), vni, max_sge },
+            state <- new_spinlock_irq!(State { ring, requests, accepts_posts }),
+            encoder: RecvEncoder { pte: pte.index(), vni, max_sge },
             doorbell,
         });
         Ok((Arc::pin_init(this, GFP_KERNEL)?, tgq))
@@ -106,7 +117,7 @@ impl ReceiveQueue {
 
     pub(in crate::verbs) fn post(&self, list: &mut RecvList<'_>) -> Result {
         let mut state = self.state.lock();
-        let result = state.post(&self.receiver, list);
+        let result = state.post(&self.encoder, list);
         state.ring.publish()?;
         drop(state);
         self.doorbell.ring();
@@ -114,14 +125,18 @@ impl ReceiveQueue {
     }
 
     /// Completes the receive that an event names, if it can name one, for a QP of `transport`.
-    pub(super) fn complete(&self, event: &TargetEvent, transport: Transport) -> Option<Ended> {
+    pub(super) fn complete(
+        &self,
+        event: &TargetEvent,
+        transport: Transport,
+    ) -> Option<CompletedWr> {
         let request = match &mut self.state.lock().requests {
-            _ if event.pte != self.receiver.pte => None,
-            Requests::Own(fifo) => fifo.complete(event.buffer_id, false),
-            Requests::Shared(bag) => bag.remove(event.buffer_id),
+            _ if event.pte != self.encoder.pte => None,
+            Requests::Qp(fifo) => fifo.complete(event.buffer_id, false),
+            Requests::Srq(table) => table.remove(event.buffer_id),
         }?;
         let Request { id, size } = request;
-        let Receiver { pte, vni, .. } = self.receiver;
+        let RecvEncoder { pte, vni, .. } = self.encoder;
         let posted = PostedReceive {
             pte,
             vni,
@@ -129,34 +144,38 @@ impl ReceiveQueue {
             size,
         };
         Some(match (posted.admits(event), posted.holds(event.mlength)) {
-            (true, _) => Ended::new(id, completion(event, posted.length(event))),
-            (false, true) => Ended::impossibly(id, WcOpcode::Receive, WcStatus::General),
-            (false, false) => Ended::impossibly(id, WcOpcode::Receive, WcStatus::LocalLength),
+            (true, _) => CompletedWr::new(id, completion(event, posted.length(event))),
+            (false, true) => {
+                CompletedWr::from_invalid_event(id, WcOpcode::Receive, WcStatus::General)
+            }
+            (false, false) => {
+                CompletedWr::from_invalid_event(id, WcOpcode::Receive, WcStatus::LocalLength)
+            }
         })
     }
 
     /// Completes a QP's oldest receive in place of a dead device. An SRQ's are never flushed.
     pub(super) fn flush(&self) -> Option<(WrId, Completion)> {
         match &mut self.state.lock().requests {
-            Requests::Own(fifo) => Some((fifo.pop()?.id, super::flushed(WcOpcode::Receive))),
-            Requests::Shared(_) => None,
+            Requests::Qp(fifo) => Some((fifo.pop()?.id, super::flushed(WcOpcode::Receive))),
+            Requests::Srq(_) => None,
         }
     }
 
     /// Whether [`Self::flush`] would find nothing.
     pub(super) fn is_flushed(&self) -> bool {
-        !matches!(&self.state.lock().requests, Requests::Own(fifo) if !fifo.is_empty())
+        !matches!(&self.state.lock().requests, Requests::Qp(fifo) if !fifo.is_empty())
     }
 
     /// Allows posting to a QP's own queue, or forbids it.
-    pub(super) fn set_open(&self, open: bool) {
+    pub(super) fn set_accepts_posts(&self, accepts_posts: bool) {
         let mut state = self.state.lock();
-        state.open = open || matches!(state.requests, Requests::Shared(_));
+        state.accepts_posts = accepts_posts || matches!(state.requests, Requests::Srq(_));
     }
 
     /// Forgets the receives of a QP that has been reset.
     pub(super) fn clear(&self) {
-        if let Requests::Own(fifo) = &mut self.state.lock().requests {
+        if let Requests::Qp(fifo) = &mut self.state.lock().requests {
             fifo.clear();
         }
     }

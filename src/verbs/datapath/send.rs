@@ -4,8 +4,8 @@
 
 use kernel::{new_spinlock_irq, prelude::*, sync::SpinLockIrq};
 
-use super::encode::{Encoded, Sender};
-use super::{track::Fifo, Ended};
+use super::encode::{EncodedCommand, SendEncoder};
+use super::{outstanding::Fifo, CompletedWr};
 use crate::hw::{CommandRing, Doorbell};
 use crate::proto::{admin::PteState, code::Status, event::InitiatorEvent, validate::PostedSend};
 use crate::rdma::{Completion, SendList, WcOpcode, WcStatus, WrId};
@@ -25,7 +25,7 @@ struct State {
 }
 
 impl State {
-    fn post(&mut self, sender: &Sender, list: &mut SendList<'_, Device>) -> Result {
+    fn post(&mut self, encoder: &SendEncoder, list: &mut SendList<'_, Device>) -> Result {
         if matches!(
             self.qp,
             PteState::Reset | PteState::Init | PteState::ReadyToReceive
@@ -34,11 +34,11 @@ impl State {
         }
         let in_error = self.qp == PteState::Error;
         while let Some(request) = list.peek() {
-            let mut command = Encoded::default();
-            let ticket = self.requests.next_ticket()?;
-            let (opcode, posted) = sender.encode(&request, ticket, in_error, &mut command)?;
+            let mut command = EncodedCommand::default();
+            let tag = self.requests.next_tag()?;
+            let (opcode, posted) = encoder.encode(&request, tag, in_error, &mut command)?;
             self.ring.push(command.slots())?;
-            let signaled = sender.signals(&request);
+            let signaled = encoder.is_signaled(&request);
             let id = request.accept();
             self.requests
                 .push(Request { id, opcode, posted }, signaled)?;
@@ -52,7 +52,7 @@ impl State {
 pub(super) struct SendQueue {
     #[pin]
     state: SpinLockIrq<State>,
-    sender: Sender,
+    encoder: SendEncoder,
     doorbell: Doorbell,
 }
 
@@ -61,7 +61,7 @@ impl SendQueue {
     pub(super) fn new(
         ring: CommandRing,
         doorbell: Doorbell,
-        sender: Sender,
+        encoder: SendEncoder,
         depth: u32,
     ) -> impl PinInit<Self, Error> {
         try_pin_init!(Self {
@@ -70,14 +70,14 @@ impl SendQueue {
                 requests: Fifo::new(depth)?,
                 qp: PteState::Reset,
             }),
-            sender,
+            encoder,
             doorbell,
         })
     }
 
     pub(super) fn post(&self, list: &mut SendList<'_, Device>) -> Result {
         let mut state = self.state.lock();
-        let result = state.post(&self.sender, list);
+        let result = state.post(&self.encoder, list);
         state.ring.publish()?;
         drop(state);
         self.doorbell.ring();
@@ -85,14 +85,14 @@ impl SendQueue {
     }
 
     /// Completes the request that an event names, if it can name one.
-    pub(super) fn complete(&self, event: &InitiatorEvent) -> Option<Ended> {
-        let ticket = event.user_ptr.try_into().ok()?;
+    pub(super) fn complete(&self, event: &InitiatorEvent) -> Option<CompletedWr> {
+        let tag = event.user_ptr.try_into().ok()?;
         let failed = event.status != Status::Success;
-        let Request { id, opcode, posted } = self.state.lock().requests.complete(ticket, failed)?;
+        let Request { id, opcode, posted } = self.state.lock().requests.complete(tag, failed)?;
         let completion = super::completion(opcode, posted.length, event.status, event.return_code);
         Some(match posted.admits(event) {
-            true => Ended::new(id, completion),
-            false => Ended::impossibly(id, opcode, WcStatus::General),
+            true => CompletedWr::new(id, completion),
+            false => CompletedWr::from_invalid_event(id, opcode, WcStatus::General),
         })
     }
 

@@ -4,7 +4,7 @@
 
 use kernel::{prelude::*, sync::Arc};
 
-use super::spec::Resource;
+use super::descriptor::Resource;
 use super::state::{Epoch, Revoke, Service};
 use super::table::Services;
 use crate::proto::{admin::TrafficClass, key::Vni};
@@ -31,8 +31,8 @@ impl Grant {
     ) -> Result<Self, Refusal> {
         Ok(Self {
             services: services.clone(),
-            vni: service.spec.vni(vni).ok_or(Refusal::WrongVni)?,
-            class: service.spec.class(class).ok_or(Refusal::WrongClass)?,
+            vni: service.descriptor.vni(vni).ok_or(Refusal::WrongVni)?,
+            class: service.descriptor.class(class).ok_or(Refusal::WrongClass)?,
             service,
             epoch,
         })
@@ -78,12 +78,12 @@ impl Grant {
     }
 
     /// Charges for `domain` and lets the service revoke it. It must have no PTE before this.
-    pub(crate) fn enrol(&self, domain: Arc<dyn Revoke>) -> Result<Enrolment> {
+    pub(crate) fn register_domain(&self, domain: Arc<dyn Revoke>) -> Result<DomainRegistration> {
         let charge = self.charge(Resource::Domains, 1)?;
-        match self.service.enrol(self.epoch, domain)? {
-            Some(ticket) => Ok(Enrolment {
+        match self.service.register_domain(self.epoch, domain)? {
+            Some(domain_id) => Ok(DomainRegistration {
                 service: self.service.clone(),
-                ticket,
+                domain_id,
                 _charge: charge,
             }),
             None => Err(self.refuse(Refusal::Disabled)),
@@ -92,14 +92,14 @@ impl Grant {
 }
 
 /// Keeps a domain revocable. Once it is dropped, which may sleep, no revocation touches the domain.
-pub(crate) struct Enrolment {
+pub(crate) struct DomainRegistration {
     service: Arc<Service>,
-    ticket: u64,
+    domain_id: u64,
     _charge: Charge,
 }
 
-impl Drop for Enrolment {
+impl Drop for DomainRegistration {
     fn drop(&mut self) {
-        self.service.withdraw(self.ticket);
+        self.service.unregister_domain(self.domain_id);
     }
 }

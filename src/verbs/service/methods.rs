@@ -4,7 +4,7 @@
 
 use kernel::prelude::*;
 
-use super::Session;
+use super::ServiceClient;
 use crate::abi::{
     self, cxiverbs_service, cxiverbs_service_status, CXIVERBS_ATTR_SERVICE_ID as ID,
     CXIVERBS_ATTR_SERVICE_SPEC as SPEC, CXIVERBS_ATTR_SERVICE_STATUS as STATUS,
@@ -41,12 +41,12 @@ pub(crate) const OBJECT: Object<Device> = Object::new(
 );
 
 /// Returns the caller's session if the caller, whoever opened the file, may manage services.
-fn admin<'a>(call: &Call<'a, Device>) -> Result<&'a Session> {
-    let session = call.context.session();
+fn require_admin<'a>(call: &Call<'a, Device>) -> Result<&'a ServiceClient> {
+    let client = call.context.client();
     if caller::is_net_admin() {
-        Ok(session)
+        Ok(client)
     } else {
-        Err(session.services().refusals.refuse(Refusal::NotAdmin))
+        Err(client.services().refusals.refuse(Refusal::NotAdmin))
     }
 }
 
@@ -54,7 +54,7 @@ struct Create;
 
 impl Handler<Device> for Create {
     fn handle(call: &Call<'_, Device>) -> Result {
-        admin(call)?.create(&call.read(SPEC)?, |id| call.write(ID, &id))?;
+        require_admin(call)?.create(&call.read(SPEC)?, |id| call.write(ID, &id))?;
         Ok(())
     }
 }
@@ -63,7 +63,7 @@ struct Destroy;
 
 impl Handler<Device> for Destroy {
     fn handle(call: &Call<'_, Device>) -> Result {
-        admin(call)?.services().destroy(call.read(ID)?)
+        require_admin(call)?.services().destroy(call.read(ID)?)
     }
 }
 
@@ -71,7 +71,9 @@ struct SetEnabled<const ENABLED: bool>;
 
 impl<const ENABLED: bool> Handler<Device> for SetEnabled<ENABLED> {
     fn handle(call: &Call<'_, Device>) -> Result {
-        admin(call)?.services().set_enabled(call.read(ID)?, ENABLED)
+        require_admin(call)?
+            .services()
+            .set_enabled(call.read(ID)?, ENABLED)
     }
 }
 
@@ -79,13 +81,13 @@ struct Query;
 
 impl Handler<Device> for Query {
     fn handle(call: &Call<'_, Device>) -> Result {
-        let services = call.context.session().services();
+        let services = call.context.client().services();
         let (service, status) = services.query(call.read(ID)?, caller::is_net_admin_unaudited())?;
-        let mut terms = *service.spec.raw();
+        let mut raw = *service.descriptor.raw();
         if service.epoch().is_none() {
-            terms.flags |= abi::CXIVERBS_SERVICE_DISABLED;
+            raw.flags |= abi::CXIVERBS_SERVICE_DISABLED;
         }
-        call.write(SPEC, &terms)?;
+        call.write(SPEC, &raw)?;
         call.write(STATUS, &status)
     }
 }

@@ -9,7 +9,7 @@ use kernel::{
     sync::{Arc, Mutex},
 };
 
-use super::spec::{Resource, Spec};
+use super::descriptor::{Descriptor, Resource};
 use crate::verbs::{quota::Quota, refusal::RefusalCounters};
 
 /// A domain whose traffic can be stopped.
@@ -22,48 +22,48 @@ pub(crate) trait Revoke: Send + Sync {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Epoch(u64);
 
-struct Access {
+struct State {
     enabled: bool,
     epoch: Epoch,
     domains: RBTree<u64, Arc<dyn Revoke>>,
-    last_ticket: u64,
+    last_domain_id: u64,
 }
 
 /// A service. It stays in memory, disabled, while objects outlive its destruction.
 #[pin_data]
 pub(super) struct Service {
     pub(super) id: u32,
-    pub(super) spec: Spec,
+    pub(super) descriptor: Descriptor,
     /// One for each [`Resource`], in the order of [`Resource::ALL`].
     quotas: KVec<Arc<Quota>>,
     #[pin]
-    access: Mutex<Access>,
+    state: Mutex<State>,
 }
 
 impl Service {
     pub(super) fn new(
         id: u32,
-        spec: Spec,
+        descriptor: Descriptor,
         enabled: bool,
         refusals: &Arc<RefusalCounters>,
     ) -> Result<Arc<Self>> {
         let mut quotas = KVec::with_capacity(Resource::ALL.len(), GFP_KERNEL)?;
         for resource in Resource::ALL {
             quotas.push(
-                Quota::for_service(spec.limit(resource), refusals)?,
+                Quota::for_service(descriptor.limit(resource), refusals)?,
                 GFP_KERNEL,
             )?;
         }
         Arc::pin_init(
             pin_init!(Self {
                 id,
-                spec,
+                descriptor,
                 quotas,
-                access <- new_mutex!(Access {
+                state <- new_mutex!(State {
                     enabled,
                     epoch: Epoch(0),
                     domains: RBTree::new(),
-                    last_ticket: 0,
+                    last_domain_id: 0,
                 }),
             }),
             GFP_KERNEL,
@@ -72,21 +72,21 @@ impl Service {
 
     /// Returns the present epoch, unless the service is disabled.
     pub(super) fn epoch(&self) -> Option<Epoch> {
-        let access = self.access.lock();
-        access.enabled.then_some(access.epoch)
+        let state = self.state.lock();
+        state.enabled.then_some(state.epoch)
     }
 
     pub(super) fn enable(&self) {
-        self.access.lock().enabled = true;
+        self.state.lock().enabled = true;
     }
 
     /// Voids every grant and revokes every domain.
     pub(super) fn disable(&self) {
-        let mut access = self.access.lock();
-        access.enabled = false;
-        access.epoch.0 = access.epoch.0.wrapping_add(1);
+        let mut state = self.state.lock();
+        state.enabled = false;
+        state.epoch.0 = state.epoch.0.wrapping_add(1);
 
-        for domain in core::mem::take(&mut access.domains).values() {
+        for domain in core::mem::take(&mut state.domains).values() {
             domain.revoke();
         }
     }
@@ -94,21 +94,25 @@ impl Service {
     /// Makes `domain` revocable and returns its ticket, or `None` if `epoch` is over.
     ///
     /// Checking under the lock closes the gap between a grant and the creation of its domain.
-    pub(super) fn enrol(&self, epoch: Epoch, domain: Arc<dyn Revoke>) -> Result<Option<u64>> {
-        let mut access = self.access.lock();
-        if access.epoch != epoch {
+    pub(super) fn register_domain(
+        &self,
+        epoch: Epoch,
+        domain: Arc<dyn Revoke>,
+    ) -> Result<Option<u64>> {
+        let mut state = self.state.lock();
+        if state.epoch != epoch {
             return Ok(None);
         }
-        let ticket = access.last_ticket.wrapping_add(1);
-        access.last_ticket = ticket;
-        access
+        let domain_id = state.last_domain_id.wrapping_add(1);
+        state.last_domain_id = domain_id;
+        state
             .domains
-            .try_create_and_insert(ticket, domain, GFP_KERNEL_ACCOUNT)?;
-        Ok(Some(ticket))
+            .try_create_and_insert(domain_id, domain, GFP_KERNEL_ACCOUNT)?;
+        Ok(Some(domain_id))
     }
 
-    pub(super) fn withdraw(&self, ticket: u64) {
-        self.access.lock().domains.remove(&ticket);
+    pub(super) fn unregister_domain(&self, domain_id: u64) {
+        self.state.lock().domains.remove(&domain_id);
     }
 
     /// Returns the quota that counts the service's use of `resource`.
@@ -121,10 +125,10 @@ impl Service {
 impl fmt::Debug for Service {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let state = self.epoch().map_or("disabled", |_| "enabled");
-        write!(f, "service {} {state} {:?} used", self.id, self.spec)?;
+        write!(f, "service {} {state} {:?} used", self.id, self.descriptor)?;
         for resource in Resource::ALL {
             write!(f, " {resource:?}:{}", self.quota(resource).used())?;
-            match self.spec.limit(resource) {
+            match self.descriptor.limit(resource) {
                 u32::MAX => {}
                 limit => write!(f, "/{limit}")?,
             }

@@ -9,7 +9,7 @@ use kernel::{
     sync::{Arc, Mutex},
 };
 
-use super::spec::{Resource, Spec};
+use super::descriptor::{Descriptor, Resource};
 use super::state::{Epoch, Service};
 use crate::abi::{self, CXIVERBS_DEFAULT_SERVICE as DEFAULT, CXIVERBS_KERNEL_SERVICE as KERNEL};
 use crate::verbs::refusal::{Refusal, RefusalCounters};
@@ -31,7 +31,7 @@ struct Table {
 impl Table {
     fn insert(
         &mut self,
-        spec: Spec,
+        descriptor: Descriptor,
         enabled: bool,
         refusals: &Arc<RefusalCounters>,
     ) -> Result<u32> {
@@ -42,8 +42,8 @@ impl Table {
             return Err(ENOSPC);
         }
 
-        let holders = spec.is_held().into();
-        let service = Service::new(id, spec, enabled, refusals)?;
+        let holders = descriptor.is_held().into();
+        let service = Service::new(id, descriptor, enabled, refusals)?;
         self.entries
             .try_create_and_insert(id, Entry { service, holders }, GFP_KERNEL)?;
         self.next_id = next_id;
@@ -78,8 +78,8 @@ impl Services {
             next_id: KERNEL,
         };
         const_assert!(DEFAULT == KERNEL + 1);
-        table.insert(Spec::for_kernel()?, true, &refusals)?;
-        table.insert(Spec::for_everyone()?, true, &refusals)?;
+        table.insert(Descriptor::for_kernel()?, true, &refusals)?;
+        table.insert(Descriptor::for_default_service()?, true, &refusals)?;
 
         Arc::pin_init(
             pin_init!(Self {
@@ -91,20 +91,24 @@ impl Services {
     }
 
     /// Creates a service, or adds a holder to an equal held one, and returns its id.
-    pub(super) fn create(&self, spec: Spec, enabled: bool) -> Result<u32> {
+    pub(super) fn create(&self, descriptor: Descriptor, enabled: bool) -> Result<u32> {
         let mut table = self.table.lock();
-        if spec.is_held() {
+        if descriptor.is_held() {
             // Joining a disabled service would start a job that can do nothing.
-            let joinable = |s: &Service| s.spec == spec && s.epoch().is_some() == enabled;
+            let joinable =
+                |s: &Service| s.descriptor == descriptor && s.epoch().is_some() == enabled;
             if let Some(entry) = table.entries.values_mut().find(|e| joinable(&e.service)) {
                 entry.holders = entry.holders.checked_add(1).ok_or(ENOSPC)?;
                 return Ok(entry.service.id);
             }
         }
-        if table.services().any(|s| spec.collides_with(&s.spec)) {
+        if table
+            .services()
+            .any(|s| descriptor.collides_with(&s.descriptor))
+        {
             return Err(EADDRINUSE);
         }
-        table.insert(spec, enabled, &self.refusals)
+        table.insert(descriptor, enabled, &self.refusals)
     }
 
     /// Removes a holder of a service that may be gone already, and destroys it with its last.
@@ -151,7 +155,7 @@ impl Services {
         let table = self.table.lock();
         let mut entries = table.entries.values();
         let Entry { service, holders } = entries
-            .find(|e| e.service.id >= id && (all || e.service.spec.admits_caller()))
+            .find(|e| e.service.id >= id && (all || e.service.descriptor.caller_is_member()))
             .ok_or(ENOENT)?;
 
         let mut status = abi::cxiverbs_service_status {
@@ -180,14 +184,14 @@ impl Services {
     pub(super) fn select(&self, id: u32, vni: u16) -> Result<(Arc<Service>, Epoch), Refusal> {
         let id = if id == 0 && vni == 0 { DEFAULT } else { id };
         let selected = |service: &&Arc<Service>| match id {
-            0 => service.id != KERNEL && service.spec.vni(vni).is_some(),
+            0 => service.id != KERNEL && service.descriptor.vni(vni).is_some(),
             _ => service.id == id,
         };
 
         // Of several that share the VNI, the one that comes nearest to admitting gives the reason.
         let mut refusal = Refusal::NoService;
         for service in self.table.lock().services().filter(selected) {
-            if service.spec.admits_caller() {
+            if service.descriptor.caller_is_member() {
                 match service.epoch() {
                     Some(epoch) => return Ok((service.clone(), epoch)),
                     None => refusal = Refusal::Disabled,

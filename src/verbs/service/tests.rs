@@ -10,36 +10,36 @@ use kernel::{
     },
 };
 
-use super::{Resource, Revoke, Services, Session};
-use crate::abi::{self, cxiverbs_service as Terms};
+use super::{Resource, Revoke, ServiceClient, Services};
+use crate::abi::{self, cxiverbs_service as RawDescriptor};
 use crate::os::caller;
 use crate::proto::admin::TrafficClass;
 use crate::verbs::refusal::Refusal;
 
 /// Returns terms that give root the VNIs from `first` to `last`.
-fn terms(first: u16, last: u16) -> Terms {
-    let mut terms = Terms {
+fn descriptor(first: u16, last: u16) -> RawDescriptor {
+    let mut descriptor = RawDescriptor {
         traffic_classes: 1 << abi::CXIVERBS_TC_LOW_LATENCY | 1 << abi::CXIVERBS_TC_BULK_DATA,
         num_ranges: 1,
         num_members: 1,
         ..Default::default()
     };
-    terms.ranges[0] = abi::cxiverbs_vni_range { first, last };
-    terms.members[0].type_ = abi::CXIVERBS_MEMBER_UID;
-    terms
+    descriptor.ranges[0] = abi::cxiverbs_vni_range { first, last };
+    descriptor.members[0].type_ = abi::CXIVERBS_MEMBER_UID;
+    descriptor
 }
 
 /// Creates a service for VNIs 42 to 44, with `change` made to its terms.
-fn create(admin: &Session, change: impl FnOnce(&mut Terms)) -> Result<u32> {
-    let mut terms = terms(42, 44);
-    change(&mut terms);
-    admin.create(&terms, |_| Ok(()))
+fn create(admin: &ServiceClient, change: impl FnOnce(&mut RawDescriptor)) -> Result<u32> {
+    let mut descriptor = descriptor(42, 44);
+    change(&mut descriptor);
+    admin.create(&descriptor, |_| Ok(()))
 }
 
-fn fresh() -> Result<(Arc<Services>, Session)> {
+fn setup() -> Result<(Arc<Services>, ServiceClient)> {
     let services = Services::new()?;
-    let session = Session::open(&services, 0, 0)?;
-    Ok((services, session))
+    let client = ServiceClient::open(&services, 0, 0)?;
+    Ok((services, client))
 }
 
 /// A domain that counts its revocations.
@@ -67,9 +67,9 @@ mod suite {
     use super::*;
 
     #[test]
-    fn malformed_terms_are_refused() -> Result {
-        let (services, admin) = fresh()?;
-        type Change = fn(&mut Terms);
+    fn malformed_descriptors_are_refused() -> Result {
+        let (services, admin) = setup()?;
+        type Change = fn(&mut RawDescriptor);
         let cases: [(Change, Error); 14] = [
             (|t| t.flags = 1 << 3, EOPNOTSUPP),
             (|t| t.traffic_classes = 1 << 4, EOPNOTSUPP),
@@ -94,12 +94,12 @@ mod suite {
     }
 
     #[test]
-    fn vnis_are_shared_only_on_purpose() -> Result {
-        let (services, admin) = fresh()?;
+    fn sharing_a_vni_needs_the_flag() -> Result {
+        let (services, admin) = setup()?;
         let id = create(&admin, |_| ())?;
-        assert_eq!(create(&admin, |t| *t = terms(44, 50)), Err(EADDRINUSE));
-        assert_eq!(create(&admin, |t| *t = terms(1, 1)), Err(EADDRINUSE));
-        assert_eq!(create(&admin, |t| *t = terms(45, 50)), Ok(id + 1));
+        assert_eq!(create(&admin, |t| *t = descriptor(44, 50)), Err(EADDRINUSE));
+        assert_eq!(create(&admin, |t| *t = descriptor(1, 1)), Err(EADDRINUSE));
+        assert_eq!(create(&admin, |t| *t = descriptor(45, 50)), Ok(id + 1));
 
         services.destroy(id)?;
         assert_eq!(create(&admin, |_| ()), Ok(id + 2));
@@ -110,22 +110,25 @@ mod suite {
 
     #[test]
     fn selection() -> Result {
-        let (services, admin) = fresh()?;
+        let (services, admin) = setup()?;
         let id = create(&admin, |_| ())?;
-        let granted = |session: &Session, id, vni| {
-            let grant = session.grant(id, vni, None)?;
+        let granted = |client: &ServiceClient, id, vni| {
+            let grant = client.grant(id, vni, None)?;
             Ok((grant.service_id(), grant.vni().get()))
         };
         assert_eq!(granted(&admin, 0, 0), Ok((1, 1)));
         assert_eq!(granted(&admin, 0, 1), Ok((1, 1)));
         assert_eq!(granted(&admin, id, 0), Ok((id, 42)));
         assert_eq!(
-            granted(&Session::open(&services, 0, 44)?, 0, 0),
+            granted(&ServiceClient::open(&services, 0, 44)?, 0, 0),
             Ok((id, 44))
         );
         assert_eq!(granted(&admin, id, 45), Err(EPERM));
         assert_eq!(services.refusals.get(Refusal::WrongVni), 1);
-        assert_eq!(granted(&Session::open(&services, 0, 45)?, 0, 0), Err(EPERM));
+        assert_eq!(
+            granted(&ServiceClient::open(&services, 0, 45)?, 0, 0),
+            Err(EPERM)
+        );
         assert_eq!(services.refusals.get(Refusal::NoService), 1);
 
         let class = |class| admin.grant(id, 0, class).map(|g| g.traffic_class());
@@ -138,7 +141,7 @@ mod suite {
 
     #[test]
     fn membership() -> Result {
-        let (services, admin) = fresh()?;
+        let (services, admin) = setup()?;
         let netns = caller::network_namespace().ok_or(ENOENT)?;
         for (kind, who, admitted) in [
             (abi::CXIVERBS_MEMBER_UID, 0, true),
@@ -160,14 +163,17 @@ mod suite {
     }
 
     #[test]
-    fn the_kernel_outlasts_the_default_service() -> Result {
-        let (services, session) = fresh()?;
+    fn the_kernel_works_with_the_default_service_disabled() -> Result {
+        let (services, client) = setup()?;
         services.set_enabled(1, false)?;
-        assert_eq!(session.grant(0, 0, None).err(), Some(EPERM));
-        assert_eq!(session.grant(0, 1, None).err(), Some(EPERM));
-        assert!(Session::open(&services, 0, 0).is_ok());
+        assert_eq!(client.grant(0, 0, None).err(), Some(EPERM));
+        assert_eq!(client.grant(0, 1, None).err(), Some(EPERM));
+        assert!(ServiceClient::open(&services, 0, 0).is_ok());
         assert_eq!(
-            Session::kernel(&services)?.grant(0, 0, None)?.vni().get(),
+            ServiceClient::kernel(&services)?
+                .grant(0, 0, None)?
+                .vni()
+                .get(),
             1
         );
         assert_eq!(services.set_enabled(0, false), Err(EINVAL));
@@ -178,14 +184,14 @@ mod suite {
 
     #[test]
     fn limits() -> Result {
-        let (services, admin) = fresh()?;
+        let (services, admin) = setup()?;
         let id = create(&admin, |t| {
             t.limits[Resource::Les as usize] = 10;
             t.limits[Resource::Contexts as usize] = 1;
         })?;
         let grant = admin.grant(id, 0, None)?;
         assert!(admin.grant(id, 0, None).is_ok());
-        assert_eq!(Session::open(&services, id, 0).err(), Some(EDQUOT));
+        assert_eq!(ServiceClient::open(&services, id, 0).err(), Some(EDQUOT));
 
         let mut charge = grant.charge(Resource::Les, 6)?;
         assert_eq!(grant.charge(Resource::Les, 5).err(), Some(EDQUOT));
@@ -201,31 +207,34 @@ mod suite {
 
     #[test]
     fn revocation_reaches_every_domain_and_lasts() -> Result {
-        let (services, admin) = fresh()?;
+        let (services, admin) = setup()?;
         let id = create(&admin, |_| ())?;
         let grant = admin.grant(id, 0, None)?;
         let (live, gone) = (Domain::new()?, Domain::new()?);
-        let _kept = [grant.enrol(live.clone())?, grant.enrol(live.clone())?];
-        drop(grant.enrol(gone.clone())?);
+        let _kept = [
+            grant.register_domain(live.clone())?,
+            grant.register_domain(live.clone())?,
+        ];
+        drop(grant.register_domain(gone.clone())?);
 
         services.set_enabled(id, false)?;
         assert_eq!((live.revocations(), gone.revocations()), (2, 0));
 
         services.set_enabled(id, true)?;
-        assert_eq!(grant.enrol(gone.clone()).err(), Some(EPERM));
+        assert_eq!(grant.register_domain(gone.clone()).err(), Some(EPERM));
         assert_eq!(grant.charge(Resource::Mrs, 1).err(), Some(EPERM));
 
-        let _new = admin.grant(id, 0, None)?.enrol(gone.clone())?;
+        let _new = admin.grant(id, 0, None)?.register_domain(gone.clone())?;
         services.destroy(id)?;
         assert_eq!((live.revocations(), gone.revocations()), (2, 1));
         Ok(())
     }
 
     #[test]
-    fn a_held_service_goes_with_its_last_holder() -> Result {
-        let (services, first) = fresh()?;
-        let second = Session::open(&services, 0, 0)?;
-        let held = |t: &mut Terms| t.flags = abi::CXIVERBS_SERVICE_HELD;
+    fn a_held_service_is_destroyed_with_its_last_holder() -> Result {
+        let (services, first) = setup()?;
+        let second = ServiceClient::open(&services, 0, 0)?;
+        let held = |t: &mut RawDescriptor| t.flags = abi::CXIVERBS_SERVICE_HELD;
         let id = create(&first, held)?;
         assert_eq!(create(&first, held), Ok(id));
         assert_eq!(create(&second, held), Ok(id));
@@ -245,9 +254,12 @@ mod suite {
     }
 
     #[test]
-    fn an_unreported_service_is_taken_back() -> Result {
-        let (services, admin) = fresh()?;
-        assert_eq!(admin.create(&terms(42, 42), |_| Err(EFAULT)), Err(EFAULT));
+    fn a_service_is_destroyed_if_its_id_cannot_be_returned() -> Result {
+        let (services, admin) = setup()?;
+        assert_eq!(
+            admin.create(&descriptor(42, 42), |_| Err(EFAULT)),
+            Err(EFAULT)
+        );
         assert_eq!(services.query(2, true).err(), Some(ENOENT));
         Ok(())
     }

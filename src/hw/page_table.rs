@@ -11,7 +11,7 @@ use crate::proto::memory::{
 };
 
 /// One table of a tree.
-trait Node {
+trait TableNode {
     fn address(&self) -> u64;
     fn set(&mut self, index: usize, address: u64) -> Result;
 }
@@ -36,7 +36,7 @@ impl PageList {
     }
 }
 
-impl Node for PageList {
+impl TableNode for PageList {
     fn address(&self) -> u64 {
         PageList::address(self)
     }
@@ -47,12 +47,12 @@ impl Node for PageList {
 }
 
 /// A tree of tables, lowest level first.
-struct Tree<N> {
+struct TableTree<N> {
     table: Table,
     nodes: KVVec<N>,
 }
 
-impl<N: Node> Tree<N> {
+impl<N: TableNode> TableTree<N> {
     fn build(
         page_shift: u8,
         offset: u32,
@@ -83,8 +83,8 @@ impl<N: Node> Tree<N> {
         };
 
         // Pages that follow each other on the bus, as an IOMMU lays them out, need no table.
-        let in_line = core::iter::successors(Some(root), |page| page.checked_add(page_size));
-        let run = in_line
+        let contiguous = core::iter::successors(Some(root), |page| page.checked_add(page_size));
+        let run = contiguous
             .clone()
             .take_while(|page| pages.next_if_eq(page).is_some())
             .count();
@@ -92,7 +92,7 @@ impl<N: Node> Tree<N> {
             return Ok(tree);
         }
 
-        let mut pages = Iterator::chain(in_line.take(run), pages);
+        let mut pages = Iterator::chain(contiguous.take(run), pages);
         tree.add_level(count, &allocate, |_| {
             pages.next().filter(|page| page % page_size == 0)
         })?;
@@ -134,7 +134,7 @@ impl<N: Node> Tree<N> {
 
 /// The translation of a range of bytes. Its memory is charged to the task that makes it.
 pub(crate) struct PageTable {
-    tree: Tree<PageList>,
+    tree: TableTree<PageList>,
     backing: Option<KBox<dyn Send + Sync>>,
 }
 
@@ -159,7 +159,7 @@ impl PageTable {
         pages: impl Iterator<Item = u64>,
     ) -> Result<Self> {
         Ok(Self {
-            tree: Tree::build(page_shift, offset, length, pages, || PageList::new(nic))?,
+            tree: TableTree::build(page_shift, offset, length, pages, || PageList::new(nic))?,
             backing: None,
         })
     }
@@ -170,7 +170,7 @@ impl PageTable {
         Ok(self)
     }
 
-    pub(super) fn describe(&self) -> Table {
+    pub(super) fn descriptor(&self) -> Table {
         self.tree.table
     }
 }
@@ -184,9 +184,9 @@ mod tests {
     use crate::proto::memory::TABLE_SHIFT;
 
     /// A table whose address is its place in the tree.
-    struct Plain(u64, KVec<u64>);
+    struct FakeTable(u64, KVec<u64>);
 
-    impl Node for Plain {
+    impl TableNode for FakeTable {
         fn address(&self) -> u64 {
             self.0
         }
@@ -202,16 +202,16 @@ mod tests {
         offset: u32,
         length: u64,
         pages: impl Iterator<Item = u64>,
-    ) -> Result<Tree<Plain>> {
+    ) -> Result<TableTree<FakeTable>> {
         let made = Cell::new(0);
-        Tree::build(shift, offset, length, pages, || {
+        TableTree::build(shift, offset, length, pages, || {
             let entries = KVec::with_capacity(TABLE_ENTRIES, GFP_KERNEL)?;
-            Ok(Plain(made.replace(made.get() + 1), entries))
+            Ok(FakeTable(made.replace(made.get() + 1), entries))
         })
     }
 
     /// Finds a page as the device does.
-    fn walk(tree: &Tree<Plain>, page: usize) -> u64 {
+    fn walk(tree: &TableTree<FakeTable>, page: usize) -> u64 {
         let levels = (0..u32::from(tree.table.levels)).rev();
         levels.fold(tree.table.root, |node, level| {
             tree.nodes[node as usize].1[(page >> (level * TABLE_SHIFT)) % TABLE_ENTRIES]

@@ -9,11 +9,11 @@ use kernel::{
     sync::Arc,
 };
 
-use super::index::{Kind, Record};
+use super::index::{HwObject, ObjectInfo};
 use super::Nic;
 use crate::proto::admin::PteQuery;
 
-impl Record {
+impl ObjectInfo {
     fn show(self, nic: &Nic, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Pte(pte, group, vni) => {
@@ -40,9 +40,9 @@ impl Record {
 }
 
 /// The objects of one kind.
-struct Listing(Arc<Nic>, Kind);
+struct ObjectList(Arc<Nic>, HwObject);
 
-impl Listing {
+impl ObjectList {
     fn show(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self(nic, kind) = self;
         nic.records(*kind)
@@ -52,20 +52,21 @@ impl Listing {
 
 /// The files, which go when this is dropped.
 pub(crate) struct DebugFiles {
-    _files: [Pin<KBox<File<Listing>>>; 3],
+    _files: [Pin<KBox<File<ObjectList>>>; 3],
 }
 
 impl DebugFiles {
     pub(crate) fn new(dir: &Dir, nic: &Arc<Nic>) -> Result<Self> {
         let file = |name, kind| {
-            let file = dir.read_callback_file(name, Listing(nic.clone(), kind), &Listing::show);
+            let file =
+                dir.read_callback_file(name, ObjectList(nic.clone(), kind), &ObjectList::show);
             KBox::pin_init(file, GFP_KERNEL)
         };
         Ok(Self {
             _files: [
-                file(c"ptes", Kind::Pte)?,
-                file(c"command_queues", Kind::Cmdq)?,
-                file(c"event_queues", Kind::Eq)?,
+                file(c"ptes", HwObject::Pte)?,
+                file(c"command_queues", HwObject::Cmdq)?,
+                file(c"event_queues", HwObject::Eq)?,
             ],
         })
     }

@@ -9,12 +9,12 @@
 use kernel::{num::casts::u32_as_usize, prelude::*};
 
 /// Returns `count` empty places.
-fn places<T>(count: u32) -> Result<KVVec<Option<T>>> {
-    let mut places = KVVec::with_capacity(u32_as_usize(count), GFP_KERNEL)?;
+fn empty_entries<T>(count: u32) -> Result<KVVec<Option<T>>> {
+    let mut entries = KVVec::with_capacity(u32_as_usize(count), GFP_KERNEL)?;
     for _ in 0..count {
-        places.push(None, GFP_KERNEL)?;
+        entries.push(None, GFP_KERNEL)?;
     }
-    Ok(places)
+    Ok(entries)
 }
 
 struct Entry<T> {
@@ -29,7 +29,7 @@ pub(super) struct Fifo<T> {
     first: usize,
     len: usize,
     /// The ticket of the oldest request.
-    ticket: u16,
+    tag: u16,
 }
 
 impl<T> Fifo<T> {
@@ -38,16 +38,16 @@ impl<T> Fifo<T> {
             return Err(EINVAL);
         }
         Ok(Self {
-            entries: places(depth)?,
+            entries: empty_entries(depth)?,
             first: 0,
             len: 0,
-            ticket: 0,
+            tag: 0,
         })
     }
 
     fn entry(&mut self, age: usize) -> Option<&mut Option<Entry<T>>> {
-        let place = (self.first + age).checked_rem(self.entries.len())?;
-        self.entries.get_mut(place)
+        let index = (self.first + age).checked_rem(self.entries.len())?;
+        self.entries.get_mut(index)
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -55,19 +55,19 @@ impl<T> Fifo<T> {
     }
 
     /// Returns the next request's ticket, or `ENOMEM` if there is no room for it.
-    pub(super) fn next_ticket(&self) -> Result<u16> {
+    pub(super) fn next_tag(&self) -> Result<u16> {
         if self.len == self.entries.len() {
             return Err(ENOMEM);
         }
-        Ok(self.ticket.wrapping_add(self.len.try_into()?))
+        Ok(self.tag.wrapping_add(self.len.try_into()?))
     }
 
     /// Adds a request. Unless it is `signaled`, it completes only if it fails.
     pub(super) fn push(&mut self, request: T, signaled: bool) -> Result<u16> {
-        let ticket = self.next_ticket()?;
+        let tag = self.next_tag()?;
         *self.entry(self.len).ok_or(ENOMEM)? = Some(Entry { request, signaled });
         self.len += 1;
-        Ok(ticket)
+        Ok(tag)
     }
 
     /// Takes the oldest request.
@@ -75,15 +75,15 @@ impl<T> Fifo<T> {
         let entry = self.entry(0)?.take()?;
         self.first = (self.first + 1) % self.entries.len();
         self.len -= 1;
-        self.ticket = self.ticket.wrapping_add(1);
+        self.tag = self.tag.wrapping_add(1);
         Some(entry.request)
     }
 
     /// Takes a request that an event names, and the unsignaled ones before it.
     ///
     /// Changes nothing if no correct device could have sent that event.
-    pub(super) fn complete(&mut self, ticket: u16, failed: bool) -> Option<T> {
-        let age = usize::from(ticket.wrapping_sub(self.ticket));
+    pub(super) fn complete(&mut self, tag: u16, failed: bool) -> Option<T> {
+        let age = usize::from(tag.wrapping_sub(self.tag));
         if age >= self.len {
             return None;
         }
@@ -107,37 +107,37 @@ impl<T> Fifo<T> {
 }
 
 /// Requests that complete in any order. A ticket is a place.
-pub(super) struct Bag<T> {
+pub(super) struct TagTable<T> {
     entries: KVVec<Option<T>>,
     /// The free places, least recently used first, so that a repeated event finds nothing.
     free: Fifo<u16>,
 }
 
-impl<T> Bag<T> {
+impl<T> TagTable<T> {
     pub(super) fn new(depth: u32) -> Result<Self> {
         let mut free = Fifo::new(depth)?;
-        for place in 0..depth.try_into()? {
-            free.push(place, true)?;
+        for index in 0..depth.try_into()? {
+            free.push(index, true)?;
         }
-        let entries = places(depth)?;
+        let entries = empty_entries(depth)?;
         Ok(Self { entries, free })
     }
 
     /// Returns the next request's ticket, or `ENOMEM` if there is no room for it.
-    pub(super) fn next_ticket(&mut self) -> Result<u16> {
+    pub(super) fn next_tag(&mut self) -> Result<u16> {
         let oldest = self.free.entry(0).and_then(|entry| entry.as_ref());
         oldest.map(|entry| entry.request).ok_or(ENOMEM)
     }
 
     pub(super) fn insert(&mut self, request: T) -> Result<u16> {
-        let place = self.free.pop().ok_or(ENOMEM)?;
-        *self.entries.get_mut(usize::from(place)).ok_or(ENOMEM)? = Some(request);
-        Ok(place)
+        let index = self.free.pop().ok_or(ENOMEM)?;
+        *self.entries.get_mut(usize::from(index)).ok_or(ENOMEM)? = Some(request);
+        Ok(index)
     }
 
-    pub(super) fn remove(&mut self, ticket: u16) -> Option<T> {
-        let request = self.entries.get_mut(usize::from(ticket))?.take()?;
-        self.free.push(ticket, true).ok()?;
+    pub(super) fn remove(&mut self, tag: u16) -> Option<T> {
+        let request = self.entries.get_mut(usize::from(tag))?.take()?;
+        self.free.push(tag, true).ok()?;
         Some(request)
     }
 }
@@ -147,13 +147,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_fifo_keeps_order_while_places_and_tickets_wrap() -> Result {
+    fn a_fifo_keeps_order_while_indices_and_tags_wrap() -> Result {
         let mut fifo = Fifo::new(3)?;
-        fifo.ticket = u16::MAX - 7;
+        fifo.tag = u16::MAX - 7;
         for round in 0..10 {
             fifo.push(round, false)?;
-            let ticket = fifo.push(round + 100, true)?;
-            assert_eq!(fifo.complete(ticket, false), Some(round + 100));
+            let tag = fifo.push(round + 100, true)?;
+            assert_eq!(fifo.complete(tag, false), Some(round + 100));
             assert!(fifo.is_empty());
         }
         Ok(())
@@ -173,12 +173,12 @@ mod tests {
     }
 
     #[test]
-    fn impossible_events_complete_nothing() -> Result {
+    fn invalid_events_complete_nothing() -> Result {
         let mut fifo = Fifo::new(4)?;
-        let quiet = fifo.push('a', false)?;
+        let unsignaled = fifo.push('a', false)?;
         let first = fifo.push('b', true)?;
         let second = fifo.push('c', false)?;
-        assert_eq!(fifo.complete(quiet, false), None);
+        assert_eq!(fifo.complete(unsignaled, false), None);
         assert_eq!(fifo.complete(second, true), None);
         assert_eq!(fifo.complete(second + 1, true), None);
         assert_eq!(fifo.complete(first, false), Some('b'));
@@ -188,13 +188,13 @@ mod tests {
     }
 
     #[test]
-    fn a_bag_gives_each_request_back_once() -> Result {
-        let mut bag = Bag::new(2)?;
-        let (a, b) = (bag.insert('a')?, bag.insert('b')?);
-        assert_eq!(bag.insert('c'), Err(ENOMEM));
-        assert_eq!([bag.remove(b), bag.remove(b)], [Some('b'), None]);
-        assert_eq!(bag.remove(u16::MAX), None);
-        assert_eq!((bag.insert('c'), bag.remove(a)), (Ok(b), Some('a')));
+    fn a_tag_table_returns_each_request_once() -> Result {
+        let mut table = TagTable::new(2)?;
+        let (a, b) = (table.insert('a')?, table.insert('b')?);
+        assert_eq!(table.insert('c'), Err(ENOMEM));
+        assert_eq!([table.remove(b), table.remove(b)], [Some('b'), None]);
+        assert_eq!(table.remove(u16::MAX), None);
+        assert_eq!((table.insert('c'), table.remove(a)), (Ok(b), Some('a')));
         Ok(())
     }
 }

@@ -8,8 +8,8 @@ use kernel::{
     sync::{Arc, Mutex},
 };
 
+use super::descriptor::{Descriptor, Resource};
 use super::grant::Grant;
-use super::spec::{Resource, Spec};
 use super::table::Services;
 use crate::abi;
 use crate::verbs::{quota::Charge, refusal::Refusal};
@@ -21,7 +21,7 @@ enum Selection {
 }
 
 #[derive(Default)]
-struct Ties {
+struct ClientState {
     /// The context's own charge, in each service that it has used.
     charges: KVec<(u32, Charge)>,
     /// The services that it holds.
@@ -29,19 +29,19 @@ struct Ties {
 }
 
 /// What a context selected, what it is charged to, and the services that it holds.
-pub(crate) struct Session {
+pub(crate) struct ServiceClient {
     services: Arc<Services>,
     selection: Selection,
-    ties: Pin<KBox<Mutex<Ties>>>,
+    state: Pin<KBox<Mutex<ClientState>>>,
 }
 
-impl Session {
+impl ServiceClient {
     /// Opens a user's session. It needs no service, but is charged to one that admits the caller.
     pub(crate) fn open(services: &Arc<Services>, service_id: u32, vni: u16) -> Result<Self> {
-        let session = Self::new(services, Selection::User { service_id, vni })?;
-        if let Ok(grant) = session.ask(0, 0, None) {
+        let client = Self::new(services, Selection::User { service_id, vni })?;
+        if let Ok(grant) = client.select_grant(0, 0, None) {
             // The service may be disabled between the two steps, which is no reason to fail.
-            session.charge_once(&grant).or_else(|error| {
+            client.charge_context_once(&grant).or_else(|error| {
                 if error == EPERM {
                     Ok(())
                 } else {
@@ -49,7 +49,7 @@ impl Session {
                 }
             })?;
         }
-        Ok(session)
+        Ok(client)
     }
 
     /// Opens the session of the kernel's consumers, whose every grant is the kernel's service.
@@ -61,19 +61,19 @@ impl Session {
         Ok(Self {
             services: services.clone(),
             selection,
-            ties: KBox::pin_init(new_mutex!(Ties::default()), GFP_KERNEL_ACCOUNT)?,
+            state: KBox::pin_init(new_mutex!(ClientState::default()), GFP_KERNEL_ACCOUNT)?,
         })
     }
 
     /// Asks for a grant for the current task. With both numbers 0 it is of the context's selection.
     pub(crate) fn grant(&self, service_id: u32, vni: u16, class: Option<u8>) -> Result<Grant> {
-        let grant = self.ask(service_id, vni, class);
+        let grant = self.select_grant(service_id, vni, class);
         let grant = grant.map_err(|refusal| self.services.refusals.refuse(refusal))?;
-        self.charge_once(&grant)?;
+        self.charge_context_once(&grant)?;
         Ok(grant)
     }
 
-    fn ask(&self, service_id: u32, vni: u16, class: Option<u8>) -> Result<Grant, Refusal> {
+    fn select_grant(&self, service_id: u32, vni: u16, class: Option<u8>) -> Result<Grant, Refusal> {
         let selection = match (self.selection, service_id, vni) {
             (Selection::Kernel, ..) | (_, 0, 0) => self.selection,
             _ => Selection::User { service_id, vni },
@@ -85,8 +85,8 @@ impl Session {
         Grant::new(&self.services, admission, vni, class)
     }
 
-    fn charge_once(&self, grant: &Grant) -> Result {
-        let charges = &mut self.ties.lock().charges;
+    fn charge_context_once(&self, grant: &Grant) -> Result {
+        let charges = &mut self.state.lock().charges;
         let id = grant.service_id();
         if charges.iter().all(|(charged, _)| *charged != id) {
             let charge = grant.charge(Resource::Contexts, 1)?;
@@ -105,13 +105,13 @@ impl Session {
         raw: &abi::cxiverbs_service,
         report: impl FnOnce(u32) -> Result,
     ) -> Result<u32> {
-        let spec = Spec::new(raw)?;
-        let is_held = spec.is_held();
+        let descriptor = Descriptor::new(raw)?;
+        let is_held = descriptor.is_held();
         let enabled = raw.flags & abi::CXIVERBS_SERVICE_DISABLED == 0;
 
-        let held = &mut self.ties.lock().held;
+        let held = &mut self.state.lock().held;
         held.reserve(1, GFP_KERNEL_ACCOUNT)?;
-        let id = self.services.create(spec, enabled)?;
+        let id = self.services.create(descriptor, enabled)?;
         report(id).inspect_err(|_| self.services.release(id))?;
 
         if held.contains(&id) {
@@ -123,9 +123,9 @@ impl Session {
     }
 }
 
-impl Drop for Session {
+impl Drop for ServiceClient {
     fn drop(&mut self) {
-        for &id in &self.ties.lock().held {
+        for &id in &self.state.lock().held {
             self.services.release(id);
         }
     }

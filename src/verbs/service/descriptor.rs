@@ -48,9 +48,9 @@ const FLAGS: u32 =
 const CLASSES: u32 = (2 << abi::CXIVERBS_TC_DEDICATED_ACCESS) - 1;
 
 /// A service's terms, checked. Its reserved parts are zero, so equal terms have equal bytes.
-pub(super) struct Spec(KBox<abi::cxiverbs_service>);
+pub(super) struct Descriptor(KBox<abi::cxiverbs_service>);
 
-impl Spec {
+impl Descriptor {
     /// Checks what an administrator asked for.
     pub(super) fn new(raw: &abi::cxiverbs_service) -> Result<Self> {
         if raw.flags & !FLAGS != 0 || raw.traffic_classes & !CLASSES != 0 {
@@ -63,43 +63,43 @@ impl Spec {
             return Err(EINVAL);
         }
 
-        let mut ranges = counted(&raw.ranges, raw.num_ranges)?;
+        let mut ranges = used_entries(&raw.ranges, raw.num_ranges)?;
         while let Some((range, rest)) = ranges.split_first() {
             if range.first == 0 || range.first > range.last || overlaps(range, rest) {
                 return Err(EINVAL);
             }
             ranges = rest;
         }
-        counted(&raw.members, raw.num_members)?
+        used_entries(&raw.members, raw.num_members)?
             .iter()
             .try_for_each(check_member)?;
 
-        let mut terms = KBox::new(*raw, GFP_KERNEL)?;
-        terms.flags &= !abi::CXIVERBS_SERVICE_DISABLED;
-        Ok(Self(terms))
+        let mut raw = KBox::new(*raw, GFP_KERNEL)?;
+        raw.flags &= !abi::CXIVERBS_SERVICE_DISABLED;
+        Ok(Self(raw))
     }
 
     /// The default service's terms: the default VNI in every class, for everyone, without limit.
-    pub(super) fn for_everyone() -> Result<Self> {
-        let mut spec = Self::for_kernel()?;
-        spec.0.traffic_classes = CLASSES;
-        spec.0.num_members = 1;
-        spec.0.members[0].type_ = abi::CXIVERBS_MEMBER_EVERYONE;
-        Ok(spec)
+    pub(super) fn for_default_service() -> Result<Self> {
+        let mut descriptor = Self::for_kernel()?;
+        descriptor.0.traffic_classes = CLASSES;
+        descriptor.0.num_members = 1;
+        descriptor.0.members[0].type_ = abi::CXIVERBS_MEMBER_EVERYONE;
+        Ok(descriptor)
     }
 
     /// The terms of the kernel's service, of which no process is a member.
     pub(super) fn for_kernel() -> Result<Self> {
-        let mut terms = KBox::new(abi::cxiverbs_service::default(), GFP_KERNEL)?;
+        let mut raw = KBox::new(abi::cxiverbs_service::default(), GFP_KERNEL)?;
         let vni = abi::CXIVERBS_DEFAULT_VNI as u16;
-        terms.flags = abi::CXIVERBS_SERVICE_SHARE_VNIS;
-        terms.traffic_classes = 1 << abi::CXIVERBS_TC_BEST_EFFORT;
-        terms.num_ranges = 1;
-        terms.ranges[0] = abi::cxiverbs_vni_range {
+        raw.flags = abi::CXIVERBS_SERVICE_SHARE_VNIS;
+        raw.traffic_classes = 1 << abi::CXIVERBS_TC_BEST_EFFORT;
+        raw.num_ranges = 1;
+        raw.ranges[0] = abi::cxiverbs_vni_range {
             first: vni,
             last: vni,
         };
-        Ok(Self(terms))
+        Ok(Self(raw))
     }
 
     /// Returns the terms as user space sees them.
@@ -145,7 +145,7 @@ impl Spec {
     }
 
     /// Returns whether the current task is a member.
-    pub(super) fn admits_caller(&self) -> bool {
+    pub(super) fn caller_is_member(&self) -> bool {
         self.members().iter().any(|member| match member.type_ {
             abi::CXIVERBS_MEMBER_EVERYONE => true,
             abi::CXIVERBS_MEMBER_UID => member.id == caller::user().into(),
@@ -170,13 +170,13 @@ impl Spec {
     }
 }
 
-impl PartialEq for Spec {
+impl PartialEq for Descriptor {
     fn eq(&self, other: &Self) -> bool {
         self.raw().as_bytes() == other.raw().as_bytes()
     }
 }
 
-impl fmt::Debug for Spec {
+impl fmt::Debug for Descriptor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "classes {:#x} vnis", self.0.traffic_classes)?;
         for vnis in self.vnis() {
@@ -193,7 +193,7 @@ impl fmt::Debug for Spec {
 }
 
 /// Returns the first `count` entries, provided that there are some and that the rest are zero.
-fn counted<T: IntoBytes + zerocopy::Immutable>(entries: &[T], count: u32) -> Result<&[T]> {
+fn used_entries<T: IntoBytes + zerocopy::Immutable>(entries: &[T], count: u32) -> Result<&[T]> {
     match entries.split_at_checked(count as usize) {
         Some((used @ [_, ..], rest)) if rest.as_bytes().iter().all(|&byte| byte == 0) => Ok(used),
         _ => Err(EINVAL),

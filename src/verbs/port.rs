@@ -31,7 +31,7 @@ use crate::{
 /// Returns the node's description until someone sets another, padded with zeros.
 ///
 /// It begins with the machine's name, since that is how people tell a subnet's nodes apart.
-pub(crate) fn first_description() -> [u8; 64] {
+pub(crate) fn default_node_description() -> [u8; 64] {
     let name = os::host_name().into_iter().take_while(|&byte| byte != 0);
     let mut text = Iterator::chain(name, *b" cxiverbs");
     core::array::from_fn(|_| text.next().unwrap_or(0))
@@ -40,12 +40,12 @@ pub(crate) fn first_description() -> [u8; 64] {
 /// `IB_SPEED_HDR`, at which every link runs.
 const SPEED_HDR: u16 = 64;
 
-struct Host {
+struct AgentHost {
     nic: Arc<Nic>,
     events: DeviceEvents,
 }
 
-impl ca::Host for Host {
+impl ca::Host for AgentHost {
     fn execute<R: Request>(&self, request: &R) -> Option<R::Reply> {
         self.nic.submit(request).ok()
     }
@@ -66,37 +66,37 @@ impl ca::Host for Host {
 
 /// The NIC's port.
 #[pin_data]
-pub(crate) struct Agent {
-    host: Host,
+pub(crate) struct Port {
+    host: AgentHost,
     started: Instant<Monotonic>,
     #[pin]
-    state: Mutex<ca::Agent>,
+    agent: Mutex<ca::Agent>,
 }
 
-impl Agent {
+impl Port {
     /// Creates the port of a NIC that has just been reset.
     pub(crate) fn new(nic: Arc<Nic>, events: DeviceEvents) -> impl PinInit<Self, Error> {
         pin_init::pin_init_scope(move || {
             let info = nic.info();
-            let host = Host { nic, events };
-            let mut state = ca::Agent::new(&host, info.node_guid, info.port_guid).ok_or(EIO)?;
-            state.set_description(&first_description());
+            let host = AgentHost { nic, events };
+            let mut agent = ca::Agent::new(&host, info.node_guid, info.port_guid).ok_or(EIO)?;
+            agent.set_description(&default_node_description());
             Ok(try_pin_init!(Self {
                 host,
                 started: Instant::now(),
-                state <- new_mutex!(state),
+                agent <- new_mutex!(agent),
             }))
         })
     }
 
     /// Sets the node's description.
     pub(crate) fn set_description(&self, description: &[u8; 64]) {
-        self.state.lock().set_description(description);
+        self.agent.lock().set_description(description);
     }
 
     /// Returns the trap that is due, if any.
     pub(crate) fn next_trap(&self) -> Option<Trap> {
-        self.state.lock().next_trap(self.now())
+        self.agent.lock().next_trap(self.now())
     }
 
     /// Returns the agents' time, in nanoseconds.
@@ -106,16 +106,16 @@ impl Agent {
 
     /// Raises the events for whatever has changed. For when the NIC reports its port, or dies.
     pub(crate) fn refresh(&self) {
-        self.state.lock().refresh(&self.host);
+        self.agent.lock().refresh(&self.host);
     }
 }
 
-impl rdma::Port for Agent {
+impl rdma::Port for Port {
     const PKEYS: u16 = PKEYS as u16;
     const GIDS: u16 = GUIDS as u16;
 
     fn query(&self) -> Result<PortAttr> {
-        let info = self.state.lock().port_info(&self.host);
+        let info = self.agent.lock().port_info(&self.host);
         let mtu = |code: u8| Mtu::try_from(u32::from(code));
         Ok(PortAttr {
             state: PortState::try_from(u32::from(info.state))?,
@@ -140,26 +140,26 @@ impl rdma::Port for Agent {
     }
 
     fn gid(&self, index: usize) -> Result<Gid> {
-        self.state.lock().gid(index).ok_or(EINVAL)
+        self.agent.lock().gid(index).ok_or(EINVAL)
     }
 
     fn pkey(&self, index: usize) -> Result<u16> {
-        self.state.lock().pkey(index).ok_or(EINVAL)
+        self.agent.lock().pkey(index).ok_or(EINVAL)
     }
 
     fn modify(&self, change: PortChange) -> Result {
-        let mut state = self.state.lock();
+        let mut agent = self.agent.lock();
         if change.reset_qkey_violations {
-            state.clear_qkey_violations(&self.host).ok_or(EIO)?;
+            agent.clear_qkey_violations(&self.host).ok_or(EIO)?;
         }
-        state.modify_capabilities(change.set_capabilities, change.clear_capabilities);
+        agent.modify_capabilities(change.set_capabilities, change.clear_capabilities);
         Ok(())
     }
 
     fn process_mad(&self, request: MadRequest<'_>, answer: &mut Mad) -> MadReply {
         let now = self.now();
-        let mut state = self.state.lock();
-        match state.process(&self.host, request.mad, answer, request.ignore_mkey, now) {
+        let mut agent = self.agent.lock();
+        match agent.process(&self.host, request.mad, answer, request.ignore_mkey, now) {
             Verdict::Reply => MadReply::Answer,
             Verdict::Drop => MadReply::Consumed,
             Verdict::Pass => MadReply::Pass,
