@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The user ABI: what bindgen makes of `uapi/rdma/cxiverbs-abi.h`.
+//! The user ABI: the bindings that bindgen generates from `uapi/rdma/cxiverbs-abi.h`.
 
 #![allow(
     clippy::indexing_slicing,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The PCI driver: binding to a device, and bringing it back when it has failed or slept.
+//! The PCI driver: it binds to a device, and restarts the device after a fatal error or a suspend.
 
 use kernel::{
     debugfs,
@@ -16,10 +16,12 @@ use crate::os::periodic::{Periodic, Task};
 use crate::proto::regs::{PCI_DEVICE, PCI_VENDOR};
 use crate::{hw, os, verbs};
 
-/// The resets in a row that may fail before a device is given up.
+/// How many restarts in a row may fail before the driver stops trying.
 const MAX_RECOVERY_ATTEMPTS: u32 = 5;
 
-/// Everything that lasts from one reset of the device to the next, in the order of teardown.
+/// A started NIC with its RDMA device and debugfs files, all of which a reset replaces.
+///
+/// The fields are in the order of teardown.
 struct Running<'bound> {
     verbs: verbs::Registration<'bound>,
     _debug: hw::DebugFiles,
@@ -27,6 +29,7 @@ struct Running<'bound> {
 }
 
 impl<'bound> Running<'bound> {
+    /// Resets and starts the NIC, then registers it with the RDMA core.
     fn start(persistent: &Persistent<'bound>) -> Result<Self> {
         let hw = hw::StartedNic::new(persistent.pdev, &persistent.function)?;
         Ok(Self {
@@ -37,7 +40,7 @@ impl<'bound> Running<'bound> {
     }
 }
 
-/// Everything that outlasts a reset of the device.
+/// The state that survives a reset of the device and lasts until the driver is unbound.
 struct Persistent<'bound> {
     _services_file: Pin<KBox<debugfs::File<Arc<verbs::Services>>>>,
     debug: debugfs::Dir,
@@ -47,6 +50,7 @@ struct Persistent<'bound> {
 }
 
 impl<'bound> Persistent<'bound> {
+    /// Enables the PCI function, and creates the service table and the debugfs directory.
     fn new(pdev: &'bound pci::Device<Core<'_>>) -> Result<Self> {
         let name = CString::try_from_fmt(fmt!("cxiverbs-{}", pdev.as_ref().name()))?;
         let debug = debugfs::Dir::new(&name);
@@ -64,16 +68,18 @@ impl<'bound> Persistent<'bound> {
     }
 }
 
+/// Whether a bound device is running, waiting for recovery, or suspended.
 enum State<'bound> {
     Up(Running<'bound>),
+    /// The device has failed, and `attempts` restarts have failed since.
     Down {
         attempts: u32,
     },
-    /// The system sleeps, so recovery must leave the device alone.
+    /// The system is suspended, so recovery must leave the device alone.
     Suspended,
 }
 
-/// A device that the driver is bound to.
+/// The driver's state for one PCI device, from probe to remove.
 #[pin_data]
 pub(crate) struct DriverData<'bound> {
     #[pin]
@@ -81,7 +87,8 @@ pub(crate) struct DriverData<'bound> {
     persistent: Persistent<'bound>,
 }
 
-/// Sends a running device's traps. Once it is dead, its users are removed, and it starts anew.
+/// The periodic work for a device. While it runs, this sends the trap that is due to the subnet
+/// manager. After a fatal error, this unregisters the RDMA device and restarts the NIC.
 impl Task for DriverData<'_> {
     fn period_ms(&self) -> u32 {
         500
@@ -120,6 +127,7 @@ impl Task for DriverData<'_> {
     }
 }
 
+/// The PCI driver that the module registers.
 pub(crate) struct Driver;
 
 const VENDOR: pci::Vendor = pci::Vendor::REDHAT_QUMRANET;
@@ -154,6 +162,7 @@ impl pci::Driver for Driver {
 }
 
 impl os::pci::Power for Driver {
+    /// Stops recovery and the device's DMA before a reboot or a power-off.
     fn shutdown(recovery: Pin<&Self::Data<'_>>) {
         recovery.stop();
         if let State::Up(running) = &*recovery.task().state.lock() {
@@ -161,15 +170,16 @@ impl os::pci::Power for Driver {
         }
     }
 
-    /// The device keeps none of its objects without power, so its users are removed as at unbinding.
+    /// Unregisters the RDMA device and stops the NIC, which loses all its objects without power.
     fn suspend(recovery: Pin<&Self::Data<'_>>) {
         *recovery.task().state.lock() = State::Suspended;
     }
 
+    /// Starts the NIC again and registers a new RDMA device.
     fn resume(recovery: Pin<&Self::Data<'_>>) -> Result {
         let data = recovery.task();
         let mut state = data.state.lock();
-        // If this attempt fails, recovery makes the next.
+        // If starting fails, the state stays `Down`, and the periodic task tries again.
         *state = State::Down { attempts: 0 };
         *state = State::Up(Running::start(&data.persistent)?);
         Ok(())

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The admin queue. One command is in flight at a time.
+//! The admin queue, through which the driver creates, changes and destroys the device's objects.
 
 use kernel::{
     io::poll::read_poll_timeout,
@@ -22,6 +22,7 @@ const HEADER_SIZE: usize = RequestHeader::WORDS * size_of::<u64>();
 const REPLY_OFFSET: usize = MESSAGE_WORDS * size_of::<u64>();
 const TIMEOUT: Delta = Delta::from_secs(5);
 
+/// The ring of admin commands and their replies. One command is in flight at a time.
 pub(super) struct AdminQueue {
     memory: DmaMemory,
     /// The number of commands submitted, which is also the tag of the last.
@@ -29,18 +30,20 @@ pub(super) struct AdminQueue {
 }
 
 impl AdminQueue {
+    /// Allocates the queue's DMA memory. The device does not know of it until [`Self::start`].
     pub(super) fn new(function: &PciFunction) -> Result<Self> {
         let memory = function.allocate(u32_as_usize(ENTRIES) * ENTRY_SIZE)?;
         Ok(Self { memory, tail: 0 })
     }
 
+    /// Gives the queue to a device that has been reset.
     pub(super) fn start(&self, function: &PciFunction) -> Result {
         function.start(self.memory.address(), ENTRIES)
     }
 
-    /// Executes a command and returns the device's answer.
+    /// Submits a command, polls for its reply, and returns the reply's status and body.
     ///
-    /// After an error nobody knows what the device did or will do, so it must be stopped.
+    /// After an error the state of the device is unknown, so the caller must stop it.
     pub(super) fn execute(
         &mut self,
         function: &PciFunction,
@@ -71,13 +74,14 @@ impl AdminQueue {
     }
 }
 
-/// Returns the status in a reply's header, if that answers `request`.
+/// Returns the status in a reply's header, or `None` if the header is malformed or belongs to
+/// another request.
 fn reply_status(request: &RequestHeader, reply: u64) -> Option<AdminStatus> {
     let reply = ReplyHeader::decode(&[reply])?;
     (reply.opcode == request.opcode && reply.tag == request.tag).then_some(reply.status)
 }
 
-/// Turns the device's verdict into an error number.
+/// Converts the status of an admin reply to an errno.
 pub(super) fn status_to_result(status: AdminStatus) -> Result {
     Err(match status {
         AdminStatus::Ok => return Ok(()),

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Command queues, and writing those that the kernel owns.
+//! Command queues, through which work is posted to a PTE, and the writer for those that the kernel
+//! owns.
 
 use kernel::{
     prelude::*,
@@ -17,7 +18,9 @@ use crate::proto::admin::{CmdqCreate, CmdqDestroy, CmdqKind};
 use crate::proto::regs::doorbell;
 use crate::proto::ring::{self, cmdq, Slot};
 
-/// A TXQ or a TGQ. It must be dropped before its PTE and its event queue.
+/// A command queue on the device: a PTE's transmit queue (TXQ) or target queue (TGQ).
+///
+/// It must be dropped before its PTE and its event queue.
 pub(crate) struct Cmdq {
     index: Index<u16>,
     group: u16,
@@ -25,7 +28,7 @@ pub(crate) struct Cmdq {
 }
 
 impl Cmdq {
-    /// Creates a PTE's queue. Only a TXQ has an event queue.
+    /// Creates a command queue for `pte`. Only a TXQ has an event queue.
     pub(crate) fn create(pte: &Pte, kind: CmdqKind, eq: Option<&Eq>, ring: Ring) -> Result<Self> {
         let index = Index::new(pte.nic(), HwObject::Cmdq)?;
         let request = CmdqCreate {
@@ -41,11 +44,12 @@ impl Cmdq {
         Ok(Self { index, group, ring })
     }
 
-    /// Returns the queue's bell in its group's doorbell page.
+    /// Returns the number of the queue's doorbell within its group's doorbell page.
     pub(crate) fn bell(&self) -> u16 {
         doorbell::bell(self.index.value)
     }
 
+    /// Returns a handle with which the kernel rings the queue's doorbell.
     pub(crate) fn doorbell(&self) -> Doorbell {
         Doorbell {
             nic: self.index.nic.clone(),
@@ -62,7 +66,7 @@ impl Drop for Cmdq {
     }
 }
 
-/// A queue's bell. Ringing it without cause does no harm.
+/// Tells the device that a command queue has new commands. A spurious ring does no harm.
 pub(crate) struct Doorbell {
     nic: Arc<Nic>,
     group: u16,
@@ -70,26 +74,29 @@ pub(crate) struct Doorbell {
 }
 
 impl Doorbell {
-    /// Makes the device look at the ring's write pointer. Works in any context.
+    /// Makes the device read the queue's write pointer. If the device is dead, arranges for the
+    /// commands to be flushed instead. Works in any context.
     pub(crate) fn ring(&self) {
         if self.nic.is_dead() {
             return self.nic.request_flush();
         }
-        // This fails only when the device is gone, which the health check finds.
+        // This fails only if the device has been removed, which the health check detects.
         let _ = self.nic.function.ring_doorbell(self.group, self.bell);
     }
 }
 
-/// The writing end of a command ring. Nothing here sleeps but [`CommandRing::new`].
+/// The driver's writer of a command queue's ring. Nothing here sleeps but [`CommandRing::new`].
 ///
-/// The owner counts its commands, so that the device's read pointer need not be trusted.
+/// It does not check for room. Its owner counts the outstanding commands, so that the device's read
+/// pointer need not be trusted.
 pub(crate) struct CommandRing {
     slots: Arc<RingBuffer>,
     write: u32,
 }
 
 impl CommandRing {
-    /// Allocates a ring that holds `capacity` slots of commands at once.
+    /// Allocates a ring for `capacity` slots of commands. Returns its writer, and the [`Ring`] to
+    /// create the command queue with.
     pub(crate) fn new(nic: &Nic, capacity: u32) -> Result<(Self, Ring)> {
         // One slot stays free, to tell a full ring from an empty one.
         let count = capacity.max(1).saturating_add(cmdq::FIRST_SLOT + 1);
@@ -107,7 +114,8 @@ impl CommandRing {
         Ok(())
     }
 
-    /// Hands the device what has been written. The doorbell comes next.
+    /// Updates the write pointer, which makes the pushed commands visible to the device. The caller
+    /// then rings the doorbell.
     pub(crate) fn publish(&self) -> Result {
         dma_mb(Write);
         self.slots.header()?.write32(cmdq::WR_PTR, self.write)?;

@@ -14,6 +14,7 @@ use super::Nic;
 use crate::proto::admin::PteQuery;
 
 impl ObjectInfo {
+    /// Writes the object's line of its debugfs file. For a PTE, asks the device for its state.
     fn show(self, nic: &Nic, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Pte(pte, group, vni) => {
@@ -39,10 +40,11 @@ impl ObjectInfo {
     }
 }
 
-/// The objects of one kind.
+/// The data behind one debugfs file, which lists a NIC's objects of one type.
 struct ObjectList(Arc<Nic>, HwObject);
 
 impl ObjectList {
+    /// Writes the file's contents: a line for each object.
     fn show(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self(nic, kind) = self;
         nic.records(*kind)
@@ -50,12 +52,13 @@ impl ObjectList {
     }
 }
 
-/// The files, which go when this is dropped.
+/// A NIC's debugfs files. Dropping this removes them.
 pub(crate) struct DebugFiles {
     _files: [Pin<KBox<File<ObjectList>>>; 3],
 }
 
 impl DebugFiles {
+    /// Creates the files `ptes`, `command_queues` and `event_queues` in `dir`.
     pub(crate) fn new(dir: &Dir, nic: &Arc<Nic>) -> Result<Self> {
         let file = |name, kind| {
             let file =

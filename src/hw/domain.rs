@@ -12,7 +12,10 @@ use crate::proto::admin::{
 };
 use crate::proto::key::Vni;
 
-/// A resource group. It lasts until the last of its domains and event queues is gone.
+/// A resource group on the device: the owner of a doorbell page, domains and event queues. Each
+/// verbs context has one.
+///
+/// It lasts until the last of its domains and event queues is gone.
 pub(crate) struct Group(Index<u16>);
 
 impl Group {
@@ -34,7 +37,7 @@ impl Group {
         self.0.value
     }
 
-    /// Puts the PTEs of every other group in error, so that they flush their requests.
+    /// Moves the PTEs of every other group to the error state, which flushes their requests.
     pub(crate) fn flush_other_groups(&self) {
         for record in self.nic().records(HwObject::Pte) {
             match record {
@@ -59,7 +62,8 @@ impl Drop for Group {
     }
 }
 
-/// A protection or XRC domain. It must outlive its MDs and PTEs.
+/// A protection or XRC domain on the device, which fixes the VNI and traffic class of its MDs and
+/// PTEs. It must outlive them.
 pub(crate) struct Domain {
     index: Index<u16>,
     vni: Vni,
@@ -67,6 +71,7 @@ pub(crate) struct Domain {
 }
 
 impl Domain {
+    /// Creates a domain in `group` whose traffic uses `vni` and `class`.
     pub(crate) fn create(group: &Arc<Group>, vni: Vni, class: TrafficClass) -> Result<Self> {
         let index = Index::new(group.nic(), HwObject::Domain)?;
         group.nic().submit(&DomainCreate {
@@ -95,7 +100,7 @@ impl Domain {
         self.vni
     }
 
-    /// Stops the domain's traffic for good. This cannot fail: a device that refuses is killed.
+    /// Stops the domain's traffic for good. This cannot fail: a device that refuses is stopped.
     pub(crate) fn revoke(&self) {
         let domain = self.index();
         self.nic().destroy(&DomainRevoke { domain });

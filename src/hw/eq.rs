@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Event queues, and reading those that the kernel owns.
+//! Event queues (EQs), where the device reports completions, and the reader for those that the
+//! kernel owns.
 
 use core::ops::Range;
 
@@ -23,9 +24,9 @@ use crate::proto::ring::{eq, Slot, SLOT_SIZE};
 /// The offset in a slot of the word that says whether it is valid.
 const LAST_WORD: usize = SLOT_SIZE - size_of::<u64>();
 
-/// An event queue. It must outlive the PTEs and command queues that report to it.
+/// An event queue on the device. It must outlive the PTEs and command queues that report to it.
 pub(crate) struct Eq {
-    // Ends before the index is free for another subscriber.
+    // Dropped before `index`, since the next owner of the index subscribes under the same key.
     _subscription: Subscription,
     index: Index<u16>,
     ring: Ring,
@@ -84,18 +85,20 @@ impl Drop for Eq {
     }
 }
 
-/// The reading end of an event ring. Nothing here sleeps but [`EventRing::new`].
+/// The driver's reader of an event queue's ring. Nothing here sleeps but [`EventRing::new`].
 ///
 /// An event's *position* is the number of events before it, since the ring was created.
 pub(crate) struct EventRing {
     slots: Arc<RingBuffer>,
     /// The position of the next event.
     read: u64,
+    /// How often the ring has been armed. The device takes a change of this count as a request.
     arms: u32,
 }
 
 impl EventRing {
-    /// Allocates a ring that holds `capacity` events.
+    /// Allocates a ring for `capacity` events. Returns its reader, and the [`Ring`] to create the
+    /// event queue with.
     pub(crate) fn new(nic: &Nic, capacity: u32) -> Result<(Self, Ring)> {
         let (slots, ring) = RingBuffer::new(nic, capacity.saturating_add(eq::SPARE_SLOTS))?;
         let this = Self {
@@ -116,6 +119,7 @@ impl EventRing {
         self.read..self.read + u64::from(self.capacity())
     }
 
+    /// Returns the number of the slot that holds the event at `position`.
     fn slot(&self, position: u64) -> u32 {
         let slots = u64::from(self.slots.count() - eq::FIRST_SLOT);
         eq::FIRST_SLOT + (position % slots) as u32
@@ -131,12 +135,12 @@ impl EventRing {
         chunk.read_words(offset).map(Some)
     }
 
-    /// Returns the next event without taking it.
+    /// Returns the next event without consuming it.
     pub(crate) fn peek(&self) -> Result<Option<Slot>> {
         self.get(self.read)
     }
 
-    /// Gives the next event's slot back to the device.
+    /// Consumes the next event, which gives its slot back to the device.
     pub(crate) fn advance(&mut self) -> Result {
         let (chunk, offset) = self.slots.locate(self.slot(self.read))?;
         chunk.write64(offset + LAST_WORD, 0)?;
@@ -160,7 +164,7 @@ impl EventRing {
         Ok(())
     }
 
-    /// Turns an unread event into a null event.
+    /// Overwrites an unread event with a null event, which polling skips.
     pub(crate) fn erase(&mut self, position: u64) -> Result {
         self.slots.write(self.slot(position), &Event::Null.encode())
     }

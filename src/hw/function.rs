@@ -25,7 +25,7 @@ pub(crate) const REGISTER_BAR: u32 = 0;
 pub(crate) const DOORBELL_BAR: u32 = 2;
 const RESET_TIMEOUT: Delta = Delta::from_secs(2);
 
-/// The function, for as long as the driver is bound to it.
+/// The NIC's PCI function with its BARs mapped. It lasts as long as the driver is bound.
 pub(crate) struct PciFunction {
     registers: DevresBar<{ regs::BAR0_SIZE }>,
     doorbells: DevresBar<{ regs::BAR2_SIZE }>,
@@ -46,18 +46,19 @@ impl PciFunction {
         Ok(Arc::new(this, GFP_KERNEL)?)
     }
 
-    /// Returns the device, for messages.
+    /// Returns the kernel's `struct device`, for log messages.
     pub(crate) fn device(&self) -> &Device {
         (*self.device).as_ref()
     }
 
-    /// Whether the device answers at all.
+    /// Returns whether the device responds to register reads.
     pub(crate) fn is_present(&self) -> bool {
         let registers = self.registers.try_access();
         registers.is_some_and(|bar| bar.read(MAGIC).into_raw() == regs::MAGIC_VALUE)
     }
 
-    /// Returns the interface version, `major << 16 | minor`, if this driver speaks it.
+    /// Returns the interface version, `major << 16 | minor`, or fails if this driver does not
+    /// support it.
     pub(super) fn check_version(&self) -> Result<u32> {
         if !self.is_present() {
             dev_err!(self.device(), "no CXI NIC answers\n");
@@ -77,17 +78,18 @@ impl PciFunction {
         Ok(version.into_raw())
     }
 
+    /// Reads the status register.
     fn status(&self) -> Result<STATUS> {
         Ok(self.registers.try_access().ok_or(ENODEV)?.read(STATUS))
     }
 
-    /// Whether the device is there and takes admin commands.
+    /// Returns whether the device is present, has no fatal error and accepts admin commands.
     pub(super) fn is_running(&self) -> bool {
         self.status()
             .is_ok_and(|status| status.ready() && status.admin() && !status.fatal())
     }
 
-    /// Takes bus mastering from the device and resets it.
+    /// Disables bus mastering and resets the device.
     ///
     /// Even if the reset fails, the device can no longer reach memory.
     pub(super) fn stop(&self) -> Result {
@@ -102,7 +104,7 @@ impl PciFunction {
         read_poll_timeout(status, idle, Delta::from_millis(1), RESET_TIMEOUT).map(drop)
     }
 
-    /// Lets a stopped device reach memory, and starts its admin queue.
+    /// Enables bus mastering, and starts the admin queue at bus address `queue`.
     pub(super) fn start(&self, queue: u64, entries: u32) -> Result {
         self.device.set_master(true)?;
         let bar = self.registers.try_access().ok_or(ENODEV)?;
@@ -119,7 +121,8 @@ impl PciFunction {
         Ok(())
     }
 
-    /// Rings one of a group's bells, and wakes the device if it sleeps. Works in any context.
+    /// Rings doorbell number `bell` of a group, and wakes the device if it has stopped polling.
+    /// Works in any context.
     pub(super) fn ring_doorbell(&self, group: u16, bell: u16) -> Result {
         let page = u16_as_usize(group) * regs::PAGE_SIZE;
         let summary = bell / doorbell::BELLS_PER_SUMMARY;
@@ -136,6 +139,7 @@ impl PciFunction {
         Ok(())
     }
 
+    /// Allocates `size` bytes of coherent DMA memory for the device.
     pub(super) fn allocate(&self, size: usize) -> Result<DmaMemory> {
         self.device.allocate(size)
     }

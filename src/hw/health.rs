@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The health check, and the news that concerns the whole device.
+//! The periodic health check, and the events that concern the whole device.
 
 use kernel::{
     new_mutex,
@@ -16,22 +16,27 @@ use super::Nic;
 use crate::os::periodic::Task;
 use crate::proto::{notify::NotificationKind, regs::VECTORS};
 
-/// Told of what happens to a device, in process context. It may submit commands.
+/// Callbacks for events of the whole device. They run in process context, and may submit admin
+/// commands.
 pub(crate) trait DeviceListener: Send + Sync {
-    /// The port's state has changed other than at the driver's request.
+    /// Called when the port's state has changed other than at the driver's request.
     fn port_changed(&self) {}
 
-    /// The device has died. This is called once.
+    /// Called once, after the device has failed and been stopped.
     fn fatal_error(&self) {}
 }
 
+/// What a [`Nic`] keeps for its [`HealthCheck`]: whom to notify, and what is left to do.
 #[pin_data]
 pub(super) struct HealthState {
-    /// Held while they are called.
+    /// The lock is held while they are called.
     #[pin]
     listeners: Mutex<RBTree<u32, Arc<dyn DeviceListener>>>,
+    /// The device has written invalid data to a queue, and must be stopped.
     corrupt: Atomic<bool>,
+    /// Every listener has been told that the device is dead.
     fatal_reported: Atomic<bool>,
+    /// A request has been posted to the dead device, and must be completed with a flush error.
     flush_requested: Atomic<bool>,
 }
 
@@ -46,7 +51,7 @@ impl HealthState {
     }
 }
 
-/// Keeps a [`DeviceListener`] informed. Once this is dropped, the watcher is not called.
+/// Keeps a [`DeviceListener`] subscribed. Once this is dropped, the listener is not called again.
 pub(crate) struct DeviceSubscription {
     nic: Arc<Nic>,
     id: u32,
@@ -54,12 +59,12 @@ pub(crate) struct DeviceSubscription {
 
 impl Drop for DeviceSubscription {
     fn drop(&mut self) {
-        let _watcher = self.nic.health.listeners.lock().remove(&self.id);
+        let _listener = self.nic.health.listeners.lock().remove(&self.id);
     }
 }
 
 impl Nic {
-    /// Informs `listener` for as long as the result is kept.
+    /// Sends the device's events to `listener` until the result is dropped.
     pub(crate) fn subscribe(
         nic: &Arc<Self>,
         listener: Arc<dyn DeviceListener>,
@@ -71,21 +76,25 @@ impl Nic {
         Ok(DeviceSubscription { nic, id })
     }
 
-    /// Whether the device is dead and everybody has been told.
+    /// Returns whether the device is dead and every listener has been told, so that recovery can
+    /// begin.
     pub(crate) fn is_fatal_reported(&self) -> bool {
         self.health.fatal_reported.load(Acquire)
     }
 
-    /// Has the next health check stop a device that wrote nonsense. Works in any context.
+    /// Asks the next health check to stop the device, which has written invalid data to a queue.
+    /// Works in any context.
     pub(crate) fn report_corruption(&self) {
         self.health.corrupt.store(true, Release);
     }
 
-    /// Has the next health check answer a doorbell of a dead device. Works in any context.
+    /// Asks the next health check to wake the readers of all event queues, so that they flush what
+    /// was posted after the device died. Works in any context.
     pub(super) fn request_flush(&self) {
         self.health.flush_requested.store(true, Release);
     }
 
+    /// Tells every [`DeviceListener`] that the port's state has changed.
     pub(super) fn report_port_change(&self) {
         for listener in self.health.listeners.lock().values() {
             listener.port_changed();
@@ -93,12 +102,15 @@ impl Nic {
     }
 }
 
-/// Finds a dead device, and makes up for interrupts that were lost or that it cannot raise.
+/// The periodic task that detects a failed device, stops it and tells the listeners.
+///
+/// It also processes the notification queues, in case an interrupt was lost.
 pub(super) struct HealthCheck(pub(super) Arc<Nic>);
 
 impl Task for HealthCheck {
     fn period_ms(&self) -> u32 {
-        // A dead device is about to be removed, and its consumers wait for their queues to drain.
+        // Run often once the device is dead: its removal waits for consumers to drain their queues,
+        // and they wait for this task to wake them.
         match self.0.is_dead() {
             true => 10,
             false => 500,

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The indices of the device's objects, which the driver chooses.
+//! Allocating the indices that identify objects on the device. The driver chooses them.
+//!
+//! An [`Index`] comes from the [`IndexPool`] for its type of object. The pool also remembers how
+//! each PTE and queue was created, so that they can be listed.
 
 use core::ops::Range;
 
@@ -10,11 +13,14 @@ use super::Nic;
 use crate::proto::admin::{CmdqCreate, DeviceInfo, EqCreate, PteCreate};
 use crate::proto::{key::Vni, regs::doorbell, regs::GROUPS};
 
-/// Once a process has lost its device, one plain page stands in for its doorbell page and its wake-up
-/// page. A group's number, written to the one, must not read as a live state in the other.
+/// The lowest index of a group.
+///
+/// When the device is removed, the RDMA core replaces a process's doorbell page and its wake-up
+/// page with the same dummy page. The group index that the process writes to wake the device then
+/// reads back as the doorbell page's state, so it must differ from every valid state.
 const FIRST_GROUP: u32 = doorbell::ASLEEP + 1;
 
-/// A kind of object.
+/// The types of object on the device. Each has indices of its own.
 #[derive(Clone, Copy)]
 pub(super) enum HwObject {
     Group,
@@ -25,26 +31,28 @@ pub(super) enum HwObject {
     Cmdq,
 }
 
-/// How an object was created.
+/// The command that created a PTE or a queue, kept so that live objects can be listed.
 #[derive(Clone, Copy)]
 pub(super) enum ObjectInfo {
-    /// With its group and its VNI.
+    /// A PTE, with the index of its group and its VNI.
     Pte(PteCreate, u16, Vni),
     Cmdq(CmdqCreate),
     Eq(EqCreate),
 }
 
-/// Hands out the numbers of a range in rotation, so that one is reused late.
+/// Allocates the indices of one type of object. It does so cyclically, so that a freed index is
+/// reused as late as possible.
 #[derive(Default)]
 struct IndexPool {
     used: IdPool,
     range: Range<usize>,
     next: usize,
-    /// How the objects were created, for the kinds that are ever listed.
+    /// How each object was created, by index. Only PTEs and queues have entries.
     records: RBTree<u32, ObjectInfo>,
 }
 
 impl IndexPool {
+    /// Creates a pool in which every index of `range` is free.
     fn new(range: Range<usize>) -> Result<Self> {
         Ok(Self {
             used: IdPool::with_capacity(range.end, GFP_KERNEL)?,
@@ -54,6 +62,7 @@ impl IndexPool {
         })
     }
 
+    /// Allocates the next free index, wrapping around at the end of the range.
     fn allocate(&mut self) -> Option<usize> {
         let limit = self.range.end;
         let starts = [self.next, self.range.start].into_iter();
@@ -66,12 +75,13 @@ impl IndexPool {
     }
 }
 
-/// A pool for each kind.
+/// One [`IndexPool`] for each [`HwObject`].
 #[derive(Default)]
 pub(super) struct IndexPools([IndexPool; 6]);
 
 impl IndexPools {
-    /// Lowers the device's limits to what its commands and BARs can hold, and makes their pools.
+    /// Creates the pools. First lowers each limit in `info` to the number of indices that the
+    /// device's commands and BARs can address.
     pub(super) fn new(info: &mut DeviceInfo) -> Result<Self> {
         let pool = |first: u32, limit: &mut u32, max: u32| {
             *limit = max.min(*limit);
@@ -88,13 +98,14 @@ impl IndexPools {
         ]))
     }
 
-    /// Returns the first record of a kind at an index or above it.
+    /// Returns the listed object of type `kind` with the lowest index that is at least `from`.
     fn record_from(&mut self, kind: HwObject, from: u32) -> Option<(u32, ObjectInfo)> {
         let cursor = self.pool(kind).records.cursor_lower_bound(&from)?;
         let (index, record) = cursor.current();
         Some((*index, *record))
     }
 
+    /// Returns the pool for one type of object.
     #[expect(clippy::indexing_slicing, reason = "each kind has a pool")]
     fn pool(&mut self, kind: HwObject) -> &mut IndexPool {
         &mut self.0[kind as usize]
@@ -102,14 +113,15 @@ impl IndexPools {
 }
 
 impl Nic {
-    /// Returns the records of a kind, by index. No lock is held between them.
+    /// Iterates over the live objects of type `kind`, in order of index. No lock is held between
+    /// items.
     pub(super) fn records(&self, kind: HwObject) -> impl Iterator<Item = ObjectInfo> + '_ {
         let from = move |index| self.pools.lock().record_from(kind, index);
         core::iter::successors(from(0), move |(index, _)| from(index + 1)).map(|(_, record)| record)
     }
 }
 
-/// An index that is in use until this is dropped.
+/// The allocated index of an object on the device. Dropping it frees the index.
 pub(super) struct Index<T: Copy + Into<u32>> {
     pub(super) nic: Arc<Nic>,
     pub(super) value: T,
@@ -117,7 +129,7 @@ pub(super) struct Index<T: Copy + Into<u32>> {
 }
 
 impl<T: Copy + Into<u32> + TryFrom<usize>> Index<T> {
-    /// Takes a free index, or fails with `ENOMEM`.
+    /// Allocates an index for an object of type `kind`, or fails with `ENOMEM`.
     pub(super) fn new(nic: &Arc<Nic>, kind: HwObject) -> Result<Self> {
         let value = nic.pools.lock().pool(kind).allocate().ok_or(ENOMEM)?;
         Ok(Self {
@@ -127,7 +139,7 @@ impl<T: Copy + Into<u32> + TryFrom<usize>> Index<T> {
         })
     }
 
-    /// Adds the object to [`Nic::records`].
+    /// Remembers how the object was created, so that [`Nic::records`] lists it.
     pub(super) fn record(&self, record: ObjectInfo) -> Result {
         let mut pools = self.nic.pools.lock();
         let records = &mut pools.pool(self.kind).records;

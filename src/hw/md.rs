@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Memory descriptors.
+//! Memory descriptors (MDs): the device's objects for memory regions and memory windows.
 
 use kernel::prelude::*;
 
@@ -11,23 +11,25 @@ use crate::proto::admin::{MdCreate, MdDestroy, MdKind};
 use crate::proto::key::{self, Key};
 use crate::proto::memory::{Access, Table};
 
-/// What an MD is to be.
+/// The attributes with which a memory descriptor is created.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct MdSpec {
     pub(crate) kind: MdKind,
     pub(crate) access: Access,
-    /// The key by which peers name it. Without one, that is its lkey.
+    /// The key by which peers name the MD. `None` makes it the same as the lkey.
     pub(crate) key: Option<Key>,
     /// The virtual address of its first byte.
     pub(crate) base: u64,
     pub(crate) length: u64,
-    /// It stays off its domain's list.
+    /// Peers can reach the MD only through PTEs that it is attached to, not through every PTE of
+    /// its domain.
     pub(crate) detached: bool,
-    /// A CPU may execute what the device writes to it.
+    /// The memory may hold code, so a CPU may execute what the device writes to it.
     pub(crate) executable: bool,
 }
 
 impl MdSpec {
+    /// Builds the admin command that creates an MD with these attributes.
     fn request(&self, domain: &Domain, lkey: u32, table: Option<&PageTable>) -> Result<MdCreate> {
         let key = self.key.or(Key::new(lkey.into()).ok()).ok_or(EINVAL)?;
         Ok(MdCreate {
@@ -48,10 +50,11 @@ impl MdSpec {
     }
 }
 
-/// A memory descriptor, with the pages that it names.
+/// A memory descriptor on the device, with its page table. Dropping it destroys the MD.
 pub(crate) struct Md {
     index: Index<u32>,
     lkey: u32,
+    /// False once [`Self::destroy`] has succeeded.
     exists: bool,
     table: Option<PageTable>,
 }
@@ -75,12 +78,15 @@ impl Md {
         self.index.value
     }
 
+    /// Returns the key by which local work requests name the MD.
     pub(crate) fn lkey(&self) -> u32 {
         self.lkey
     }
 
-    /// Replaces a region in one step, keeping its lkey, and its pages if it needs some and `table`
-    /// has no others.
+    /// Changes the MD's domain, attributes and pages atomically, for re-registration. The lkey
+    /// stays.
+    ///
+    /// Without a `table` the MD keeps its pages, unless its new length is 0.
     pub(crate) fn replace(
         &mut self,
         domain: &Domain,
@@ -99,9 +105,11 @@ impl Md {
         Ok(())
     }
 
-    /// Destroys the MD now, unless a window is bound to it: that gives `EBUSY`.
+    /// Destroys the MD before it is dropped, or fails with `EBUSY` if a memory window is bound to
+    /// it.
     ///
-    /// Only the device knows of bindings. If it names one that is not `window_may_exist`, it has failed.
+    /// Only the device knows which windows are bound. If it reports one although `window_may_exist`
+    /// returns false, it is faulty and is stopped.
     pub(crate) fn destroy(&mut self, window_may_exist: impl FnOnce() -> bool) -> Result {
         if self.exists {
             let nic = &self.index.nic;

@@ -2,16 +2,27 @@
 
 //! The device: its registers, queues, interrupts and objects. Nothing here knows a verbs type.
 //!
-//! A [`PciFunction`] lasts as long as the driver is bound. A [`Nic`] is one life of the device, from a
-//! reset to its *death*: a fatal error, a missed deadline, an answer that breaks the interface, or
-//! the end of the binding. A dead NIC has been reset or has lost bus mastering, so it touches no
-//! memory, and it never comes back: recovery makes a new one.
+//! The device's objects are:
 //!
-//! Each object on the device has an owner here. Dropping the owner destroys the object, or else
-//! kills the NIC, and only then frees the memory that the object named. So a drop cannot fail.
+//! - [`Group`], a resource group, which owns domains, event queues and a doorbell page;
+//! - [`Domain`], a protection domain in one virtual network (VNI);
+//! - [`Md`], a memory descriptor (MD), which is a memory region or window;
+//! - [`Pte`], a portal table entry (PTE), which is the endpoint behind a QP or an SRQ;
+//! - [`Cmdq`], a PTE's queue of transmit commands (TXQ) or of target commands (TGQ), which post
+//!   receives;
+//! - [`Eq`], an event queue (EQ), where the device reports completions.
 //!
-//! Lock order: watchers, counters, admin queue, the binding's lock, index pools; then, with
-//! interrupts off, a notification queue and the listeners.
+//! A [`PciFunction`] lasts as long as the driver is bound. A [`Nic`] lasts from one reset until the
+//! device is *dead*, which means that the driver has stopped it: after a fatal error, a timeout or
+//! an invalid reply, or for unbinding or suspend. A dead NIC has been reset or has lost bus
+//! mastering, so it does no DMA. It is never restarted: recovery creates a new [`Nic`].
+//!
+//! Dropping one of the objects above destroys it on the device, and only then frees the memory that
+//! the device could reach through it. If the device refuses, the whole NIC is stopped instead. So a
+//! drop cannot fail.
+//!
+//! Lock order: device listeners, counters, admin queue, the lock of [`crate::os::pci::Device`],
+//! index pools; then, with interrupts off, a notification queue and the listeners of EQs and PTEs.
 
 #![forbid(unsafe_code)]
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! One life of the device: starting it, commanding it and stopping it.
+//! Starting the device, executing its admin commands, and stopping it.
 
 use core::fmt;
 
@@ -25,13 +25,13 @@ use crate::os::{irq::Vectors, periodic::Periodic, DmaMemory};
 use crate::proto::admin::{Body, DeviceInfo, Opcode, QueryCounters, QueryDevice, Request};
 use crate::proto::{counter::Counter, layout::Layout, regs::VECTORS, validate::Reply};
 
-/// What the device says of itself.
+/// The device's identity and limits, and its number of completion vectors. Set once at start-up.
 struct Properties {
     info: DeviceInfo,
     completion_vectors: u8,
 }
 
-/// The device, from a reset to its death.
+/// The device between one reset and the next: its admin queue, notification queues and indices.
 #[pin_data]
 pub(crate) struct Nic {
     pub(super) function: Arc<PciFunction>,
@@ -52,6 +52,7 @@ pub(crate) struct Nic {
 }
 
 impl Nic {
+    /// Allocates the queues for a device that has been reset, without starting it.
     fn new(function: &Arc<PciFunction>, version: u32) -> impl PinInit<Self, Error> + '_ {
         try_pin_init!(Self {
             admin <- new_mutex!(AdminQueue::new(function)?),
@@ -66,7 +67,7 @@ impl Nic {
         })
     }
 
-    /// Returns the device, for messages.
+    /// Returns the kernel's `struct device`, for log messages.
     pub(crate) fn device(&self) -> &Device {
         self.function.device()
     }
@@ -84,24 +85,26 @@ impl Nic {
             .unwrap_or_default()
     }
 
-    /// Returns the number of vectors that event queues can choose from.
+    /// Returns the number of interrupt vectors that event queues can choose from.
     pub(crate) fn completion_vectors(&self) -> u8 {
         self.properties
             .as_ref()
             .map_or(0, |properties| properties.completion_vectors)
     }
 
-    /// Whether the device has been stopped for good, and so touches no memory.
+    /// Returns whether the device has been stopped for good, and so does no more DMA.
     pub(crate) fn is_dead(&self) -> bool {
         self.dead.load(Acquire)
     }
 
-    /// Executes an admin command. A device that does not answer it properly dies, giving `EIO`.
+    /// Executes an admin command and returns its reply.
+    ///
+    /// If the reply is late or malformed, the device is stopped and this fails with `EIO`.
     pub(crate) fn submit<R: Request>(&self, request: &R) -> Result<R::Reply> {
         self.submit_validated(request, |_| true)
     }
 
-    /// As [`Self::submit`], where only a reply that is `is_valid` is a proper one.
+    /// Like [`Self::submit`], but also treats a reply that `is_valid` rejects as malformed.
     pub(super) fn submit_validated<R: Request>(
         &self,
         request: &R,
@@ -115,6 +118,7 @@ impl Nic {
         })
     }
 
+    /// Runs an encoded command on the admin queue, and stops the device if it gives no valid reply.
     fn execute(&self, opcode: Opcode, body: &Body) -> Result<Body> {
         let mut queue = self.admin.lock();
         if self.is_dead() {
@@ -134,18 +138,22 @@ impl Nic {
         }
     }
 
-    /// Executes a command that destroys an object. One way or another, the object is then gone.
+    /// Executes a teardown command, which must not fail. If the device refuses it, the device is
+    /// stopped, which destroys the object too.
     pub(super) fn destroy<R: Request>(&self, request: &R) {
         if let Err(error) = self.submit(request) {
             self.fail(format_args!("{:?} refused: {error:?}", R::OPCODE));
         }
     }
 
-    /// Stops a device that has failed.
+    /// Logs why the device has failed, and stops it for good.
     pub(super) fn fail(&self, why: fmt::Arguments<'_>) {
         self.stop(&mut self.admin.lock(), Some(why));
     }
 
+    /// Resets the device and marks it dead, unless it is dead already. Logs `failure`, if any.
+    ///
+    /// `_locked` proves that the caller holds the admin queue's lock.
     fn stop(&self, _locked: &mut AdminQueue, failure: Option<fmt::Arguments<'_>>) {
         if self.is_dead() {
             return;
@@ -153,7 +161,7 @@ impl Nic {
         if let Some(why) = failure {
             dev_err!(self.device(), "the device has failed ({})\n", why);
         }
-        // A device that is not there to be reset has lost bus mastering all the same.
+        // The reset fails if the device does not respond, but bus mastering is off even then.
         let _ = self.function.stop();
         self.dead.store(true, Release);
     }
@@ -169,7 +177,10 @@ impl Nic {
     }
 }
 
-/// The handler of one vector.
+/// The interrupt handler of one MSI-X vector, which processes that vector's notification queue.
+///
+/// Completions are handled in the hard interrupt. Asynchronous events may sleep, so they are
+/// handled in the interrupt's thread.
 struct IrqHandler {
     nic: Arc<Nic>,
     vector: usize,
@@ -190,10 +201,11 @@ impl ThreadedHandler for IrqHandler {
     }
 }
 
-/// Stops the device when it is dropped.
+/// Stops the device when it is dropped, also if start-up fails halfway.
 struct StopGuard(Arc<Nic>);
 
 impl StopGuard {
+    /// Stops the device without reporting a failure.
     fn stop(&self) {
         self.0.stop(&mut self.0.admin.lock(), None);
     }
@@ -205,7 +217,9 @@ impl Drop for StopGuard {
     }
 }
 
-/// Keeps a [`Nic`] running. Dropping it ends the health check, the device and then its interrupts.
+/// A running [`Nic`], with its interrupts and its periodic health check.
+///
+/// Dropping it ends the health check, then stops the device, then frees the interrupts.
 pub(crate) struct StartedNic<'bound> {
     _health_check: Pin<KBox<Periodic<HealthCheck>>>,
     stop_guard: StopGuard,
@@ -213,7 +227,7 @@ pub(crate) struct StartedNic<'bound> {
 }
 
 impl<'bound> StartedNic<'bound> {
-    /// Resets the device and brings it up.
+    /// Resets the device, requests its interrupts, and starts its queues and the health check.
     pub(crate) fn new(
         pdev: &'bound pci::Device<Bound>,
         function: &Arc<PciFunction>,
@@ -251,7 +265,7 @@ impl<'bound> StartedNic<'bound> {
         &self.stop_guard.0
     }
 
-    /// Stops the device now, as when the system goes down.
+    /// Stops the device before this is dropped, for system shutdown.
     pub(crate) fn stop(&self) {
         self.stop_guard.stop();
     }

@@ -1,9 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Notification queues, and the listeners that their entries are for.
+//! Notification queues, which tell the driver why an interrupt was raised.
+//!
+//! Each interrupt vector has a queue. An entry names an event queue or a PTE, and is delivered to
+//! that object's [`Listener`].
 //!
 //! The device is not trusted: an entry is delivered only if its index and cookie agree with a live
-//! object, and its kind is something that can happen to that object.
+//! object, and its kind is something that can happen to that object. The *cookie* is a number that
+//! the driver gives each object, to tell it from earlier ones with the same index.
 
 use kernel::{
     new_spinlock_irq,
@@ -29,27 +33,32 @@ pub(super) const EVENT_VECTOR: usize = 0;
 const ENTRIES: u32 = 256;
 const ENTRY_SIZE: usize = Notification::WORDS * size_of::<u64>();
 
-/// Told of what happens to an event queue or a PTE.
+/// Callbacks for the notifications of one event queue or PTE.
 pub(crate) trait Listener: Send + Sync {
-    /// An event queue's listener runs with interrupts off. A PTE's runs in process context, where it
-    /// may sleep, and can still be running when the PTE's owner has been dropped.
+    /// Handles a notification about the object.
+    ///
+    /// An event queue's listener runs with interrupts off. A PTE's runs in process context, where
+    /// it may sleep, and can still be running when the PTE's owner has been dropped.
     ///
     /// When the device dies, every event queue gets a last `Completion`.
     fn notify(&self, kind: NotificationKind);
 
-    /// Tells an event queue's listener that the kernel has posted to some queue of a dead device.
+    /// Tells an event queue's listener that the kernel has posted to some queue of a dead device,
+    /// so that polling may now find flushed requests.
     ///
-    /// The poster is not the caller, since it may hold locks that its completion handler takes.
+    /// The health check calls this. The code that posts cannot, since it may hold locks that its
+    /// completion handler takes.
     fn flush_requested(&self) {}
 }
 
-/// What a notification is about.
+/// The event queue or PTE that a notification is about, by its index.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum ObjectId {
     Eq(u16),
     Pte(u16),
 }
 
+/// An object's listener, with what is needed to validate notifications for it.
 struct Subscriber {
     cookie: u32,
     /// A PTE's transport, and whether a shared PTE supplies its receives.
@@ -57,14 +66,15 @@ struct Subscriber {
     listener: Arc<dyn Listener>,
 }
 
-/// One vector's queue. The device writes the entries and their count.
+/// The notification queue of one interrupt vector. The device writes the entries and their count,
+/// and the driver writes how many it has consumed.
 struct NotificationQueue {
     memory: DmaMemory,
     consumed: u32,
 }
 
 impl NotificationQueue {
-    /// Takes the next entry, if there is one.
+    /// Consumes the next entry, if there is one. Fails if the device's count is out of range.
     fn pop(&mut self) -> Result<Option<u64>> {
         let produced = self.memory.read32(notify::PRODUCED)?;
         match produced.wrapping_sub(self.consumed) {
@@ -81,16 +91,19 @@ impl NotificationQueue {
     }
 }
 
+/// A NIC's notification queues, and the listeners that their entries are delivered to.
 #[pin_data]
 pub(super) struct Notifications {
     queues: KVec<Pin<KBox<SpinLockIrq<NotificationQueue>>>>,
     /// Held while an event queue's listener is called.
     #[pin]
     listeners: SpinLockIrq<RBTree<ObjectId, Subscriber>>,
+    /// The next cookie.
     cookies: Atomic<u32>,
 }
 
 impl Notifications {
+    /// Allocates a notification queue for each vector. The device does not know of them yet.
     pub(super) fn new(function: &PciFunction) -> impl PinInit<Self, Error> + '_ {
         try_pin_init!(Self {
             queues: {
@@ -104,12 +117,13 @@ impl Notifications {
                 queues
             },
             listeners <- new_spinlock_irq!(RBTree::new()),
-            // Endpoints follow from cookies, and peers remember those from before a reset.
+            // QP numbers are derived from cookies. A random start keeps them from repeating those
+            // that peers still know from before a reset.
             cookies: Atomic::new(os::random() as u32),
         })
     }
 
-    /// Returns the commands that start the queues, from vector 0 on.
+    /// Returns the admin commands that create the queues on the device, from vector 0 on.
     pub(super) fn create_commands(&self) -> impl Iterator<Item = NqCreate> + '_ {
         (0..).zip(&self.queues).map(|(vector, queue)| NqCreate {
             addr: queue.lock().memory.address(),
@@ -118,11 +132,12 @@ impl Notifications {
         })
     }
 
+    /// Returns a number that no recently created object has.
     pub(super) fn new_cookie(&self) -> u32 {
         self.cookies.fetch_add(1, Relaxed)
     }
 
-    /// Calls the listener of an object, if that is the one that the cookie was given to.
+    /// Calls the listener of `object`, unless the cookie is stale or `kind` cannot happen to it.
     fn deliver(&self, object: ObjectId, cookie: u32, kind: NotificationKind) {
         let listeners = self.listeners.lock();
         let Some(entry) = listeners
@@ -158,12 +173,13 @@ impl Notifications {
 }
 
 impl Nic {
-    /// Delivers a vector's notifications. Only [`EVENT_VECTOR`]'s may sleep.
+    /// Reads a vector's notification queue and delivers its entries. Sleeps only for
+    /// [`EVENT_VECTOR`].
     pub(super) fn process_notifications(&self, vector: usize) {
         let Some(queue) = self.notifications.queues.get(vector) else {
             return;
         };
-        // An entry beyond these brings another interrupt.
+        // The loop is bounded. An entry that arrives meanwhile raises another interrupt.
         for _ in 0..ENTRIES {
             let entry = queue.lock().pop();
             match entry {
@@ -174,6 +190,8 @@ impl Nic {
         }
     }
 
+    /// Decodes one entry and passes it to its listener. Ignores an entry that is malformed or on
+    /// the wrong vector.
     fn dispatch(&self, vector: usize, entry: u64) {
         let Some(Notification {
             kind,
@@ -193,11 +211,11 @@ impl Nic {
     }
 }
 
-/// Keeps a [`Listener`] informed.
+/// Keeps a [`Listener`] subscribed to an event queue or a PTE until this is dropped.
 pub(super) struct Subscription {
     nic: Arc<Nic>,
     object: ObjectId,
-    /// What the device must quote.
+    /// The number that the device must include in each notification about the object.
     pub(super) cookie: u32,
 }
 
@@ -207,7 +225,8 @@ impl Subscription {
         Self::new(nic, ObjectId::Eq(index), None, listener)
     }
 
-    /// As [`Self::eq`], for a PTE. One that `uses_shared_pte` takes its receives from a shared PTE.
+    /// Like [`Self::eq`], but for a PTE. `transport` and `uses_shared_pte` decide which
+    /// notifications are valid for it.
     pub(super) fn pte(
         nic: &Arc<Nic>,
         index: u16,
@@ -223,6 +242,7 @@ impl Subscription {
         )
     }
 
+    /// Chooses a cookie for `object`, and adds its listener to the NIC's.
     fn new(
         nic: &Arc<Nic>,
         object: ObjectId,
@@ -244,7 +264,7 @@ impl Subscription {
         })
     }
 
-    /// Notifies the listener in place of a dead device.
+    /// Delivers a notification that the device would have sent if it were not dead.
     pub(super) fn raise(&self, kind: NotificationKind) {
         self.nic
             .notifications

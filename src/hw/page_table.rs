@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Page tables: how the device finds the pages of a region or a ring.
+//! Page tables, through which the device finds the pages of a memory region or a ring.
 
 use kernel::prelude::*;
 
@@ -10,16 +10,20 @@ use crate::proto::memory::{
     Table, ENTRY_PRESENT, HUGE_PAGE_SHIFT, MAX_LENGTH, MAX_LEVELS, SMALL_PAGE_SHIFT, TABLE_ENTRIES,
 };
 
-/// One table of a tree.
+/// One table in a [`TableTree`]. It is a trait so that tests can build trees without DMA memory.
 trait TableNode {
+    /// Returns the table's own bus address.
     fn address(&self) -> u64;
+    /// Points entry `index` at the page, or the lower table, at bus address `address`.
     fn set(&mut self, index: usize, address: u64) -> Result;
 }
 
-/// A single table of [`TABLE_ENTRIES`] pages, as fast registration takes it.
+/// A table of [`TABLE_ENTRIES`] bus addresses in DMA memory: one node of a [`PageTable`], or the
+/// page list of a fast registration.
 pub(crate) struct PageList(DmaMemory);
 
 impl PageList {
+    /// Allocates a table in which no entry is present.
     pub(crate) fn new(nic: &Nic) -> Result<Self> {
         let size = TABLE_ENTRIES * size_of::<u64>();
         nic.function.allocate(size).map(Self)
@@ -30,6 +34,7 @@ impl PageList {
         self.0.address()
     }
 
+    /// Stores the bus address `page` in entry `index`, and marks the entry present.
     pub(crate) fn set(&self, index: usize, page: u64) -> Result {
         let offset = index.checked_mul(size_of::<u64>()).ok_or(ERANGE)?;
         self.0.write64(offset, page | ENTRY_PRESENT)
@@ -46,13 +51,17 @@ impl TableNode for PageList {
     }
 }
 
-/// A tree of tables, lowest level first.
+/// A multi-level page table, built from the bottom up.
 struct TableTree<N> {
+    /// The root and the geometry, as the device is told them.
     table: Table,
+    /// Every table of the tree, lowest level first.
     nodes: KVVec<N>,
 }
 
 impl<N: TableNode> TableTree<N> {
+    /// Builds the tree for the range that [`PageTable::new`] describes, with tables from
+    /// `allocate`.
     fn build(
         page_shift: u8,
         offset: u32,
@@ -68,7 +77,8 @@ impl<N: TableNode> TableTree<N> {
             return Err(EINVAL);
         }
         let count = usize::try_from((u64::from(offset) + length).div_ceil(page_size))?;
-        // Borrowed, since C sees its address, which would keep the adapters out of registers too.
+        // `by_ref` is for speed. `pages` must stay in memory, because C code gets its address. If
+        // the adapters owned it, the compiler could not keep their state in registers either.
         let mut pages = pages.by_ref().take(count).peekable();
         let root = *pages.peek().ok_or(EINVAL)?;
         let mut tree = Self {
@@ -82,7 +92,7 @@ impl<N: TableNode> TableTree<N> {
             nodes: KVVec::new(),
         };
 
-        // Pages that follow each other on the bus, as an IOMMU lays them out, need no table.
+        // Pages with contiguous bus addresses, as an IOMMU usually gives, need no table.
         let contiguous = core::iter::successors(Some(root), |page| page.checked_add(page_size));
         let run = contiguous
             .clone()
@@ -107,7 +117,8 @@ impl<N: TableNode> TableTree<N> {
         Ok(tree)
     }
 
-    /// Adds the tables that hold `count` entries, each of which `next` gives.
+    /// Adds a level of tables with `count` entries in all. `next` returns each entry's address,
+    /// given the tables so far.
     fn add_level(
         &mut self,
         count: usize,
@@ -132,14 +143,15 @@ impl<N: TableNode> TableTree<N> {
     }
 }
 
-/// The translation of a range of bytes. Its memory is charged to the task that makes it.
+/// The device's mapping of a range of bytes to pages. The memory of its tables is charged to the
+/// memory control group of the task that creates it.
 pub(crate) struct PageTable {
     tree: TableTree<PageList>,
     backing: Option<KBox<dyn Send + Sync>>,
 }
 
 impl PageTable {
-    /// Stands for no memory.
+    /// The descriptor for an MD that has no pages.
     pub(super) const EMPTY: Table = Table {
         root: 0,
         offset: 0,
@@ -170,6 +182,7 @@ impl PageTable {
         Ok(self)
     }
 
+    /// Returns the table's root and geometry, as admin commands take them.
     pub(super) fn descriptor(&self) -> Table {
         self.tree.table
     }
@@ -183,7 +196,7 @@ mod tests {
     use super::*;
     use crate::proto::memory::TABLE_SHIFT;
 
-    /// A table whose address is its place in the tree.
+    /// A table in ordinary memory, whose address is its index in [`TableTree::nodes`].
     struct FakeTable(u64, KVec<u64>);
 
     impl TableNode for FakeTable {
@@ -197,6 +210,7 @@ mod tests {
         }
     }
 
+    /// Builds a tree of [`FakeTable`]s.
     fn build(
         shift: u8,
         offset: u32,
@@ -210,7 +224,7 @@ mod tests {
         })
     }
 
-    /// Finds a page as the device does.
+    /// Looks up the address of page number `page`, as the device does.
     fn walk(tree: &TableTree<FakeTable>, page: usize) -> u64 {
         let levels = (0..u32::from(tree.table.levels)).rev();
         levels.fold(tree.table.root, |node, level| {

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Portal table entries.
+//! Portal table entries (PTEs): the device's endpoints, one for each QP and SRQ.
+//!
+//! A *shared* PTE is an SRQ: it holds receives that other PTEs use.
 
 use kernel::{prelude::*, sync::Arc};
 
@@ -13,26 +15,28 @@ use crate::proto::admin::{
 };
 use crate::proto::{notify::NotificationKind, validate::PteSettings};
 
-/// The values, from 1, that the top byte of an endpoint takes. The last would reach 0xffffff.
+/// The number of values, from 1, for the top byte of a 24-bit endpoint number. 0xff is left out
+/// because it could give 0xffffff, the multicast QP number.
 const GENERATIONS: u32 = 0xfe;
 
-/// What a PTE is to be. What it names must outlive it.
+/// The attributes with which a PTE is created. The objects that they name must outlive the PTE.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct PteSpec<'a> {
     pub(crate) transport: Transport,
     /// The number of receives to reserve.
     pub(crate) receives: u32,
-    /// Takes its target events.
+    /// The event queue for its receive completions.
     pub(crate) eq: Option<&'a Eq>,
-    /// Supplies its receives.
+    /// The shared PTE that supplies its receives.
     pub(crate) shared: Option<&'a Pte>,
-    /// For a shared PTE: whose XRC targets may use it.
+    /// For a shared PTE: the XRC domain whose target QPs may use it.
     pub(crate) xrc_domain: Option<&'a Domain>,
 }
 
-/// A portal table entry.
+/// A portal table entry on the device: the endpoint behind a QP or an SRQ. Dropping it destroys the
+/// entry.
 pub(crate) struct Pte {
-    // Ends before the index is free for another subscriber.
+    // Dropped before `index`, since the next owner of the index subscribes under the same key.
     subscription: Subscription,
     index: Index<u16>,
     endpoint: u32,
@@ -42,7 +46,7 @@ pub(crate) struct Pte {
 }
 
 impl Pte {
-    /// Creates a PTE, and chooses its endpoint.
+    /// Creates a PTE and chooses its endpoint number. `listener` gets its asynchronous events.
     pub(crate) fn create(
         domain: &Domain,
         spec: PteSpec<'_>,
@@ -56,7 +60,8 @@ impl Pte {
         let endpoint = match spec.transport {
             Transport::Smi | Transport::Shared => 0,
             Transport::Gsi => 1,
-            // The index makes it unique, and the generation unlike that of the index's last user.
+            // The index makes the number unique. The top byte varies, so that packets for an
+            // earlier PTE with this index are unlikely to match.
             _ => ((subscription.cookie % GENERATIONS + 1) << u16::BITS) | u32::from(index.value),
         };
         let request = PteCreate {
@@ -86,6 +91,7 @@ impl Pte {
         &self.index.nic
     }
 
+    /// Returns the index of the resource group that owns it.
     pub(super) fn group(&self) -> u16 {
         self.group
     }
@@ -94,14 +100,15 @@ impl Pte {
         self.index.value
     }
 
-    /// Returns the number by which peers reach it.
+    /// Returns the number by which peers address it, which verbs call the QP number.
     pub(crate) fn endpoint(&self) -> u32 {
         self.endpoint
     }
 
     /// Sets the state and attributes; `request.pte` is filled in here.
     ///
-    /// Stopping a PTE cannot fail, since its owner then takes its buffers back.
+    /// A change to the error or reset state cannot fail, because the owner reuses its buffers
+    /// afterwards. If the device refuses such a change, the device is stopped.
     pub(crate) fn modify(&self, request: PteModify) -> Result {
         let pte = self.index();
         let request = PteModify { pte, ..request };
@@ -115,9 +122,10 @@ impl Pte {
         self.nic().submit(&request).map(drop)
     }
 
-    /// Reads the state. Every PTE of a dead device is in error.
+    /// Reads the PTE's state from the device. Every PTE of a dead device is in error.
     ///
-    /// The answer is held to `settings`, which the caller keeps from changing meanwhile.
+    /// The reply is validated against `settings`, which the caller must keep from changing
+    /// meanwhile.
     pub(crate) fn query(&self, settings: PteSettings) -> Result<PteInfo> {
         let (nic, pte) = (self.nic(), self.index());
         match nic.submit_validated(&PteQuery { pte }, |info| settings.admit(info, &nic.info())) {
@@ -129,7 +137,7 @@ impl Pte {
         }
     }
 
-    /// Joins or leaves a multicast group. On a dead device it has left them all.
+    /// Joins or leaves a multicast group. Leaving always succeeds on a dead device.
     pub(crate) fn multicast(&self, mgid: [u8; 16], attach: bool) -> Result {
         let pte = self.index();
         match self.nic().submit(&Multicast { pte, attach, mgid }) {
@@ -149,7 +157,7 @@ impl Pte {
         self.nic().submit(&request).map(drop)
     }
 
-    /// Resizes a shared PTE, moves its TGQ to `ring` and sets any limit, all in one step.
+    /// Resizes a shared PTE, moves its TGQ to `ring` and sets `limit`, if given, all atomically.
     pub(crate) fn resize(
         &self,
         tgq: &mut Cmdq,

@@ -6,7 +6,8 @@ use kernel::{io::register, prelude::*};
 
 use crate::proto::regs;
 
-/// Declares registers, and holds each to the offset of its name in the device interface.
+/// Declares registers, and checks at compile time that each offset equals the constant of the same
+/// name in [`crate::proto::regs`].
 macro_rules! registers {
     ($($(#[$doc:meta])* $name:ident @ $offset:literal { $($fields:tt)* })*) => {$(
         register! { $(#[$doc])* pub(super) $name(u32) @ $offset { $($fields)* } }
@@ -15,20 +16,20 @@ macro_rules! registers {
 }
 
 registers! {
-    /// Identifies the device.
+    /// A constant that identifies the device.
     MAGIC @ 0x00 {
         31:0 value;
     }
 
     /// The version of the device interface.
     VERSION @ 0x04 {
-        /// Another one is incompatible.
+        /// Changes when the interface changes incompatibly.
         31:16 major;
-        /// A later one only adds.
+        /// Rises when the interface gains something.
         15:0 minor;
     }
 
-    /// The device's state. One that is gone reads as all ones, and so as failed.
+    /// The device's state. A removed device reads as all ones, which includes `fatal`.
     STATUS @ 0x08 {
         /// The device does nothing until it is reset.
         2:2 fatal => bool;
@@ -38,7 +39,7 @@ registers! {
         0:0 ready => bool;
     }
 
-    /// Destroys every object.
+    /// Resets the device, which destroys every object.
     RESET @ 0x0c {
         0:0 start => bool;
     }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The memory of command rings and event rings.
+//! The memory of command rings and event rings. A ring is an array of fixed-size *slots*.
 
 use kernel::{
     num::casts::{u32_as_usize, usize_as_u64},
@@ -14,11 +14,11 @@ use crate::proto::admin::RingMemory;
 use crate::proto::memory::SMALL_PAGE_SHIFT;
 use crate::proto::ring::{Slot, MAX_SLOTS, SLOT_SIZE};
 
-/// The kernel's rings are made of pieces this size, which the page allocator readily supplies.
+/// The kernel's rings are allocated in chunks of this size, to avoid high-order allocations.
 const CHUNK_SIZE: usize = 32 << 10;
 const PAGE_SIZE: usize = 1 << SMALL_PAGE_SHIFT;
 
-/// A ring as the device is given it.
+/// A ring's page table and size: what the device needs to use it. It keeps the pages alive.
 pub(crate) struct Ring {
     table: PageTable,
     slots: u32,
@@ -30,6 +30,7 @@ impl Ring {
         Self { table, slots }
     }
 
+    /// Returns the ring's location and size, as admin commands take them.
     pub(super) fn descriptor(&self) -> RingMemory {
         RingMemory {
             table: self.table.descriptor(),
@@ -38,7 +39,7 @@ impl Ring {
     }
 }
 
-/// The memory of a ring that the kernel owns.
+/// The DMA memory of a ring that the kernel reads or writes itself, addressed by slot.
 pub(super) struct RingBuffer {
     chunks: KVec<DmaMemory>,
     count: u32,
@@ -66,11 +67,12 @@ impl RingBuffer {
         Ok((slots, ring))
     }
 
+    /// Returns the number of slots, including those of the header.
     pub(super) fn count(&self) -> u32 {
         self.count
     }
 
-    /// Returns the piece that holds a slot, and the slot's offset there.
+    /// Returns the chunk that holds a slot, and the slot's offset there.
     pub(super) fn locate(&self, slot: u32) -> Result<(&DmaMemory, usize)> {
         let offset = u32_as_usize(slot) * SLOT_SIZE;
         let chunk = self.chunks.get(offset / CHUNK_SIZE).ok_or(ERANGE)?;
@@ -82,6 +84,7 @@ impl RingBuffer {
         self.chunks.first().ok_or(ERANGE)
     }
 
+    /// Copies `contents` into slot number `slot`.
     pub(super) fn write(&self, slot: u32, contents: &Slot) -> Result {
         let (chunk, offset) = self.locate(slot)?;
         chunk.write_words(offset, contents)

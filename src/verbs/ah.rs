@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Addresses: those of connected QPs, and the address handles of the kernel's consumers.
+//! Address vectors: those of connected QPs, and the address handles of kernel consumers.
 
 use kernel::prelude::*;
 
@@ -13,7 +13,8 @@ use crate::rdma::{self, AhAttr};
 const SERVICE_LEVELS: u8 = 16;
 const FLOW_LABELS: u32 = 1 << 20;
 
-/// Converts a path to the device's form, refusing what does not fit it.
+/// Converts address attributes to the device's format, or fails with `EINVAL` if one is out of
+/// range.
 pub(super) fn address_vector(attr: &AhAttr) -> Result<AddressVector> {
     let route = attr.route.unwrap_or_default();
     require(attr.sl < SERVICE_LEVELS && route.flow_label < FLOW_LABELS)?;
@@ -30,7 +31,8 @@ pub(super) fn address_vector(attr: &AhAttr) -> Result<AddressVector> {
     })
 }
 
-/// The device has no such object: each datagram carries its address.
+/// An address handle. The device has no object for it: the address is copied into each send
+/// command.
 #[derive(Clone, Copy)]
 pub(crate) struct Ah(pub(super) AddressVector);
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A context: a resource group on the device, and a session with the services.
+//! User contexts (`ib_ucontext`), and the one context that all kernel consumers share.
 
 use kernel::{prelude::*, sync::Arc};
 
@@ -19,22 +19,26 @@ use crate::{abi, hw};
 const DOORBELL_OFFSET: u64 = 0;
 const WAKE_OFFSET: u64 = regs::PAGE_SIZE as u64;
 
-/// The owner of a process's objects, or of those of all the kernel's consumers.
+/// The owner of a process's verbs objects, or of those of all kernel consumers. It has a resource
+/// group on the device, and access to the services.
 pub(crate) struct Context {
     pub(super) group: Arc<hw::Group>,
-    /// What the group counts as. Whatever outlives the context and keeps the group keeps this.
+    /// The group's charge to the device, which domains share because they can outlive the context.
+    /// `None` for the kernel, and for an administrator past the limit.
     pub(super) group_charge: Arc<Option<Charge>>,
     client: ServiceClient,
     device_quotas: Arc<DeviceQuotas>,
 }
 
 impl Context {
-    /// Declares the attribute in which an importing process gets the context's description.
+    /// Declares the uverbs attribute that returns the context's driver data to a process that
+    /// imports the context (`ibv_import_device`).
     pub(super) const QUERY: Object<Device> =
         Object::device(&[&Method::query_context(&[&Attr::output_array(
             abi::CXIVERBS_ATTR_QUERY_CONTEXT_RESP,
         )])]);
 
+    /// Creates the context that all kernel consumers share, with a privileged resource group.
     pub(super) fn kernel(nic: &Arc<hw::Nic>, services: &Arc<Services>) -> Result<Self> {
         Ok(Self {
             client: ServiceClient::kernel(services)?,
@@ -44,11 +48,15 @@ impl Context {
         })
     }
 
+    /// Returns the context's handle on the NIC's services.
     pub(super) fn client(&self) -> &ServiceClient {
         &self.client
     }
 
-    /// Checks the calling task against a service: with zeros, the one that the context selected.
+    /// Checks that the calling task may use a service, and returns the account to charge its new
+    /// objects to.
+    ///
+    /// If `service_id` and `vni` are both 0, the service is the one that the context selected.
     pub(super) fn account(&self, service_id: u32, vni: u16, class: Option<u8>) -> Result<Account> {
         Ok(Account {
             grant: self.client().grant(service_id, vni, class)?,

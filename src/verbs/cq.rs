@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Completion queues. Each is an event queue, whose ring a process supplies and reads itself.
+//! Completion queues. Each is an event queue on the device.
+//!
+//! A process supplies its CQ's ring and reads it itself. A kernel consumer polls a [`KernelCq`].
 
 use kernel::{
     new_mutex,
@@ -17,6 +19,7 @@ use crate::proto::{notify::NotificationKind, ring::eq::SPARE_SLOTS};
 use crate::rdma::{self, Arm, Completions, CqAttr, CqHandle, Details, User};
 use crate::{abi, hw};
 
+/// A completion queue, of a process or of a kernel consumer.
 #[pin_data]
 pub(crate) struct Cq {
     #[pin]
@@ -49,6 +52,7 @@ fn pin_ring(user: &User<'_, Device, abi::cxiverbs_create_cq>, entries: u32) -> R
 }
 
 impl Cq {
+    /// Returns the kernel's data path, or `EINVAL` for the CQ of a process.
     pub(super) fn kernel(&self) -> Result<&Arc<KernelCq>> {
         self.kernel.as_ref().ok_or(EINVAL)
     }
@@ -85,7 +89,7 @@ impl rdma::Cq<Device> for Cq {
                     pin_ring(user, attr.entries)?,
                     Arc::new(handle, GFP_KERNEL_ACCOUNT)?,
                 ),
-                // A kernel consumer's completion has no place for a time.
+                // `struct ib_wc` has no field for a timestamp.
                 None if attr.timestamps => return Err(EOPNOTSUPP),
                 None => {
                     let (kernel, ring) = KernelCq::new(&device.nic, attr.entries, handle)?;

@@ -18,7 +18,7 @@ use crate::rdma::{
 };
 use crate::{abi, hw};
 
-/// One life of the NIC, as the RDMA core sees it.
+/// The RDMA device (`ib_device`) of one [`hw::Nic`]. Recovery registers a new one.
 #[pin_data]
 pub(crate) struct Device {
     #[pin]
@@ -27,6 +27,7 @@ pub(crate) struct Device {
     pub(super) kernel: Context,
     pub(super) nic: Arc<hw::Nic>,
     pub(super) services: Arc<Services>,
+    /// The quotas that the contexts of all processes share.
     pub(super) process_quotas: Arc<DeviceQuotas>,
     events: DeviceEvents,
     revision: u8,
@@ -34,7 +35,7 @@ pub(crate) struct Device {
     board: CString,
 }
 
-/// Keeps a device registered.
+/// Keeps a [`Device`] registered with the RDMA core, and subscribed to the NIC's events.
 pub(crate) struct Registration<'bound> {
     registration: rdma::Registration<'bound, Device>,
     _subscription: Option<hw::DeviceSubscription>,
@@ -52,15 +53,15 @@ impl Registration<'_> {
             port: limits::PORT,
             ..AhAttr::default()
         };
-        // A trap is repeated until the manager answers, so one that is not sent is only late.
+        // A trap is repeated until the subnet manager answers, so a failure here only delays it.
         let _ = self.registration.send_smp(sm, &trap.mad);
     }
 }
 
 impl Drop for Registration<'_> {
     fn drop(&mut self) {
-        // The core is about to destroy the objects of processes, newest first. A QP that ran on
-        // after its regions would report protection errors, here and at its peer.
+        // The core is about to destroy the objects of processes, newest first. Stop their QPs now:
+        // one that outlived its regions would report protection errors, here and at its peer.
         self.registration.driver().kernel.group.flush_other_groups();
     }
 }
@@ -94,7 +95,7 @@ pub(crate) fn register<'bound>(
         subscription = Some(hw::Nic::subscribe(nic, device.clone())?);
         Ok(device)
     })?;
-    // The core heard no event before the device was registered.
+    // Events raised before registration were dropped, so check the port's state again.
     registration.driver().port.refresh();
     Ok(Registration {
         registration,
@@ -103,7 +104,8 @@ pub(crate) fn register<'bound>(
 }
 
 impl Device {
-    /// Returns the context that owns what `user` creates.
+    /// Returns the context that owns a new object: the process's, or the kernel's if there is no
+    /// `user`.
     pub(super) fn owner<'a, R>(&'a self, user: Option<&rdma::User<'a, Self, R>>) -> &'a Context {
         user.map_or(&self.kernel, |user| user.context)
     }
@@ -156,7 +158,7 @@ impl rdma::Driver for Device {
                 | Capability::FlushGlobal
                 | Capability::AtomicWrite,
             atomicity: Atomicity::Global,
-            // The device's interface version stands for that of its firmware.
+            // The interface version is reported as the firmware version.
             fw_ver: u64::from(self.nic.version()) << 16,
             vendor_id: regs::PCI_VENDOR.into(),
             vendor_part_id: regs::PCI_DEVICE.into(),

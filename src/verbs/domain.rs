@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Protection domains and XRC domains. Either is a domain of the device, in one VNI.
+//! Protection domains (PDs) and XRC domains. Each is a domain of the device, in one VNI.
 
 use kernel::{prelude::*, sync::Arc};
 
@@ -14,18 +14,23 @@ use super::service::{DomainRegistration, Revoke};
 use crate::rdma::{self, Details, User};
 use crate::{abi, hw};
 
-/// A domain, and the account of the objects in it.
+/// What a PD or an XRC domain consists of: a domain of the device, and the [`Account`] that the
+/// objects in it are charged to.
 pub(super) struct Domain {
-    // Holds the other reference to `hw`, so that goes next.
+    // The service has a reference to `hw` while the domain is registered. Dropping the registration
+    // first makes `hw` the last reference, so the device's domain is destroyed before `_charge` and
+    // `_group_charge` are returned.
     _registration: DomainRegistration,
     pub(super) hw: Arc<hw::Domain>,
     pub(super) account: Account,
     pub(super) windows: WindowCount,
     _charge: Charge,
+    /// Keeps the context's resource group charged, since an XRC domain can outlive the context.
     _group_charge: Arc<Option<Charge>>,
 }
 
 impl Domain {
+    /// Creates a domain in `owner`'s resource group, with the VNI and traffic class of `account`.
     fn create(owner: &Context, account: Account, object: VerbsObject) -> Result<Arc<Self>> {
         let charge = account.charge(object, 1)?;
         let grant = &account.grant;
@@ -42,7 +47,8 @@ impl Domain {
         Ok(Arc::new(domain, GFP_KERNEL_ACCOUNT)?)
     }
 
-    /// Lists the details that the objects in it share.
+    /// Adds the domain's VNI and service id to what `rdma resource show` prints for an object in
+    /// it.
     pub(super) fn describe(&self, details: &mut Details) -> Result {
         details.put(c"vni", self.hw.vni().get())?;
         details.put(c"service", self.account.grant.service_id())
@@ -55,6 +61,7 @@ impl Revoke for hw::Domain {
     }
 }
 
+/// A protection domain.
 pub(crate) struct Pd(pub(super) Arc<Domain>);
 
 impl rdma::Pd<Device> for Pd {
@@ -88,12 +95,13 @@ impl rdma::Pd<Device> for Pd {
     }
 }
 
-/// It keeps the group of the context that allocated it, which its target QPs belong to.
+/// An XRC domain. Its target QPs belong to the resource group of the context that allocated it, so
+/// it keeps that group alive.
 pub(crate) struct Xrcd(pub(super) Arc<Domain>);
 
 impl rdma::Xrcd<Device> for Xrcd {
     fn allocate(_device: &Arc<Device>, context: Option<&Context>) -> impl PinInit<Self, Error> {
-        // Without a domain, the kernel's consumers can have no XRC target and no XRC SRQ.
+        // Kernel consumers get no XRC domain, and therefore no XRC target QP or XRC SRQ.
         let owner = context.ok_or(EOPNOTSUPP)?;
         Domain::create(owner, owner.account(0, 0, None)?, VerbsObject::Xrcd).map(Self)
     }

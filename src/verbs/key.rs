@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Choosing the keys of regions and windows. The device keeps them unique within a domain.
+//! Choosing the remote keys of memory regions and windows. The device keeps them unique within a
+//! domain.
 
 use core::ops::RangeInclusive;
 
@@ -12,22 +13,23 @@ use super::service::Grant;
 use crate::proto::key::{Key, KeyError, TAG_MASK};
 use crate::{abi, os};
 
-/// With every MD in one domain, fewer than 1 in 1,000 keys are taken.
+/// How many random keys are tried. Even with every MD in one domain, fewer than 1 in 1,000 keys are
+/// in use.
 const MAX_ATTEMPTS: usize = 8;
 
-/// Where a key comes from.
+/// How the remote key of a new region or window is chosen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum KeySource {
-    /// It is unpredictable and has 32 bits, as stock verbs need.
+    /// A random key of 32 bits, which fits the `rkey` of standard verbs.
     Narrow,
-    /// It is unpredictable and has more than 32 bits.
+    /// A random key of 33 to 48 bits.
     Wide,
-    /// The caller chose it.
+    /// The key that the caller asked for.
     Chosen(Key),
 }
 
 impl KeySource {
-    /// Validates the key and the VNI that a registration asks for.
+    /// Returns the key source that a registration asks for, after validating its key and its VNI.
     pub(super) fn from_request(request: &abi::cxiverbs_reg_mr, grant: &Grant) -> Result<Self> {
         grant.check_vni(request.vni)?;
         let wide = request.flags & abi::CXIVERBS_REG_MR_WIDE_KEY != 0;
@@ -44,10 +46,11 @@ impl KeySource {
         })
     }
 
-    /// Makes a key from a random number.
+    /// Returns the chosen key, or maps `random` to a key of the right width.
     fn key(self, random: u64) -> Result<Key> {
         let range: RangeInclusive<u64> = match self {
-            // A window owns every key that differs from its own in the tag, and 0 is not a key.
+            // The low byte of a key is its tag, which binding a window may set to anything. The
+            // other bytes must not all be 0, or that could give 0, which is not a key.
             Self::Narrow => TAG_MASK + 1..=u32::MAX.into(),
             Self::Wide => 1 << u32::BITS..=Key::MAX,
             Self::Chosen(key) => return Ok(key),
@@ -56,7 +59,7 @@ impl KeySource {
         Key::new(key).or(Err(EINVAL))
     }
 
-    /// Calls `create` with a key, and again with another while it says that a generated one is taken.
+    /// Calls `create` with a key. If that is a random key and is in use, tries again with another.
     fn retry_on_collision<T>(self, mut create: impl FnMut(Key) -> Result<T>) -> Result<T> {
         for _ in 0..MAX_ATTEMPTS {
             match create(self.key(os::random())?) {
@@ -67,7 +70,10 @@ impl KeySource {
         Err(ENOMEM)
     }
 
-    /// Creates something that has a key. A chosen key that is taken is counted, and gives `EEXIST`.
+    /// Calls `create` with a key to create a region or window.
+    ///
+    /// A random key that is in use is replaced. A chosen one gives `EEXIST`, and counts as a
+    /// refusal.
     pub(super) fn create<T>(
         self,
         grant: &Grant,

@@ -1,10 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The limits that the device advertises, and the accounting that holds everyone to them.
+//! The limits that the device advertises, and the quotas that enforce them.
 //!
 //! All processes together may have a fixed part of each of the device's pools. The rest is the
 //! kernel's, which gets no more. So an advertised number can be reached whatever the kernel's
 //! consumers do, and no process can take the last QP from the management agents or from storage.
+//!
+//! Each of the two parts has its [`DeviceQuotas`]. An object also counts against the limits of its
+//! service, and an [`Account`] charges it to both.
 
 use kernel::{prelude::*, sync::Arc};
 
@@ -12,24 +15,24 @@ use super::quota::{Charge, Quota};
 use super::service::{Grant, Resource};
 use crate::proto::admin::DeviceInfo;
 
-/// The depth of a QP's queues.
+/// The most work requests in a QP's send queue or receive queue.
 pub(super) const MAX_QP_WR: u32 = 1 << 14;
-/// The depth of an SRQ.
+/// The most work requests in an SRQ.
 pub(super) const MAX_SRQ_WR: u32 = 1 << 15;
-/// The depth of a CQ. libfabric's RxM asks for this many, by default.
+/// The most entries in a CQ. libfabric's RxM asks for this many by default.
 pub(super) const MAX_CQE: u32 = 1 << 18;
-/// The buffers in a request.
+/// The most scatter/gather entries in a work request.
 pub(super) const MAX_SGE: u32 = crate::proto::command::MAX_SGE as u32;
-/// The bytes in an inline request.
+/// The most bytes of inline data in a work request.
 pub(super) const MAX_INLINE: u32 = crate::proto::command::MAX_INLINE as u32;
-/// The outstanding READs and atomics of a QP. The device keeps no state for them.
+/// The most outstanding READs and atomics of a QP. The device keeps no state for them.
 pub(super) const MAX_RD_ATOMIC: u8 = 128;
-/// The address handles of a context, which its provider keeps and counts.
+/// The most address handles of a context. The provider keeps and counts them.
 pub(super) const MAX_AH: u32 = 1 << 16;
 /// The number of the only port.
 pub(super) const PORT: u32 = 1;
 
-/// Something of which processes, and the kernel, may have a limited number.
+/// The types of verbs object whose number the device limits.
 #[derive(Clone, Copy)]
 pub(super) enum VerbsObject {
     Context,
@@ -40,11 +43,12 @@ pub(super) enum VerbsObject {
     Cq,
     Qp,
     Srq,
+    /// Room for one work request in a receive queue or an SRQ.
     Receive,
 }
 
 impl VerbsObject {
-    /// Returns how many of them all processes together may have.
+    /// Returns how many objects of this type all processes together may have.
     pub(super) fn limit(self, info: &DeviceInfo) -> u32 {
         match self {
             Self::Context => info.groups / 64 * 63,
@@ -59,7 +63,9 @@ impl VerbsObject {
         }
     }
 
-    /// Returns what a service counts it as. It counts contexts and domains by itself.
+    /// Returns the resource of a service that this type of object is charged to.
+    ///
+    /// Contexts and domains give `None`, because [`super::service`] charges those itself.
     fn resource(self) -> Option<Resource> {
         match self {
             Self::Context | Self::Pd | Self::Xrcd => None,

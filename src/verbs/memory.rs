@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A process's memory, as the device is given it: the pages of regions and of rings.
+//! Pinning a process's memory and mapping it for the device, for regions and for rings.
 
 use kernel::prelude::*;
 
@@ -13,7 +13,7 @@ use crate::{abi, hw};
 /// The sizes of the device's pages, ORed together.
 pub(super) const PAGE_SIZES: usize = (1 << SMALL_PAGE_SHIFT) | (1 << HUGE_PAGE_SHIFT);
 
-/// Converts rights to the device's.
+/// Converts verbs access flags to those of the device.
 pub(super) fn device_access(access: rdma::Access) -> Access {
     [
         (Right::LocalWrite, Access::LOCAL_WRITE),
@@ -28,7 +28,8 @@ pub(super) fn device_access(access: rdma::Access) -> Access {
     .fold(Access::NONE, |all, (_, right)| all | right)
 }
 
-/// Pins `length` bytes, not 0, for as long as the result or the object that takes it lasts.
+/// Pins `length` bytes of a process's memory, not 0, and builds their page table. The pages stay
+/// pinned until the table is dropped.
 pub(super) fn pin(
     nic: &hw::Nic,
     memory: Pinner<'_>,
@@ -50,7 +51,7 @@ pub(super) fn pin(
     .backed_by(umem)
 }
 
-/// Pins a ring of at least `min_slots`.
+/// Validates and pins a ring in a process's memory, which must have at least `min_slots`.
 pub(super) fn pin_ring(
     nic: &hw::Nic,
     memory: Pinner<'_>,
@@ -65,7 +66,8 @@ pub(super) fn pin_ring(
     Ok(hw::Ring::new(table, ring.slots))
 }
 
-/// Pins a command ring. Whether it holds its queue's depth concerns only its owner.
+/// Validates and pins a process's command ring. Its size is not checked against the queue's depth,
+/// since a ring that is too small harms only its owner.
 pub(super) fn pin_command_ring(
     nic: &hw::Nic,
     memory: Pinner<'_>,
@@ -80,7 +82,7 @@ pub(super) fn pin_command_ring(
     )
 }
 
-/// Returns whether a request leaves a ring out.
+/// Returns whether `ring` is all zeros, which is how a request says that it supplies none.
 pub(super) fn is_absent(ring: &abi::cxiverbs_ring) -> bool {
     (ring.addr, ring.slots, ring.reserved) == (0, 0, 0)
 }

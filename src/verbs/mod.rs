@@ -1,9 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Verbs: the policy that turns the RDMA core's objects into the device's, one file to an object.
+//! The verbs: each object of the RDMA core, implemented with the device's objects in a file of its
+//! own.
 //!
-//! An object is a struct of owners from [`crate::hw`] and of [`quota::Charge`]s. Each undoes itself
-//! on drop, so no error path has code, and the order of the fields is the order of teardown.
+//! A verbs object is a struct of objects from [`crate::hw`] and of [`quota::Charge`]s. Each of
+//! those releases itself on drop, so error paths need no code, and the order of the fields is the
+//! order of teardown.
+//!
+//! A *process* uses the device through uverbs and has its own rings. A *kernel consumer*, such as
+//! IPoIB or NVMe, posts and polls through [`datapath`].
 //!
 //! Lock order: an object's own lock, then a service's, then those of [`crate::hw`].
 
@@ -40,7 +45,7 @@ fn require(condition: bool) -> Result {
 }
 
 /// Refuses a request with `EOPNOTSUPP` if it has a flag that is not `known`, or anything but zeros
-/// in its `reserved` field: a later version may give those a meaning.
+/// in its `reserved` field. A later version of the ABI may give those a meaning.
 fn check_flags_and_reserved(
     flags: u32,
     known: u32,

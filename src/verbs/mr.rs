@@ -20,21 +20,23 @@ use crate::proto::memory::{device_address, TABLE_ENTRIES};
 use crate::rdma::{self, Access, Details, Keys, Pinner, Range, Reregistration, Right, User};
 use crate::{abi, hw, os};
 
+/// The registration flags that this driver knows.
 const FLAGS: u32 =
     abi::CXIVERBS_REG_MR_CHOSEN_KEY | abi::CXIVERBS_REG_MR_WIDE_KEY | abi::CXIVERBS_REG_MR_DETACHED;
 
-/// What a process registered.
+/// The address range, access rights and key with which a process registered a region.
 #[derive(Clone, Copy)]
 struct UserRegion {
     range: Range,
     access: Access,
     key: Key,
     detached: bool,
-    /// The process could execute some of it when it was registered.
+    /// Some of the range was mapped executable when it was registered.
     executable: bool,
 }
 
 impl UserRegion {
+    /// Returns the attributes of the region's MD, or `EINVAL` if its addresses wrap around.
     fn spec(&self) -> Result<hw::MdSpec> {
         let Range { iova, length, .. } = self.range;
         let base = if self.access.contains(Right::ZeroBased) {
@@ -54,12 +56,14 @@ impl UserRegion {
         })
     }
 
-    /// Whether its pages must be pinned for writing. A window can be writable on any region.
+    /// Returns whether the pages must be pinned for writing. The right to bind counts, since a
+    /// window can allow writes that its region does not.
     fn needs_writable_pages(&self) -> bool {
         let rights = Right::LocalWrite | Right::RemoteWrite | Right::RemoteAtomic | Right::Bind;
         self.access.contains_any(rights)
     }
 
+    /// Pins the region's pages and builds their page table. An empty region has none.
     fn pin(&self, domain: &Domain, pinner: Pinner<'_>) -> Result<Option<hw::PageTable>> {
         let Range {
             address, length, ..
@@ -69,15 +73,17 @@ impl UserRegion {
     }
 }
 
-/// What re-registration can change.
+/// The parts of an [`Mr`] that re-registration can change: its MD, attributes, charge and PD.
 struct Region {
     md: hw::Md,
-    /// The kernel's regions have none.
+    /// `None` for the region of a kernel consumer.
     user_region: Option<UserRegion>,
     charge: Charge,
     domain: Arc<Domain>,
 }
 
+/// A memory region: a process's registered memory, or a kernel consumer's DMA or fast-registration
+/// region.
 #[pin_data]
 pub(crate) struct Mr {
     #[pin]
@@ -87,6 +93,7 @@ pub(crate) struct Mr {
 }
 
 impl Mr {
+    /// Wraps a region that needs no page list.
     fn new(region: Result<Region>) -> impl PinInit<Self, Error> {
         try_pin_init!(Self {
             region <- new_mutex!(region?),
@@ -94,6 +101,7 @@ impl Mr {
         })
     }
 
+    /// Returns the page list of a fast-registration region, or `EINVAL` for any other.
     pub(super) fn page_list(&self) -> Result<&hw::PageList> {
         self.pages.as_ref().ok_or(EINVAL)
     }
@@ -106,6 +114,7 @@ impl rdma::FastReg for Mr {
 }
 
 impl Region {
+    /// Registers a process's memory: chooses a key, pins the pages and creates the MD.
     fn register(
         domain: &Arc<Domain>,
         user: User<'_, Device, abi::cxiverbs_reg_mr>,
@@ -135,7 +144,7 @@ impl Region {
         })
     }
 
-    /// Creates one of the kernel's regions, whose key is its lkey.
+    /// Creates a kernel consumer's DMA or fast-registration region, whose rkey is its lkey.
     fn for_kernel(domain: &Arc<Domain>, kind: MdKind, access: Access) -> Result<Self> {
         let spec = hw::MdSpec {
             kind,
@@ -150,6 +159,8 @@ impl Region {
         })
     }
 
+    /// Changes a process's region to another range, access or PD, keeping its keys. On failure the
+    /// region is unchanged.
     fn reregister(&mut self, pinner: Pinner<'_>, change: Reregistration<'_, Device>) -> Result {
         let old = self.user_region.ok_or(EINVAL)?;
         let range = change.range.unwrap_or(old.range);
@@ -186,6 +197,7 @@ impl Region {
         Ok(())
     }
 
+    /// Returns the key by which peers name the region, which may have more than 32 bits.
     fn key(&self) -> u64 {
         self.user_region
             .map_or(self.md.lkey().into(), |user_region| user_region.key.get())

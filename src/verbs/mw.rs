@@ -19,9 +19,14 @@ use crate::hw;
 use crate::proto::admin::MdKind;
 use crate::rdma::{self, MwType};
 
-/// How many windows a domain has ever begun to create, and how many of those are gone.
+/// Counts the memory windows that a domain has created and destroyed.
+///
+/// The device may refuse to deregister a region only if a window is bound to it. These counts let
+/// the driver detect a faulty device that refuses when the domain has no window.
 pub(super) struct WindowCount {
+    /// Incremented before the device creates a window.
     created: Atomic<u64>,
+    /// Incremented after the device has destroyed a window, or has failed to create it.
     destroyed: Atomic<u64>,
 }
 
@@ -33,17 +38,18 @@ impl WindowCount {
         }
     }
 
-    /// Returns a test of whether a window has existed at any time since this call.
+    /// Returns a closure that tells whether any window has existed between this call and its own.
     pub(super) fn existence_check(&self) -> impl FnOnce() -> bool + '_ {
         let destroyed = self.destroyed.load(Acquire);
         move || self.created.load(Acquire) != destroyed
     }
 }
 
-/// A window's place in the [`WindowCount`] of its domain.
+/// Counts one window as existing in its domain's [`WindowCount`], until this is dropped.
 struct WindowCountGuard(Arc<Domain>);
 
 impl WindowCountGuard {
+    /// Counts a window that is about to be created in `domain`.
     fn new(domain: &Arc<Domain>) -> Self {
         domain.windows.created.fetch_add(1, Full);
         Self(domain.clone())
@@ -56,6 +62,7 @@ impl Drop for WindowCountGuard {
     }
 }
 
+/// A memory window of type 1 or 2.
 pub(crate) struct Mw {
     _md: hw::Md,
     _count_guard: WindowCountGuard,

@@ -2,8 +2,10 @@
 
 //! The port: its attributes, its events and its management agents.
 //!
-//! The agents' logic is [`ca::Agent`]. This file gives it the NIC, a clock, a lock and the RDMA core.
-//! Its lock is taken before the admin queue's.
+//! The logic of the subnet management and performance management agents is in [`ca::Agent`]. This
+//! file connects it to the NIC, a clock and the RDMA core.
+//!
+//! Lock order: the agent's, then the admin queue's.
 
 use kernel::{
     new_mutex,
@@ -28,9 +30,9 @@ use crate::{
     },
 };
 
-/// Returns the node's description until someone sets another, padded with zeros.
+/// Returns the NodeDescription that applies until someone sets another, padded with zeros.
 ///
-/// It begins with the machine's name, since that is how people tell a subnet's nodes apart.
+/// It begins with the host name, since that is how people tell a subnet's nodes apart.
 pub(crate) fn default_node_description() -> [u8; 64] {
     let name = os::host_name().into_iter().take_while(|&byte| byte != 0);
     let mut text = Iterator::chain(name, *b" cxiverbs");
@@ -40,6 +42,7 @@ pub(crate) fn default_node_description() -> [u8; 64] {
 /// `IB_SPEED_HDR`, at which every link runs.
 const SPEED_HDR: u16 = 64;
 
+/// What [`ca::Agent`] needs from the driver: executing admin commands and raising port events.
 struct AgentHost {
     nic: Arc<Nic>,
     events: DeviceEvents,
@@ -64,7 +67,7 @@ impl ca::Host for AgentHost {
     }
 }
 
-/// The NIC's port.
+/// The NIC's only port, with the agent that answers its management datagrams (MADs).
 #[pin_data]
 pub(crate) struct Port {
     host: AgentHost,
@@ -94,17 +97,18 @@ impl Port {
         self.agent.lock().set_description(description);
     }
 
-    /// Returns the trap that is due, if any.
+    /// Returns the trap that is due to be sent to the subnet manager, if any.
     pub(crate) fn next_trap(&self) -> Option<Trap> {
         self.agent.lock().next_trap(self.now())
     }
 
-    /// Returns the agents' time, in nanoseconds.
+    /// Returns the nanoseconds since the port was created, which is the agent's clock.
     fn now(&self) -> u64 {
         self.started.elapsed().as_nanos().unsigned_abs()
     }
 
-    /// Raises the events for whatever has changed. For when the NIC reports its port, or dies.
+    /// Reads the port's state from the NIC, and raises an event for each change. Called when the
+    /// NIC reports a change or fails.
     pub(crate) fn refresh(&self) {
         self.agent.lock().refresh(&self.host);
     }

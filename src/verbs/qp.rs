@@ -24,11 +24,13 @@ use crate::rdma::{
 };
 use crate::{abi, hw};
 
-/// A QP's objects on the device, in the order of teardown.
+/// A QP's PTE and command queues on the device, with their charges, in the order of teardown.
 struct Queues {
-    /// Has the command queues of a consumer in the kernel.
+    /// The data path of a kernel consumer's QP, which has its own command queues.
     kernel: Option<KernelQp>,
+    /// The transmit queue of a process's QP.
     txq: Option<hw::Cmdq>,
+    /// The target queue of a process's QP.
     tgq: Option<hw::Cmdq>,
     pte: hw::Pte,
     _charges: (Charge, Charge, Charge),
@@ -37,7 +39,8 @@ struct Queues {
 impl Drop for Queues {
     fn drop(&mut self) {
         if self.kernel.is_some() {
-            // It gives no event from here on, so its CQs can forget it. Resetting cannot fail.
+            // Reset the PTE, so that it reports no more events once its CQs have forgotten it. A
+            // reset cannot fail.
             let _ = self.modify(PteModify {
                 state: PteState::Reset,
                 ..Default::default()
@@ -46,6 +49,7 @@ impl Drop for Queues {
     }
 }
 
+/// A queue pair, of a process or of a kernel consumer.
 #[pin_data]
 pub(crate) struct Qp {
     queues: Queues,
@@ -54,7 +58,7 @@ pub(crate) struct Qp {
     transport: Transport,
     /// The receives reserved for it.
     receives: u32,
-    /// The state is that of the last change. The device may have left it since, for an error.
+    /// The attributes as last set. The device may have moved the QP to an error state since.
     #[pin]
     attr: Mutex<QpAttr>,
     #[pin]
@@ -75,18 +79,19 @@ impl hw::Listener for QpHandle {
     }
 }
 
-/// What a new QP consists of.
+/// The transport of a new QP, and the queues that it needs on the device.
 struct QpLayout {
     transport: Transport,
-    /// It has a TXQ.
+    /// The QP sends, so it has a transmit queue.
     has_txq: bool,
-    /// It has a TGQ, and a CQ for what it receives.
+    /// The QP has a target queue, and a CQ for what it receives.
     has_tgq: bool,
     /// The receives to reserve for it.
     receives: u32,
 }
 
 impl QpLayout {
+    /// Validates the type and capacities of a new QP, and works out which queues it needs.
     fn new(init: &QpInit<'_, Device>, request: Option<&abi::cxiverbs_create_qp>) -> Result<Self> {
         let driver_type = request.map_or(abi::CXIVERBS_QPT_NONE, |request| request.driver_qp_type);
         let transport = match init.kind {
@@ -120,7 +125,7 @@ impl QpLayout {
         })
     }
 
-    /// Pins the TXQ's and the TGQ's rings, which a process supplies.
+    /// Pins the rings that a process supplies, and returns the TXQ's and the TGQ's, in that order.
     fn pin_rings(
         &self,
         user: &User<'_, Device, abi::cxiverbs_create_qp>,
@@ -138,6 +143,7 @@ impl QpLayout {
 }
 
 impl Queues {
+    /// Charges a new QP to its domain's account, and creates its PTE and command queues.
     fn create(
         domain: &Domain,
         init: &QpInit<'_, Device>,
@@ -190,6 +196,7 @@ impl Queues {
         })
     }
 
+    /// Changes the PTE's state and attributes, through the kernel's data path if the QP has one.
     fn modify(&self, request: PteModify) -> Result {
         match &self.kernel {
             Some(kernel) => kernel.modify(&self.pte, request),
@@ -197,6 +204,7 @@ impl Queues {
         }
     }
 
+    /// Returns the kernel's data path, or `EINVAL` for the QP of a process.
     fn kernel(&self) -> Result<&KernelQp> {
         self.kernel.as_ref().ok_or(EINVAL)
     }
@@ -215,7 +223,7 @@ impl rdma::PostRecv for Qp {
 }
 
 impl Qp {
-    /// Returns `attr` with the state that the device has now.
+    /// Asks the device for the QP's state, and returns `attr` updated with it.
     fn with_current_state(&self, attr: QpAttr) -> Result<QpAttr> {
         let info = self.queues.pte.query(PteSettings {
             transport: self.transport,
@@ -277,7 +285,8 @@ impl rdma::Qp<Device> for Qp {
     fn modify(&self, change: &QpChange) -> Result {
         let mut attr = self.attr.lock();
         let stops = |state| matches!(state, QpState::Reset | QpState::Error);
-        // A QP can be stopped from any state, even when the device cannot say which.
+        // A change to reset or error is valid from any state, so it goes ahead even if the query
+        // fails.
         let old = match self.with_current_state(*attr) {
             Err(_) if stops(change.apply(*attr).state) => *attr,
             result => result?,
@@ -285,7 +294,8 @@ impl rdma::Qp<Device> for Qp {
         let new = qp_state::apply_change(self.kind, self.transport, old, change)?;
         self.queues.modify(PteModify {
             state: new.state.into(),
-            // If the device has just left the state for an error, it must not be taken back.
+            // If the state is not to change, do not set it: the device may have just moved the QP
+            // to an error state, and that must not be undone.
             keep_state: new.state == old.state && !stops(new.state),
             notify_drained: change.notify_drained,
             attributes: qp_state::to_device(&new)?,

@@ -21,7 +21,8 @@ pub(super) fn reset_attributes(transport: Transport) -> QpAttr {
         ..QpAttr::default()
     };
     match transport {
-        // It needs no attribute. Its retries are finite, since one peer must not block the others.
+        // An RU QP works with these defaults. Its retries are finite, so that one unresponsive peer
+        // cannot block sends to the others.
         Transport::Ru => QpAttr {
             access: Right::RemoteWrite | Right::RemoteRead | Right::RemoteAtomic,
             timeout: 14,
@@ -34,12 +35,17 @@ pub(super) fn reset_attributes(transport: Transport) -> QpAttr {
     }
 }
 
-/// Returns whether an RU QP can make a transition. It has UD's states and RC's retries.
+/// Returns whether a reliable unconnected (RU) QP may go from state `from` to state `to` while
+/// setting `fields`.
+///
+/// RU has the states of UD and the retry attributes of RC.
 fn ru_modify_is_ok(from: QpState, to: QpState, fields: QpFields) -> bool {
     let retries = QpField::Timeout | QpField::RetryCount | QpField::RnrRetry | QpField::MinRnrTimer;
     let optional =
         retries | QpField::Access | QpField::Qkey | QpField::SendPsn | QpField::ReceivePsn;
-    // Give UD what it needs and RU does not, and spare it what RU may have at any time.
+    // The RDMA core has no rules for RU, so those of UD are used, on adjusted fields. Remove the
+    // `optional` ones, which RU accepts in any of these transitions. Add those that UD requires and
+    // RU does not: the Q_Key to enter INIT, and the send PSN to enter RTS.
     let fields = match (from, to) {
         (_, QpState::Reset | QpState::Error) => fields,
         (QpState::Reset, _) => (fields & !optional) | QpField::Qkey,
@@ -49,7 +55,7 @@ fn ru_modify_is_ok(from: QpState, to: QpState, fields: QpFields) -> bool {
     QpType::Ud.allows(from, to, fields)
 }
 
-/// Returns the attributes that a QP has after `change`, or `EINVAL`.
+/// Validates a modify-QP request, and returns the attributes that the QP has after it, or `EINVAL`.
 pub(super) fn apply_change(
     kind: QpType,
     transport: Transport,
@@ -74,10 +80,12 @@ pub(super) fn apply_change(
     Ok(new)
 }
 
-/// Converts attributes to the device's. It has no use for sequence numbers, MTUs or READ limits.
+/// Converts a QP's attributes to those of its PTE. The device does not use PSNs, the MTU or the
+/// limits on READs.
 pub(super) fn to_device(attr: &QpAttr) -> Result<PteAttributes> {
     let mut access = memory::device_access(attr.access);
-    // Applications ask for flushing on the region only. It concerns what the peer has written.
+    // Applications set the right to FLUSH only on regions, not on QPs. A FLUSH acts on what the
+    // peer has written, so a QP that allows WRITEs allows it too.
     if access.contains(Access::REMOTE_WRITE) {
         access = access | Access::FLUSH_GLOBAL;
     }
@@ -94,6 +102,8 @@ pub(super) fn to_device(attr: &QpAttr) -> Result<PteAttributes> {
     })
 }
 
+/// Implements the conversions between [`QpState`] and [`PteState`], whose variants have the same
+/// names.
 macro_rules! same_states {
     ($($state:ident),*) => {
         impl From<QpState> for PteState {
@@ -128,6 +138,7 @@ same_states!(
 mod tests {
     use super::*;
 
+    /// Changes an RC or RU QP to the state in `values`, setting `fields` too.
     fn step(transport: Transport, old: QpAttr, fields: QpFields, values: QpAttr) -> Result<QpAttr> {
         let kind = match transport {
             Transport::Ru => QpType::Driver,
@@ -141,6 +152,7 @@ mod tests {
         )
     }
 
+    /// Returns the default attributes of a QP, in `state`.
     fn state(transport: Transport, state: QpState) -> QpAttr {
         QpAttr {
             state,

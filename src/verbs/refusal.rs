@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The kernel's own refusals. Several share an errno, so a counter tells them apart.
+//! The reasons for which the driver refuses a request about a service or a key.
+//!
+//! Several share an errno, so each has a counter that tells an administrator which it was.
 
 use core::ffi::CStr;
 use kernel::{
@@ -11,16 +13,17 @@ use kernel::{
     },
 };
 
+/// Declares [`Refusal`] from a list of variants, each with the name of its counter and its errno.
 macro_rules! refusals {
     ($($(#[$doc:meta])* $variant:ident = $name:literal, $error:ident;)*) => {
-        /// Why the kernel refused a request.
+        /// Why the driver refused a request about a service or a key.
         #[derive(Clone, Copy, PartialEq, Eq)]
         pub(crate) enum Refusal {
             $($(#[$doc])* $variant,)*
         }
 
         impl Refusal {
-            /// Every kind, in order.
+            /// Every reason, in the order of the counters.
             pub(crate) const ALL: &'static [Self] = &[$(Self::$variant,)*];
 
             /// Returns the name of its counter.
@@ -30,7 +33,7 @@ macro_rules! refusals {
                 }
             }
 
-            /// Returns what the caller is told.
+            /// Returns the errno that the caller gets.
             const fn error(self) -> Error {
                 match self {
                     $(Self::$variant => $error,)*

@@ -20,15 +20,17 @@ use crate::proto::{notify::NotificationKind, validate::PteSettings};
 use crate::rdma::{self, Details, RecvList, SrqAttr, SrqEvent, SrqHandle, SrqInit, User};
 use crate::{abi, hw};
 
-/// What a consumer can change.
+/// The parts of an SRQ that resizing it or setting its limit changes.
 struct SrqState {
     tgq: hw::Cmdq,
     max_wr: u32,
     /// The limit as it was last set. The device clears its own when that is reached.
     limit: u32,
+    /// The charge for `max_wr` receives.
     receives: Charge,
 }
 
+/// A shared receive queue, of a process or of a kernel consumer.
 #[pin_data]
 pub(crate) struct Srq {
     #[pin]
@@ -51,13 +53,14 @@ impl hw::Listener for SrqHandle {
     }
 }
 
-/// Pins the ring that a process supplies.
+/// Validates a process's request, and pins the ring that it supplies for the SRQ's TGQ.
 fn pin_ring(user: &User<'_, Device, abi::cxiverbs_create_srq>) -> Result<hw::Ring> {
     check_flags_and_reserved(user.request.comp_mask, 0, &user.request.reserved)?;
     memory::pin_command_ring(user.context.group.nic(), user.memory, &user.request.tgq)
 }
 
 impl Srq {
+    /// Returns the kernel's data path, or `EINVAL` for the SRQ of a process.
     pub(super) fn kernel(&self) -> Result<&Arc<ReceiveQueue>> {
         self.kernel.as_ref().ok_or(EINVAL)
     }

@@ -1,24 +1,28 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Finding one QP's unread events without reading those of the other QPs on its CQ each time.
+//! Removing the unpolled events of one QP from a CQ, when the QP is reset or destroyed.
 //!
-//! Each event that has been looked at is linked to the one before it of the same QP. Polling does
-//! nothing for this: a chain simply ends where it reaches an event that has been read.
+//! Scanning the whole ring for each QP would take quadratic time when many QPs share a CQ. So each
+//! event is scanned once, and linked to the previous event of the same QP. Polling need not update
+//! the links: a chain ends where it reaches an event that has been polled.
 
 use kernel::{num::casts::u32_as_usize, prelude::*};
 
 use crate::hw::EventRing;
 use crate::proto::event::Event;
 
-/// The links between the unread events of one ring.
+/// Links each unread event of a ring to the previous one of the same QP, so that one QP's events
+/// can be erased without scanning the ring again.
 pub(super) struct EventChains {
-    /// By position, modulo the ring's capacity: how far back the same QP's last event is, or 0.
+    /// For each event, how many positions back the same QP's previous event is, or 0 for none.
+    /// Indexed by position, modulo the ring's capacity.
     distances: KVVec<u32>,
-    /// The position of the first event that has not been looked at.
+    /// The position of the first event that has not been linked.
     linked: u64,
 }
 
 impl EventChains {
+    /// Allocates a link for each event that `ring` can hold.
     pub(super) fn new(ring: &EventRing) -> Result<Self> {
         Ok(Self {
             distances: KVVec::from_elem(0, u32_as_usize(ring.capacity()), GFP_KERNEL)?,
@@ -26,6 +30,7 @@ impl EventChains {
         })
     }
 
+    /// Returns the link of the event at `position`.
     fn distance(&mut self, position: u64) -> Result<&mut u32> {
         let index = usize::try_from(position)?.checked_rem(self.distances.len());
         index
@@ -35,7 +40,8 @@ impl EventChains {
 
     /// Links the events that have arrived since the last call.
     ///
-    /// `swap_last_event` notes an event's position as its QP's latest, and returns the one it replaces.
+    /// `swap_last_event` records an event's position as its QP's newest, and returns the previous
+    /// one.
     pub(super) fn extend(
         &mut self,
         ring: &EventRing,
@@ -54,7 +60,8 @@ impl EventChains {
         Ok(())
     }
 
-    /// Erases the chain that ends at `last_event`, and shows each of its events to `erased`.
+    /// Turns the event at `last_event` and the earlier unread ones of its QP into null events.
+    /// Calls `erased` with each first.
     pub(super) fn erase(
         &mut self,
         ring: &mut EventRing,
@@ -69,7 +76,8 @@ impl EventChains {
             let distance = u64::from(*self.distance(position)?);
             next = position.checked_sub(distance).filter(|_| distance != 0);
         }
-        // A consumer that has discarded every completion need not poll to make room for more.
+        // Consume the null events at the head of the ring, so that their slots are free without a
+        // poll.
         while ring.unread().start < self.linked
             && ring.peek()?.and_then(|slot| Event::decode(&slot)) == Some(Event::Null)
         {

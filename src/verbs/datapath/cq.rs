@@ -17,17 +17,19 @@ use crate::hw::{EventRing, Listener, Nic, Ring};
 use crate::proto::{admin::Transport, event::Event, notify::NotificationKind};
 use crate::rdma::{Arm, Completion, Completions, CqHandle, Poll, QpHandle, WrId};
 
-/// A QP, and those of its queues that report to one CQ.
+/// A CQ's record of one QP: its handle, and those of its queues that complete on this CQ.
 pub(super) struct AttachedQp {
     pub(super) qp: QpHandle,
     pub(super) transport: Transport,
     pub(super) sends: Option<Arc<SendQueue>>,
     pub(super) receives: Option<Arc<ReceiveQueue>>,
-    /// The position of its latest event in the CQ's [`EventChains`].
+    /// The position of the QP's newest event that the CQ's [`EventChains`] have linked.
     pub(super) last_event: Option<u64>,
 }
 
 impl AttachedQp {
+    /// Completes the send or receive that `event` names. Returns `None` if the QP has no such
+    /// request.
     fn complete(&self, event: &Event) -> Option<CompletedWr> {
         match event {
             Event::Initiator(event) => self.sends.as_ref()?.complete(event),
@@ -36,11 +38,13 @@ impl AttachedQp {
         }
     }
 
+    /// Completes the QP's oldest send, or else its oldest receive, with a flush error.
     fn flush(&self) -> Option<(WrId, Completion)> {
         let send = self.sends.as_ref().and_then(|queue| queue.flush());
         send.or_else(|| self.receives.as_ref()?.flush())
     }
 
+    /// Returns whether the QP has no request left for [`Self::flush`].
     fn is_flushed(&self) -> bool {
         self.sends.as_ref().is_none_or(|queue| queue.is_empty())
             && self
@@ -59,17 +63,18 @@ fn endpoint(event: &Event) -> Option<u32> {
     }
 }
 
+/// The part of a [`KernelCq`] that its lock protects: the ring and the attached QPs.
 struct State {
     ring: EventRing,
     /// By QP number.
     qps: RBTree<u32, AttachedQp>,
     chains: EventChains,
-    /// The QP that was last flushed in place of a dead device.
+    /// The number of the QP at which [`Self::flush`] continues.
     flushing: u32,
 }
 
 impl State {
-    /// Completes the request that an event names. Returns whether a correct device could give it.
+    /// Adds the work completion for `event` to `out`. Returns false if the event is invalid.
     fn complete(&self, event: &Event, out: &mut Completions<'_>) -> bool {
         let Some(number) = endpoint(event) else {
             return true;
@@ -83,7 +88,8 @@ impl State {
         !completed.invalid_event
     }
 
-    /// Completes requests in place of a dead device, from where the last call stopped.
+    /// Fills `out` with flush errors for outstanding requests, once the device is dead. Continues
+    /// with the QP at which the last call stopped.
     fn flush(&mut self, out: &mut Completions<'_>) {
         for numbers in [self.flushing..u32::MAX, 0..self.flushing] {
             let mut from = numbers.start;
@@ -101,7 +107,8 @@ impl State {
         }
     }
 
-    /// Discards the unread events and the requests of a QP that the device has stopped.
+    /// Discards the unpolled completions and outstanding requests of QP `number`, which the device
+    /// has stopped.
     fn clean(&mut self, number: u32) -> Result {
         let Self {
             ring, qps, chains, ..
@@ -110,7 +117,7 @@ impl State {
             qps.get_mut(&endpoint(event)?)?.last_event.replace(position)
         });
         let attached = qps.get_mut(&number).ok_or(ENOENT)?;
-        // Completing a receive gives an SRQ its place back.
+        // A discarded receive must still be completed, to free its entry in an SRQ.
         let erased = chains.erase(ring, attached.last_event.take(), |event| {
             if let Event::Target(_) = event {
                 attached.complete(event);
@@ -122,19 +129,20 @@ impl State {
     }
 }
 
-/// An event ring, and the QPs that its events may name.
+/// The data path of a kernel consumer's CQ, which turns the events in a ring into work completions.
 #[pin_data]
 pub(in crate::verbs) struct KernelCq {
     #[pin]
     state: SpinLockIrq<State>,
-    /// The consumer waits to be told. One that polls by itself must never be.
+    /// The consumer has asked for a completion event. One that has not must not be called.
     armed: Atomic<bool>,
     handle: CqHandle,
     nic: Arc<Nic>,
 }
 
 impl KernelCq {
-    /// Makes a CQ of `entries` completions. It is the listener of the EQ that gets the ring.
+    /// Creates a CQ for `entries` completions. The caller creates an event queue with the returned
+    /// ring, and makes the CQ its listener.
     pub(in crate::verbs) fn new(
         nic: &Arc<Nic>,
         entries: u32,
@@ -156,14 +164,14 @@ impl KernelCq {
         Ok((Arc::pin_init(this, GFP_KERNEL)?, memory))
     }
 
-    /// Calls the consumer, if it waits.
+    /// Calls the consumer's completion handler if the CQ is armed, and disarms it.
     fn wake(&self) {
         if self.armed.xchg(false, Full) {
             self.handle.completed();
         }
     }
 
-    /// Takes events for QP `number` for as long as the result is kept.
+    /// Lets the CQ complete the requests of QP `number`, until the result is dropped.
     pub(super) fn attach(
         this: &Arc<Self>,
         number: u32,
@@ -182,7 +190,8 @@ impl KernelCq {
 
 impl Poll for KernelCq {
     fn poll(&self, out: &mut Completions<'_>) -> Result {
-        // If it was dead already, the ring now has the last of its events.
+        // Read this first: if the device is dead by now, all its events are in the ring, and what
+        // is outstanding after them can be flushed.
         let dead = self.nic.is_dead();
         let mut state = self.state.lock();
         for _ in 0..=state.ring.capacity() {
@@ -194,7 +203,8 @@ impl Poll for KernelCq {
             };
             state.ring.advance()?;
             if !Event::decode(&slot).is_some_and(|event| state.complete(&event, out)) {
-                // It may stand in place of a true event, which a consumer would wait for in vain.
+                // The invalid event may have replaced a real one, for which a consumer would wait
+                // forever. Stopping the device flushes that request.
                 self.nic.report_corruption();
             }
         }
@@ -226,14 +236,16 @@ impl Listener for KernelCq {
     }
 }
 
-/// A QP's place on a CQ. The device must have stopped the QP before this is dropped.
+/// Keeps a QP attached to a [`KernelCq`]. Dropping it discards the QP's unpolled completions, so
+/// the device must have stopped the QP by then.
 pub(super) struct QpAttachment {
     cq: Arc<KernelCq>,
     number: u32,
 }
 
 impl QpAttachment {
-    /// Discards the unread events and the requests of a QP that the device has stopped.
+    /// Discards the QP's unpolled completions and outstanding requests. The device must have
+    /// stopped the QP.
     pub(super) fn clean(&self) {
         if self.cq.state.lock().clean(self.number).is_err() {
             self.cq.nic.report_corruption();

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Turning work requests into commands.
+//! Encoding work requests as the device's commands. A command takes one or more slots of a ring.
 
 use kernel::{num::casts::u32_as_usize, prelude::*};
 
@@ -19,11 +19,13 @@ use crate::rdma::{Remote, SendOp, SendWr, Sge, WcOpcode};
 use crate::verbs::{device::Device, memory, require};
 
 const SGES_PER_SLOT: usize = SLOT_WORDS / command::Sge::WORDS;
-/// A command, an address or an atomic's operands, and the longest list or inline data.
+/// The most slots of one command: one for the command itself, one for an address or an atomic's
+/// operands, and those of the longest scatter/gather list or inline data.
 const MAX_SLOTS: usize = 2 + MAX_SGE / SGES_PER_SLOT;
 static_assert!(2 + MAX_INLINE / SLOT_SIZE <= MAX_SLOTS);
 
-/// Returns the slots of a list of `count` buffers. A lone buffer goes in the command itself.
+/// Returns the slots that a scatter/gather list of `count` entries takes. A single entry takes
+/// none, since it goes in the command itself.
 fn list_slots(count: usize) -> usize {
     match count {
         0 | 1 => 0,
@@ -42,7 +44,7 @@ pub(super) fn send_slots(max_sge: u32, max_inline: u32) -> Result<u32> {
     Ok((2 + inline.max(list_slots(u32_as_usize(max_sge)))).try_into()?)
 }
 
-/// The slots of one command.
+/// A buffer in which the slots of one command are assembled before they are copied to the ring.
 #[derive(Default)]
 pub(super) struct EncodedCommand {
     slots: [Slot; MAX_SLOTS],
@@ -50,50 +52,61 @@ pub(super) struct EncodedCommand {
 }
 
 impl EncodedCommand {
+    /// Appends a zeroed slot and returns it.
     fn next(&mut self) -> Result<&mut Slot> {
         let slot = self.slots.get_mut(self.len).ok_or(EINVAL)?;
         self.len += 1;
         Ok(slot)
     }
 
+    /// Appends a slot that holds `part`.
     fn push(&mut self, part: &impl Layout) -> Result {
         part.encode_into(self.next()?);
         Ok(())
     }
 
+    /// Appends the slots of a scatter/gather list, if it is too long for the command itself.
     fn push_list(&mut self, buffers: &SgList<'_>) -> Result {
         for group in buffers.list.chunks(SGES_PER_SLOT) {
-            let places = self.next()?.chunks_mut(command::Sge::WORDS);
-            for (&Sge { addr, length, lkey }, place) in group.iter().zip(places) {
-                command::Sge { addr, length, lkey }.encode_into(place);
+            let entries = self.next()?.chunks_mut(command::Sge::WORDS);
+            for (&Sge { addr, length, lkey }, entry) in group.iter().zip(entries) {
+                command::Sge { addr, length, lkey }.encode_into(entry);
             }
         }
         Ok(())
     }
 
+    /// Appends `slots` slots that hold the request's inline data.
     fn push_inline(&mut self, request: &SendWr<'_, '_, Device>, slots: u8) -> Result {
         let end = self.len + usize::from(slots);
-        let place = self.slots.get_mut(self.len..end).ok_or(EINVAL)?;
+        let data = self.slots.get_mut(self.len..end).ok_or(EINVAL)?;
         self.len = end;
-        request.copy_inline(place.as_mut_bytes())
+        request.copy_inline(data.as_mut_bytes())
     }
 
+    /// Returns the slots that have been appended.
     pub(super) fn slots(&self) -> &[Slot] {
         self.slots.get(..self.len).unwrap_or_default()
     }
 }
 
-/// A request's buffers, as the fields that both kinds of command have for them.
+/// A work request's scatter/gather list, as the fields that transmit and target commands have for
+/// it.
 struct SgList<'a> {
     mode: BufferMode,
     addr: u64,
+    /// The lkey of a single buffer, or the number of entries in `list`.
     lkey: u32,
+    /// The total length in bytes.
     length: u64,
+    /// The slots that follow the command, for `list` or for inline data.
     slots: u8,
+    /// The entries that do not fit in the command itself.
     list: &'a [Sge],
 }
 
 impl<'a> SgList<'a> {
+    /// Chooses how to encode `buffers`, or fails with `EINVAL` if there are more than `max_sge`.
     fn new(buffers: &'a [Sge], max_sge: u32) -> Result<Self> {
         if buffers.len() > u32_as_usize(max_sge) {
             return Err(EINVAL);
@@ -113,7 +126,8 @@ impl<'a> SgList<'a> {
         })
     }
 
-    /// Makes the data itself go in the command, if it has at most `max_inline` bytes.
+    /// Switches to sending the data inline, or fails with `EINVAL` if it has more than `max_inline`
+    /// bytes.
     fn inline(self, max_inline: u32) -> Result<Self> {
         require(self.length <= max_inline.into())?;
         Ok(Self {
@@ -129,7 +143,7 @@ impl<'a> SgList<'a> {
     }
 }
 
-/// What every receive of a PTE has in common.
+/// Encodes the receive work requests of one QP or SRQ as target commands.
 #[derive(Clone, Copy)]
 pub(super) struct RecvEncoder {
     pub(super) pte: u16,
@@ -138,7 +152,7 @@ pub(super) struct RecvEncoder {
 }
 
 impl RecvEncoder {
-    /// Encodes a receive, and returns its size in bytes.
+    /// Encodes a receive whose event will carry `tag`, and returns the total length of its buffers.
     pub(super) fn encode(
         &self,
         buffers: &[Sge],
@@ -160,7 +174,7 @@ impl RecvEncoder {
     }
 }
 
-/// What every send request of a QP has in common.
+/// Encodes the send work requests of one QP as transmit commands.
 #[derive(Clone, Copy)]
 pub(super) struct SendEncoder {
     pub(super) pte: u16,
@@ -172,11 +186,12 @@ pub(super) struct SendEncoder {
 }
 
 impl SendEncoder {
+    /// Returns whether `request` gets a work completion even if it succeeds.
     pub(super) fn is_signaled(&self, request: &SendWr<'_, '_, Device>) -> bool {
         self.signal_all || request.signaled()
     }
 
-    /// Returns whether the transport has an operation.
+    /// Returns whether the QP's transport supports `operation`.
     fn supports(&self, operation: &SendOp<'_, Device>) -> bool {
         match operation {
             SendOp::Send | SendOp::SendImmediate(_) => true,
@@ -187,9 +202,11 @@ impl SendEncoder {
         }
     }
 
-    /// Encodes a request, and returns the opcode of its completion and what its event must agree with.
+    /// Encodes a send request whose event will carry `tag`. Returns the opcode for its work
+    /// completion, and the facts to validate its event against.
     ///
-    /// A QP that is `in_error` takes any operation: draining a QP posts a WRITE, whatever its type.
+    /// A QP that is `in_error` takes any operation, because `ib_drain_sq` posts a WRITE whatever
+    /// the QP's type.
     pub(super) fn encode(
         &self,
         request: &SendWr<'_, '_, Device>,
@@ -240,7 +257,8 @@ impl SendEncoder {
             header_data: data.into(),
             ..base
         };
-        // An immediate's bytes keep their order.
+        // Immediate data is opaque, so its bytes must reach the ring in the order that they have in
+        // memory.
         let immediate = |data: u32, base| with(HeaderKind::Imm32, u32::from_le(data), base);
         let atomic = |op, compare, operand| AtomicSlot {
             op,
@@ -329,7 +347,7 @@ impl SendEncoder {
         Ok((opcode, posted(command.command, length)))
     }
 
-    /// Returns where a datagram goes.
+    /// Returns the destination slot for a SEND on a datagram QP, and `None` for any other request.
     fn address(
         &self,
         request: &SendWr<'_, '_, Device>,
@@ -349,9 +367,11 @@ impl SendEncoder {
     }
 }
 
-/// Returns the offset of a registration in its first page, if its pages cover it.
+/// Returns the offset of a fast registration in its first page, or `EINVAL` if its `pages` do not
+/// cover `length`.
 ///
-/// The entries past those pages are left from earlier registrations.
+/// The check matters because the page list's later entries are stale ones from earlier
+/// registrations.
 fn first_offset(iova: u64, length: u64, page_size: u32, pages: u32) -> Result<u32> {
     if !page_size.is_power_of_two() {
         return Err(EINVAL);

@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The data path of the kernel's consumers: what the provider does for a process.
+//! Posting and polling for kernel consumers. For a process, the provider does the same in user
+//! space.
 //!
-//! Posting, polling and arming work in any context. Each queue keeps its own record of what it has
-//! posted, which is also what lets it flush its requests when the device is dead and cannot.
+//! Posting, polling and arming work in any context. Each queue keeps a record of its outstanding
+//! work requests. Events from the device are validated against it, and if the device dies, the
+//! driver uses it to flush the requests itself.
 //!
 //! Lock order: a CQ, then a send or receive queue. No lock is held while a consumer is called.
 
@@ -20,15 +22,16 @@ pub(super) use self::{cq::KernelCq, qp::KernelQp, receive::ReceiveQueue};
 use crate::proto::code::{ReturnCode, Status};
 use crate::rdma::{Completion, Source, WcData, WcOpcode, WcStatus, WrId};
 
-/// A request that an event has named.
+/// A work request that an event has completed, with the work completion to report for it.
 struct CompletedWr {
     id: WrId,
     completion: Completion,
-    /// No correct device gives that event for this request, so the completion is an error.
+    /// The event does not fit the request, so the device is faulty and the completion is an error.
     invalid_event: bool,
 }
 
 impl CompletedWr {
+    /// Completes a request whose event was valid.
     fn new(id: WrId, completion: Completion) -> Self {
         Self {
             id,
@@ -37,7 +40,7 @@ impl CompletedWr {
         }
     }
 
-    /// Fails a request with `status`, and passes on nothing of its event.
+    /// Fails a request with `status` because its event was invalid. Nothing from the event is used.
     fn from_invalid_event(id: WrId, opcode: WcOpcode, status: WcStatus) -> Self {
         Self {
             id,
@@ -51,7 +54,7 @@ impl CompletedWr {
     }
 }
 
-/// Returns the completion of a request that ended as an event says.
+/// Builds a work completion from the status and return code of an event.
 fn completion(opcode: WcOpcode, length: u32, status: Status, code: ReturnCode) -> Completion {
     Completion {
         // The device numbers its statuses as verbs do.
@@ -68,7 +71,7 @@ fn completion(opcode: WcOpcode, length: u32, status: Status, code: ReturnCode) -
     }
 }
 
-/// Returns the completion of a request that a dead device held.
+/// Builds the flush-error completion of a request that was outstanding when the device died.
 fn flushed(opcode: WcOpcode) -> Completion {
     completion(opcode, 0, Status::Flushed, ReturnCode::Canceled)
 }

@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The requests that the device has been given, and which of them an event may complete.
+//! Tracking the work requests that have been posted and have not completed.
 //!
-//! A completion makes a kernel consumer call through a pointer, so a request must complete once, and
-//! only if it was posted. Events carry tickets that are checked here; nothing else in them is
-//! believed.
+//! Each request gets a 16-bit *tag*, which the device returns in its event. A completion makes a
+//! kernel consumer call through a pointer, so a request must complete only once, and only if it was
+//! posted. The pointer therefore stays here, and the device's tag is checked before it is used.
 
 use kernel::{num::casts::u32_as_usize, prelude::*};
 
-/// Returns `count` empty places.
+/// Allocates a vector of `count` entries that are all `None`.
 fn empty_entries<T>(count: u32) -> Result<KVVec<Option<T>>> {
     let mut entries = KVVec::with_capacity(u32_as_usize(count), GFP_KERNEL)?;
     for _ in 0..count {
@@ -17,22 +17,26 @@ fn empty_entries<T>(count: u32) -> Result<KVVec<Option<T>>> {
     Ok(entries)
 }
 
+/// A request in a [`Fifo`], and whether it gets a completion when it succeeds.
 struct Entry<T> {
     request: T,
     signaled: bool,
 }
 
-/// Requests that complete in order. Their tickets count up, modulo 2^16.
+/// The outstanding requests of a queue that completes them in order. Their tags count up, modulo
+/// 2^16.
 pub(super) struct Fifo<T> {
     entries: KVVec<Option<Entry<T>>>,
-    /// The place of the oldest request.
+    /// The index in `entries` of the oldest request.
     first: usize,
     len: usize,
-    /// The ticket of the oldest request.
+    /// The tag of the oldest request.
     tag: u16,
 }
 
 impl<T> Fifo<T> {
+    /// Creates an empty queue for `depth` requests. Fails with `EINVAL` if the tags cannot number
+    /// that many.
     pub(super) fn new(depth: u32) -> Result<Self> {
         if depth > u16::MAX.into() {
             return Err(EINVAL);
@@ -45,6 +49,7 @@ impl<T> Fifo<T> {
         })
     }
 
+    /// Returns the entry that is `age` entries after the oldest.
     fn entry(&mut self, age: usize) -> Option<&mut Option<Entry<T>>> {
         let index = (self.first + age).checked_rem(self.entries.len())?;
         self.entries.get_mut(index)
@@ -54,7 +59,7 @@ impl<T> Fifo<T> {
         self.len == 0
     }
 
-    /// Returns the next request's ticket, or `ENOMEM` if there is no room for it.
+    /// Returns the next request's tag, or `ENOMEM` if there is no room for it.
     pub(super) fn next_tag(&self) -> Result<u16> {
         if self.len == self.entries.len() {
             return Err(ENOMEM);
@@ -62,7 +67,8 @@ impl<T> Fifo<T> {
         Ok(self.tag.wrapping_add(self.len.try_into()?))
     }
 
-    /// Adds a request. Unless it is `signaled`, it completes only if it fails.
+    /// Adds a request and returns its tag. Unless it is `signaled`, it gets an event only if it
+    /// fails.
     pub(super) fn push(&mut self, request: T, signaled: bool) -> Result<u16> {
         let tag = self.next_tag()?;
         *self.entry(self.len).ok_or(ENOMEM)? = Some(Entry { request, signaled });
@@ -70,7 +76,7 @@ impl<T> Fifo<T> {
         Ok(tag)
     }
 
-    /// Takes the oldest request.
+    /// Removes and returns the oldest request.
     pub(super) fn pop(&mut self) -> Option<T> {
         let entry = self.entry(0)?.take()?;
         self.first = (self.first + 1) % self.entries.len();
@@ -79,9 +85,10 @@ impl<T> Fifo<T> {
         Some(entry.request)
     }
 
-    /// Takes a request that an event names, and the unsignaled ones before it.
+    /// Removes and returns the request with `tag`, and drops the unsignaled ones before it.
     ///
-    /// Changes nothing if no correct device could have sent that event.
+    /// Returns `None` and changes nothing if the event is invalid: the tag is not outstanding, a
+    /// signaled request would be skipped, or an unsignaled one has not `failed`.
     pub(super) fn complete(&mut self, tag: u16, failed: bool) -> Option<T> {
         let age = usize::from(tag.wrapping_sub(self.tag));
         if age >= self.len {
@@ -101,19 +108,23 @@ impl<T> Fifo<T> {
         self.pop()
     }
 
+    /// Drops every request without completing it.
     pub(super) fn clear(&mut self) {
         while self.pop().is_some() {}
     }
 }
 
-/// Requests that complete in any order. A ticket is a place.
+/// The outstanding requests of a queue that completes them in any order, as an SRQ does. A
+/// request's tag is its index in the table.
 pub(super) struct TagTable<T> {
     entries: KVVec<Option<T>>,
-    /// The free places, least recently used first, so that a repeated event finds nothing.
+    /// The free tags, least recently used first, so that a duplicate event is unlikely to find a
+    /// new request under its tag.
     free: Fifo<u16>,
 }
 
 impl<T> TagTable<T> {
+    /// Creates an empty table for `depth` requests.
     pub(super) fn new(depth: u32) -> Result<Self> {
         let mut free = Fifo::new(depth)?;
         for index in 0..depth.try_into()? {
@@ -123,18 +134,20 @@ impl<T> TagTable<T> {
         Ok(Self { entries, free })
     }
 
-    /// Returns the next request's ticket, or `ENOMEM` if there is no room for it.
+    /// Returns the next request's tag, or `ENOMEM` if there is no room for it.
     pub(super) fn next_tag(&mut self) -> Result<u16> {
         let oldest = self.free.entry(0).and_then(|entry| entry.as_ref());
         oldest.map(|entry| entry.request).ok_or(ENOMEM)
     }
 
+    /// Adds a request and returns its tag, or fails with `ENOMEM` if the table is full.
     pub(super) fn insert(&mut self, request: T) -> Result<u16> {
         let index = self.free.pop().ok_or(ENOMEM)?;
         *self.entries.get_mut(usize::from(index)).ok_or(ENOMEM)? = Some(request);
         Ok(index)
     }
 
+    /// Removes and returns the request with `tag`, if there is one.
     pub(super) fn remove(&mut self, tag: u16) -> Option<T> {
         let request = self.entries.get_mut(usize::from(tag))?.take()?;
         self.free.push(tag, true).ok()?;

@@ -13,21 +13,22 @@ use crate::proto::key::Vni;
 use crate::rdma::{QpCapacity, QpHandle, QpInit, RecvList, SendList};
 use crate::verbs::device::Device;
 
-/// The command queues of a PTE, with the kernel as their owner.
+/// The data path of a kernel consumer's QP: its send and receive queues, attached to their CQs.
 ///
-/// Unless the PTE is in reset, it must be put there before this is dropped.
+/// The PTE must be in the reset state when this is dropped.
 pub(in crate::verbs) struct KernelQp {
     send_cq: QpAttachment,
-    /// Absent if it is the same CQ.
+    /// `None` if it is the same CQ as `send_cq`.
     recv_cq: Option<QpAttachment>,
     sends: Arc<SendQueue>,
     receives: Arc<ReceiveQueue>,
     _txq: Cmdq,
-    /// Absent if an SRQ supplies the receives.
+    /// `None` if an SRQ supplies the receives.
     tgq: Option<Cmdq>,
 }
 
 impl KernelQp {
+    /// Creates the command queues of `pte` in kernel memory, and attaches the QP to its CQs.
     pub(in crate::verbs) fn new(
         pte: &Pte,
         transport: Transport,
@@ -89,7 +90,8 @@ impl KernelQp {
         })
     }
 
-    /// Changes the PTE, and keeps the queues in step with it.
+    /// Changes the PTE's state and attributes, and tells the queues. A reset also discards the QP's
+    /// outstanding requests and unpolled completions.
     pub(in crate::verbs) fn modify(&self, pte: &Pte, request: PteModify) -> Result {
         let resets = !request.keep_state && request.state == PteState::Reset;
         if resets {
@@ -105,15 +107,18 @@ impl KernelQp {
         Ok(())
     }
 
+    /// Tells both queues the QP's state, which decides whether they accept posts.
     fn set_state(&self, state: PteState) {
         self.sends.set_state(state);
         self.receives.set_accepts_posts(state != PteState::Reset);
     }
 
+    /// Posts a list of work requests to the send queue.
     pub(in crate::verbs) fn post_send(&self, list: &mut SendList<'_, Device>) -> Result {
         self.sends.post(list)
     }
 
+    /// Posts a list of work requests to the receive queue. Fails if the QP uses an SRQ.
     pub(in crate::verbs) fn post_recv(&self, list: &mut RecvList<'_>) -> Result {
         if self.tgq.is_none() {
             return Err(EINVAL);

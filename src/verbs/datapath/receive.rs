@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The receives of a kernel consumer's QP or SRQ.
+//! The receive queue of a kernel consumer's QP or SRQ.
 
 use kernel::{
     new_spinlock_irq,
@@ -17,26 +17,30 @@ use crate::proto::code::{HeaderKind, Status};
 use crate::proto::{event::TargetEvent, key::Vni, validate::PostedReceive};
 use crate::rdma::{Completion, RecvList, Source, WcData, WcOpcode, WcStatus, WrId};
 
+/// An outstanding receive: its work request id, and the total length of its buffers.
 struct Request {
     id: WrId,
     size: u64,
 }
 
+/// The outstanding receives of a queue.
 enum Requests {
-    /// A QP's complete in order.
+    /// Those of a QP, which complete in the order of posting.
     Qp(Fifo<Request>),
-    /// An SRQ's complete as their messages end.
+    /// Those of an SRQ, which complete in any order, as their messages finish arriving.
     Srq(TagTable<Request>),
 }
 
+/// The part of a [`ReceiveQueue`] that its lock protects: the ring and the outstanding receives.
 struct State {
     ring: CommandRing,
     requests: Requests,
-    /// The QP is out of reset.
+    /// False while the QP is in the reset state. Always true for an SRQ.
     accepts_posts: bool,
 }
 
 impl State {
+    /// Writes the requests of `list` to the ring and records them, up to the first that fails.
     fn post(&mut self, encoder: &RecvEncoder, list: &mut RecvList<'_>) -> Result {
         if !self.accepts_posts {
             return Err(EINVAL);
@@ -59,7 +63,7 @@ impl State {
     }
 }
 
-/// A TGQ's ring, and the receives that went through it and have not completed.
+/// The receive queue of a kernel consumer's QP or SRQ: a TGQ's ring, and the outstanding receives.
 #[pin_data]
 pub(in crate::verbs) struct ReceiveQueue {
     #[pin]
@@ -69,7 +73,7 @@ pub(in crate::verbs) struct ReceiveQueue {
 }
 
 impl ReceiveQueue {
-    /// Gives an SRQ's PTE its TGQ.
+    /// Creates the receive queue of an SRQ, and the TGQ on the device that reads its ring.
     pub(in crate::verbs) fn for_srq(
         pte: &Pte,
         vni: Vni,
@@ -85,7 +89,7 @@ impl ReceiveQueue {
         )
     }
 
-    /// Gives a QP's PTE its TGQ.
+    /// Creates the receive queue of a QP, and the TGQ on the device that reads its ring.
     pub(super) fn for_qp(
         pte: &Pte,
         vni: Vni,
@@ -95,6 +99,7 @@ impl ReceiveQueue {
         Self::new(pte, vni, depth, max_sge, Requests::Qp(Fifo::new(depth)?))
     }
 
+    /// Allocates a ring for `depth` receives of `max_sge` buffers, and creates a TGQ on it.
     fn new(
         pte: &Pte,
         vni: Vni,
@@ -115,6 +120,7 @@ impl ReceiveQueue {
         Ok((Arc::pin_init(this, GFP_KERNEL)?, tgq))
     }
 
+    /// Posts the receives of `list`, up to the first that fails, and rings the doorbell.
     pub(in crate::verbs) fn post(&self, list: &mut RecvList<'_>) -> Result {
         let mut state = self.state.lock();
         let result = state.post(&self.encoder, list);
@@ -124,7 +130,8 @@ impl ReceiveQueue {
         result
     }
 
-    /// Completes the receive that an event names, if it can name one, for a QP of `transport`.
+    /// Completes the receive that `event` names, for a QP of `transport`. Returns `None` if no such
+    /// receive is outstanding.
     pub(super) fn complete(
         &self,
         event: &TargetEvent,
@@ -154,7 +161,8 @@ impl ReceiveQueue {
         })
     }
 
-    /// Completes a QP's oldest receive in place of a dead device. An SRQ's are never flushed.
+    /// Completes a QP's oldest receive with a flush error, once the device is dead. An SRQ's
+    /// receives are never flushed.
     pub(super) fn flush(&self) -> Option<(WrId, Completion)> {
         match &mut self.state.lock().requests {
             Requests::Qp(fifo) => Some((fifo.pop()?.id, super::flushed(WcOpcode::Receive))),
@@ -162,12 +170,12 @@ impl ReceiveQueue {
         }
     }
 
-    /// Whether [`Self::flush`] would find nothing.
+    /// Returns whether there is no receive left for [`Self::flush`].
     pub(super) fn is_flushed(&self) -> bool {
         !matches!(&self.state.lock().requests, Requests::Qp(fifo) if !fifo.is_empty())
     }
 
-    /// Allows posting to a QP's own queue, or forbids it.
+    /// Allows or forbids posting to a QP's receive queue. Has no effect on an SRQ.
     pub(super) fn set_accepts_posts(&self, accepts_posts: bool) {
         let mut state = self.state.lock();
         state.accepts_posts = accepts_posts || matches!(state.requests, Requests::Srq(_));
@@ -181,7 +189,7 @@ impl ReceiveQueue {
     }
 }
 
-/// Returns the completion for an event that its receive admits.
+/// Builds the work completion of a receive from its event, which has been validated.
 fn completion(event: &TargetEvent, length: u32) -> Completion {
     let opcode = match event.rdma {
         true => WcOpcode::ReceiveWrite,

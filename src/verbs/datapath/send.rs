@@ -11,12 +11,14 @@ use crate::proto::{admin::PteState, code::Status, event::InitiatorEvent, validat
 use crate::rdma::{Completion, SendList, WcOpcode, WcStatus, WrId};
 use crate::verbs::device::Device;
 
+/// An outstanding send request: what is needed to validate its event and to report its completion.
 struct Request {
     id: WrId,
     opcode: WcOpcode,
     posted: PostedSend,
 }
 
+/// The part of a [`SendQueue`] that its lock protects: the ring and the outstanding requests.
 struct State {
     ring: CommandRing,
     requests: Fifo<Request>,
@@ -25,6 +27,7 @@ struct State {
 }
 
 impl State {
+    /// Writes the requests of `list` to the ring and records them, up to the first that fails.
     fn post(&mut self, encoder: &SendEncoder, list: &mut SendList<'_, Device>) -> Result {
         if matches!(
             self.qp,
@@ -47,7 +50,7 @@ impl State {
     }
 }
 
-/// A TXQ's ring, and the requests that are on it.
+/// The send queue of a kernel consumer's QP: a TXQ's ring, and the outstanding requests.
 #[pin_data]
 pub(super) struct SendQueue {
     #[pin]
@@ -57,7 +60,8 @@ pub(super) struct SendQueue {
 }
 
 impl SendQueue {
-    /// `ring` has room for `depth` requests of the greatest size.
+    /// Creates a send queue for `depth` requests. `ring` must have room for that many of the
+    /// largest size.
     pub(super) fn new(
         ring: CommandRing,
         doorbell: Doorbell,
@@ -75,6 +79,7 @@ impl SendQueue {
         })
     }
 
+    /// Posts the requests of `list`, up to the first that fails, and rings the doorbell.
     pub(super) fn post(&self, list: &mut SendList<'_, Device>) -> Result {
         let mut state = self.state.lock();
         let result = state.post(&self.encoder, list);
@@ -84,7 +89,8 @@ impl SendQueue {
         result
     }
 
-    /// Completes the request that an event names, if it can name one.
+    /// Completes the request that `event` names. Returns `None` if no such request can complete
+    /// now.
     pub(super) fn complete(&self, event: &InitiatorEvent) -> Option<CompletedWr> {
         let tag = event.user_ptr.try_into().ok()?;
         let failed = event.status != Status::Success;
@@ -96,12 +102,13 @@ impl SendQueue {
         })
     }
 
-    /// Completes the oldest request in place of a dead device.
+    /// Completes the oldest request with a flush error, once the device is dead.
     pub(super) fn flush(&self) -> Option<(WrId, Completion)> {
         let request = self.state.lock().requests.pop()?;
         Some((request.id, super::flushed(request.opcode)))
     }
 
+    /// Returns whether no request is outstanding.
     pub(super) fn is_empty(&self) -> bool {
         self.state.lock().requests.is_empty()
     }

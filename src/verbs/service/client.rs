@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A context's dealings with services. The context selects; each grant checks the caller anew.
+//! A context's use of services.
+//!
+//! A context selects a service when it is opened. Membership is checked again for each grant,
+//! against the task that asks, since the file may have been passed to another process.
 
 use kernel::{
     new_mutex,
@@ -14,21 +17,27 @@ use super::table::Services;
 use crate::abi;
 use crate::verbs::{quota::Charge, refusal::Refusal};
 
+/// The service that a context uses unless a request names another.
 #[derive(Clone, Copy)]
 enum Selection {
+    /// The kernel's own service.
     Kernel,
+    /// The service that [`Services::select`] finds for these numbers.
     User { service_id: u32, vni: u16 },
 }
 
+/// The services that a context is charged to and those that it holds.
 #[derive(Default)]
 struct ClientState {
-    /// The context's own charge, in each service that it has used.
+    /// The charge for the context itself in each service that it has used, with the service's id.
     charges: KVec<(u32, Charge)>,
-    /// The services that it holds.
+    /// The ids of the held services that the context keeps alive.
     held: KVec<u32>,
 }
 
-/// What a context selected, what it is charged to, and the services that it holds.
+/// A context's handle on the NIC's services, through which it gets grants and creates services.
+///
+/// Dropping it releases the services that the context holds.
 pub(crate) struct ServiceClient {
     services: Arc<Services>,
     selection: Selection,
@@ -36,7 +45,10 @@ pub(crate) struct ServiceClient {
 }
 
 impl ServiceClient {
-    /// Opens a user's session. It needs no service, but is charged to one that admits the caller.
+    /// Creates the client of a process's context.
+    ///
+    /// If the selected service admits the caller, the context is charged to it. If not, this still
+    /// succeeds, since opening a device needs no service.
     pub(crate) fn open(services: &Arc<Services>, service_id: u32, vni: u16) -> Result<Self> {
         let client = Self::new(services, Selection::User { service_id, vni })?;
         if let Ok(grant) = client.select_grant(0, 0, None) {
@@ -52,11 +64,12 @@ impl ServiceClient {
         Ok(client)
     }
 
-    /// Opens the session of the kernel's consumers, whose every grant is the kernel's service.
+    /// Creates the client of the kernel's consumers, which always uses the kernel's service.
     pub(crate) fn kernel(services: &Arc<Services>) -> Result<Self> {
         Self::new(services, Selection::Kernel)
     }
 
+    /// Creates a client that is charged to no service and holds none.
     fn new(services: &Arc<Services>, selection: Selection) -> Result<Self> {
         Ok(Self {
             services: services.clone(),
@@ -65,7 +78,10 @@ impl ServiceClient {
         })
     }
 
-    /// Asks for a grant for the current task. With both numbers 0 it is of the context's selection.
+    /// Checks that the current task may use a service, charges the context to it, and returns the
+    /// grant.
+    ///
+    /// If `service_id` and `vni` are both 0, the service is the one that the context selected.
     pub(crate) fn grant(&self, service_id: u32, vni: u16, class: Option<u8>) -> Result<Grant> {
         let grant = self.select_grant(service_id, vni, class);
         let grant = grant.map_err(|refusal| self.services.refusals.refuse(refusal))?;
@@ -73,6 +89,7 @@ impl ServiceClient {
         Ok(grant)
     }
 
+    /// Like [`Self::grant`], but neither charges the context nor counts a refusal.
     fn select_grant(&self, service_id: u32, vni: u16, class: Option<u8>) -> Result<Grant, Refusal> {
         let selection = match (self.selection, service_id, vni) {
             (Selection::Kernel, ..) | (_, 0, 0) => self.selection,
@@ -85,6 +102,7 @@ impl ServiceClient {
         Grant::new(&self.services, admission, vni, class)
     }
 
+    /// Charges the context to the service of `grant`, unless it is charged there already.
     fn charge_context_once(&self, grant: &Grant) -> Result {
         let charges = &mut self.state.lock().charges;
         let id = grant.service_id();
@@ -99,7 +117,9 @@ impl ServiceClient {
         &self.services
     }
 
-    /// Creates a service, and takes it back unless `report` can tell the caller its id.
+    /// Creates a service, which this context holds if the descriptor asks for that.
+    ///
+    /// `report` gives the id to the caller. If it fails, the creation is undone.
     pub(super) fn create(
         &self,
         raw: &abi::cxiverbs_service,

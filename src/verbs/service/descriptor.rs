@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What a service grants and to whom. None of it changes while the service exists.
+//! A service's descriptor: its VNIs, traffic classes, members and limits. None of it changes while
+//! the service exists.
 
 use core::ops::RangeInclusive;
 use kernel::{fmt, prelude::*};
@@ -10,7 +11,7 @@ use crate::abi;
 use crate::os::caller;
 use crate::proto::{admin::TrafficClass, key::Vni};
 
-/// What a service limits.
+/// The resources that a service can limit, numbered as in the user ABI.
 #[derive(Clone, Copy, Debug)]
 #[repr(u32)]
 pub(crate) enum Resource {
@@ -20,11 +21,11 @@ pub(crate) enum Resource {
     Domains = abi::CXIVERBS_RESOURCE_DOMAINS,
     /// QPs and SRQs.
     Ptes = abi::CXIVERBS_RESOURCE_PTES,
-    /// Their rings.
+    /// The command queues of QPs and SRQs.
     Cmdqs = abi::CXIVERBS_RESOURCE_CMDQS,
     /// CQs.
     Eqs = abi::CXIVERBS_RESOURCE_EQS,
-    /// Reserved receives.
+    /// List entries: one for each receive that a QP or an SRQ has room for.
     Les = abi::CXIVERBS_RESOURCE_LES,
     /// Regions and windows.
     Mrs = abi::CXIVERBS_RESOURCE_MRS,
@@ -43,15 +44,19 @@ impl Resource {
     ];
 }
 
+/// The service flags that this driver knows.
 const FLAGS: u32 =
     abi::CXIVERBS_SERVICE_DISABLED | abi::CXIVERBS_SERVICE_SHARE_VNIS | abi::CXIVERBS_SERVICE_HELD;
+/// The mask of all traffic classes.
 const CLASSES: u32 = (2 << abi::CXIVERBS_TC_DEDICATED_ACCESS) - 1;
 
-/// A service's terms, checked. Its reserved parts are zero, so equal terms have equal bytes.
+/// A service's VNIs, traffic classes, members and limits, validated.
+///
+/// Its unused parts are zero, so two descriptors can be compared as bytes.
 pub(super) struct Descriptor(KBox<abi::cxiverbs_service>);
 
 impl Descriptor {
-    /// Checks what an administrator asked for.
+    /// Validates the descriptor that an administrator supplied, and copies it.
     pub(super) fn new(raw: &abi::cxiverbs_service) -> Result<Self> {
         if raw.flags & !FLAGS != 0 || raw.traffic_classes & !CLASSES != 0 {
             return Err(EOPNOTSUPP);
@@ -79,7 +84,8 @@ impl Descriptor {
         Ok(Self(raw))
     }
 
-    /// The default service's terms: the default VNI in every class, for everyone, without limit.
+    /// Returns the default service's descriptor: the default VNI in every class, for everyone,
+    /// without limits.
     pub(super) fn for_default_service() -> Result<Self> {
         let mut descriptor = Self::for_kernel()?;
         descriptor.0.traffic_classes = CLASSES;
@@ -88,7 +94,7 @@ impl Descriptor {
         Ok(descriptor)
     }
 
-    /// The terms of the kernel's service, of which no process is a member.
+    /// Returns the descriptor of the kernel's service, of which no process is a member.
     pub(super) fn for_kernel() -> Result<Self> {
         let mut raw = KBox::new(abi::cxiverbs_service::default(), GFP_KERNEL)?;
         let vni = abi::CXIVERBS_DEFAULT_VNI as u16;
@@ -102,7 +108,7 @@ impl Descriptor {
         Ok(Self(raw))
     }
 
-    /// Returns the terms as user space sees them.
+    /// Returns the descriptor in the format of the user ABI.
     pub(super) fn raw(&self) -> &abi::cxiverbs_service {
         &self.0
     }
@@ -112,13 +118,13 @@ impl Descriptor {
         self.0.flags & abi::CXIVERBS_SERVICE_HELD != 0
     }
 
-    /// Returns whether it would take a VNI of `other` without the administrator's word.
+    /// Returns whether this has a VNI that `other` has too, and lacks the flag that allows sharing.
     pub(super) fn collides_with(&self, other: &Self) -> bool {
         self.0.flags & abi::CXIVERBS_SERVICE_SHARE_VNIS == 0
             && self.ranges().iter().any(|r| overlaps(r, other.ranges()))
     }
 
-    /// Returns `wanted`, or the first VNI if that is 0, provided that the service has it.
+    /// Returns the VNI `wanted` if the service has it, or the service's first VNI if `wanted` is 0.
     pub(super) fn vni(&self, wanted: u16) -> Option<Vni> {
         match wanted {
             0 => Vni::new(self.ranges().first()?.first),
@@ -126,7 +132,8 @@ impl Descriptor {
         }
     }
 
-    /// Returns `wanted`, or else the lowest class, provided that the service has it.
+    /// Returns the traffic class `wanted` if the service has it, or the service's lowest class if
+    /// none is wanted.
     pub(super) fn class(&self, wanted: Option<u8>) -> Option<TrafficClass> {
         let classes = self.0.traffic_classes;
         let class = wanted.map_or(classes.trailing_zeros(), u32::from);
@@ -144,7 +151,7 @@ impl Descriptor {
         }
     }
 
-    /// Returns whether the current task is a member.
+    /// Returns whether the current task is a member, by its user, a group or its network namespace.
     pub(super) fn caller_is_member(&self) -> bool {
         self.members().iter().any(|member| match member.type_ {
             abi::CXIVERBS_MEMBER_EVERYONE => true,
@@ -155,15 +162,18 @@ impl Descriptor {
         })
     }
 
+    /// Returns the VNI ranges that are in use, in the format of the user ABI.
     fn ranges(&self) -> &[abi::cxiverbs_vni_range] {
         let count = self.0.num_ranges as usize;
         self.0.ranges.get(..count).unwrap_or_default()
     }
 
+    /// Iterates over the service's ranges of VNIs.
     fn vnis(&self) -> impl Iterator<Item = RangeInclusive<u16>> + '_ {
         self.ranges().iter().map(|range| range.first..=range.last)
     }
 
+    /// Returns the entries of the member list that are in use.
     fn members(&self) -> &[abi::cxiverbs_member] {
         let count = self.0.num_members as usize;
         self.0.members.get(..count).unwrap_or_default()
@@ -192,7 +202,8 @@ impl fmt::Debug for Descriptor {
     }
 }
 
-/// Returns the first `count` entries, provided that there are some and that the rest are zero.
+/// Returns the first `count` entries of a fixed-size array. Fails with `EINVAL` if `count` is 0 or
+/// too large, or if the other entries are not zero.
 fn used_entries<T: IntoBytes + zerocopy::Immutable>(entries: &[T], count: u32) -> Result<&[T]> {
     match entries.split_at_checked(count as usize) {
         Some((used @ [_, ..], rest)) if rest.as_bytes().iter().all(|&byte| byte == 0) => Ok(used),
@@ -200,16 +211,18 @@ fn used_entries<T: IntoBytes + zerocopy::Immutable>(entries: &[T], count: u32) -
     }
 }
 
+/// Returns whether `range` has a VNI in common with any of `others`.
 fn overlaps(range: &abi::cxiverbs_vni_range, others: &[abi::cxiverbs_vni_range]) -> bool {
     others
         .iter()
         .any(|other| range.first <= other.last && other.first <= range.last)
 }
 
+/// Validates one entry of a service's member list.
 fn check_member(member: &abi::cxiverbs_member) -> Result {
     let valid = match member.type_ {
         abi::CXIVERBS_MEMBER_EVERYONE => member.id == 0,
-        // The highest id stands for one that has no mapping.
+        // `u32::MAX` is the kernel's invalid id, which stands for an id with no mapping.
         abi::CXIVERBS_MEMBER_UID | abi::CXIVERBS_MEMBER_GID => member.id < u32::MAX.into(),
         abi::CXIVERBS_MEMBER_NETNS => member.id != 0,
         _ => return Err(EOPNOTSUPP),

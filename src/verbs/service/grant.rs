@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What verbs objects keep of a service: a grant, charges against its limits, an enrolment.
+//! What verbs objects keep of their service: the permission to use it, and a domain's registration
+//! with it.
 
 use kernel::{prelude::*, sync::Arc};
 
@@ -11,7 +12,8 @@ use crate::proto::{admin::TrafficClass, key::Vni};
 use crate::verbs::quota::{Charge, Quota};
 use crate::verbs::refusal::Refusal;
 
-/// A service's leave to use one VNI and traffic class, until the service next revokes.
+/// Permission from a service to use one VNI and traffic class. It is valid until the service is
+/// next disabled or destroyed.
 #[derive(Clone)]
 pub(crate) struct Grant {
     services: Arc<Services>,
@@ -22,7 +24,8 @@ pub(crate) struct Grant {
 }
 
 impl Grant {
-    /// Narrows an admission to `vni` and `class`, which default to the service's first.
+    /// Creates a grant of a service that has admitted the caller. Refuses a `vni` or `class` that
+    /// the service lacks; 0 and `None` select its first.
     pub(super) fn new(
         services: &Arc<Services>,
         (service, epoch): (Arc<Service>, Epoch),
@@ -50,12 +53,12 @@ impl Grant {
         self.class
     }
 
-    /// Counts a refusal, and returns the error for it.
+    /// Counts a refusal, and returns the error to give the caller for it.
     pub(crate) fn refuse(&self, refusal: Refusal) -> Error {
         self.services.refusals.refuse(refusal)
     }
 
-    /// Refuses a request that names a VNI other than the granted one. 0 names none.
+    /// Refuses a request that names a VNI other than the granted one. 0 stands for the granted one.
     pub(crate) fn check_vni(&self, vni: u16) -> Result {
         if vni == 0 || vni == self.vni.get() {
             Ok(())
@@ -77,7 +80,9 @@ impl Grant {
         Charge::new(Some(self.quota(resource)?), None, amount)
     }
 
-    /// Charges for `domain` and lets the service revoke it. It must have no PTE before this.
+    /// Charges `domain` to the service, and lets the service revoke it.
+    ///
+    /// The domain must have no PTE yet, or that could carry traffic after a revocation.
     pub(crate) fn register_domain(&self, domain: Arc<dyn Revoke>) -> Result<DomainRegistration> {
         let charge = self.charge(Resource::Domains, 1)?;
         match self.service.register_domain(self.epoch, domain)? {
@@ -91,7 +96,9 @@ impl Grant {
     }
 }
 
-/// Keeps a domain revocable. Once it is dropped, which may sleep, no revocation touches the domain.
+/// Keeps a domain on its service's list of domains to revoke, and charged to the service.
+///
+/// Dropping it may sleep. Afterwards no revocation touches the domain.
 pub(crate) struct DomainRegistration {
     service: Arc<Service>,
     domain_id: u64,

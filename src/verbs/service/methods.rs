@@ -13,6 +13,7 @@ use crate::os::caller;
 use crate::rdma::method::{Attr, Call, Handler, Method, Object};
 use crate::verbs::{device::Device, refusal::Refusal};
 
+/// The attributes of a method that takes only a service's id.
 const ONLY_ID: &[&Attr] = &[&Attr::input::<u32>(ID)];
 
 /// The uverbs object that has the methods.
@@ -40,7 +41,8 @@ pub(crate) const OBJECT: Object<Device> = Object::new(
     ],
 );
 
-/// Returns the caller's session if the caller, whoever opened the file, may manage services.
+/// Returns the context's service client if the calling task has `CAP_NET_ADMIN`, and `EPERM`
+/// otherwise. It does not matter who opened the file.
 fn require_admin<'a>(call: &Call<'a, Device>) -> Result<&'a ServiceClient> {
     let client = call.context.client();
     if caller::is_net_admin() {
@@ -50,6 +52,7 @@ fn require_admin<'a>(call: &Call<'a, Device>) -> Result<&'a ServiceClient> {
     }
 }
 
+/// The uverbs method that creates a service and returns its id.
 struct Create;
 
 impl Handler<Device> for Create {
@@ -59,6 +62,7 @@ impl Handler<Device> for Create {
     }
 }
 
+/// The uverbs method that revokes and removes a service.
 struct Destroy;
 
 impl Handler<Device> for Destroy {
@@ -67,6 +71,7 @@ impl Handler<Device> for Destroy {
     }
 }
 
+/// The uverbs methods that enable a service, or disable and revoke it.
 struct SetEnabled<const ENABLED: bool>;
 
 impl<const ENABLED: bool> Handler<Device> for SetEnabled<ENABLED> {
@@ -77,6 +82,8 @@ impl<const ENABLED: bool> Handler<Device> for SetEnabled<ENABLED> {
     }
 }
 
+/// The uverbs method that returns the descriptor and usage of the first service at or after an id.
+/// Without `CAP_NET_ADMIN`, it finds only services that the caller is a member of.
 struct Query;
 
 impl Handler<Device> for Query {

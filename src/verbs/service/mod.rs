@@ -1,14 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Services: which VNIs, traffic classes and resources a job may use.
+//! Services: which virtual networks (VNIs), traffic classes and resources a job may use.
 //!
 //! - [`Services`] is a NIC's table of them, which an administrator changes through [`methods`].
-//! - A [`ServiceClient`] is a context's view of the table: what it selected, and what it holds.
-//! - A [`Grant`] is the proof that a service admitted the caller, for one VNI and class.
-//! - A [`Charge`] is a share of a service's limits, and an [`DomainRegistration`] makes a domain
-//!   revocable. Both are undone on drop.
+//! - A [`ServiceClient`] is a context's handle on the table.
+//! - A [`Grant`] is the permission that a service has given a caller, for one VNI and class.
+//!   Objects are charged to the service's quotas through it.
+//! - A [`DomainRegistration`] lets the service revoke a domain.
 //!
-//! Lock order: a session's, then the table's, then a service's, then whatever [`Revoke`] takes.
+//! Disabling or destroying a service *revokes* it: the traffic of its domains stops, and its grants
+//! become invalid. A *held* service is destroyed when the last context that holds it is closed.
+//!
+//! Lock order: a client's, then the table's, then a service's, then whatever [`Revoke`] takes.
 
 #![forbid(unsafe_code)]
 

@@ -12,16 +12,18 @@ use kernel::{
 use super::descriptor::{Descriptor, Resource};
 use crate::verbs::{quota::Quota, refusal::RefusalCounters};
 
-/// A domain whose traffic can be stopped.
+/// A domain whose traffic a service can stop. It is a trait so that tests need no device.
 pub(crate) trait Revoke: Send + Sync {
     /// Puts the domain's PTEs in error for good. It must not call back into services.
     fn revoke(&self);
 }
 
-/// Counts the revocations of a service. A grant is good only in the epoch that gave it.
+/// The number of times that a service has been disabled. A grant is valid only while this is what
+/// it was when the grant was made.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Epoch(u64);
 
+/// The mutable part of a [`Service`]: whether it is enabled, and the domains that it would revoke.
 struct State {
     enabled: bool,
     epoch: Epoch,
@@ -29,7 +31,9 @@ struct State {
     last_domain_id: u64,
 }
 
-/// A service. It stays in memory, disabled, while objects outlive its destruction.
+/// One service: its descriptor, its quotas and its domains.
+///
+/// After it is destroyed it stays in memory, disabled, for as long as objects refer to it.
 #[pin_data]
 pub(super) struct Service {
     pub(super) id: u32,
@@ -41,6 +45,7 @@ pub(super) struct Service {
 }
 
 impl Service {
+    /// Creates a service with a quota for each limit in `descriptor`.
     pub(super) fn new(
         id: u32,
         descriptor: Descriptor,
@@ -70,17 +75,18 @@ impl Service {
         )
     }
 
-    /// Returns the present epoch, unless the service is disabled.
+    /// Returns the current epoch, or `None` if the service is disabled.
     pub(super) fn epoch(&self) -> Option<Epoch> {
         let state = self.state.lock();
         state.enabled.then_some(state.epoch)
     }
 
+    /// Lets the service make new grants. Those from before it was disabled stay invalid.
     pub(super) fn enable(&self) {
         self.state.lock().enabled = true;
     }
 
-    /// Voids every grant and revokes every domain.
+    /// Disables the service, invalidates every grant, and revokes every domain.
     pub(super) fn disable(&self) {
         let mut state = self.state.lock();
         state.enabled = false;
@@ -91,9 +97,10 @@ impl Service {
         }
     }
 
-    /// Makes `domain` revocable and returns its ticket, or `None` if `epoch` is over.
+    /// Adds `domain` to those that the service revokes, and returns an id to unregister it with.
     ///
-    /// Checking under the lock closes the gap between a grant and the creation of its domain.
+    /// Returns `None` if the service has been disabled since `epoch`. That is checked under the
+    /// lock, so a domain that is created during a revocation cannot escape it.
     pub(super) fn register_domain(
         &self,
         epoch: Epoch,
@@ -111,6 +118,7 @@ impl Service {
         Ok(Some(domain_id))
     }
 
+    /// Removes a domain from those that the service revokes, if it is still among them.
     pub(super) fn unregister_domain(&self, domain_id: u64) {
         self.state.lock().domains.remove(&domain_id);
     }

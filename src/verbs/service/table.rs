@@ -17,18 +17,21 @@ use crate::verbs::refusal::{Refusal, RefusalCounters};
 /// The most services that a NIC has, with the kernel's and the default one.
 const MAX_SERVICES: usize = 4096;
 
+/// A service in the table, with the number of contexts that hold it.
 struct Entry {
     service: Arc<Service>,
-    /// The contexts that hold it. 0 for a service that stays until it is destroyed.
+    /// 0 for a service that is not held, and so stays until it is destroyed.
     holders: u32,
 }
 
+/// The services by id: the part of [`Services`] that its lock protects.
 struct Table {
     entries: RBTree<u32, Entry>,
     next_id: u32,
 }
 
 impl Table {
+    /// Adds a service under a new id, and returns the id.
     fn insert(
         &mut self,
         descriptor: Descriptor,
@@ -50,18 +53,22 @@ impl Table {
         Ok(id)
     }
 
-    /// The caller's lock keeps the VNIs from a new service until their traffic has stopped.
+    /// Removes and revokes a service. Returns `None` if there is none with this id.
+    ///
+    /// The table stays locked meanwhile, so no new service gets the VNIs before their traffic
+    /// stops.
     fn destroy(&mut self, id: u32) -> Option<()> {
         self.entries.remove(&id)?.service.disable();
         Some(())
     }
 
+    /// Iterates over the services in order of id.
     fn services(&self) -> impl Iterator<Item = &Arc<Service>> {
         self.entries.values().map(|entry| &entry.service)
     }
 }
 
-/// A NIC's services, and the count of what the kernel has refused on it.
+/// A NIC's table of services, and its counters of refused requests. Both survive a reset.
 #[pin_data]
 pub(crate) struct Services {
     #[pin]
@@ -90,7 +97,8 @@ impl Services {
         )
     }
 
-    /// Creates a service, or adds a holder to an equal held one, and returns its id.
+    /// Creates a service and returns its id. If an identical held service exists, adds a holder to
+    /// that one instead.
     pub(super) fn create(&self, descriptor: Descriptor, enabled: bool) -> Result<u32> {
         let mut table = self.table.lock();
         if descriptor.is_held() {
@@ -111,7 +119,8 @@ impl Services {
         table.insert(descriptor, enabled, &self.refusals)
     }
 
-    /// Removes a holder of a service that may be gone already, and destroys it with its last.
+    /// Removes one holder from a service, if the service still exists, and destroys it if no holder
+    /// is left.
     pub(super) fn release(&self, id: u32) {
         let mut table = self.table.lock();
         if let Some(entry) = table.entries.get_mut(&id) {
@@ -146,7 +155,8 @@ impl Services {
         Ok(())
     }
 
-    /// Returns the first service from `id` on: of `all`, or else of the caller's.
+    /// Returns the first service whose id is at least `id`, and its usage. Unless `all` is set,
+    /// skips those that the caller is not a member of.
     pub(super) fn query(
         &self,
         id: u32,
@@ -169,7 +179,7 @@ impl Services {
         Ok((service.clone(), status))
     }
 
-    /// Returns the kernel's service.
+    /// Returns the service of the kernel's consumers, and its current epoch.
     pub(super) fn kernel(&self) -> Result<(Arc<Service>, Epoch), Refusal> {
         let table = self.table.lock();
         let service = &table
@@ -180,7 +190,8 @@ impl Services {
         Ok((service.clone(), service.epoch().ok_or(Refusal::Disabled)?))
     }
 
-    /// Returns the service that `id`, or else `vni`, selects, if it admits the caller.
+    /// Finds the service with this `id`, or with this `vni` if `id` is 0, or the default one if
+    /// both are 0. Returns it and its epoch if it is enabled and the caller is a member.
     pub(super) fn select(&self, id: u32, vni: u16) -> Result<(Arc<Service>, Epoch), Refusal> {
         let id = if id == 0 && vni == 0 { DEFAULT } else { id };
         let selected = |service: &&Arc<Service>| match id {
@@ -188,7 +199,8 @@ impl Services {
             _ => service.id == id,
         };
 
-        // Of several that share the VNI, the one that comes nearest to admitting gives the reason.
+        // Several services may share the VNI. If none admits the caller, report the most specific
+        // reason: `Disabled` before `NotMember` before `NoService`.
         let mut refusal = Refusal::NoService;
         for service in self.table.lock().services().filter(selected) {
             if service.descriptor.caller_is_member() {

@@ -16,7 +16,7 @@ use crate::os::caller;
 use crate::proto::admin::TrafficClass;
 use crate::verbs::refusal::Refusal;
 
-/// Returns terms that give root the VNIs from `first` to `last`.
+/// Returns a descriptor that gives root the VNIs from `first` to `last`.
 fn descriptor(first: u16, last: u16) -> RawDescriptor {
     let mut descriptor = RawDescriptor {
         traffic_classes: 1 << abi::CXIVERBS_TC_LOW_LATENCY | 1 << abi::CXIVERBS_TC_BULK_DATA,
@@ -29,13 +29,14 @@ fn descriptor(first: u16, last: u16) -> RawDescriptor {
     descriptor
 }
 
-/// Creates a service for VNIs 42 to 44, with `change` made to its terms.
+/// Creates a service for VNIs 42 to 44, with `change` made to its descriptor.
 fn create(admin: &ServiceClient, change: impl FnOnce(&mut RawDescriptor)) -> Result<u32> {
     let mut descriptor = descriptor(42, 44);
     change(&mut descriptor);
     admin.create(&descriptor, |_| Ok(()))
 }
 
+/// Returns a new table of services, and a client that selects the default service.
 fn setup() -> Result<(Arc<Services>, ServiceClient)> {
     let services = Services::new()?;
     let client = ServiceClient::open(&services, 0, 0)?;
