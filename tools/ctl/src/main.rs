@@ -8,7 +8,6 @@ mod abi;
 mod cli;
 mod input;
 mod manager;
-mod manual;
 mod member;
 mod nic;
 mod output;
@@ -57,7 +56,7 @@ fn execute(cli: Cli) -> Result<u8> {
         Command::Completions { shell } => {
             clap_complete::generate(shell, &mut Cli::command(), "cxictl", &mut text)
         }
-        Command::Manpage => manual::write(&mut text)?,
+        Command::Manpage => write_manpage(&mut text)?,
     }
     match io::stdout().write_all(&text) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(0),
@@ -78,5 +77,28 @@ fn service(nics: &[Nic], command: ServiceCommand) -> Result<Output> {
         ServiceCommand::Enable(ids) => change(ids, Change::Enable),
         ServiceCommand::Disable(ids) => change(ids, Change::Disable),
         ServiceCommand::Delete(ids) => change(ids, Change::Delete),
+    }
+}
+
+/// Writes the manual page: the command line's definition, then the sections in `manual.roff`.
+fn write_manpage(out: &mut dyn Write) -> io::Result<()> {
+    cxi_manpage::write(Cli::command(), include_str!("manual.roff"), out)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn every_command_has_a_section() {
+        let mut page = Vec::new();
+        super::write_manpage(&mut page).unwrap();
+        let page = String::from_utf8(page).unwrap();
+        for part in [
+            "CXICTL SERVICE CREATE",
+            "CXICTL RUN",
+            "CXICTL COUNTERS",
+            r"max\-ptes",
+        ] {
+            assert!(page.contains(part), "{part}");
+        }
     }
 }

@@ -12,7 +12,6 @@ mod dma;
 mod doorbells;
 mod function;
 mod guests;
-mod manual;
 mod serve;
 mod socket;
 mod status;
@@ -23,6 +22,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+
+/// The end of the manual page.
+const SEE_ALSO: &str = ".SH SEE ALSO\n.BR cxictl (1),\n.BR qemu (1),\n.BR opensm (8)\n";
 
 /// A model of CXI NICs and their InfiniBand switch.
 ///
@@ -69,7 +71,7 @@ fn run(cli: Cli) -> io::Result<()> {
             let script = String::from_utf8_lossy(&output).replace("cxi__subcmd__sim", "cxi__sim");
             output = script.into_bytes();
         }
-        Command::Manpage => manual::render(Cli::command(), &mut output)?,
+        Command::Manpage => cxi_manpage::write(Cli::command(), SEE_ALSO, &mut output)?,
     }
     match io::stdout().write_all(&output) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
