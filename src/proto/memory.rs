@@ -4,7 +4,7 @@
 
 use core::ops::{BitAnd, BitOr};
 
-use super::layout::{layout, Field};
+use super::layout::{layout, Field, LittleEndian};
 
 /// The base-2 logarithm of the number of entries in a page table.
 pub const TABLE_SHIFT: u32 = 9;
@@ -98,16 +98,16 @@ impl BitAnd for Access {
     }
 }
 
-impl Field for Access {
+impl Field<LittleEndian> for Access {
     const BITS: usize = 16;
 
     fn get(words: &[u64], first: usize, width: usize) -> Option<Self> {
-        u16::get(words, first, width)
+        Field::<LittleEndian>::get(words, first, width)
             .map(Self)
             .filter(|access| Self::ALL.contains(*access))
     }
 
     fn put(&self, words: &mut [u64], first: usize, width: usize) {
-        self.0.put(words, first, width);
+        Field::<LittleEndian>::put(&self.0, words, first, width);
     }
 }

@@ -2,7 +2,7 @@
 
 //! The attributes of subnet management. Fields that are zero on every port here are left out.
 
-use super::wire::attributes;
+use crate::proto::layout::layout;
 
 /// The attributes' ids.
 pub mod id {
@@ -58,9 +58,11 @@ pub mod capability {
     pub const HDR: u16 = 1 << 5;
 }
 
-attributes! {
+layout! {
+    order = BigEndian;
+
     /// What a node is.
-    struct NodeInfo {
+    struct NodeInfo[40] {
         /// The version of MADs.
         base_version: u8 = 0:8,
         /// The version of subnet management.
@@ -88,7 +90,7 @@ attributes! {
     }
 
     /// A port's address, state and settings.
-    struct PortInfo {
+    struct PortInfo[64] {
         /// The management key.
         m_key: u64 = 0:64,
         /// The subnet prefix.
@@ -174,7 +176,7 @@ attributes! {
     }
 
     /// A switch's tables and settings.
-    struct SwitchInfo {
+    struct SwitchInfo[20] {
         /// The size of the linear forwarding table.
         linear_cap: u16 = 0:16,
         /// The size of the multicast forwarding table.
@@ -188,7 +190,7 @@ attributes! {
     }
 
     /// What a trap says.
-    struct Notice {
+    struct Notice[64] {
         /// The specification defines it, rather than a vendor.
         generic: bool = 0:1,
         /// How grave it is.
@@ -204,7 +206,7 @@ attributes! {
     }
 
     /// The details in the [`Notice`] of trap 144.
-    struct LocalChanges {
+    struct LocalChanges[64] {
         /// The port's LID.
         lid: u16 = 96:16,
         /// Something other than the capability mask has changed.

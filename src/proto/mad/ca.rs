@@ -10,9 +10,9 @@ use super::m_key::MKey;
 use super::performance::{self, Cleared};
 use super::settings::{self, Settings, SlToVl, Transition, DEFAULT_SL_TO_VL};
 use super::trap::{Changes, Trap};
-use super::wire::Attribute;
 use super::{class, method, require, respond, Header, Mad, Status};
 use crate::proto::admin::Request;
+use crate::proto::layout::Attribute;
 use crate::proto::port::{
     self, GuidSet, PkeySet, PortCounters, PortCountersQuery, PortQuery, PortSet, PortState, GUIDS,
     PKEYS,

@@ -11,9 +11,8 @@ pub mod m_key;
 pub mod performance;
 pub mod settings;
 pub mod trap;
-pub mod wire;
 
-use wire::{attributes, Attribute};
+use super::layout::{layout, Attribute};
 
 /// The size of a MAD.
 pub const SIZE: usize = 256;
@@ -58,9 +57,11 @@ pub mod method {
     pub const TRAP_REPRESS: u8 = 0x07;
 }
 
-attributes! {
+layout! {
+    order = BigEndian;
+
     /// The start of a MAD.
-    struct Header {
+    struct Header[36] {
         /// The version of this header.
         base_version: u8 = 0:8,
         /// The [`class`].

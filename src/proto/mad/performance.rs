@@ -6,8 +6,8 @@
 //! is reported as the difference, stopping at its greatest value.
 
 use super::settings::RESPONSE_TIME;
-use super::wire::{self, attributes, Attribute};
 use super::{Header, Status, VERSION};
+use crate::proto::layout::{layout, Attribute, BigEndian, BitOrder};
 use crate::proto::port::PortCounters;
 
 /// The id of [`ClassPortInfo`].
@@ -19,9 +19,11 @@ pub const PORT_COUNTERS_EXTENDED: u16 = 0x1d;
 
 const EXTENDED_WIDTH: u16 = 1 << 9;
 
-attributes! {
+layout! {
+    order = BigEndian;
+
     /// What the agent can do.
-    struct ClassPortInfo {
+    struct ClassPortInfo[72] {
         /// The version of MADs.
         base_version: u8 = 0:8,
         /// The version of performance management.
@@ -33,7 +35,7 @@ attributes! {
     }
 
     /// The start of both attributes of counters.
-    struct Selection {
+    struct Selection[4] {
         /// The port.
         port: u8 = 8:8,
         /// In a Set: the counters to clear.
@@ -113,7 +115,7 @@ pub fn serve<'a>(
                     *cleared = count(&counts);
                 }
                 let value = count(&counts).saturating_sub(*cleared);
-                wire::put(output, first, width, value.min(u64::MAX >> (64 - width)));
+                BigEndian::put(output, first, width, value.min(u64::MAX >> (64 - width)));
             }
         }
         _ => return Err(Status::BadAttribute),

@@ -6,8 +6,8 @@
 //! queues for them to order.
 
 use super::attribute::{NodeInfo, PortInfo};
-use super::wire::Attribute;
 use super::{require, Header, Status, FIRST_MULTICAST_LID, VERSION};
+use crate::proto::layout::Attribute;
 use crate::proto::port::{PhysState, PortState, PKEYS};
 use crate::proto::regs::{PCI_DEVICE, PCI_VENDOR, VERSION_MAJOR};
 

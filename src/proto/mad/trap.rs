@@ -4,8 +4,8 @@
 //! node description has changed (IBTA volume 1, 14.3.11).
 
 use super::attribute::{id, LocalChanges, NodeInfo, Notice, PortInfo};
-use super::wire::Attribute;
 use super::{class, method, Header, Mad, DATA, SIZE, VERSION};
+use crate::proto::layout::Attribute;
 
 const LOCAL_CHANGES: u16 = 144;
 const INFORMATIONAL: u8 = 4;

@@ -8,11 +8,11 @@
 use super::forward::{MULTICAST_LIDS, UNICAST_LIDS};
 use super::link::{same_partition, DEFAULT_GID_PREFIX};
 use super::{Packet, Switch, SWITCH_GUID};
+use crate::proto::layout::Attribute;
 use crate::proto::mad::attribute::{capability, id, NodeInfo, PortInfo, SwitchInfo};
 use crate::proto::mad::m_key::MKey;
 use crate::proto::mad::performance::{self, Cleared};
 use crate::proto::mad::settings::{self, serve_table, Settings, SlToVl, Transition};
-use crate::proto::mad::wire::Attribute;
 use crate::proto::mad::{class, require, respond, Header, Mad, Status};
 use crate::proto::port::{PhysState, PortCounters, PortState, PKEYS};
 

@@ -7,7 +7,7 @@
 
 use super::forward::Load;
 use super::{Packet, Switch, SwitchEvent};
-use crate::proto::mad::wire::Attribute;
+use crate::proto::layout::Attribute;
 use crate::proto::mad::{self, class, Header, INITIAL_PATH, PERMISSIVE_LID, RETURN_PATH};
 
 const MAX_HOPS: u8 = 63;

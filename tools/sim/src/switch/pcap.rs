@@ -7,8 +7,8 @@
 use std::io::{self, Write};
 
 use super::Packet;
+use crate::proto::layout::{layout, Attribute};
 use crate::proto::mad;
-use crate::proto::mad::wire::{attributes, Attribute};
 use crate::SECOND;
 
 const PCAP_MAGIC_NANOSECONDS: u32 = 0xa1b2_3c4d;
@@ -24,9 +24,11 @@ const HEADERS: usize = 28;
 /// The headers, the MAD, and the two checksums, which are left zero.
 const WIRE: usize = HEADERS + mad::SIZE + 4 + 2;
 
-attributes! {
+layout! {
+    order = BigEndian;
+
     /// An ERF header after its timestamp.
-    struct Erf {
+    struct Erf[16] {
         kind: u8 = 64:8,
         flags: u8 = 72:8,
         record_length: u16 = 80:16,
@@ -34,7 +36,7 @@ attributes! {
     }
 
     /// A datagram's local route, base transport and datagram headers.
-    struct Headers {
+    struct Headers[28] {
         vl: u8 = 0:4,
         sl: u8 = 8:4,
         next_header: u8 = 14:2,

@@ -3,8 +3,8 @@
 //! Trap 128, by which the switch tells the subnet manager that a link has gone down or come up.
 
 use super::{Packet, Switch};
+use crate::proto::layout::Attribute;
 use crate::proto::mad::attribute::{id, NodeInfo, Notice};
-use crate::proto::mad::wire::Attribute;
 use crate::proto::mad::{self, class, method, Header};
 
 const LINK_STATE_CHANGE: u16 = 128;

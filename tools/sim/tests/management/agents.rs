@@ -2,10 +2,10 @@
 
 //! The agents' attributes, and what they refuse.
 
+use cxi_sim::proto::layout::{Attribute, BigEndian, BitOrder};
 use cxi_sim::proto::mad::attribute::{capability, id, PortInfo};
 use cxi_sim::proto::mad::ca::{Event, Verdict};
 use cxi_sim::proto::mad::performance::{Selection, PORT_COUNTERS, PORT_COUNTERS_EXTENDED};
-use cxi_sim::proto::mad::wire::{self, Attribute};
 use cxi_sim::proto::mad::{self, class, method, Header, Status};
 use cxi_sim::proto::port::PortState;
 use cxi_sim::switch::Packet;
@@ -307,7 +307,7 @@ pub fn counter(subnet: &mut Subnet, lid: u16, port: u8, first: usize, width: usi
         attribute,
         Selection { port, counters: 0 },
     );
-    wire::get(&ask(subnet, request).unwrap(), first, width)
+    BigEndian::get(&ask(subnet, request).unwrap(), first, width)
 }
 
 #[test]

@@ -2,9 +2,9 @@
 
 //! Links and tables decide where data goes, and the manager hears when a link changes.
 
+use cxi_sim::proto::layout::Attribute;
 use cxi_sim::proto::mad::attribute::{id, Notice, SwitchInfo};
 use cxi_sim::proto::mad::ca::Event;
-use cxi_sim::proto::mad::wire::Attribute;
 use cxi_sim::proto::mad::{self, method, Header};
 use cxi_sim::proto::port::{PhysState, PortState};
 use cxi_sim::switch::Packet;

@@ -2,8 +2,8 @@
 
 //! Directed routes, alone and between parts that are routed by LID.
 
+use cxi_sim::proto::layout::Attribute;
 use cxi_sim::proto::mad::attribute::{id, NodeInfo};
-use cxi_sim::proto::mad::wire::Attribute;
 use cxi_sim::proto::mad::{self, class, method, Header};
 use cxi_sim::switch::{Packet, SwitchEvent, SWITCH_GUID};
 

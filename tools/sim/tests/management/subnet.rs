@@ -5,10 +5,10 @@
 use std::cell::RefCell;
 
 use cxi_sim::proto::admin::{Body, Opcode, Request};
+use cxi_sim::proto::layout::Attribute;
 use cxi_sim::proto::layout::Layout;
 use cxi_sim::proto::mad::attribute::{id, PortInfo, SwitchInfo};
 use cxi_sim::proto::mad::ca::{Agent, Event, Host, Verdict};
-use cxi_sim::proto::mad::wire::Attribute;
 use cxi_sim::proto::mad::{self, class, method, Header, Mad, PERMISSIVE_LID};
 use cxi_sim::proto::port::{GuidSet, PkeySet, PortSet, PortState};
 use cxi_sim::switch::{Packet, Switch, SwitchEvent};

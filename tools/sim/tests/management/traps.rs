@@ -2,9 +2,9 @@
 
 //! Trap 144 from a NIC's agent.
 
+use cxi_sim::proto::layout::Attribute;
 use cxi_sim::proto::mad::attribute::{capability, id, PortInfo};
 use cxi_sim::proto::mad::trap::Trap;
-use cxi_sim::proto::mad::wire::Attribute;
 use cxi_sim::proto::mad::{self, method, Header};
 
 use crate::subnet::*;

@@ -6,9 +6,9 @@ use cxi_sim::nic::{Fault, LIMITS};
 use cxi_sim::proto::admin::*;
 use cxi_sim::proto::code::{ReturnCode, Status};
 use cxi_sim::proto::counter::Counter;
-use cxi_sim::proto::layout::Layout;
+use cxi_sim::proto::layout::{Attribute, Layout};
+use cxi_sim::proto::mad;
 use cxi_sim::proto::mad::attribute::{id, PortInfo};
-use cxi_sim::proto::mad::{self, wire};
 use cxi_sim::proto::port::PortSet;
 use cxi_sim::proto::regs;
 use cxi_sim::switch::Packet;
@@ -280,8 +280,8 @@ fn a_late_command_that_bounces_the_link_is_trapped() {
         neighbor_mtu: 5,
         ..Default::default()
     };
-    wire::Attribute::encode(&header, &mut mad);
-    wire::Attribute::encode(&info, &mut mad[mad::DATA..]);
+    Attribute::encode(&header, &mut mad);
+    Attribute::encode(&info, &mut mad[mad::DATA..]);
     let packet = Packet {
         nic: 0,
         slid: 1,

@@ -2,7 +2,7 @@
 
 //! What a NIC's resets do to its link.
 
-use cxi_sim::proto::mad::wire::Attribute;
+use cxi_sim::proto::layout::Attribute;
 use cxi_sim::proto::mad::{self, class, method, Header};
 use cxi_sim::switch::{Packet, SwitchEvent};
 
