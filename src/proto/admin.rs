@@ -22,7 +22,7 @@ pub const MAX_ENTRIES: u32 = 256;
 /// The body of a request or a reply.
 pub type Body = [u64; MESSAGE_WORDS - 1];
 
-/// An admin command.
+/// An admin command: ties a request's structure to its opcode and to the type of its reply.
 pub trait Request: Layout {
     /// Its opcode.
     const OPCODE: Opcode;
@@ -30,6 +30,7 @@ pub trait Request: Layout {
     type Reply: Reply;
 }
 
+/// Declares [`Opcode`], and implements [`Request`] for each request's structure.
 macro_rules! requests {
     ($($request:ident = $opcode:literal -> $reply:ident,)*) => {
         codes! {

@@ -2,9 +2,10 @@
 
 //! The device's counters, in the order in which `QueryCounters` writes them.
 
+/// Declares [`Counter`], with the name that users see for each.
 macro_rules! counters {
     ($($(#[$doc:meta])* $variant:ident = $name:literal,)*) => {
-        /// A counter. Those named `*_in_use` go down as well as up.
+        /// One of the NIC's hardware counters. Those named `*_in_use` go down as well as up.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum Counter {
             $($(#[$doc])* $variant,)*

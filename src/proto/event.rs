@@ -134,7 +134,7 @@ layout! {
     }
 }
 
-/// A decoded slot.
+/// A decoded slot of an event queue: the completion of a transmit command or of a list entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event {
     /// A transmit command has ended.

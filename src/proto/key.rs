@@ -22,7 +22,7 @@ pub enum KeyError {
     TooWide,
 }
 
-/// A logical key: from 1 to [`Key::MAX`].
+/// A memory key as programs know it, before it is bound to a VNI: from 1 to [`Key::MAX`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key(NonZeroU64);
 

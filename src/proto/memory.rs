@@ -49,7 +49,7 @@ layout! {
     }
 }
 
-/// A set of access rights.
+/// The access rights of a memory region, window or PTE, as a set of bits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Access(pub u16);
 

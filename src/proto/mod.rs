@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Everything that passes between the driver and the device, as plain data.
+//! The interface between the driver and the device: its formats, the checks that the driver makes
+//! on what the device reports, and the logic of the management agents.
 //!
 //! This module is compiled into both the kernel module and the model, so it uses nothing but
 //! `core`. `Documentation/device-interface.rst` gives the rules that go with these layouts.

@@ -12,7 +12,7 @@ pub const SLOT_WORDS: usize = 8;
 /// The most slots that a ring can have.
 pub const MAX_SLOTS: u32 = 1 << 19;
 
-/// The contents of a slot.
+/// The 64 bytes of one slot of a command or event ring, as words.
 pub type Slot = [u64; SLOT_WORDS];
 
 /// Returns the slot after `slot`, in a ring that wraps from `slots` to `first`.

@@ -57,7 +57,7 @@ layout! {
     }
 }
 
-/// A buffer as Cassini names it.
+/// A buffer as Cassini's commands name it: by address context (LAC) and device address.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct DeviceBuffer {
     /// The local key, with the LAC in its low 3 bits.
@@ -69,6 +69,7 @@ pub struct DeviceBuffer {
 }
 
 impl TargetCommand {
+    /// Returns an APPEND with the fields that receives and regions have in common.
     fn append(pte: u16, buffer: DeviceBuffer, match_bits: u64) -> Self {
         Self {
             command: Command::Append,

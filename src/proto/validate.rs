@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! What a correct device can report, given what its driver asked of it.
+//! The driver's checks on the device's replies, events and notifications. Each says whether a
+//! correct device could have reported it, given what the driver asked for.
 //!
 //! The driver stops a device that reports anything else. So no rule here may rest on a field that a
 //! peer chooses freely, or that peer could stop the device. Times and counters can have any value,
@@ -16,9 +17,9 @@ use super::mad::FIRST_MULTICAST_LID;
 use super::notify::NotificationKind;
 use super::port::{PhysState, PortCounters, PortInfo, PortState, PKEYS};
 
-/// The reply to an admin command.
+/// The reply to an admin command, with a check that its fields are consistent.
 pub trait Reply: Layout {
-    /// Whether a correct device can give it at all.
+    /// Whether a correct device could give this reply, whatever was asked.
     fn is_possible(&self) -> bool {
         true
     }
@@ -56,10 +57,10 @@ impl Reply for PteInfo {
     }
 }
 
-/// What a driver last asked of a PTE.
+/// What the driver last set on a PTE, against which it checks the reply to `PteQuery`.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct PteSettings {
-    /// What it speaks.
+    /// Its transport.
     pub transport: Transport,
     /// Its state.
     pub state: PteState,
@@ -70,7 +71,8 @@ pub struct PteSettings {
 }
 
 impl PteSettings {
-    /// Whether the PTE can now be as `info` says. By itself it changes state only for an error.
+    /// Whether `info` is a valid reply for a PTE with these settings. The device changes a PTE's
+    /// state on its own only for an error.
     pub fn admit(&self, info: &PteInfo, device: &DeviceInfo) -> bool {
         use {PteState::*, Transport::*};
         let state = match (self.state, info.state) {
@@ -85,7 +87,8 @@ impl PteSettings {
 }
 
 impl NotificationKind {
-    /// Whether this can happen to a PTE. One that `shares` takes its receives from a shared PTE.
+    /// Whether a correct device can send this notification for a PTE of `transport`. `shares` says
+    /// that the PTE takes its receives from a shared PTE.
     pub fn can_happen_to(self, transport: Transport, shares: bool) -> bool {
         use Transport::*;
         match self {
@@ -99,16 +102,17 @@ impl NotificationKind {
     }
 }
 
-fn agree(status: Status, code: ReturnCode) -> bool {
+/// Whether an event's status and return code agree on whether the work succeeded.
+fn status_matches_code(status: Status, code: ReturnCode) -> bool {
     (status == Status::Success) == (code == ReturnCode::Ok)
 }
 
-/// A transmit command of a kernel consumer's QP.
+/// What the driver remembers of a kernel consumer's send request, to validate its completion event.
 #[derive(Clone, Copy, Debug)]
 pub struct PostedSend {
     /// The PTE of its queue.
     pub pte: u16,
-    /// What that speaks.
+    /// That PTE's transport.
     pub transport: Transport,
     /// Its opcode.
     pub command: Command,
@@ -119,7 +123,7 @@ pub struct PostedSend {
 }
 
 impl PostedSend {
-    /// Whether `event`, which names this command, can be its end.
+    /// Whether `event`, which names this command, is a valid completion of it.
     pub fn admits(&self, event: &InitiatorEvent) -> bool {
         use Status::*;
         let keys = matches!(self.command, Command::Register | Command::Invalidate);
@@ -141,30 +145,30 @@ impl PostedSend {
             && (event.filler_size, event.filler_type) == (SIZE_32, EventType::Null)
             && event.filler_code == ReturnCode::Ok
             && status
-            && agree(event.status, event.return_code)
+            && status_matches_code(event.status, event.return_code)
             && (event.mlength == self.length || (event.mlength == 0 && event.status != Success))
     }
 }
 
-/// A receive of a kernel consumer's QP or SRQ.
+/// What the driver remembers of a kernel consumer's receive, to validate its completion event.
 #[derive(Clone, Copy, Debug)]
 pub struct PostedReceive {
     /// The PTE that holds it.
     pub pte: u16,
     /// That PTE's VNI.
     pub vni: Vni,
-    /// What the QP that used it speaks.
+    /// The transport of the QP that used it.
     pub transport: Transport,
     /// The bytes in its buffers.
     pub size: u64,
 }
 
 impl PostedReceive {
-    /// Whether `event`, which names this receive, can be its end.
+    /// Whether `event`, which names this receive, is a valid completion of it.
     pub fn admits(&self, event: &TargetEvent) -> bool {
         use Status::*;
         let outcome = match event.status {
-            Success => self.admits_message(event),
+            Success => self.is_valid_message(event),
             Flushed | LocalLength | LocalProtection => event.mlength == 0,
             RemoteInvalid => event.mlength == 0 && self.is_connected(),
             _ => false,
@@ -172,15 +176,17 @@ impl PostedReceive {
         (event.size, event.event_type, event.pte) == (SIZE_64, EventType::Put, self.pte)
             && event.auto_unlinked
             && event.vni == self.vni.get()
-            && agree(event.status, event.return_code)
+            && status_matches_code(event.status, event.return_code)
             && outcome
     }
 
+    /// Whether the QP is RC or UC.
     fn is_connected(&self) -> bool {
         matches!(self.transport, Transport::Rc | Transport::Uc)
     }
 
-    fn admits_message(&self, event: &TargetEvent) -> bool {
+    /// Whether the lengths, header and source in a successful event are possible for this receive.
+    fn is_valid_message(&self, event: &TargetEvent) -> bool {
         let connected = self.is_connected();
         let lengths = match connected {
             true => event.rlength <= MAX_MESSAGE && event.mlength == event.rlength,
@@ -208,7 +214,7 @@ impl PostedReceive {
         u64::from(length) <= self.size
     }
 
-    /// Returns the length to report for an event that it admits.
+    /// Returns the byte count for the work completion of a valid event.
     ///
     /// A WRITE with immediate does not touch the buffers and may be longer than they are. But most
     /// consumers read as many bytes as they are told without looking at the opcode, so only a

@@ -61,7 +61,7 @@ pub mod capability {
 layout! {
     order = BigEndian;
 
-    /// What a node is.
+    /// The NodeInfo attribute: a node's type, GUIDs and number of ports.
     struct NodeInfo[40] {
         /// The version of MADs.
         base_version: u8 = 0:8,
@@ -89,7 +89,7 @@ layout! {
         vendor_id: u32 = 296:24,
     }
 
-    /// A port's address, state and settings.
+    /// The PortInfo attribute: a port's address, state and settings.
     struct PortInfo[64] {
         /// The management key.
         m_key: u64 = 0:64,
@@ -175,7 +175,7 @@ layout! {
         ext_speed_enabled: u8 = 507:5,
     }
 
-    /// A switch's tables and settings.
+    /// The SwitchInfo attribute: the sizes of a switch's tables, and its settings.
     struct SwitchInfo[20] {
         /// The size of the linear forwarding table.
         linear_cap: u16 = 0:16,
@@ -189,7 +189,7 @@ layout! {
         port_state_change: bool = 93:1,
     }
 
-    /// What a trap says.
+    /// The Notice attribute, which is the body of a trap.
     struct Notice[64] {
         /// The specification defines it, rather than a vendor.
         generic: bool = 0:1,

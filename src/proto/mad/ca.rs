@@ -7,9 +7,9 @@
 
 use super::attribute::{capability, id, NodeInfo, PortInfo};
 use super::m_key::MKey;
-use super::performance::{self, Cleared};
-use super::settings::{self, Settings, SlToVl, Transition, DEFAULT_SL_TO_VL};
-use super::trap::{Changes, Trap};
+use super::performance::{self, CounterBaselines};
+use super::settings::{self, PortSettings, SlToVl, Transition, DEFAULT_SL_TO_VL};
+use super::trap::{PendingTrap, Trap};
 use super::{class, method, require, respond, Header, Mad, Status};
 use crate::proto::admin::Request;
 use crate::proto::layout::Attribute;
@@ -27,7 +27,7 @@ const CAPABILITIES: u32 = capability::COMMON
     | capability::MASK_NOTICE
     | capability::LOCAL_CHANGES_NOTICE;
 
-/// The NIC that an agent manages, and the software that uses it.
+/// What an [`Agent`] needs of the driver: to execute admin commands, and to send port events.
 pub trait Host {
     /// Executes an admin command, and returns its reply unless it failed.
     fn execute<R: Request>(&self, request: &R) -> Option<R::Reply>;
@@ -36,7 +36,7 @@ pub trait Host {
     fn notify(&self, event: Event);
 }
 
-/// A change that the port's users must hear of.
+/// An asynchronous port event, which the agent raises for the port's users.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event {
     /// The port has become active.
@@ -55,7 +55,7 @@ pub enum Event {
     ClientReregister,
 }
 
-/// What becomes of a MAD.
+/// What the caller of [`Agent::process`] must do with the MAD.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
     /// The response is ready to be sent.
@@ -73,25 +73,27 @@ pub struct Agent {
     description: [u8; 64],
     node_guid: u64,
     /// The capability bits of the software on the port.
-    services: u32,
+    software_capabilities: u32,
     /// Whether an SMP has asked about the node. Until then, no manager can miss a change.
     discovered: bool,
-    changes: Changes,
-    settings: Settings,
+    /// The changes that the subnet manager has yet to acknowledge.
+    pending_trap: PendingTrap,
+    settings: PortSettings,
     m_key: MKey,
     sl_to_vl: SlToVl,
     pkeys: [u16; PKEYS],
     guids: [u64; GUIDS],
-    /// The port as its users last heard of it.
-    announced: port::PortInfo,
-    /// The times that the link had then gone down.
+    /// The port's state at the last refresh, against which changes are detected.
+    last_port: port::PortInfo,
+    /// The port's count of link failures at the last refresh.
     link_downed: u64,
-    pkey_violations_cleared: u64,
-    qkey_violations_cleared: u64,
-    cleared: Cleared,
+    pkey_violations_baseline: u64,
+    qkey_violations_baseline: u64,
+    baselines: CounterBaselines,
 }
 
-fn read(host: &impl Host) -> Result<(port::PortInfo, PortCounters), Status> {
+/// Reads the port's state and counters from the NIC.
+fn query_port(host: &impl Host) -> Result<(port::PortInfo, PortCounters), Status> {
     // In this order, a link that bounces in between is at worst announced twice.
     let counts = host.execute(&PortCountersQuery {}).ok_or(Status::Busy)?;
     Ok((host.execute(&PortQuery {}).ok_or(Status::Busy)?, counts))
@@ -100,25 +102,25 @@ fn read(host: &impl Host) -> Result<(port::PortInfo, PortCounters), Status> {
 impl Agent {
     /// Creates the agent of a NIC that has just been reset. Fails if the NIC does not answer.
     pub fn new(host: &impl Host, node_guid: u64, port_guid: u64) -> Option<Self> {
-        let (announced, counts) = read(host).ok()?;
+        let (last_port, counts) = query_port(host).ok()?;
         let mut guids = [0; GUIDS];
         guids[0] = port_guid;
         Some(Self {
             description: [0; 64],
             node_guid,
-            services: 0,
+            software_capabilities: 0,
             discovered: false,
-            changes: Changes::default(),
-            settings: Settings::default(),
+            pending_trap: PendingTrap::default(),
+            settings: PortSettings::default(),
             m_key: MKey::default(),
             sl_to_vl: DEFAULT_SL_TO_VL,
             pkeys: settings::DEFAULT_PKEYS,
             guids,
-            announced,
+            last_port,
             link_downed: counts.link_downed,
-            pkey_violations_cleared: 0,
-            qkey_violations_cleared: 0,
-            cleared: Cleared::default(),
+            pkey_violations_baseline: 0,
+            qkey_violations_baseline: 0,
+            baselines: CounterBaselines::default(),
         })
     }
 
@@ -133,7 +135,7 @@ impl Agent {
         let prefix = if guid == 0 {
             0
         } else {
-            self.announced.gid_prefix
+            self.last_port.gid_prefix
         };
         let mut gid = [0; 16];
         [prefix, guid].encode(&mut gid);
@@ -143,20 +145,21 @@ impl Agent {
     /// Sets and clears the capability bits by which software on the port announces itself.
     pub fn modify_capabilities(&mut self, set: u32, clear: u32) {
         let old = self.capabilities();
-        self.services = (self.services | set) & !clear;
+        self.software_capabilities = (self.software_capabilities | set) & !clear;
         if self.discovered && self.capabilities() != old {
-            self.changes.add(false);
+            self.pending_trap.add(false);
         }
     }
 
+    /// Returns the port's capability mask: the agent's own bits, and those that software has set.
     fn capabilities(&self) -> u32 {
-        CAPABILITIES | self.services
+        CAPABILITIES | self.software_capabilities
     }
 
     /// Sets the node's description, padded with zeros.
     pub fn set_description(&mut self, description: &[u8; 64]) {
         if self.discovered && self.description != *description {
-            self.changes.add(true);
+            self.pending_trap.add(true);
         }
         self.description = *description;
     }
@@ -166,27 +169,28 @@ impl Agent {
     /// A trap waits until the port has a link and knows its manager.
     pub fn next_trap(&mut self, now: u64) -> Option<Trap> {
         let port = PortInfo {
-            lid: self.announced.lid,
+            lid: self.last_port.lid,
             capabilities: self.capabilities(),
             capabilities2: capability::HDR,
             ..self.settings.info()
         };
-        if self.announced.state == PortState::Down || port.sm_lid == 0 {
+        if self.last_port.state == PortState::Down || port.sm_lid == 0 {
             return None;
         }
-        self.changes.next_trap(&port, now)
+        self.pending_trap.next_trap(&port, now)
     }
 
     /// Clears the count of Q_Key violations. Fails if the NIC does not answer.
     pub fn clear_qkey_violations(&mut self, host: &impl Host) -> Option<()> {
-        self.qkey_violations_cleared = host.execute(&PortCountersQuery {})?.qkey_violations;
+        self.qkey_violations_baseline = host.execute(&PortCountersQuery {})?.qkey_violations;
         Some(())
     }
 
     /// Returns the port's present state, without its M_Key. If the NIC does not answer, it is down.
     pub fn port_info(&self, host: &impl Host) -> PortInfo {
-        let (port, counts) = read(host).unwrap_or((self.lost(), PortCounters::default()));
-        let since = |count: u64, cleared| count.saturating_sub(cleared).try_into();
+        let (port, counts) =
+            query_port(host).unwrap_or((self.port_when_down(), PortCounters::default()));
+        let since = |count: u64, baselines| count.saturating_sub(baselines).try_into();
         PortInfo {
             gid_prefix: port.gid_prefix,
             lid: port.lid,
@@ -196,39 +200,41 @@ impl Agent {
             capabilities2: capability::HDR,
             local_port: PORT,
             guid_cap: GUIDS as u8,
-            pkey_violations: since(counts.pkey_violations, self.pkey_violations_cleared)
+            pkey_violations: since(counts.pkey_violations, self.pkey_violations_baseline)
                 .unwrap_or(u16::MAX),
-            qkey_violations: since(counts.qkey_violations, self.qkey_violations_cleared)
+            qkey_violations: since(counts.qkey_violations, self.qkey_violations_baseline)
                 .unwrap_or(u16::MAX),
             ..self.settings.info()
         }
     }
 
-    fn lost(&self) -> port::PortInfo {
+    /// Returns the port's state to assume when the NIC does not answer: down, with its last
+    /// address.
+    fn port_when_down(&self) -> port::PortInfo {
         port::PortInfo {
-            lid: self.announced.lid,
-            gid_prefix: self.announced.gid_prefix,
+            lid: self.last_port.lid,
+            gid_prefix: self.last_port.gid_prefix,
             ..Default::default()
         }
     }
 
     /// Reads the port's state, and tells its users what has changed.
     pub fn refresh(&mut self, host: &impl Host) {
-        let (new, link_downed) = read(host)
-            .map_or((self.lost(), self.link_downed), |(new, counts)| {
-                (new, counts.link_downed)
-            });
-        let old = core::mem::replace(&mut self.announced, new);
-        let bounced = core::mem::replace(&mut self.link_downed, link_downed) != link_downed;
+        let (new, link_downed) = query_port(host).map_or(
+            (self.port_when_down(), self.link_downed),
+            |(new, counts)| (new, counts.link_downed),
+        );
+        let old = core::mem::replace(&mut self.last_port, new);
+        let link_flapped = core::mem::replace(&mut self.link_downed, link_downed) != link_downed;
         let (was, is) = (
             old.state == PortState::Active,
             new.state == PortState::Active,
         );
         for (happened, event) in [
-            (was && (bounced || !is), Event::Error),
+            (was && (link_flapped || !is), Event::Error),
             (old.gid_prefix != new.gid_prefix, Event::GidChange),
             (old.lid != new.lid, Event::LidChange),
-            (is && (bounced || !was), Event::Active),
+            (is && (link_flapped || !was), Event::Active),
         ] {
             if happened {
                 host.notify(event);
@@ -236,7 +242,8 @@ impl Agent {
         }
     }
 
-    /// Looks at a MAD that has arrived at `now`, in nanoseconds, and answers it if it is the agents'.
+    /// Handles a MAD that has arrived at `now`, in nanoseconds, and answers it if it is for an
+    /// agent.
     ///
     /// One that is `trusted` comes from the kernel itself, and needs no M_Key.
     pub fn process(
@@ -249,8 +256,8 @@ impl Agent {
     ) -> Verdict {
         let request = Header::decode(mad);
         if request.is_smp() && !request.response && request.method == method::TRAP_REPRESS {
-            if self.m_key.admit(&request, now) {
-                self.changes.repress(&request);
+            if self.m_key.authorize(&request, now) {
+                self.pending_trap.repress(&request);
             }
             return Verdict::Drop;
         }
@@ -262,14 +269,16 @@ impl Agent {
                 performance::serve(&request, input, output, |port| {
                     require(port <= PORT)?;
                     let counts = host.execute(&PortCountersQuery {}).ok_or(Status::Busy)?;
-                    Ok((counts, &mut self.cleared))
+                    Ok((counts, &mut self.baselines))
                 })
             })
         } else if !request.is_smp() {
             return Verdict::Pass;
-        } else if !trusted && !self.m_key.admit(&request, now) {
+        } else if !trusted && !self.m_key.authorize(&request, now) {
             return Verdict::Drop;
-        } else if request.attribute == id::SM_INFO && self.services & capability::SM != 0 {
+        } else if request.attribute == id::SM_INFO
+            && self.software_capabilities & capability::SM != 0
+        {
             return Verdict::Pass;
         } else {
             respond(mad, |input, output| {
@@ -279,6 +288,7 @@ impl Agent {
         Verdict::Reply
     }
 
+    /// Answers a Get or Set of a subnet management attribute.
     fn serve(
         &mut self,
         host: &impl Host,
@@ -346,12 +356,12 @@ impl Agent {
         Ok(())
     }
 
-    /// Applies a Set, or nothing of one that is invalid.
+    /// Applies a Set of PortInfo. An invalid one changes nothing.
     fn set_port_info(&mut self, host: &impl Host, new: &PortInfo) -> Result<(), Status> {
-        let (port, counts) = read(host)?;
+        let (port, counts) = query_port(host)?;
         let transition = Transition::new(new, port.state)?;
         settings::check_addresses(new)?;
-        Settings::check(new)?;
+        PortSettings::check(new)?;
 
         let set = PortSet {
             info: port::PortInfo {
@@ -371,10 +381,10 @@ impl Agent {
         self.settings.set(new);
         self.m_key.set(new);
         if new.pkey_violations == 0 {
-            self.pkey_violations_cleared = counts.pkey_violations;
+            self.pkey_violations_baseline = counts.pkey_violations;
         }
         if new.qkey_violations == 0 {
-            self.qkey_violations_cleared = counts.qkey_violations;
+            self.qkey_violations_baseline = counts.qkey_violations;
         }
 
         if (old.sm_lid, old.sm_sl) != (new.sm_lid, new.sm_sl) {

@@ -7,7 +7,8 @@ use super::{method, Header};
 
 const NANOSECONDS: u64 = 1_000_000_000;
 
-/// A node's key and its protection. A key of 0 protects nothing.
+/// A port's M_Key, with its protection level, lease and count of violations. Key 0 protects
+/// nothing.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct MKey {
     key: u64,
@@ -20,8 +21,9 @@ pub struct MKey {
 }
 
 impl MKey {
-    /// Whether to answer a request that comes at `now`, in nanoseconds. A refusal is counted.
-    pub fn admit(&mut self, request: &Header, now: u64) -> bool {
+    /// Checks the M_Key of an SMP that comes at `now`, in nanoseconds, and says whether to answer
+    /// it. A violation is counted and starts the lease.
+    pub fn authorize(&mut self, request: &Header, now: u64) -> bool {
         if self.expiry.take_if(|expiry| now >= *expiry).is_some() {
             self.protection = 0;
         }
@@ -41,7 +43,7 @@ impl MKey {
         false
     }
 
-    /// Takes its fields from a Set.
+    /// Takes the M_Key's fields from a Set of PortInfo.
     pub fn set(&mut self, new: &PortInfo) {
         self.key = new.m_key;
         self.protection = new.m_key_protection;
@@ -51,7 +53,8 @@ impl MKey {
         }
     }
 
-    /// Fills in its fields of the response to an admitted request.
+    /// Fills in the M_Key's fields of a PortInfo response, hiding the key if the protection says
+    /// so.
     pub fn report(&self, request: &Header, info: &mut PortInfo) {
         let visible = self.protection == 0 || request.is_set() || request.m_key == self.key;
         info.m_key = if visible { self.key } else { 0 };

@@ -60,7 +60,7 @@ pub mod method {
 layout! {
     order = BigEndian;
 
-    /// The start of a MAD.
+    /// The common MAD header, followed by the fields that SMPs add to it.
     struct Header[36] {
         /// The version of this header.
         base_version: u8 = 0:8,
@@ -116,7 +116,7 @@ impl Header {
     }
 }
 
-/// Why a request is refused.
+/// The status of a MAD response that refuses its request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u16)]
 pub enum Status {
@@ -134,8 +134,8 @@ pub enum Status {
 
 /// Returns the response to a request.
 ///
-/// If the request is a Get or Set of a known version, `handle` gets its attribute, and fills in that
-/// of the response, which starts as zero.
+/// If the request is a Get or Set of a known version, `handle` gets its attribute, and fills in
+/// that of the response, which starts as zero.
 #[expect(clippy::indexing_slicing, reason = "the bounds are constants")]
 pub fn respond(request: &Mad, handle: impl FnOnce(&[u8], &mut [u8]) -> Result<(), Status>) -> Mad {
     let header = Header::decode(request);

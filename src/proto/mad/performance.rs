@@ -2,8 +2,8 @@
 
 //! The performance management agent.
 //!
-//! The device's counts only grow. Clearing a counter records the count at that moment, and a counter
-//! is reported as the difference, stopping at its greatest value.
+//! The device's counts only grow. Clearing a counter records the count at that moment, and a
+//! counter is reported as the difference, stopping at its greatest value.
 
 use super::settings::RESPONSE_TIME;
 use super::{Header, Status, VERSION};
@@ -22,7 +22,7 @@ const EXTENDED_WIDTH: u16 = 1 << 9;
 layout! {
     order = BigEndian;
 
-    /// What the agent can do.
+    /// The ClassPortInfo attribute: the performance agent's version and capabilities.
     struct ClassPortInfo[72] {
         /// The version of MADs.
         base_version: u8 = 0:8,
@@ -34,8 +34,8 @@ layout! {
         response_time: u8 = 59:5,
     }
 
-    /// The start of both attributes of counters.
-    struct Selection[4] {
+    /// The PortSelect and CounterSelect fields, which begin PortCounters and PortCountersExtended.
+    struct CounterSelect[4] {
         /// The port.
         port: u8 = 8:8,
         /// In a Set: the counters to clear.
@@ -43,56 +43,61 @@ layout! {
     }
 }
 
-/// A counter: its bit in [`Selection::counters`], its first bit, its width, and its count.
-struct Counter(u8, usize, usize, fn(&PortCounters) -> u64);
+/// One counter of an attribute: its bit in [`CounterSelect::counters`], its first bit, its width,
+/// and the function that computes it from the device's counts.
+struct CounterField(u8, usize, usize, fn(&PortCounters) -> u64);
 
+/// Returns the packets sent, unicast and multicast.
 fn xmit_packets(counts: &PortCounters) -> u64 {
     counts
         .unicast_xmit_packets
         .wrapping_add(counts.multicast_xmit_packets)
 }
 
+/// Returns the packets received, unicast and multicast.
 fn rcv_packets(counts: &PortCounters) -> u64 {
     counts
         .unicast_rcv_packets
         .wrapping_add(counts.multicast_rcv_packets)
 }
 
-/// The other counters of this attribute are of errors that cannot happen. Data counts in words.
-const BASIC: [Counter; 7] = [
-    Counter(2, 56, 8, |counts| counts.link_downed),
-    Counter(6, 112, 16, |counts| counts.xmit_discards),
-    Counter(11, 176, 16, |counts| counts.vl15_dropped),
-    Counter(12, 192, 32, |counts| counts.xmit_bytes / 4),
-    Counter(13, 224, 32, |counts| counts.rcv_bytes / 4),
-    Counter(14, 256, 32, xmit_packets),
-    Counter(15, 288, 32, rcv_packets),
+/// The counters of PortCounters, but for errors that cannot happen here. Data counts in 32-bit
+/// words.
+const BASIC: [CounterField; 7] = [
+    CounterField(2, 56, 8, |counts| counts.link_downed),
+    CounterField(6, 112, 16, |counts| counts.xmit_discards),
+    CounterField(11, 176, 16, |counts| counts.vl15_dropped),
+    CounterField(12, 192, 32, |counts| counts.xmit_bytes / 4),
+    CounterField(13, 224, 32, |counts| counts.rcv_bytes / 4),
+    CounterField(14, 256, 32, xmit_packets),
+    CounterField(15, 288, 32, rcv_packets),
 ];
 
-const EXTENDED: [Counter; 8] = [
-    Counter(0, 64, 64, |counts| counts.xmit_bytes / 4),
-    Counter(1, 128, 64, |counts| counts.rcv_bytes / 4),
-    Counter(2, 192, 64, xmit_packets),
-    Counter(3, 256, 64, rcv_packets),
-    Counter(4, 320, 64, |counts| counts.unicast_xmit_packets),
-    Counter(5, 384, 64, |counts| counts.unicast_rcv_packets),
-    Counter(6, 448, 64, |counts| counts.multicast_xmit_packets),
-    Counter(7, 512, 64, |counts| counts.multicast_rcv_packets),
+/// The counters of PortCountersExtended.
+const EXTENDED: [CounterField; 8] = [
+    CounterField(0, 64, 64, |counts| counts.xmit_bytes / 4),
+    CounterField(1, 128, 64, |counts| counts.rcv_bytes / 4),
+    CounterField(2, 192, 64, xmit_packets),
+    CounterField(3, 256, 64, rcv_packets),
+    CounterField(4, 320, 64, |counts| counts.unicast_xmit_packets),
+    CounterField(5, 384, 64, |counts| counts.unicast_rcv_packets),
+    CounterField(6, 448, 64, |counts| counts.multicast_xmit_packets),
+    CounterField(7, 512, 64, |counts| counts.multicast_rcv_packets),
 ];
 
-/// A port's counts when each counter was last cleared.
+/// The value of each of a port's counts when its counter was last cleared.
 #[derive(Clone, Debug, Default)]
-pub struct Cleared {
+pub struct CounterBaselines {
     basic: [u64; BASIC.len()],
     extended: [u64; EXTENDED.len()],
 }
 
-/// Answers a request. `select` finds a port by its number.
+/// Answers a performance management request. `select` returns a port's counts and baselines.
 pub fn serve<'a>(
     request: &Header,
     input: &[u8],
     output: &mut [u8],
-    select: impl FnOnce(u8) -> Result<(PortCounters, &'a mut Cleared), Status>,
+    select: impl FnOnce(u8) -> Result<(PortCounters, &'a mut CounterBaselines), Status>,
 ) -> Result<(), Status> {
     match request.attribute {
         CLASS_PORT_INFO if !request.is_set() => ClassPortInfo {
@@ -103,18 +108,20 @@ pub fn serve<'a>(
         }
         .encode(output),
         PORT_COUNTERS | PORT_COUNTERS_EXTENDED => {
-            let selection = Selection::decode(input);
-            let (counts, cleared) = select(selection.port)?;
-            let (counters, cleared): (&[Counter], &mut [u64]) = match request.attribute {
-                PORT_COUNTERS => (&BASIC, &mut cleared.basic),
-                _ => (&EXTENDED, &mut cleared.extended),
+            let selection = CounterSelect::decode(input);
+            let (counts, baselines) = select(selection.port)?;
+            let (counters, baselines): (&[CounterField], &mut [u64]) = match request.attribute {
+                PORT_COUNTERS => (&BASIC, &mut baselines.basic),
+                _ => (&EXTENDED, &mut baselines.extended),
             };
             selection.encode(output);
-            for (&Counter(bit, first, width, count), cleared) in counters.iter().zip(cleared) {
+            for (&CounterField(bit, first, width, count), baselines) in
+                counters.iter().zip(baselines)
+            {
                 if request.is_set() && (selection.counters >> bit) & 1 != 0 {
-                    *cleared = count(&counts);
+                    *baselines = count(&counts);
                 }
-                let value = count(&counts).saturating_sub(*cleared);
+                let value = count(&counts).saturating_sub(*baselines);
                 BigEndian::put(output, first, width, value.min(u64::MAX >> (64 - width)));
             }
         }

@@ -17,7 +17,8 @@ const EXT_SPEED_HDR: u8 = 4;
 const MTU_4096: u8 = 5;
 const VL0_TO_7: u8 = 4;
 const ARBITRATION_ENTRIES: u8 = 8;
-/// About a second: an emulated CPU can be that slow.
+/// An agent's RespTimeValue, as 4.096 µs times this power of two: about a second, since an emulated
+/// CPU can be that slow.
 pub(super) const RESPONSE_TIME: u8 = 18;
 
 /// An SL-to-VL table, two entries to a byte.
@@ -32,7 +33,8 @@ pub const DEFAULT_PKEYS: [u16; PKEYS] = {
     pkeys
 };
 
-/// Returns the port that a PortInfo request names. The top bit says that the SM knows extended speeds.
+/// Returns the port that a PortInfo request names. The top bit says that the SM knows extended
+/// speeds.
 pub fn port_number(request: &Header) -> u32 {
     request.modifier & 0x7fff_ffff
 }
@@ -60,7 +62,7 @@ pub fn serve_table(table: &mut impl Attribute, request: &Header, input: &[u8], o
     table.encode(output);
 }
 
-/// The changes of state that a PortInfo Set asks for.
+/// The changes of logical and physical port state that a Set of PortInfo asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Transition {
     /// The logical state to enter.
@@ -76,7 +78,12 @@ impl Transition {
             state: PortState::from_raw(new.state),
             phys_state: PhysState::from_raw(new.phys_state).filter(|&to| to != PhysState::LinkUp),
         };
-        require(new.state == 0 || transition.state.is_some_and(|to| may_enter(state, to)))?;
+        require(
+            new.state == 0
+                || transition
+                    .state
+                    .is_some_and(|to| is_valid_transition(state, to)),
+        )?;
         require(new.phys_state == 0 || transition.phys_state.is_some())?;
         require(new.phys_state == 0 || matches!(transition.state, None | Some(PortState::Down)))?;
         Ok(transition)
@@ -89,7 +96,7 @@ impl Transition {
 }
 
 /// Whether a manager may move a port from one state to another.
-pub fn may_enter(from: PortState, to: PortState) -> bool {
+pub fn is_valid_transition(from: PortState, to: PortState) -> bool {
     use PortState::{Active, Armed, Down, Init};
     matches!((from, to), (_, Down) | (Init, Armed) | (Armed, Active))
 }
@@ -99,15 +106,15 @@ pub fn check_addresses(new: &PortInfo) -> Result<(), Status> {
     require(new.lid < FIRST_MULTICAST_LID && new.sm_lid < FIRST_MULTICAST_LID && new.lmc == 0)
 }
 
-/// A port's settings.
+/// The PortInfo fields and VL arbitration tables that an agent stores for the subnet manager.
 #[derive(Clone, Debug)]
-pub struct Settings {
+pub struct PortSettings {
     info: PortInfo,
     /// The low-priority table, then the high-priority one.
     arbitration: [[u16; ARBITRATION_ENTRIES as usize]; 2],
 }
 
-impl Default for Settings {
+impl Default for PortSettings {
     fn default() -> Self {
         let info = PortInfo {
             width_enabled: WIDTH_4X,
@@ -136,7 +143,7 @@ impl Default for Settings {
     }
 }
 
-impl Settings {
+impl PortSettings {
     /// Returns a PortInfo that holds the settings, and zero for the port's addresses and state.
     pub fn info(&self) -> PortInfo {
         self.info
@@ -171,7 +178,7 @@ impl Settings {
         }
     }
 
-    /// Answers for the VL arbitration table.
+    /// Answers a Get or Set of the VL arbitration table.
     pub fn serve_arbitration(
         &mut self,
         request: &Header,

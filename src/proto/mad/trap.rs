@@ -11,7 +11,7 @@ const LOCAL_CHANGES: u16 = 144;
 const INFORMATIONAL: u8 = 4;
 /// The least time between two traps, in nanoseconds. OpenSM ignores a port that sends too many.
 const INTERVAL: u64 = 1_000_000_000;
-/// How often a trap is sent at most. A manager that starts later looks at every port anyway.
+/// How many times a trap is sent at most. A manager that starts later sweeps every port anyway.
 const ATTEMPTS: u8 = 8;
 
 /// A trap to send from QP0.
@@ -25,9 +25,10 @@ pub struct Trap {
     pub mad: Mad,
 }
 
-/// The changes that the manager has not acknowledged with a TrapRepress. One trap reports them all.
+/// The port's changes that the manager has not acknowledged with a TrapRepress. One trap reports
+/// them all.
 #[derive(Debug, Default)]
-pub(super) struct Changes {
+pub(super) struct PendingTrap {
     description: bool,
     /// Counts the changes, so that the TrapRepress for an earlier one does not end a later trap.
     transaction: u64,
@@ -35,7 +36,7 @@ pub(super) struct Changes {
     not_before: u64,
 }
 
-impl Changes {
+impl PendingTrap {
     /// Records a change of the `description`, or else of the capability mask.
     pub(super) fn add(&mut self, description: bool) {
         self.description = description || (self.description && self.attempts_left != 0);
@@ -43,7 +44,7 @@ impl Changes {
         self.attempts_left = ATTEMPTS;
     }
 
-    /// Takes a TrapRepress.
+    /// Handles a TrapRepress: stops repeating the trap, if it is for the latest change.
     pub(super) fn repress(&mut self, header: &Header) {
         if header.transaction == self.transaction {
             self.attempts_left = 0;

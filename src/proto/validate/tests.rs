@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! A true report is admitted, and the same report with any one field falsified is not.
+//! A true report passes validation, and the same report with any one field falsified does not.
 
 use super::*;
 
 /// Checks that `admits` holds for `$true`, and fails after each of the edits alone.
-macro_rules! each_lie_is_refused {
+macro_rules! assert_each_edit_is_rejected {
     ($admits:expr, $true:expr, |$report:ident| [$($edit:expr,)*]) => {{
         $(
             let mut $report = $true;
@@ -16,6 +16,7 @@ macro_rules! each_lie_is_refused {
     }};
 }
 
+/// Returns a receive of `size` bytes on PTE 5.
 fn receive(transport: Transport, size: u64) -> PostedReceive {
     PostedReceive {
         pte: 5,
@@ -25,6 +26,7 @@ fn receive(transport: Transport, size: u64) -> PostedReceive {
     }
 }
 
+/// Returns the event of a SEND that [`receive`] takes.
 fn message(mlength: u32, rlength: u32) -> TargetEvent {
     TargetEvent {
         size: SIZE_64,
@@ -38,6 +40,7 @@ fn message(mlength: u32, rlength: u32) -> TargetEvent {
     }
 }
 
+/// Returns the event of a WRITE with immediate.
 fn write(length: u32) -> TargetEvent {
     TargetEvent {
         rdma: true,
@@ -50,7 +53,7 @@ fn write(length: u32) -> TargetEvent {
 fn a_datagram_is_held_to_its_receive() {
     for transport in [Transport::Smi, Transport::Gsi, Transport::Ud] {
         let admits = |event: &_| receive(transport, 296).admits(event);
-        each_lie_is_refused!(admits, message(296, 256), |event| [
+        assert_each_edit_is_rejected!(admits, message(296, 256), |event| [
             event = message(297, 257),
             event = message(39, 0),
             event = message(256, 256),
@@ -75,7 +78,7 @@ fn a_datagram_is_held_to_its_receive() {
 #[test]
 fn a_connected_message_is_held_to_its_receive() {
     let admits = |event: &_| receive(Transport::Rc, 64).admits(event);
-    each_lie_is_refused!(admits, message(64, 64), |event| [
+    assert_each_edit_is_rejected!(admits, message(64, 64), |event| [
         event = message(65, 65),
         event.rlength = 63,
         event.grh = true,
@@ -83,7 +86,7 @@ fn a_connected_message_is_held_to_its_receive() {
         event.header_kind = HeaderKind::Invalidate,
         (event.header_kind, event.header_data) = (HeaderKind::Invalidate, 1 << 32),
     ]);
-    each_lie_is_refused!(admits, write(MAX_MESSAGE), |event| [
+    assert_each_edit_is_rejected!(admits, write(MAX_MESSAGE), |event| [
         event = write(MAX_MESSAGE + 1),
         (event.header_kind, event.header_data) = (HeaderKind::Invalidate, 1),
     ]);
@@ -92,7 +95,7 @@ fn a_connected_message_is_held_to_its_receive() {
         return_code: ReturnCode::Canceled,
         ..message(0, 0)
     };
-    each_lie_is_refused!(admits, flushed, |event| [
+    assert_each_edit_is_rejected!(admits, flushed, |event| [
         event.mlength = 1,
         event.status = Status::RetryExceeded,
         event.return_code = ReturnCode::Ok,
@@ -126,7 +129,7 @@ fn an_ended_command_is_held_to_what_was_posted() {
         mlength: 9,
         ..InitiatorEvent::default()
     };
-    each_lie_is_refused!(|event| put.admits(event), done, |event| [
+    assert_each_edit_is_rejected!(|event| put.admits(event), done, |event| [
         event.mlength = 0,
         event.mlength = 10,
         event.pte = 6,
@@ -139,7 +142,7 @@ fn an_ended_command_is_held_to_what_was_posted() {
         (event.status, event.return_code) = (Status::Bind, ReturnCode::Dropped),
         (event.status, event.return_code) = (Status::RemoteAccess, ReturnCode::Dropped),
     ]);
-    each_lie_is_refused!(|posted: &PostedSend| posted.admits(&done), put, |posted| [
+    assert_each_edit_is_rejected!(|posted: &PostedSend| posted.admits(&done), put, |posted| [
         posted.in_error = true,
         posted.command = Command::Get,
     ]);
@@ -159,13 +162,13 @@ fn replies_are_held_to_what_was_set() {
         les: 2,
         ..DeviceInfo::default()
     };
-    each_lie_is_refused!(DeviceInfo::is_possible, device, |info| [
+    assert_each_edit_is_rejected!(DeviceInfo::is_possible, device, |info| [
         info.node_guid = 0,
         info.port_guid = 0,
         info.ptes = 0,
         info.les = 0,
     ]);
-    each_lie_is_refused!(PortInfo::is_possible, PortInfo::default(), |info| [
+    assert_each_edit_is_rejected!(PortInfo::is_possible, PortInfo::default(), |info| [
         info.lid = FIRST_MULTICAST_LID,
         info.state = PortState::Active,
         info.phys_state = PhysState::LinkUp,
@@ -183,7 +186,7 @@ fn replies_are_held_to_what_was_set() {
         ..PteInfo::default()
     };
     let admits = |info: &PteInfo| info.is_possible() && settings.admit(info, &device);
-    each_lie_is_refused!(admits, failed, |info| [
+    assert_each_edit_is_rejected!(admits, failed, |info| [
         info.state = PteState::Reset,
         info.state = PteState::SendError,
         info.draining = true,

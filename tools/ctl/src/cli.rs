@@ -11,8 +11,8 @@ use clap::{ArgGroup, Args, Parser, Subcommand, ValueHint};
 
 use crate::input::{IdList, Trimmed};
 use crate::member::{parse_gid, parse_uid, Member};
-use crate::service::{Class, Terms, RESOURCES};
-use crate::vni::Vnis;
+use crate::service::{ServiceSpec, TrafficClass, RESOURCES};
+use crate::vni::VniList;
 
 /// Manages the services that keep jobs on a CXI NIC apart
 ///
@@ -30,6 +30,7 @@ pub struct Cli {
     pub command: Command,
 }
 
+/// The subcommands of `cxictl`.
 #[derive(Subcommand)]
 pub enum Command {
     /// Create, inspect and revoke services
@@ -58,6 +59,7 @@ pub enum Command {
     Manpage,
 }
 
+/// The option that chooses between text and JSON.
 #[derive(Args)]
 pub struct Format {
     /// Print JSON
@@ -65,11 +67,13 @@ pub struct Format {
     pub json: bool,
 }
 
+/// The subcommands of `cxictl service`.
 #[derive(Subcommand)]
 pub enum ServiceCommand {
     /// Create a service, which stays until it is deleted, and print its id
     ///
-    /// If the NICs give it different ids, they are printed as a list, which the other commands take.
+    /// If the NICs give it different ids, they are printed as a list, which the other commands
+    /// take.
     Create(Create),
     /// List the services
     List,
@@ -83,6 +87,7 @@ pub enum ServiceCommand {
     Delete(Ids),
 }
 
+/// The argument of the commands that act on an existing service.
 #[derive(Args)]
 pub struct Ids {
     /// The service's id, or its id on each NIC, as in 2,3
@@ -90,11 +95,12 @@ pub struct Ids {
     pub ids: IdList,
 }
 
+/// The arguments of `cxictl service create`.
 #[derive(Args)]
 #[command(group(ArgGroup::new("members").required(true).multiple(true)))]
 pub struct Create {
     #[command(flatten)]
-    grant: Grant,
+    service_options: ServiceOptions,
     /// Admit these users, by number or name
     #[arg(long, group = "members", value_name = "USER", value_parser = IdList::parser(parse_uid))]
     uid: Vec<IdList>,
@@ -113,26 +119,27 @@ pub struct Create {
 }
 
 impl Create {
-    pub fn terms(&self) -> Result<Terms> {
-        let mut terms = self.grant.terms();
+    /// Returns the service that the arguments describe, with its members.
+    pub fn spec(&self) -> Result<ServiceSpec> {
+        let mut spec = self.service_options.spec();
         let users = self.uid.iter().flat_map(|list| &list.0);
-        terms.members.extend(users.copied().map(Member::user));
+        spec.members.extend(users.copied().map(Member::user));
         let groups = self.gid.iter().flat_map(|list| &list.0);
-        terms.members.extend(groups.copied().map(Member::group));
-        terms
-            .members
+        spec.members.extend(groups.copied().map(Member::group));
+        spec.members
             .extend(self.everyone.then_some(Member::EVERYONE));
         for name in &self.netns {
-            terms.members.insert(Member::network_namespace(name)?);
+            spec.members.insert(Member::network_namespace(name)?);
         }
-        Ok(terms)
+        Ok(spec)
     }
 }
 
+/// The arguments of `cxictl run`.
 #[derive(Args)]
 pub struct Run {
     #[command(flatten)]
-    pub grant: Grant,
+    pub service_options: ServiceOptions,
     /// Admit this user, by number or name, and run the command as that user [default: the caller]
     #[arg(long, value_name = "USER", value_parser = parse_uid, value_hint = ValueHint::Username)]
     pub uid: Option<u32>,
@@ -141,17 +148,18 @@ pub struct Run {
     pub command: Vec<OsString>,
 }
 
+/// Parses the value of a `--max-*` option, which cannot be 0.
 fn parse_limit(text: &str) -> Result<NonZeroU32> {
     Ok(text.trim().parse()?)
 }
 
-/// What `service create` and `run` have in common.
+/// The options that `service create` and `run` share: VNIs, traffic classes and limits.
 #[derive(Args)]
 #[group(skip)]
-pub struct Grant {
+pub struct ServiceOptions {
     /// The VNIs, from 1 to 65535, as in 42, 0x2a or 42-45,50. The first is the default
     #[arg(long, required = true, value_name = "VNIS")]
-    vni: Vec<Vnis>,
+    vni: Vec<VniList>,
     /// Allow VNIs that other services have, so that their jobs and this one reach each other
     #[arg(long)]
     share_vni: bool,
@@ -160,11 +168,11 @@ pub struct Grant {
         long,
         value_name = "CLASS",
         value_delimiter = ',',
-        value_parser = Trimmed(EnumValueParser::<Class>::new()),
+        value_parser = Trimmed(EnumValueParser::<TrafficClass>::new()),
         ignore_case = true,
         default_value = "best-effort"
     )]
-    tc: Vec<Class>,
+    tc: Vec<TrafficClass>,
     /// The most open contexts
     #[arg(long, value_name = "N", value_parser = parse_limit)]
     max_contexts: Option<NonZeroU32>,
@@ -188,11 +196,11 @@ pub struct Grant {
     max_mrs: Option<NonZeroU32>,
 }
 
-impl Grant {
-    /// Returns terms that have no member yet.
-    pub fn terms(&self) -> Terms {
-        let mut terms = Terms {
-            vnis: Vnis::new(self.vni.iter().flat_map(Vnis::iter)),
+impl ServiceOptions {
+    /// Returns the service that the options describe, with no member yet.
+    pub fn spec(&self) -> ServiceSpec {
+        let mut spec = ServiceSpec {
+            vnis: VniList::new(self.vni.iter().flat_map(VniList::iter)),
             classes: self.tc.iter().copied().collect(),
             shares_vnis: self.share_vni,
             ..Default::default()
@@ -207,9 +215,9 @@ impl Grant {
             self.max_mrs,
         ];
         for ((_, index), limit) in RESOURCES.into_iter().zip(limits) {
-            terms.limits[index] = limit.map_or(0, NonZeroU32::get);
+            spec.limits[index] = limit.map_or(0, NonZeroU32::get);
         }
-        terms
+        spec
     }
 }
 
@@ -219,14 +227,14 @@ mod tests {
 
     use super::*;
 
-    /// A tilde stands for a space within an argument.
-    fn create(options: &str) -> Result<Terms> {
+    /// Parses the options of `service create`. A tilde stands for a space within an argument.
+    fn create(options: &str) -> Result<ServiceSpec> {
         let line = format!("cxictl service create {options}");
         match Cli::try_parse_from(line.split(' ').map(|word| word.replace('~', " ")))?.command {
             Command::Service {
                 command: ServiceCommand::Create(create),
                 ..
-            } => create.terms(),
+            } => create.spec(),
             _ => unreachable!(),
         }
     }
@@ -238,15 +246,17 @@ mod tests {
 
     #[test]
     fn options_add_up() {
-        let terms =
-            create("--vni 50 --vni 0x2a-43 --uid 7,root --gid 8 --tc LOW_LATENCY,bulk-data")
-                .unwrap();
-        assert_eq!(terms.vnis.to_string(), "50,42-43");
+        let spec = create("--vni 50 --vni 0x2a-43 --uid 7,root --gid 8 --tc LOW_LATENCY,bulk-data")
+            .unwrap();
+        assert_eq!(spec.vnis.to_string(), "50,42-43");
         assert_eq!(
-            terms.members,
+            spec.members,
             [Member::user(0), Member::user(7), Member::group(8)].into()
         );
-        assert_eq!(terms.classes, [Class::LowLatency, Class::BulkData].into());
+        assert_eq!(
+            spec.classes,
+            [TrafficClass::LowLatency, TrafficClass::BulkData].into()
+        );
     }
 
     #[test]

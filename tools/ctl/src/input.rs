@@ -45,8 +45,8 @@ impl IdList {
     }
 }
 
-/// Refuses the like of `4,096`, which as a list is 4 and 96, if it has up to `high_digits` digits
-/// before the separator.
+/// Refuses text with a thousands separator, such as `4,096`, which as a list would be 4 and 96.
+/// Only numbers with up to `high_digits` digits before the separator count.
 pub fn check_no_digit_groups(text: &str, high_digits: usize) -> Result<()> {
     let ends_word = |c: char| !c.is_ascii_alphanumeric();
     let digits = |word: &str| !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_digit());

@@ -24,7 +24,7 @@ use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser};
 
 use cli::{Cli, Command, Ids, ServiceCommand};
-use manager::Manager;
+use manager::ServiceManager;
 use nic::Nic;
 use output::Output;
 use uverbs::Change;
@@ -64,12 +64,13 @@ fn execute(cli: Cli) -> Result<u8> {
     }
 }
 
+/// Carries out a `cxictl service` command on the selected NICs.
 fn service(nics: &[Nic], command: ServiceCommand) -> Result<Output> {
-    let manager = Manager::open(nics)?;
+    let manager = ServiceManager::open(nics)?;
     let change = |Ids { ids }, change| Ok(Output::changed(&manager.change(&ids.0, change)?));
     match command {
         ServiceCommand::Create(args) => {
-            let ids = manager.create(&args.terms()?, !args.disabled)?;
+            let ids = manager.create(&args.spec()?, !args.disabled)?;
             Ok(Output::created(nics, &ids))
         }
         ServiceCommand::List => Ok(Output::list(&manager.list()?)),

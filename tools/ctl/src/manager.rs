@@ -8,26 +8,29 @@ use anyhow::{anyhow, bail, ensure, Context as _, Error, Result};
 
 use crate::abi;
 use crate::nic::Nic;
-use crate::service::{Service, Terms};
+use crate::service::{Service, ServiceSpec};
 use crate::uverbs::{Change, Context};
 
-/// The services of one NIC.
-struct Table {
+/// The services of one NIC, reached through a uverbs context on it.
+struct NicServices {
     name: String,
     context: Context,
 }
 
-impl Table {
+impl NicServices {
+    /// Returns the visible service with the lowest id that is at least `id`.
     fn first_from(&self, id: u32) -> Result<Option<Service>> {
         let found = self.context.query(id);
         let found = found.with_context(|| format!("{}: cannot read its services", self.name))?;
         Ok(found.map(|found| Service::from_abi(&self.name, &found)))
     }
 
+    /// Returns the service with this id, if the caller may see it.
     fn get(&self, id: u32) -> Result<Option<Service>> {
         Ok(self.first_from(id)?.filter(|service| service.id == id))
     }
 
+    /// Returns the NIC's services that the caller may see.
     fn list(&self) -> Result<Vec<Service>> {
         let mut services = Vec::new();
         let mut next = Some(0);
@@ -38,26 +41,27 @@ impl Table {
         Ok(services)
     }
 
-    fn create(&self, terms: &Terms, request: &abi::cxiverbs_service) -> Result<u32> {
+    /// Creates a service on this NIC and returns its id. `request` is `spec` in the kernel's form.
+    fn create(&self, spec: &ServiceSpec, request: &abi::cxiverbs_service) -> Result<u32> {
         let created = self
             .context
             .create(request)
             .map_err(|error| match error.raw_os_error() {
-                Some(libc::EADDRINUSE) => self.collision(terms).unwrap_or(error.into()),
+                Some(libc::EADDRINUSE) => self.vni_conflict(spec).unwrap_or(error.into()),
                 Some(libc::ENOSPC) => anyhow!("the NIC has as many services as it can"),
-                _ => explain(error),
+                _ => explain_errno(error),
             });
         created.with_context(|| format!("{}: cannot create the service", self.name))
     }
 
-    /// Names the service that has one of the VNIs of `terms`.
-    fn collision(&self, terms: &Terms) -> Option<Error> {
+    /// Returns an error that names the service which already has one of the VNIs of `spec`.
+    fn vni_conflict(&self, spec: &ServiceSpec) -> Option<Error> {
         self.list().ok()?.iter().rev().find_map(|other| {
-            let vni = terms
+            let vni = spec
                 .vnis
                 .iter()
-                .find(|&vni| other.terms.vnis.contains(vni))?;
-            let why = match (terms.held && other.terms.held, other.enabled) {
+                .find(|&vni| other.spec.vnis.contains(vni))?;
+            let why = match (spec.held && other.spec.held, other.enabled) {
                 (false, _) => "",
                 (true, true) => ", which a run with other VNIs, user, classes or limits holds",
                 (true, false) => ", which is disabled",
@@ -71,20 +75,23 @@ impl Table {
     }
 }
 
-fn explain(error: io::Error) -> Error {
+/// Turns `EPERM` into a message that names the capability needed. Other errors stay as they are.
+fn explain_errno(error: io::Error) -> Error {
     match error.raw_os_error() {
         Some(libc::EPERM) => anyhow!("that needs CAP_NET_ADMIN in the initial user namespace"),
         _ => error.into(),
     }
 }
 
-/// A context on each selected NIC. Dropping it lets go of the services that it holds.
-pub struct Manager(Vec<Table>);
+/// Creates, lists and changes services on all selected NICs. Dropping it closes its contexts, which
+/// releases the services that they hold.
+pub struct ServiceManager(Vec<NicServices>);
 
-impl Manager {
+impl ServiceManager {
+    /// Opens a context on each NIC.
     pub fn open(nics: &[Nic]) -> Result<Self> {
         let open = |nic: &Nic| {
-            Ok(Table {
+            Ok(NicServices {
                 name: nic.name.clone(),
                 context: nic.open()?,
             })
@@ -93,24 +100,25 @@ impl Manager {
     }
 
     /// Creates a service on every NIC or on none, and returns its id on each.
-    pub fn create(&self, terms: &Terms, enabled: bool) -> Result<Vec<u32>> {
-        let request = terms.to_abi(enabled)?;
+    pub fn create(&self, spec: &ServiceSpec, enabled: bool) -> Result<Vec<u32>> {
+        let request = spec.to_abi(enabled)?;
         let mut ids = Vec::new();
-        for table in &self.0 {
-            match table.create(terms, &request) {
+        for nic in &self.0 {
+            match nic.create(spec, &request) {
                 Ok(id) => ids.push(id),
                 // Other runs may share a held service. It goes with the context if none does.
-                Err(error) if terms.held => return Err(error),
-                Err(error) => return Err(self.take_back(&ids, error)),
+                Err(error) if spec.held => return Err(error),
+                Err(error) => return Err(self.roll_back(&ids, error)),
             }
         }
         Ok(ids)
     }
 
-    fn take_back(&self, ids: &[u32], mut error: Error) -> Error {
-        for (table, &id) in self.0.iter().zip(ids) {
-            if let Err(cause) = table.context.change(id, Change::Delete) {
-                error = error.context(format!("service {id} is left on {} ({cause})", table.name));
+    /// Deletes the services that a failed `create` made, and adds any that remain to `error`.
+    fn roll_back(&self, ids: &[u32], mut error: Error) -> Error {
+        for (nic, &id) in self.0.iter().zip(ids) {
+            if let Err(cause) = nic.context.change(id, Change::Delete) {
+                error = error.context(format!("service {id} is left on {} ({cause})", nic.name));
             }
         }
         error
@@ -118,7 +126,7 @@ impl Manager {
 
     /// Returns every service that the caller may see.
     pub fn list(&self) -> Result<Vec<Service>> {
-        let lists: Result<Vec<_>> = self.0.iter().map(Table::list).collect();
+        let lists: Result<Vec<_>> = self.0.iter().map(NicServices::list).collect();
         Ok(lists?.into_iter().flatten().collect())
     }
 
@@ -131,14 +139,14 @@ impl Manager {
             self.0.len()
         );
         let mut services = Vec::new();
-        for (table, &id) in self.0.iter().zip(ids.iter().cycle()) {
-            match table.get(id)? {
+        for (nic, &id) in self.0.iter().zip(ids.iter().cycle()) {
+            match nic.get(id)? {
                 Some(service) => services.push(service),
-                None if ids.len() > 1 => bail!("{}: {}", table.name, missing(id)),
+                None if ids.len() > 1 => bail!("{}: {}", nic.name, not_found_message(id)),
                 None => {}
             }
         }
-        ensure!(!services.is_empty(), missing(ids[0]));
+        ensure!(!services.is_empty(), not_found_message(ids[0]));
         Ok(services)
     }
 
@@ -146,7 +154,7 @@ impl Manager {
     pub fn change(&self, ids: &[u32], change: Change) -> Result<Vec<Service>> {
         let services = self.get(ids)?;
         let first = &services[0];
-        if let Some(other) = services.iter().find(|other| other.terms != first.terms) {
+        if let Some(other) = services.iter().find(|other| other.spec != first.spec) {
             bail!(
                 "service {} on {} and service {} on {} differ; choose a NIC with --device",
                 first.id,
@@ -165,9 +173,9 @@ impl Manager {
 
         // A NIC that fails is no reason to leave the job running on the others.
         let mut result = Ok(());
-        for table in &self.0 {
-            for Service { device, id, .. } in services.iter().filter(|s| s.device == table.name) {
-                let changed = table.context.change(*id, change).map_err(explain);
+        for nic in &self.0 {
+            for Service { device, id, .. } in services.iter().filter(|s| s.device == nic.name) {
+                let changed = nic.context.change(*id, change).map_err(explain_errno);
                 let what = || format!("{device}: cannot {} service {id}", change.verb());
                 result = result.and(changed.with_context(what));
             }
@@ -176,6 +184,7 @@ impl Manager {
     }
 }
 
-fn missing(id: u32) -> String {
+/// Returns the message for a service that does not exist or that the caller may not see.
+fn not_found_message(id: u32) -> String {
     format!("there is no service {id} that you may see; 'cxictl service list' shows those")
 }

@@ -14,7 +14,7 @@ use nix::unistd::{Group, User};
 
 use crate::abi;
 
-/// Who a service admits.
+/// One member of a service: a user, a group, a network namespace, or everyone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Member {
     kind: abi::cxiverbs_member_type,
@@ -27,6 +27,7 @@ impl Member {
         id: 0,
     };
 
+    /// Returns the member that admits the processes of one user.
     pub fn user(uid: u32) -> Self {
         Self {
             kind: abi::CXIVERBS_MEMBER_UID,
@@ -34,6 +35,7 @@ impl Member {
         }
     }
 
+    /// Returns the member that admits the processes in one group.
     pub fn group(gid: u32) -> Self {
         Self {
             kind: abi::CXIVERBS_MEMBER_GID,
@@ -53,6 +55,7 @@ impl Member {
         })
     }
 
+    /// Converts from the ABI structure.
     pub fn from_abi(member: &abi::cxiverbs_member) -> Self {
         Self {
             kind: member.type_,
@@ -60,6 +63,7 @@ impl Member {
         }
     }
 
+    /// Converts to the ABI structure.
     pub fn to_abi(self) -> abi::cxiverbs_member {
         abi::cxiverbs_member {
             type_: self.kind,
@@ -68,6 +72,7 @@ impl Member {
         }
     }
 
+    /// Returns the name of its kind, as cxictl prints it.
     pub fn kind(self) -> &'static str {
         match self.kind {
             abi::CXIVERBS_MEMBER_EVERYONE => "everyone",
@@ -78,6 +83,7 @@ impl Member {
         }
     }
 
+    /// Returns its uid, gid or namespace cookie. `EVERYONE` has none.
     pub fn id(self) -> Option<u64> {
         (self != Self::EVERYONE).then_some(self.id)
     }
@@ -104,6 +110,7 @@ pub fn parse_gid(text: &str) -> Result<u32> {
     })
 }
 
+/// Parses a uid or gid, or looks a name up with `find`. `what` names the kind in errors.
 fn parse_id(text: &str, what: &str, find: impl Fn(&str) -> Result<Option<u32>>) -> Result<u32> {
     let text = text.trim();
     if text.is_empty() || !text.bytes().all(|byte| byte.is_ascii_digit()) {
@@ -115,9 +122,10 @@ fn parse_id(text: &str, what: &str, find: impl Fn(&str) -> Result<Option<u32>>) 
     }
 }
 
-/// Returns the number by which the kernel knows a network namespace, and never knows another.
+/// Returns a network namespace's cookie: the kernel's id for it, which is never reused.
 fn namespace_cookie(namespace: File) -> io::Result<u64> {
-    // A socket tells it. The thread that enters the namespace to make one ends there.
+    // Only a socket in the namespace reveals the cookie, so a short-lived thread enters to make
+    // one.
     let entering = thread::spawn(move || {
         setns(namespace, CloneFlags::CLONE_NEWNET)?;
         UnixDatagram::unbound()

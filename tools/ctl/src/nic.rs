@@ -60,6 +60,7 @@ impl Nic {
         Ok(selected)
     }
 
+    /// Returns every CXI NIC that has a uverbs device, in the order of their numbers.
     fn find_all(sysfs: &Path) -> Result<Vec<Self>> {
         let mut functions = entries(&sysfs.join("bus/pci/devices"))?;
         functions.retain(|function| is_cxi(function));
@@ -90,10 +91,10 @@ impl Nic {
                 name,
             });
         }
-        nics.sort_by_key(|nic| (number(&nic.name).unwrap_or(nic.position), nic.position));
+        nics.sort_by_key(|nic| (nic_number(&nic.name).unwrap_or(nic.position), nic.position));
         for index in 0..nics.len() {
             let nic = &nics[index];
-            let name = format!("cxi{}", number(&nic.name).unwrap_or(nic.position));
+            let name = format!("cxi{}", nic_number(&nic.name).unwrap_or(nic.position));
             if Self::find(&nics, &name).is_some_and(|found| found.pci == nic.pci) {
                 nics[index].slingshot_name = name;
             }
@@ -103,16 +104,16 @@ impl Nic {
 
     /// Returns the NIC that a name refers to.
     ///
-    /// NIC N is the one that the kernel calls `cxi_N`. Once udev or an administrator has renamed it,
-    /// it is the one at that position on the bus.
+    /// NIC N is the one that the kernel calls `cxi_N`. Once udev or an administrator has renamed
+    /// it, it is the one at that position on the bus.
     fn find<'a>(all: &'a [Self], name: &str) -> Option<&'a Self> {
-        let (address, index) = (name.to_ascii_lowercase(), number(name));
+        let (address, index) = (name.to_ascii_lowercase(), nic_number(name));
         let rules: [&dyn Fn(&Self) -> bool; 5] = [
             &|nic| nic.pci == address || nic.pci.strip_prefix("0000:") == Some(&address),
             &|nic| nic.name == name,
             &|nic| nic.name.eq_ignore_ascii_case(name),
             &|nic| index.is_some_and(|index| nic.name == format!("cxi_{index}")),
-            &|nic| index == Some(nic.position) && number(&nic.name).is_none(),
+            &|nic| index == Some(nic.position) && nic_number(&nic.name).is_none(),
         ];
         rules
             .iter()
@@ -150,7 +151,7 @@ impl Nic {
 }
 
 /// Returns the number in a name like `cxi0` or `cxi_0`.
-fn number(name: &str) -> Option<usize> {
+fn nic_number(name: &str) -> Option<usize> {
     let name = name.to_ascii_lowercase();
     let digits = name.strip_prefix("cxi_").or(name.strip_prefix("cxi"))?;
     digits.parse().ok().filter(|_| !digits.starts_with('+'))
@@ -174,16 +175,19 @@ fn entries(dir: &Path) -> Result<Vec<PathBuf>> {
     }
 }
 
+/// Reads a file, naming it in any error.
 fn read_bytes(file: &Path) -> Result<Vec<u8>> {
     fs::read(file).with_context(|| format!("cannot read {}", file.display()))
 }
 
+/// Reads a sysfs attribute as text, without the white space around it.
 fn read(file: &Path) -> Result<String> {
     Ok(String::from_utf8_lossy(&read_bytes(file)?)
         .trim()
         .to_owned())
 }
 
+/// Returns the last component of a path.
 fn file_name(path: &Path) -> String {
     path.file_name()
         .unwrap_or_default()
@@ -220,6 +224,7 @@ mod tests {
             Self(root)
         }
 
+        /// Gives the RDMA device behind `uverbsN` another name.
         fn rename(&self, uverbs: u32, name: &[u8]) {
             let file = format!("class/infiniband_verbs/uverbs{uverbs}/ibdev");
             fs::write(self.0.join(file), [name, b"\n"].concat()).unwrap();

@@ -10,13 +10,14 @@ use serde_json::{json, Map, Value};
 use crate::nic::Nic;
 use crate::service::{Service, RESOURCES};
 
-/// A command's result in both forms.
+/// A command's result, both as text and as JSON.
 pub struct Output {
     text: String,
     json: Vec<Value>,
 }
 
 impl Output {
+    /// Returns what to print: the JSON or the text.
     pub fn render(self, json: bool) -> String {
         if json {
             format!("{:#}\n", Value::from(self.json))
@@ -25,7 +26,7 @@ impl Output {
         }
     }
 
-    /// The ids of a new service: one, if every NIC gave the same.
+    /// Returns the output of `service create`: the new id, or one for each NIC if they differ.
     pub fn created(nics: &[Nic], ids: &[u32]) -> Self {
         let shown = if ids.iter().all(|id| *id == ids[0]) {
             &ids[..1]
@@ -42,7 +43,7 @@ impl Output {
         }
     }
 
-    /// The services that were enabled, disabled or deleted. Success needs no words.
+    /// Returns the output of `enable`, `disable` and `delete`: the services in JSON, and no text.
     pub fn changed(services: &[Service]) -> Self {
         let json = services
             .iter()
@@ -53,7 +54,7 @@ impl Output {
         }
     }
 
-    /// A line for each service.
+    /// Returns the output of `service list`: a line for each service.
     pub fn list(services: &[Service]) -> Self {
         let heading = SUMMARY.map(str::to_uppercase).to_vec();
         let rows = services.iter().map(|service| summary(service).to_vec());
@@ -63,7 +64,7 @@ impl Output {
         }
     }
 
-    /// All about each service.
+    /// Returns the output of `service show`: each service with its limits and usage.
     pub fn show(services: &[Service]) -> Self {
         let blocks: Vec<_> = services.iter().map(service_text).collect();
         Self {
@@ -72,7 +73,7 @@ impl Output {
         }
     }
 
-    /// Each NIC's identity and limits.
+    /// Returns the output of `info`: each NIC's identity and limits.
     pub fn info(nics: &[Nic]) -> Result<Self> {
         let all = nics.iter().map(info).collect::<Result<Vec<_>>>()?;
         let block = |fields: &Vec<(&str, Value)>| {
@@ -90,7 +91,7 @@ impl Output {
         })
     }
 
-    /// A line for each counter, with a column for each NIC.
+    /// Returns the output of `counters`: a line for each counter, with a column for each NIC.
     pub fn counters(nics: &[Nic]) -> Result<Self> {
         let mut rows = vec![vec!["COUNTER".to_owned()]];
         let mut json = Vec::new();
@@ -121,6 +122,7 @@ pub fn join(items: impl IntoIterator<Item: ToString>) -> String {
         .join(",")
 }
 
+/// Formats rows as text with aligned columns.
 fn table(rows: Vec<Vec<String>>) -> String {
     let width = |column| {
         rows.iter()
@@ -142,12 +144,14 @@ fn table(rows: Vec<Vec<String>>) -> String {
     text
 }
 
+/// The headings of the columns of `service list`.
 const SUMMARY: [&str; 7] = [
     "device", "id", "kind", "state", "vnis", "classes", "members",
 ];
 
+/// Returns a service's value for each column of [`SUMMARY`].
 fn summary(service: &Service) -> [String; SUMMARY.len()] {
-    let terms = &service.terms;
+    let spec = &service.spec;
     [
         service.device.clone(),
         service.id.to_string(),
@@ -158,20 +162,22 @@ fn summary(service: &Service) -> [String; SUMMARY.len()] {
             "disabled"
         }
         .to_owned(),
-        terms.vnis.to_string(),
-        join(terms.classes.iter().map(|class| class.name())),
-        if terms.members.is_empty() {
+        spec.vnis.to_string(),
+        join(spec.classes.iter().map(|class| class.name())),
+        if spec.members.is_empty() {
             "-".to_owned()
         } else {
-            join(&terms.members)
+            join(&spec.members)
         },
     ]
 }
 
+/// Returns a service's limit on the resource at `index`, if it has one.
 fn limit(service: &Service, index: usize) -> Option<u32> {
-    Some(service.terms.limits[index]).filter(|&limit| limit != 0)
+    Some(service.spec.limits[index]).filter(|&limit| limit != 0)
 }
 
+/// Returns the text that `service show` prints for one service.
 fn service_text(service: &Service) -> String {
     let mut rows: Vec<_> = SUMMARY
         .iter()
@@ -181,14 +187,14 @@ fn service_text(service: &Service) -> String {
     let mut add = |key: &str, value: String| rows.push(vec![key.to_owned(), value]);
     add(
         "shares vnis",
-        if service.terms.shares_vnis {
+        if service.spec.shares_vnis {
             "yes"
         } else {
             "no"
         }
         .to_owned(),
     );
-    if service.terms.held {
+    if service.spec.held {
         add("holders", service.holders.to_string());
     }
     for (name, index) in RESOURCES {
@@ -199,8 +205,9 @@ fn service_text(service: &Service) -> String {
     table(rows)
 }
 
+/// Returns a service's JSON object.
 fn service_json(service: &Service) -> Value {
-    let terms = &service.terms;
+    let spec = &service.spec;
     let resource = |(name, index): (&str, usize)| {
         (
             name.to_owned(),
@@ -213,14 +220,15 @@ fn service_json(service: &Service) -> Value {
         "kind": service.kind(),
         "enabled": service.enabled,
         "holders": service.holders,
-        "shares_vnis": terms.shares_vnis,
-        "vnis": Value::from_iter(terms.vnis.ranges().iter().map(|r| json!({"first": r.start(), "last": r.end()}))),
-        "traffic_classes": Value::from_iter(terms.classes.iter().map(|class| class.name())),
-        "members": Value::from_iter(terms.members.iter().map(|m| json!({"type": m.kind(), "id": m.id()}))),
+        "shares_vnis": spec.shares_vnis,
+        "vnis": Value::from_iter(spec.vnis.ranges().iter().map(|r| json!({"first": r.start(), "last": r.end()}))),
+        "traffic_classes": Value::from_iter(spec.classes.iter().map(|class| class.name())),
+        "members": Value::from_iter(spec.members.iter().map(|m| json!({"type": m.kind(), "id": m.id()}))),
         "resources": Map::from_iter(RESOURCES.map(resource)),
     })
 }
 
+/// Reads a NIC's identity, port state and limits, as names and values.
 fn info(nic: &Nic) -> Result<Vec<(&'static str, Value)>> {
     let device = nic.open()?.device;
     let version = device.interface_version;
@@ -250,20 +258,21 @@ fn info(nic: &Nic) -> Result<Vec<(&'static str, Value)>> {
 mod tests {
     use super::*;
     use crate::member::Member;
-    use crate::service::{Class, Terms};
+    use crate::service::{ServiceSpec, TrafficClass};
 
+    /// Returns a sample service.
     fn service() -> Service {
-        let mut terms = Terms {
+        let mut spec = ServiceSpec {
             vnis: "42-44,50".parse().unwrap(),
             members: [Member::user(1000), Member::EVERYONE].into(),
-            classes: [Class::BestEffort].into(),
+            classes: [TrafficClass::BestEffort].into(),
             ..Default::default()
         };
-        terms.limits[2] = 8;
+        spec.limits[2] = 8;
         Service {
             device: "cxi_0".into(),
             id: 2,
-            terms,
+            spec,
             enabled: true,
             holders: 0,
             used: [3; 16],

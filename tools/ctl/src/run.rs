@@ -18,7 +18,7 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{self, Gid, Pid, Uid, User};
 
 use crate::cli::Run;
-use crate::manager::Manager;
+use crate::manager::ServiceManager;
 use crate::member::Member;
 use crate::nic::Nic;
 use crate::output::join;
@@ -43,17 +43,17 @@ const FORWARDED: [Signal; 6] = [
 /// Runs the command in its service and returns the status to exit with.
 pub fn run(nics: &[Nic], args: &Run) -> Result<u8> {
     let uid = args.uid.map_or(Uid::effective(), Uid::from_raw);
-    let mut terms = args.grant.terms();
+    let mut spec = args.service_options.spec();
     let mut command = Command::new(&args.command[0]);
     command.args(&args.command[1..]);
-    command.env("SLINGSHOT_VNIS", terms.vnis.to_string());
+    command.env("SLINGSHOT_VNIS", spec.vnis.to_string());
 
     // The variable names the default VNI, so the order need not keep runs from sharing a service.
-    terms.vnis = terms.vnis.sorted();
-    terms.members.insert(Member::user(uid.as_raw()));
-    terms.held = true;
-    let manager = Manager::open(nics)?;
-    let ids = manager.create(&terms, true)?;
+    spec.vnis = spec.vnis.sorted();
+    spec.members.insert(Member::user(uid.as_raw()));
+    spec.held = true;
+    let manager = ServiceManager::open(nics)?;
+    let ids = manager.create(&spec, true)?;
     command.env(
         "SLINGSHOT_DEVICES",
         join(nics.iter().map(|nic| &nic.slingshot_name)),
@@ -63,7 +63,7 @@ pub fn run(nics: &[Nic], args: &Run) -> Result<u8> {
     if uid != Uid::effective() {
         become_user(&mut command, uid)?;
     }
-    let signals = take_signals(&mut command)?;
+    let signals = redirect_signals(&mut command)?;
     match command.spawn() {
         Ok(child) => supervise(child, &signals),
         Err(error) => {
@@ -105,10 +105,10 @@ fn become_user(command: &mut Command, uid: Uid) -> Result<()> {
     Ok(())
 }
 
-/// Diverts signals to the returned file, and makes the command die with cxictl.
+/// Redirects signals to the returned signalfd, and makes the command die with cxictl.
 ///
 /// A change of user clears the parent-death signal, so this comes after [`become_user`].
-fn take_signals(command: &mut Command) -> Result<SignalFd> {
+fn redirect_signals(command: &mut Command) -> Result<SignalFd> {
     // SAFETY: No handler is installed. An inherited SIG_IGN would discard the command's status.
     unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
     let taken = SigSet::from_iter(FORWARDED) | Signal::SIGCHLD;
@@ -127,6 +127,7 @@ fn take_signals(command: &mut Command) -> Result<SignalFd> {
     Ok(SignalFd::with_flags(&taken, SfdFlags::SFD_CLOEXEC)?)
 }
 
+/// Forwards signals to the command until it ends, and returns the status to exit with.
 fn supervise(mut child: Child, signals: &SignalFd) -> Result<u8> {
     let pid = Pid::from_raw(child.id().try_into()?);
     let leads_session = unistd::getsid(None)? == Pid::this();

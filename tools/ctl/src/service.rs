@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! A service's terms and state, and their translation to and from the kernel's form.
+//! A service's specification and state, and their translation to and from the uverbs ABI.
 
 use std::collections::BTreeSet;
 
@@ -9,12 +9,12 @@ use clap::ValueEnum;
 
 use crate::abi;
 use crate::member::Member;
-use crate::vni::Vnis;
+use crate::vni::VniList;
 
 /// A traffic class.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 #[repr(u32)]
-pub enum Class {
+pub enum TrafficClass {
     #[value(alias = "best_effort")]
     BestEffort = abi::CXIVERBS_TC_BEST_EFFORT,
     #[value(alias = "low_latency")]
@@ -25,21 +25,23 @@ pub enum Class {
     DedicatedAccess = abi::CXIVERBS_TC_DEDICATED_ACCESS,
 }
 
-impl Class {
+impl TrafficClass {
+    /// Returns its name on the command line and in output.
     pub fn name(self) -> String {
         let value = self.to_possible_value().expect("no class is hidden");
         value.get_name().to_owned()
     }
 
+    /// Returns its bit in the ABI's mask of traffic classes.
     fn bit(self) -> u32 {
         1 << self as u32
     }
 }
 
 /// An amount of each resource, indexed by `enum cxiverbs_resource`.
-pub type Amounts = [u32; abi::CXIVERBS_SERVICE_RESOURCES as usize];
+pub type ResourceCounts = [u32; abi::CXIVERBS_SERVICE_RESOURCES as usize];
 
-/// The resources that a service counts: their names, and their places in [`Amounts`].
+/// The resources that a service counts: their names, and their places in [`ResourceCounts`].
 pub const RESOURCES: [(&str, usize); 7] = [
     ("contexts", abi::CXIVERBS_RESOURCE_CONTEXTS as usize),
     ("domains", abi::CXIVERBS_RESOURCE_DOMAINS as usize),
@@ -50,21 +52,21 @@ pub const RESOURCES: [(&str, usize); 7] = [
     ("mrs", abi::CXIVERBS_RESOURCE_MRS as usize),
 ];
 
-/// What a service grants, and to whom.
+/// What a service is created with: its VNIs, members, traffic classes and resource limits.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Terms {
-    pub vnis: Vnis,
+pub struct ServiceSpec {
+    pub vnis: VniList,
     pub members: BTreeSet<Member>,
-    pub classes: BTreeSet<Class>,
+    pub classes: BTreeSet<TrafficClass>,
     /// 0 is no limit.
-    pub limits: Amounts,
+    pub limits: ResourceCounts,
     pub shares_vnis: bool,
     /// It lasts only while a context holds it.
     pub held: bool,
 }
 
-impl Terms {
-    /// Returns the request that creates a service with these terms.
+impl ServiceSpec {
+    /// Returns the ABI structure that creates this service. Fails if a list does not fit.
     pub fn to_abi(&self, enabled: bool) -> Result<abi::cxiverbs_service> {
         let flag = |set, flag| if set { flag } else { 0 };
         let mut raw = abi::cxiverbs_service {
@@ -89,12 +91,13 @@ impl Terms {
         Ok(raw)
     }
 
+    /// Converts from the ABI structure.
     fn from_abi(raw: &abi::cxiverbs_service) -> Self {
         let ranges = raw.ranges.iter().take(raw.num_ranges as usize);
         let members = raw.members.iter().take(raw.num_members as usize);
-        let classes = Class::value_variants().iter().copied();
+        let classes = TrafficClass::value_variants().iter().copied();
         Self {
-            vnis: Vnis::new(ranges.flat_map(|range| range.first..=range.last)),
+            vnis: VniList::new(ranges.flat_map(|range| range.first..=range.last)),
             members: members.map(Member::from_abi).collect(),
             classes: classes
                 .filter(|class| raw.traffic_classes & class.bit() != 0)
@@ -106,6 +109,7 @@ impl Terms {
     }
 }
 
+/// Copies `items` into a fixed array of the ABI and returns their number, unless they do not fit.
 fn fill<T>(slots: &mut [T], items: impl ExactSizeIterator<Item = T>, what: &str) -> Result<u32> {
     let (count, room) = (items.len(), slots.len());
     ensure!(
@@ -119,18 +123,19 @@ fn fill<T>(slots: &mut [T], items: impl ExactSizeIterator<Item = T>, what: &str)
     Ok(count as u32)
 }
 
-/// A service on one NIC.
+/// A service that exists on one NIC: its id, its specification and what it has in use.
 #[derive(Debug)]
 pub struct Service {
     pub device: String,
     pub id: u32,
-    pub terms: Terms,
+    pub spec: ServiceSpec,
     pub enabled: bool,
     pub holders: u32,
-    pub used: Amounts,
+    pub used: ResourceCounts,
 }
 
 impl Service {
+    /// Converts the kernel's answer to a query on the NIC called `device`.
     pub fn from_abi(
         device: &str,
         (raw, status): &(abi::cxiverbs_service, abi::cxiverbs_service_status),
@@ -138,19 +143,19 @@ impl Service {
         Self {
             device: device.to_owned(),
             id: status.id,
-            terms: Terms::from_abi(raw),
+            spec: ServiceSpec::from_abi(raw),
             enabled: raw.flags & abi::CXIVERBS_SERVICE_DISABLED == 0,
             holders: status.holders,
             used: status.used,
         }
     }
 
-    /// Says where it came from, and so how long it lasts.
+    /// Returns the kind that cxictl prints: `kernel`, `default`, `held` or `persistent`.
     pub fn kind(&self) -> &'static str {
         match self.id {
             abi::CXIVERBS_KERNEL_SERVICE => "kernel",
             abi::CXIVERBS_DEFAULT_SERVICE => "default",
-            _ if self.terms.held => "held",
+            _ if self.spec.held => "held",
             _ => "persistent",
         }
     }
@@ -161,33 +166,33 @@ mod tests {
     use super::*;
 
     #[test]
-    fn terms_survive_the_kernels_form() {
-        let mut terms = Terms {
+    fn a_spec_survives_the_kernels_form() {
+        let mut spec = ServiceSpec {
             vnis: "50,42-44".parse().unwrap(),
             members: [Member::group(7), Member::user(1000)].into(),
-            classes: [Class::BulkData, Class::BestEffort].into(),
+            classes: [TrafficClass::BulkData, TrafficClass::BestEffort].into(),
             held: true,
             ..Default::default()
         };
-        terms.limits[6] = 9;
-        let raw = terms.to_abi(false).unwrap();
+        spec.limits[6] = 9;
+        let raw = spec.to_abi(false).unwrap();
         assert_eq!((raw.flags, raw.traffic_classes), (0b101, 0b101));
         assert_eq!(
             (raw.num_ranges, raw.ranges[0].first, raw.ranges[1].last),
             (2, 50, 44)
         );
-        assert_eq!(Terms::from_abi(&raw), terms);
+        assert_eq!(ServiceSpec::from_abi(&raw), spec);
     }
 
     #[test]
     fn one_range_too_many_is_refused() {
-        let terms = |count: u16| Terms {
-            vnis: Vnis::new((1..=count).map(|n| 2 * n)),
+        let spec = |count: u16| ServiceSpec {
+            vnis: VniList::new((1..=count).map(|n| 2 * n)),
             ..Default::default()
         };
-        assert!(terms(32).to_abi(true).is_ok());
+        assert!(spec(32).to_abi(true).is_ok());
         assert_eq!(
-            terms(33).to_abi(true).unwrap_err().to_string(),
+            spec(33).to_abi(true).unwrap_err().to_string(),
             "a service has at most 32 ranges of VNIs, and this one would have 33"
         );
     }

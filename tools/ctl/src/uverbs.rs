@@ -10,30 +10,31 @@ use std::path::Path;
 
 use crate::abi;
 
-/// A type that the kernel may read and overwrite.
+/// Plain old data: a type that the kernel may read and overwrite as bytes.
 ///
 /// # Safety
 ///
 /// It has no padding, and any bytes are a value of it.
-unsafe trait Plain {}
+unsafe trait Pod {}
 
 // SAFETY: It is an integer.
-unsafe impl Plain for u32 {}
+unsafe impl Pod for u32 {}
 // SAFETY: The ABI's structures hold only integers, and have no implicit padding.
-unsafe impl Plain for abi::cxiverbs_alloc_ucontext_resp {}
+unsafe impl Pod for abi::cxiverbs_alloc_ucontext_resp {}
 // SAFETY: As above.
-unsafe impl Plain for abi::cxiverbs_service {}
+unsafe impl Pod for abi::cxiverbs_service {}
 // SAFETY: As above.
-unsafe impl Plain for abi::cxiverbs_service_status {}
+unsafe impl Pod for abi::cxiverbs_service_status {}
 
-/// An argument of a method.
+/// An attribute of a uverbs ioctl: one input or output of a method.
 ///
-/// Invariant: if it points to memory, that is a `Plain` value of its length, borrowed for `'a`,
+/// Invariant: if it points to memory, that is a `Pod` value of its length, borrowed for `'a`,
 /// and mutably if it is an output.
 #[repr(transparent)]
 struct Attr<'a>(abi::ib_uverbs_attr, PhantomData<&'a mut ()>);
 
 impl<'a> Attr<'a> {
+    /// Returns a mandatory attribute of the size of `T`. `data` is the value or its address.
     fn new<T>(id: u32, data: u64) -> Self {
         let mut attr = abi::ib_uverbs_attr {
             attr_id: id as u16,
@@ -45,29 +46,33 @@ impl<'a> Attr<'a> {
         Self(attr, PhantomData)
     }
 
-    /// An input of up to 8 bytes stands in place of its address.
+    /// Returns the input that names a service. Having at most 8 bytes, it is passed inline.
     fn service_id(id: u32) -> Self {
         let mut data = [0; 8];
         data[..4].copy_from_slice(&id.to_ne_bytes());
         Self::new::<u32>(abi::CXIVERBS_ATTR_SERVICE_ID, u64::from_ne_bytes(data))
     }
 
-    fn input<T: Plain>(id: u32, value: &'a T) -> Self {
+    /// Returns an input that the kernel reads from `value`.
+    fn input<T: Pod>(id: u32, value: &'a T) -> Self {
         const { assert!(size_of::<T>() > 8) };
         Self::new::<T>(id, std::ptr::from_ref(value) as u64)
     }
 
-    fn output<T: Plain>(id: u32, value: &'a mut T) -> Self {
+    /// Returns an output that the kernel writes to `value`.
+    fn output<T: Pod>(id: u32, value: &'a mut T) -> Self {
         Self::new::<T>(id, std::ptr::from_mut(value) as u64)
     }
 }
 
+/// Calls a method of a uverbs object with `RDMA_VERBS_IOCTL`.
 fn invoke<const N: usize>(
     file: &File,
     object: u32,
     method: u32,
     attrs: [Attr; N],
 ) -> io::Result<()> {
+    /// The ioctl's argument: a header, then the attributes.
     #[repr(C)]
     struct Request<'a, const N: usize>(abi::ib_uverbs_ioctl_hdr, [Attr<'a>; N]);
 
@@ -89,7 +94,7 @@ fn invoke<const N: usize>(
     }
 }
 
-/// An open context. No program that this one executes inherits it.
+/// An open uverbs context on one NIC. No program that this one executes inherits it.
 pub struct Context {
     file: File,
     /// What the driver said of the device.
@@ -97,7 +102,8 @@ pub struct Context {
 }
 
 impl Context {
-    /// Opens a context on a uverbs device node. It selects nothing, whatever the environment says.
+    /// Opens a context on a uverbs device node. Unlike the provider, it takes no service or VNI
+    /// from the environment.
     pub fn open(node: &Path) -> io::Result<Self> {
         let file = File::options().read(true).write(true).open(node)?;
         let mut device = abi::cxiverbs_alloc_ucontext_resp::default();
@@ -111,6 +117,7 @@ impl Context {
         Ok(Self { file, device })
     }
 
+    /// Calls a method of the driver's service object.
     fn call<const N: usize>(&self, method: u32, attrs: [Attr; N]) -> io::Result<()> {
         invoke(&self.file, abi::CXIVERBS_OBJECT_SERVICE, method, attrs)
     }

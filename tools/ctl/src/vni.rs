@@ -11,11 +11,11 @@ use anyhow::{bail, ensure, Result};
 
 use crate::input::check_no_digit_groups;
 
-/// VNIs, each once, in the order in which they were first named.
+/// A list of VNIs as ranges. Each VNI is in it once, in the order in which they were first named.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Vnis(Vec<RangeInclusive<u16>>);
+pub struct VniList(Vec<RangeInclusive<u16>>);
 
-impl Vnis {
+impl VniList {
     /// Joins neighbours into ranges and drops repeats.
     pub fn new(vnis: impl IntoIterator<Item = u16>) -> Self {
         let mut seen = vec![false; 1 << u16::BITS];
@@ -32,10 +32,12 @@ impl Vnis {
         Self(ranges)
     }
 
+    /// Returns the VNIs as ranges of consecutive numbers.
     pub fn ranges(&self) -> &[RangeInclusive<u16>] {
         &self.0
     }
 
+    /// Returns each VNI, in order.
     pub fn iter(&self) -> impl Iterator<Item = u16> + '_ {
         self.0.iter().cloned().flatten()
     }
@@ -50,7 +52,7 @@ impl Vnis {
     }
 }
 
-impl FromStr for Vnis {
+impl FromStr for VniList {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {
@@ -67,8 +69,8 @@ impl FromStr for Vnis {
                     ["-", ..] | [_, "-"] | [_, "-", "-", ..] => {
                         bail!("a range needs a VNI at each end")
                     }
-                    [first, "-", last, rest @ ..] => (number(first)?, number(last)?, rest),
-                    _ => (number(rest[0])?, number(rest[0])?, &rest[1..]),
+                    [first, "-", last, rest @ ..] => (parse_vni(first)?, parse_vni(last)?, rest),
+                    _ => (parse_vni(rest[0])?, parse_vni(rest[0])?, &rest[1..]),
                 };
                 ensure!(first <= last, "the range {first}-{last} runs backwards");
                 ranges.push(first..=last);
@@ -78,7 +80,8 @@ impl FromStr for Vnis {
     }
 }
 
-fn number(word: &str) -> Result<u16> {
+/// Parses one VNI from 1 to 65535, in decimal or with `0x` in hexadecimal.
+fn parse_vni(word: &str) -> Result<u16> {
     let (digits, radix) = match word.strip_prefix("0x").or(word.strip_prefix("0X")) {
         Some(digits) => (digits, 16),
         None => (word, 10),
@@ -93,7 +96,7 @@ fn number(word: &str) -> Result<u16> {
     }
 }
 
-impl fmt::Display for Vnis {
+impl fmt::Display for VniList {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (index, range) in self.0.iter().enumerate() {
             write!(f, "{}{}", if index == 0 { "" } else { "," }, range.start())?;
@@ -126,7 +129,7 @@ mod tests {
             ("10,100", "10,100"),
         ] {
             assert_eq!(
-                typed.parse::<Vnis>().unwrap().to_string(),
+                typed.parse::<VniList>().unwrap().to_string(),
                 meant,
                 "{typed:?}"
             );
@@ -162,7 +165,7 @@ mod tests {
             ("4\u{a0}096", "write 4096"),
             ("7,1,024-2000", "write 1024"),
         ] {
-            let error = typed.parse::<Vnis>().unwrap_err().to_string();
+            let error = typed.parse::<VniList>().unwrap_err().to_string();
             assert!(error.contains(reason), "{typed:?}: {error}");
         }
     }
@@ -170,7 +173,11 @@ mod tests {
     #[test]
     fn sorting_gives_one_form() {
         assert_eq!(
-            "44,50,42-43".parse::<Vnis>().unwrap().sorted().to_string(),
+            "44,50,42-43"
+                .parse::<VniList>()
+                .unwrap()
+                .sorted()
+                .to_string(),
             "42-44,50"
         );
     }

@@ -63,7 +63,8 @@ fn write_section(program: &Command, command: &Command, out: &mut dyn Write) -> i
     Ok(())
 }
 
-/// Returns the words that lead to a command, with its parents' arguments: `cxi-sim fault <NIC> clear`.
+/// Returns the words that lead to a command, with its parents' arguments: `cxi-sim fault <NIC>
+/// clear`.
 fn invocation(command: &Command) -> String {
     let usage = command.clone().render_usage().to_string();
     let words = usage.trim_start_matches("Usage:").split_whitespace();

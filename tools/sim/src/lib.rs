@@ -2,6 +2,13 @@
 
 //! A model of CXI NICs and the InfiniBand switch between them.
 //!
+//! A NIC's objects have Portals' names. A portal table entry (PTE) is the device's side of a QP or
+//! an SRQ. It has a transmit command queue (TXQ), which is the send queue, and a target command
+//! queue (TGQ), which appends list entries: receives, and regions that peers may access. An event
+//! queue (EQ) is a CQ, a memory descriptor (MD) is an MR or a window, and an endpoint is a QP
+//! number. The initiator sends a request and the target serves it, as the IBTA's requester and
+//! responder do. The virtual machine monitor (VMM) is the program that runs a guest, such as QEMU.
+//!
 //! The library has no socket and no QEMU in it: it works on plain memory and is told the time, in
 //! nanoseconds. The `cxi-sim` program serves it over vfio-user.
 //!
@@ -32,7 +39,7 @@ pub mod switch;
 /// A second, in the model's unit of time.
 const SECOND: u64 = 1_000_000_000;
 
-/// Writes a line to standard error. Unlike `eprintln!`, it does not panic if nothing reads that.
+/// Writes a diagnostic to standard error. Unlike `eprintln!`, it does not panic on a closed pipe.
 pub fn report(message: std::fmt::Arguments) {
     use std::io::Write;
     drop(std::io::stderr().write_all(format!("cxi-sim: {message}\n").as_bytes()));

@@ -2,4 +2,4 @@
 
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| cxi_sim_fuzz::hostile::commands(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| cxi_sim_fuzz::fuzz_targets::commands(input));

@@ -4,5 +4,5 @@
 
 #[path = "../../tests/model/bed/mod.rs"]
 pub mod bed;
-#[path = "../../tests/model/hostile.rs"]
-pub mod hostile;
+#[path = "../../tests/model/fuzz_targets.rs"]
+pub mod fuzz_targets;

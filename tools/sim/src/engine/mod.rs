@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The thread that polls the fabric, and the way in for all other threads.
+//! The thread that polls the fabric, and the lock through which other threads use the fabric.
 //!
-//! It spins while there is work and a core to spare, naps between polls while it shares one or work
-//! has paused, and sleeps once every doorbell page does. A vCPU that yields is parked, by not
-//! answering its write until it has an event to read.
+//! The thread spins while there is work and a core to spare. It sleeps briefly between polls when
+//! the host is oversubscribed or work has paused, and blocks once every doorbell page is asleep. A
+//! vCPU that writes to `YIELD` is parked: its write is not answered until it has an event to read.
 
-mod crowd;
-mod host;
+mod load;
+mod sched;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
@@ -16,38 +16,42 @@ use std::time::{Duration, Instant};
 
 use crate::fabric::Fabric;
 use crate::proto::regs;
-use crowd::Crowd;
+use load::LoadMonitor;
 
-/// How long the thread spins after the last work, with a core to itself and without.
+/// How long the thread spins after the last work when it has a core to itself, in nanoseconds.
 const SPIN: u64 = 300_000;
-const SHARED_SPIN: u64 = 2_000;
-/// A shorter nap ends before the core has been given up.
-const MIN_NAP: u64 = 12_000;
-const MAX_NAP: u64 = 200_000;
+/// How long it spins when it shares its core.
+const OVERSUBSCRIBED_SPIN: u64 = 2_000;
+/// The shortest sleep between polls. A shorter one ends before the core has been given up.
+const MIN_SLEEP: u64 = 12_000;
+/// The longest sleep between polls.
+const MAX_SLEEP: u64 = 200_000;
 /// The longest that a vCPU is parked. It may have other things to do than wait for an event.
 const MAX_PARK: Duration = Duration::from_micros(500);
 
-/// The thread that serves a parked vCPU.
-struct Parked {
+/// A vCPU that wrote to `YIELD`, and waits until its resource group has an event or time is up.
+struct ParkedVcpu {
     nic: usize,
     group: u32,
     until: u64,
+    /// The thread that holds back the reply to the vCPU's write.
     thread: Thread,
 }
 
+/// What the engine's lock protects.
 struct State {
     fabric: Fabric,
-    parked: Vec<Parked>,
+    parked: Vec<ParkedVcpu>,
 }
 
 impl State {
-    /// Lets go of the vCPUs that have an event, and forgets those that have gone on by themselves.
-    fn release(&mut self, now: u64) {
+    /// Unparks the vCPUs that have an event to read, and forgets those that have timed out.
+    fn unpark_ready_vcpus(&mut self, now: u64) {
         self.parked.retain(|parked| {
             if parked.until <= now {
                 return false;
             }
-            let waiting = self.fabric.is_waiting(parked.nic, parked.group);
+            let waiting = self.fabric.has_read_all_events(parked.nic, parked.group);
             if !waiting {
                 parked.thread.unpark();
             }
@@ -56,11 +60,12 @@ impl State {
     }
 }
 
+/// What the polling thread shares with the threads that serve sockets.
 struct Shared {
     state: Mutex<State>,
     wake: Condvar,
     /// The threads that want the lock, which the polling thread would otherwise keep.
-    waiting: AtomicUsize,
+    lock_waiters: AtomicUsize,
     start: Instant,
 }
 
@@ -77,7 +82,7 @@ impl Engine {
                 parked: Vec::new(),
             }),
             wake: Condvar::new(),
-            waiting: AtomicUsize::new(0),
+            lock_waiters: AtomicUsize::new(0),
             start: Instant::now(),
         }));
         let polling = engine.clone();
@@ -85,19 +90,19 @@ impl Engine {
         engine
     }
 
-    /// Calls `operation` with the fabric and the time.
+    /// Locks the fabric, and calls `operation` with it and the current time.
     pub fn with<R>(&self, operation: impl FnOnce(&mut Fabric, u64) -> R) -> R {
-        self.enter(|state, now| operation(&mut state.fabric, now))
+        self.with_state(|state, now| operation(&mut state.fabric, now))
     }
 
-    /// Writes 32 bits of a NIC's BAR0.
+    /// Writes 32 bits of a NIC's BAR0. A write to `YIELD` may park the calling thread.
     pub fn write_register(&self, nic: usize, offset: usize, value: u32) {
-        let park = self.enter(|state, now| {
+        let park = self.with_state(|state, now| {
             state.fabric.write_register(nic, offset, value, now);
-            let park = offset == regs::YIELD && state.fabric.is_waiting(nic, value);
+            let park = offset == regs::YIELD && state.fabric.has_read_all_events(nic, value);
             if park {
                 let until = now + MAX_PARK.as_nanos() as u64;
-                state.parked.push(Parked {
+                state.parked.push(ParkedVcpu {
                     nic,
                     group: value,
                     until,
@@ -111,15 +116,16 @@ impl Engine {
         }
     }
 
-    fn enter<R>(&self, operation: impl FnOnce(&mut State, u64) -> R) -> R {
-        self.0.waiting.fetch_add(1, Ordering::Relaxed);
+    /// Calls `operation` under the lock, and wakes the polling thread if that left it work.
+    fn with_state<R>(&self, operation: impl FnOnce(&mut State, u64) -> R) -> R {
+        self.0.lock_waiters.fetch_add(1, Ordering::Relaxed);
         let mut state = self.lock();
-        self.0.waiting.fetch_sub(1, Ordering::Relaxed);
+        self.0.lock_waiters.fetch_sub(1, Ordering::Relaxed);
         let was_polling = state.fabric.is_polling();
         let now = self.now();
         state.fabric.set_time(now);
         let result = operation(&mut state, now);
-        state.release(now);
+        state.unpark_ready_vcpus(now);
         // A thread that is polling comes back by itself.
         let wake = !was_polling && (state.fabric.is_polling() || state.fabric.deadline().is_some());
         drop(state);
@@ -133,44 +139,46 @@ impl Engine {
         self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Returns the model's time: the nanoseconds since the engine started.
     fn now(&self) -> u64 {
         self.0.start.elapsed().as_nanos() as u64
     }
 
+    /// The polling thread's loop: polls the fabric, then spins, sleeps or blocks.
     fn run(&self) {
-        host::ask_for_prompt_wakeups();
-        let mut crowd = Crowd::new();
+        sched::reduce_wakeup_latency();
+        let mut monitor = LoadMonitor::new();
         let mut last_work = 0;
         let mut state = self.lock();
         loop {
             let now = self.now();
-            if let Some(crowded) = crowd.update(now, state.parked.len()) {
-                state.fabric.set_crowded(crowded);
+            if let Some(oversubscribed) = monitor.update(now, state.parked.len()) {
+                state.fabric.set_oversubscribed(oversubscribed);
             }
             let worked = state.fabric.poll(now);
             if worked {
                 last_work = now;
             }
-            state.release(now);
+            state.unpark_ready_vcpus(now);
             let (idle, polling) = (now - last_work, state.fabric.is_polling());
-            let spin = if crowd.model_shares() {
-                SHARED_SPIN
+            let spin = if monitor.model_oversubscribed() {
+                OVERSUBSCRIBED_SPIN
             } else {
                 SPIN
             };
-            let wanted = self.0.waiting.load(Ordering::Relaxed) > 0;
-            if !wanted && (worked || (idle < spin && polling)) {
+            let lock_wanted = self.0.lock_waiters.load(Ordering::Relaxed) > 0;
+            if !lock_wanted && (worked || (idle < spin && polling)) {
                 continue;
             }
 
-            // The longer the pause has been, the less a late start adds to it.
-            let nap = polling.then(|| (idle / 8).clamp(MIN_NAP, MAX_NAP));
+            // Sleep for an eighth of the idle time, which keeps the added latency in proportion.
+            let sleep = polling.then(|| (idle / 8).clamp(MIN_SLEEP, MAX_SLEEP));
             let due = state
                 .fabric
                 .deadline()
-                .map(|due| due.saturating_sub(now).max(MIN_NAP));
+                .map(|due| due.saturating_sub(now).max(MIN_SLEEP));
             let wake = &self.0.wake;
-            state = match nap.into_iter().chain(due).min().map(Duration::from_nanos) {
+            state = match sleep.into_iter().chain(due).min().map(Duration::from_nanos) {
                 Some(time) => {
                     wake.wait_timeout(state, time)
                         .unwrap_or_else(PoisonError::into_inner)

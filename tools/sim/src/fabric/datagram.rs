@@ -4,24 +4,27 @@
 
 use std::ops::RangeInclusive;
 
-use super::transfer::unmapped;
+use super::transfer::local_dma_error;
 use super::{Fabric, REQUEST_COST};
-use crate::memory::Spans;
-use crate::nic::{trace, Buffer, Failure, Header, Message, Sender, Stop};
+use crate::memory::ScatterList;
+use crate::nic::{
+    trace, Buffer, CompletionError, Initiator, Message, MessageHeader, TransferError,
+};
 use crate::proto::admin::Transport;
 use crate::proto::code::{ReturnCode, Status};
 use crate::proto::command::{AddressSlot, AddressVector, DmaCommand, GRH_SIZE};
 use crate::proto::mad;
 use crate::proto::memory::Access;
 use crate::proto::port::PortState;
-use crate::switch::{Packet, Port};
+use crate::switch::{MadPacket, Port};
 
 pub(super) const MULTICAST_LIDS: RangeInclusive<u16> = mad::FIRST_MULTICAST_LID..=0xfffe;
+/// The destination QP number of every multicast datagram.
 const MULTICAST_ENDPOINT: u32 = 0xff_ffff;
 const GRH: usize = GRH_SIZE as usize;
 
-/// Returns the global route header of a datagram of `len` bytes.
-fn route_header(port: &Port, av: &AddressVector, len: u32) -> Result<[u8; GRH], Failure> {
+/// Returns the global route header (GRH) of a datagram of `len` bytes.
+fn build_grh(port: &Port, av: &AddressVector, len: u32) -> Result<[u8; GRH], CompletionError> {
     /// The base and datagram transport headers and the invariant CRC.
     const OVERHEAD: u32 = 12 + 8 + 4;
     const NEXT_HEADER_BTH: u8 = 0x1b;
@@ -32,7 +35,7 @@ fn route_header(port: &Port, av: &AddressVector, len: u32) -> Result<[u8; GRH], 
         .copied()
         .unwrap_or(0);
     if av.grh && guid == 0 {
-        return Err(Failure {
+        return Err(CompletionError {
             status: Status::LocalOperation,
             code: ReturnCode::CmdInvalidArg,
             why: "the source's entry in the GID table is empty",
@@ -49,40 +52,42 @@ fn route_header(port: &Port, av: &AddressVector, len: u32) -> Result<[u8; GRH], 
 }
 
 impl Fabric {
-    /// Sends a datagram. What becomes of it is not the sender's to know.
+    /// Sends a UD, SMI or GSI datagram. It fails only for local errors: a drop is not reported.
     pub(super) fn send_datagram(
         &mut self,
-        sender: &Sender,
+        initiator: &Initiator,
         message: &Message,
         budget: &mut u64,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), CompletionError> {
         let Message {
             command,
             address,
             buffer,
             ..
         } = message;
-        let (from, dlid, len) = (sender.nic, address.av.dlid, command.request_len);
-        self.resolve_local(sender, buffer, len.into(), Access::NONE)?;
+        let (from, dlid, len) = (initiator.nic, address.av.dlid, command.request_len);
+        self.resolve_local(initiator, buffer, len.into(), Access::NONE)?;
         self.payload.clear();
         self.payload
-            .extend(route_header(self.switch.port(from), &address.av, len)?);
+            .extend(build_grh(self.switch.port(from), &address.av, len)?);
         if let Buffer::Inline(bytes) = buffer {
             self.payload.extend(bytes);
         } else {
             self.payload.resize(GRH + len as usize, 0);
-            let local = Spans {
+            let local = ScatterList {
                 memory: &self.nics[from].memory,
                 spans: &self.local,
             };
-            local.read(&mut self.payload[GRH..]).map_err(unmapped)?;
+            local
+                .read(&mut self.payload[GRH..])
+                .map_err(local_dma_error)?;
         }
 
-        let header = self.header(sender, command, address);
-        if sender.transport != Transport::Ud || address.endpoint == 1 {
+        let header = self.message_header(initiator, command, address);
+        if initiator.transport != Transport::Ud || address.endpoint == 1 {
             let (packet, now) = (self.management_packet(from, &header), self.nics[from].now);
-            if sender.transport == Transport::Smi
-                || (sender.transport == Transport::Gsi && self.switch.owns_lid(dlid))
+            if initiator.transport == Transport::Smi
+                || (initiator.transport == Transport::Gsi && self.switch.owns_lid(dlid))
             {
                 self.switch_mut().submit(packet, now);
                 return Ok(());
@@ -93,21 +98,22 @@ impl Fabric {
         if MULTICAST_LIDS.contains(&dlid) && active {
             self.multicast(from, &header, budget);
         } else if let Some(to) = self.switch.route(from, dlid) {
-            self.switch.account(from, to, len.into());
+            self.switch.count_unicast(from, to, len.into());
             let _ = self.deliver(to, &header, address.endpoint);
         } else {
             trace!(
                 self.nics[from],
                 "pte {}: datagram dropped: there is no route",
-                sender.pte
+                initiator.pte
             );
             self.switch.port_mut(from).counters.xmit_discards += 1;
         }
         Ok(())
     }
 
-    /// Each member takes as much from the sender's `budget` as a datagram of its own would.
-    fn multicast(&mut self, from: usize, header: &Header, budget: &mut u64) {
+    /// Delivers the datagram in `payload` to each member of its multicast group. Each copy is
+    /// charged against `budget` as a datagram of its own.
+    fn multicast(&mut self, from: usize, header: &MessageHeader, budget: &mut u64) {
         let av = &header.address.av;
         if !av.grh || header.address.endpoint != MULTICAST_ENDPOINT {
             trace!(
@@ -118,7 +124,7 @@ impl Fabric {
         }
         let len = header.command.request_len.into();
         let others = self.switch.route_multicast(from, av.dlid);
-        self.switch.account_multicast(from, others, len);
+        self.switch.count_multicast(from, others, len);
         for to in (0..self.nics.len()).filter(|&to| to == from || (others >> to) & 1 != 0) {
             for endpoint in self.nics[to].multicast_endpoints(&av.dgid) {
                 let _ = self.deliver(to, header, endpoint);
@@ -127,13 +133,14 @@ impl Fabric {
         }
     }
 
-    fn management_packet(&self, nic: usize, header: &Header) -> Packet {
+    /// Returns the datagram in `payload` as a MAD, for the switch or the capture file.
+    fn management_packet(&self, nic: usize, header: &MessageHeader) -> MadPacket {
         let mut mad = [0; mad::SIZE];
         for (to, from) in mad.iter_mut().zip(&self.payload[GRH..]) {
             *to = *from;
         }
         let AddressSlot { av, endpoint, .. } = header.address;
-        Packet {
+        MadPacket {
             nic,
             slid: header.slid,
             dlid: av.dlid,
@@ -145,8 +152,8 @@ impl Fabric {
         }
     }
 
-    /// Delivers a packet that has been through the switch's agents.
-    pub(super) fn deliver_management(&mut self, packet: Packet) {
+    /// Delivers a MAD from the switch to QP0 or QP1 of a NIC.
+    pub(super) fn deliver_management(&mut self, packet: MadPacket) {
         let command = DmaCommand {
             request_len: packet.mad.len() as u32,
             ..Default::default()
@@ -156,7 +163,7 @@ impl Fabric {
             sl: packet.sl,
             ..Default::default()
         };
-        let header = Header {
+        let header = MessageHeader {
             command: &command,
             address: &AddressSlot {
                 av,
@@ -183,16 +190,22 @@ impl Fabric {
         }
     }
 
-    /// Puts the payload in a receive of `endpoint`. The target has counted whatever stops that.
-    fn deliver(&mut self, to: usize, header: &Header, endpoint: u32) -> Result<(), Stop> {
+    /// Copies the datagram in `payload` into a receive of `endpoint` on NIC `to`. The target counts
+    /// any error, so callers may ignore it.
+    fn deliver(
+        &mut self,
+        to: usize,
+        header: &MessageHeader,
+        endpoint: u32,
+    ) -> Result<(), TransferError> {
         let nic = &mut self.nics[to];
         let target = nic.accept(header, endpoint, self.switch.port_mut(to))?;
         let position = nic
-            .match_receive(&target, header, &mut self.passed)
-            .ok_or_else(|| nic.not_ready(&target))?;
-        nic.open_receive(&target, header, position, &mut self.remote)?;
+            .match_receive(&target, header, &mut self.receives_searched)
+            .ok_or_else(|| nic.rnr_nak(&target))?;
+        nic.resolve_receive(&target, header, position, &mut self.remote)?;
         let start = if header.address.av.grh { 0 } else { GRH };
-        let written = Spans {
+        let written = ScatterList {
             memory: &nic.memory,
             spans: &self.remote,
         }
@@ -200,7 +213,7 @@ impl Fabric {
         written
             .map_err(|_| nic.fail_receive(&target, header, position, ReturnCode::NoTranslation))?;
         nic.finish_receive(&target, header, position)?;
-        nic.count_served(header.command.request_len.into());
+        nic.count_received(header.command.request_len.into());
         Ok(())
     }
 }

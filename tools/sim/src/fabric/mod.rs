@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The NICs and the switch between them, driven through plain memory and a clock that is passed in.
+//!
+//! Command queues are served by deficit round robin. A queue's *turn* lasts until it has used up
+//! its *quantum*, a number of bytes that depends on its traffic class. A message that is longer
+//! than that moves in several *pieces*, one in each turn.
 
 mod datagram;
 mod transfer;
@@ -17,7 +21,7 @@ use crate::proto::counter::Counter;
 use crate::proto::regs;
 use crate::switch::{Switch, SwitchEvent};
 
-/// What any request takes from its queue's turn, beside its bytes.
+/// The bytes that each request is charged against its queue's quantum, on top of its payload.
 const REQUEST_COST: u64 = 2 << 10;
 
 /// The NICs and their switch. Methods take a NIC's number, from 0, and times in nanoseconds.
@@ -26,11 +30,12 @@ pub struct Fabric {
     switch: Switch,
     /// When the switch next has something to do.
     switch_deadline: Option<u64>,
-    /// The NIC and PTE that had the last turn, and until when queues count as competing.
+    /// The NIC and PTE that had the last turn.
     last_turn: Option<(usize, u16)>,
-    contested_until: u64,
-    /// The receives that the present request has been compared with, and did not take.
-    passed: usize,
+    /// Until when queues count as competing, and so get the shorter quantum.
+    contended_until: u64,
+    /// How many receives the current request has been compared with, without a match.
+    receives_searched: usize,
     /// Scratch space for the two ends of a transfer, and for a datagram.
     local: Vec<Span>,
     remote: Vec<Span>,
@@ -50,8 +55,8 @@ impl Fabric {
             switch,
             switch_deadline: Some(0),
             last_turn: None,
-            contested_until: 0,
-            passed: 0,
+            contended_until: 0,
+            receives_searched: 0,
             local: Vec::new(),
             remote: Vec::new(),
             payload: Vec::new(),
@@ -66,13 +71,13 @@ impl Fabric {
         }
     }
 
-    /// Gives a NIC to a guest. `interrupt` raises one of its vectors.
+    /// Attaches a guest to a NIC, and resets the NIC. `interrupt` raises one of its MSI-X vectors.
     pub fn connect(&mut self, nic: usize, interrupt: Box<dyn FnMut(usize) + Send>) {
         self.nics[nic].interrupt = Some(interrupt);
         self.reset(nic);
     }
 
-    /// Takes a NIC from its guest, forgetting that guest's memory.
+    /// Detaches a NIC's guest: drops its DMA mappings and injected faults, and resets the NIC.
     pub fn disconnect(&mut self, nic: usize) {
         self.nics[nic].interrupt = None;
         self.nics[nic].memory = Memory::default();
@@ -94,7 +99,7 @@ impl Fabric {
 
     /// Allows or forbids a NIC's DMA.
     pub fn set_bus_master(&mut self, nic: usize, enabled: bool) {
-        self.nics[nic].memory.enabled = enabled;
+        self.nics[nic].memory.bus_master = enabled;
     }
 
     /// Returns a NIC's DMA mappings.
@@ -102,7 +107,8 @@ impl Fabric {
         &mut self.nics[nic].memory
     }
 
-    /// Records that a NIC's [`Vmm`](crate::memory::Vmm) has done the oldest write that it was given.
+    /// Records that a NIC's [`Vmm`](crate::memory::Vmm) has done the oldest write that it was
+    /// given.
     pub fn finish_write(&mut self, nic: usize, now: u64) {
         self.nics[nic].now = now;
         self.nics[nic].finish_write();
@@ -113,9 +119,9 @@ impl Fabric {
         self.nics[nic].read_register(offset)
     }
 
-    /// Writes 32 bits of BAR0, and does the first of the work that follows.
+    /// Writes 32 bits of BAR0, and polls once so that the work it causes begins at once.
     pub fn write_register(&mut self, nic: usize, offset: usize, value: u32, now: u64) {
-        // What was rung before an admin command was submitted has its turn first.
+        // Doorbells that were rung before an admin command was submitted are served before it.
         self.poll(now);
         if offset == regs::RESET && value == 1 && !self.reads_all_ones(nic) {
             self.reset(nic);
@@ -130,7 +136,7 @@ impl Fabric {
         &self.switch
     }
 
-    /// Returns the switch, to change it.
+    /// Returns the switch, to change it. The next poll then runs the switch's timers.
     pub fn switch_mut(&mut self) -> &mut Switch {
         self.switch_deadline = Some(0);
         &mut self.switch
@@ -141,12 +147,12 @@ impl Fabric {
         self.nics[nic].read_counters()
     }
 
-    /// Makes a NIC misbehave.
+    /// Injects a fault into a NIC, to test its driver.
     pub fn inject(&mut self, nic: usize, fault: Fault) {
         self.nics[nic].inject(fault);
     }
 
-    /// Whether a NIC is acting as if it had left the bus.
+    /// Whether a NIC reads as all ones, as a device that has left the PCI bus does.
     pub fn reads_all_ones(&self, nic: usize) -> bool {
         self.nics[nic].reads_all_ones()
     }
@@ -169,7 +175,7 @@ impl Fabric {
             for cmdq in self.nics[nic].next_turns().into_iter().flatten() {
                 // The turn before this one may have stalled the NIC.
                 if self.nics[nic].is_stalled() {
-                    self.nics[nic].resume(cmdq, None);
+                    self.nics[nic].requeue(cmdq, None);
                 } else {
                     self.take_turn(nic, cmdq);
                 }
@@ -193,7 +199,7 @@ impl Fabric {
         self.nics.iter().any(Nic::is_polling)
     }
 
-    /// Returns when [`Fabric::poll`] has work that no doorbell will announce.
+    /// Returns when [`Fabric::poll`] must next be called even if no doorbell is rung.
     pub fn deadline(&self) -> Option<u64> {
         self.nics
             .iter()
@@ -202,15 +208,15 @@ impl Fabric {
             .min()
     }
 
-    /// Whether a group has read its latest event, and so may be waiting for another.
-    pub fn is_waiting(&self, nic: usize, group: u32) -> bool {
-        self.nics[nic].is_waiting(group)
+    /// Whether a resource group has read its latest event, and so may be waiting for another.
+    pub fn has_read_all_events(&self, nic: usize, group: u32) -> bool {
+        self.nics[nic].has_read_all_events(group)
     }
 
-    /// Tells the guests whether the model is short of CPU time.
-    pub fn set_crowded(&mut self, crowded: bool) {
+    /// Tells the guests whether the host is short of cores, so that they yield instead of spinning.
+    pub fn set_oversubscribed(&mut self, oversubscribed: bool) {
         for nic in &mut self.nics {
-            nic.set_crowded(crowded);
+            nic.set_oversubscribed(oversubscribed);
         }
     }
 }

@@ -1,38 +1,41 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! One piece of a message between two PTEs: both ends checked, then one copy.
+//! Moves one piece of an RC, UC, RU or XRC message: checks both ends, then copies once.
 
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::Fabric;
-use crate::memory::{Side, Spans, Unmapped};
-use crate::nic::{Buffer, Failure, Header, Message, Operation, Sender, Stop, Target};
+use crate::memory::{CopyFault, DmaFault, ScatterList};
+use crate::nic::{
+    Buffer, CompletionError, Initiator, Message, MessageHeader, Operation, Target, TransferError,
+};
 use crate::proto::code::{BufferMode, HeaderKind, ReturnCode};
 use crate::proto::command::{AddressSlot, AtomicOp, AtomicSlot, DmaCommand};
 use crate::proto::key::Key;
 use crate::proto::memory::Access;
 
-pub(super) fn unmapped(_: Unmapped) -> Failure {
-    Failure::protection(ReturnCode::NoTranslation)
+/// Returns the completion error for a DMA fault on the initiator's own buffer.
+pub(super) fn local_dma_error(_: DmaFault) -> CompletionError {
+    CompletionError::protection(ReturnCode::NoTranslation)
 }
 
 impl Fabric {
-    /// Stamps a message with what its sender cannot choose.
+    /// Builds a message's header, with the VNI, LID, endpoint and P_Key that the device fills in.
     #[inline]
-    pub(super) fn header<'a>(
+    pub(super) fn message_header<'a>(
         &self,
-        sender: &Sender,
+        initiator: &Initiator,
         command: &'a DmaCommand,
         address: &'a AddressSlot,
-    ) -> Header<'a> {
-        let port = self.switch.port(sender.nic);
-        Header {
+    ) -> MessageHeader<'a> {
+        let port = self.switch.port(initiator.nic);
+        MessageHeader {
             command,
             address,
-            transport: sender.transport,
-            vni: Some(sender.profile.vni.get()),
+            transport: initiator.transport,
+            vni: Some(initiator.profile.vni.get()),
             slid: port.info.lid,
-            source: sender.endpoint,
+            source: initiator.endpoint,
             pkey: port
                 .pkeys
                 .get(usize::from(address.pkey_index))
@@ -41,29 +44,31 @@ impl Fabric {
         }
     }
 
-    /// Checks a sender's buffer, and makes it the local end.
+    /// Checks the initiator's buffer, and stores its memory in `self.local`.
     #[inline]
     pub(super) fn resolve_local(
         &mut self,
-        sender: &Sender,
+        initiator: &Initiator,
         buffer: &Buffer,
         len: u64,
         access: Access,
-    ) -> Result<(), Failure> {
-        self.nics[sender.nic]
-            .resolve(sender.domain, buffer, len, access, &mut self.local)
-            .map_err(Failure::protection)
+    ) -> Result<(), CompletionError> {
+        self.nics[initiator.nic]
+            .resolve(initiator.domain, buffer, len, access, &mut self.local)
+            .map_err(CompletionError::protection)
     }
 
-    fn local_end(&self, nic: usize) -> Spans {
-        Spans {
+    /// Returns the initiator's memory for the current transfer.
+    fn local_end(&self, nic: usize) -> ScatterList {
+        ScatterList {
             memory: &self.nics[nic].memory,
             spans: &self.local,
         }
     }
 
-    fn remote_end(&self, nic: usize) -> Spans {
-        Spans {
+    /// Returns the target's memory for the current transfer.
+    fn remote_end(&self, nic: usize) -> ScatterList {
+        ScatterList {
             memory: &self.nics[nic].memory,
             spans: &self.remote,
         }
@@ -73,16 +78,16 @@ impl Fabric {
     #[inline]
     pub(super) fn transfer(
         &mut self,
-        sender: &Sender,
+        initiator: &Initiator,
         message: &mut Message,
         budget: &mut u64,
-    ) -> Result<bool, Stop> {
+    ) -> Result<bool, TransferError> {
         let Message {
             operation,
             command,
             address,
             buffer,
-            moved,
+            bytes_done,
             claim,
             unreachable_since,
             ..
@@ -91,37 +96,36 @@ impl Fabric {
         let mut operand = 0;
         match operation {
             Operation::Atomic { slot, fetch } => {
-                operand = self.prepare_atomic(sender, command.mode, buffer, &slot, fetch)?
+                operand = self.prepare_atomic(initiator, command.mode, buffer, &slot, fetch)?
             }
-            Operation::Read => self.resolve_local(sender, buffer, len, Access::LOCAL_WRITE)?,
-            _ => self.resolve_local(sender, buffer, len, Access::NONE)?,
+            Operation::Read => self.resolve_local(initiator, buffer, len, Access::LOCAL_WRITE)?,
+            _ => self.resolve_local(initiator, buffer, len, Access::NONE)?,
         }
 
-        let header = self.header(sender, command, address);
-        let to = self
-            .switch
-            .route(sender.nic, address.av.dlid)
-            .ok_or(Stop::Unreachable(
-                ReturnCode::Undeliverable,
-                "there is no route",
-            ))?;
+        let header = self.message_header(initiator, command, address);
+        let to =
+            self.switch
+                .route(initiator.nic, address.av.dlid)
+                .ok_or(TransferError::Unreachable(
+                    ReturnCode::Undeliverable,
+                    "there is no route",
+                ))?;
         let nic = &mut self.nics[to];
         let target = nic.accept(&header, address.endpoint, self.switch.port_mut(to))?;
 
-        // A long message keeps to the kind of list entry that its first piece matched.
+        // Later pieces use the receive that the first one claimed, or a region if it claimed none.
         let immediate = operation == Operation::Write && command.header_kind != HeaderKind::Plain;
         let keyed = Key::from_match_bits(command.match_bits).is_some()
             && command.header_kind == HeaderKind::Plain;
-        let receive =
-            match claim {
-                Some(claim) => Some(nic.claimed_receive(&target, claim).ok_or(
-                    Stop::Unreachable(ReturnCode::PtDisabled, "the receive is gone"),
-                )?),
-                None if *moved == 0 && (immediate || operation == Operation::Send) => {
-                    nic.match_receive(&target, &header, &mut self.passed)
-                }
-                None => None,
-            };
+        let receive = match claim {
+            Some(claim) => Some(nic.claimed_receive(&target, claim).ok_or(
+                TransferError::Unreachable(ReturnCode::PtDisabled, "the receive is gone"),
+            )?),
+            None if *bytes_done == 0 && (immediate || operation == Operation::Send) => {
+                nic.match_receive(&target, &header, &mut self.receives_searched)
+            }
+            None => None,
+        };
         *unreachable_since = None;
         // Matching a receive may execute an UNLINK, so the region is looked up after it.
         self.remote.clear();
@@ -131,9 +135,9 @@ impl Fabric {
         }
         match receive {
             Some(_) if immediate => {}
-            Some(position) => nic.open_receive(&target, &header, position, &mut self.remote)?,
+            Some(position) => nic.resolve_receive(&target, &header, position, &mut self.remote)?,
             None if immediate || (operation == Operation::Send && !keyed) => {
-                return Err(nic.not_ready(&target))
+                return Err(nic.rnr_nak(&target))
             }
             None if len == 0 && operation != Operation::Flush => {}
             None => self
@@ -145,33 +149,33 @@ impl Fabric {
             Operation::Atomic { slot, fetch } => {
                 let addr = command.remote_offset;
                 let old = self.apply_atomic(to, &target, addr, &slot, operand, fetch)?;
-                self.switch.account(sender.nic, to, 16);
+                self.switch.count_unicast(initiator.nic, to, 16);
                 if fetch {
-                    self.switch.account(to, sender.nic, 8);
-                    self.local_end(sender.nic)
+                    self.switch.count_unicast(to, initiator.nic, 8);
+                    self.local_end(initiator.nic)
                         .write(0, &mut old.to_le_bytes())
-                        .map_err(unmapped)?;
+                        .map_err(local_dma_error)?;
                 }
             }
             // Every write is visible as soon as it is done.
-            Operation::Flush => self.switch.account(sender.nic, to, 0),
+            Operation::Flush => self.switch.count_unicast(initiator.nic, to, 0),
             Operation::Send | Operation::Write | Operation::Read => {
                 let piece = if matches!(buffer, Buffer::Inline(_)) {
                     len
                 } else {
-                    (len - *moved).min(*budget)
+                    (len - *bytes_done).min(*budget)
                 };
                 match self.copy(
-                    sender.nic,
+                    initiator.nic,
                     to,
                     operation == Operation::Read,
                     buffer,
-                    *moved,
+                    *bytes_done,
                     piece,
                 ) {
                     Ok(()) => {}
-                    Err(End::Local) => return Err(unmapped(Unmapped).into()),
-                    Err(End::Remote) => {
+                    Err(FaultedEnd::Local) => return Err(local_dma_error(DmaFault).into()),
+                    Err(FaultedEnd::Remote) => {
                         return Err(match receive.filter(|_| !immediate) {
                             Some(position) => self.nics[to].fail_receive(
                                 &target,
@@ -179,13 +183,13 @@ impl Fabric {
                                 position,
                                 ReturnCode::NoTranslation,
                             ),
-                            None => self.nics[to].refuse_unmapped(&target),
+                            None => self.nics[to].refuse_dma_fault(&target),
                         });
                     }
                 }
-                *moved += piece;
+                *bytes_done += piece;
                 *budget = budget.saturating_sub(piece);
-                if *moved < len {
+                if *bytes_done < len {
                     if let Some(position) = receive.filter(|_| claim.is_none()) {
                         *claim = self.nics[to].claim_receive(&target, position);
                     }
@@ -197,13 +201,15 @@ impl Fabric {
         let nic = &mut self.nics[to];
         match receive {
             Some(position) => nic.finish_receive(&target, &header, position)?,
-            None if len > 0 => nic.report_region(&target, &header, operation),
+            None if len > 0 => nic.post_region_event(&target, &header, operation),
             None => {}
         }
-        nic.count_served(message.payload());
+        nic.count_received(message.payload());
         Ok(true)
     }
 
+    /// Copies `len` bytes at `offset` of a message, from the target if `read` and otherwise to it,
+    /// and adds them to the port counters.
     #[inline]
     fn copy(
         &mut self,
@@ -213,64 +219,67 @@ impl Fabric {
         buffer: &mut Buffer,
         offset: u64,
         len: u64,
-    ) -> Result<(), End> {
+    ) -> Result<(), FaultedEnd> {
         let (local, remote) = (self.local_end(from), self.remote_end(to));
         if read {
             remote.copy_to(&local, offset, len).map_err(|side| {
-                if side == Side::Source {
-                    End::Remote
+                if side == CopyFault::Source {
+                    FaultedEnd::Remote
                 } else {
-                    End::Local
+                    FaultedEnd::Local
                 }
             })?;
             if offset == 0 {
-                self.switch.account(from, to, 0);
+                self.switch.count_unicast(from, to, 0);
             }
-            self.switch.account(to, from, len);
+            self.switch.count_unicast(to, from, len);
         } else {
             match buffer {
-                Buffer::Inline(bytes) => remote.write(0, bytes).map_err(|Unmapped| End::Remote)?,
+                Buffer::Inline(bytes) => remote
+                    .write(0, bytes)
+                    .map_err(|DmaFault| FaultedEnd::Remote)?,
                 _ => local.copy_to(&remote, offset, len).map_err(|side| {
-                    if side == Side::Source {
-                        End::Local
+                    if side == CopyFault::Source {
+                        FaultedEnd::Local
                     } else {
-                        End::Remote
+                        FaultedEnd::Remote
                     }
                 })?,
             }
-            self.switch.account(from, to, len);
+            self.switch.count_unicast(from, to, len);
         }
         Ok(())
     }
 
-    /// Returns an atomic's operand, and makes the place for its result the local end.
+    /// Returns an atomic's operand, and stores the memory for its result in `self.local`.
     fn prepare_atomic(
         &mut self,
-        sender: &Sender,
+        initiator: &Initiator,
         mode: BufferMode,
         buffer: &Buffer,
         slot: &AtomicSlot,
         fetch: bool,
-    ) -> Result<u64, Failure> {
+    ) -> Result<u64, CompletionError> {
         let result_len = if fetch { 8 } else { 0 };
         if mode != BufferMode::Device {
-            self.resolve_local(sender, buffer, result_len, Access::LOCAL_WRITE)?;
+            self.resolve_local(initiator, buffer, result_len, Access::LOCAL_WRITE)?;
             return Ok(slot.operand);
         }
         let mut operand = [0; 8];
-        self.resolve_local(sender, buffer, 8, Access::NONE)?;
-        self.local_end(sender.nic)
+        self.resolve_local(initiator, buffer, 8, Access::NONE)?;
+        self.local_end(initiator.nic)
             .read(&mut operand)
-            .map_err(unmapped)?;
+            .map_err(local_dma_error)?;
         let result = Buffer::Device {
             lac: slot.write_lac,
             addr: slot.local_write_addr,
             len: 8,
         };
-        self.resolve_local(sender, &result, result_len, Access::LOCAL_WRITE)?;
+        self.resolve_local(initiator, &result, result_len, Access::LOCAL_WRITE)?;
         Ok(u64::from_le_bytes(operand))
     }
 
+    /// Executes an atomic operation on the target's memory, and returns the old value.
     fn apply_atomic(
         &mut self,
         to: usize,
@@ -279,7 +288,7 @@ impl Fabric {
         slot: &AtomicSlot,
         operand: u64,
         fetch: bool,
-    ) -> Result<u64, Stop> {
+    ) -> Result<u64, TransferError> {
         let end = self.remote_end(to);
         let old = match addr % 8 {
             // An atomic write has no result. The others cannot go through the VMM and stay atomic.
@@ -296,7 +305,7 @@ impl Fabric {
             _ => Ok(None),
         };
         let nic = &mut self.nics[to];
-        old.map_err(|Unmapped| nic.refuse_unmapped(target))?
+        old.map_err(|DmaFault| nic.refuse_dma_fault(target))?
             .ok_or_else(|| {
                 nic.refuse_invalid(
                     target,
@@ -307,8 +316,8 @@ impl Fabric {
     }
 }
 
-/// The end of a transfer whose pages are out of reach.
-enum End {
+/// Which end of a transfer had a DMA fault: the initiator's or the target's.
+enum FaultedEnd {
     Local,
     Remote,
 }

@@ -1,35 +1,41 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! A transmit queue's turn: its requests in order, and when to try one again.
+//! Serves a transmit queue for one turn: executes its requests in order, and schedules retries.
 
 use super::datagram::MULTICAST_LIDS;
 use super::{Fabric, REQUEST_COST};
-use crate::nic::{trace, Failure, Message, Posted, Sender, Stop, Work};
+use crate::nic::{trace, CompletionError, Initiator, Message, PendingWrite, TransferError, Work};
 use crate::proto::admin::{PteAttributes, TrafficClass, Transport};
 use crate::proto::code::{ReturnCode, Status};
 use crate::proto::counter::Counter;
 
-/// The bytes in a turn of the ordinary length.
-const TURN: u64 = 32 << 10;
-/// How many times longer the turns of a queue are once no other has had one for [`ALONE_AFTER`].
-const ALONE: u64 = 4;
-const ALONE_AFTER: u64 = 1_000_000;
-/// What a request takes from the turn for each receive that it passes over.
+/// The bytes that a best-effort queue may move in one turn while other queues compete.
+const QUANTUM: u64 = 32 << 10;
+/// How many times larger the quantum is while no other queue competes.
+const UNCONTENDED_FACTOR: u64 = 4;
+/// How long queues count as competing after the turn has passed from one to another.
+const CONTENTION_WINDOW: u64 = 1_000_000;
+/// The bytes that a request is charged for each receive that it is compared with and does not
+/// match.
 const SEARCH_COST: u64 = 32;
 
-/// The shortest and, unless the target asks for more, the longest wait before another attempt.
+/// The shortest wait before a retry, in nanoseconds.
 const MIN_WAIT: u64 = 20_000;
+/// The longest wait before a retry, unless the target's RNR timer asks for more.
 const MAX_WAIT: u64 = 10_000_000;
+/// The `rnr_retry` that means no limit.
 const RNR_RETRY_FOR_EVER: u8 = 7;
 
-enum Step {
-    Done(Result<(), Failure>),
-    /// Go on in the next turn, which is not before the time if there is one.
-    Later(Option<u64>),
+/// How far a request got in this turn.
+enum Progress {
+    /// It has ended, and gets its completion.
+    Done(Result<(), CompletionError>),
+    /// It continues in a later turn, not before the given time if there is one.
+    Deferred(Option<u64>),
 }
 
-/// Returns the nanoseconds that InfiniBand's code for an RNR timer stands for.
-fn rnr_wait(code: u8) -> u64 {
+/// Returns the nanoseconds that InfiniBand's code for an RNR NAK timer stands for.
+fn rnr_timer_delay(code: u8) -> u64 {
     10_000
         * match code {
             0 => 1 << 16,
@@ -39,79 +45,86 @@ fn rnr_wait(code: u8) -> u64 {
         }
 }
 
-/// Returns how long a target may be out of reach, unless that is for ever.
-fn patience(attributes: &PteAttributes) -> Option<u64> {
+/// Returns how long an unreachable target is retried: the local ACK timeout times the number of
+/// attempts. `None` means for ever.
+fn retry_timeout(attributes: &PteAttributes) -> Option<u64> {
     (attributes.timeout != 0)
         .then(|| (4096 << attributes.timeout) * (u64::from(attributes.retry_count) + 1))
 }
 
 impl Fabric {
+    /// Executes a command queue's commands until it is empty, must wait, or has used its quantum.
     pub(super) fn take_turn(&mut self, nic: usize, cmdq: u16) {
-        let Some(sender) = self.nics[nic].begin_turn(cmdq) else {
+        let Some(initiator) = self.nics[nic].begin_turn(cmdq) else {
             return;
         };
         let mut turn = None;
-        if sender.deficit != 0 {
-            let length = self.turn_length(&sender);
-            turn = Some(length.saturating_sub(sender.deficit));
-            self.nics[nic].set_deficit(&sender, sender.deficit.saturating_sub(length));
+        if initiator.deficit != 0 {
+            let length = self.quantum(&initiator);
+            turn = Some(length.saturating_sub(initiator.deficit));
+            self.nics[nic].set_deficit(&initiator, initiator.deficit.saturating_sub(length));
         }
         while turn != Some(0) && !self.nics[nic].is_stalled() {
-            let Some(mut request) = self.nics[nic].next_request(&sender) else {
+            let Some(mut request) = self.nics[nic].next_request(&initiator) else {
                 return;
             };
-            let budget = turn.get_or_insert_with(|| self.turn_length(&sender));
-            self.passed = 0;
-            let step = match &mut request.work {
-                Err(failure) => Step::Done(Err(*failure)),
-                Ok(Work::Nothing) => Step::Done(Ok(())),
+            let budget = turn.get_or_insert_with(|| self.quantum(&initiator));
+            self.receives_searched = 0;
+            let progress = match &mut request.work {
+                Err(failure) => Progress::Done(Err(*failure)),
+                Ok(Work::Noop) => Progress::Done(Ok(())),
                 Ok(Work::Key(command)) => {
-                    Step::Done(self.nics[nic].run_key_command(&sender, command))
+                    Progress::Done(self.nics[nic].run_key_command(&initiator, command))
                 }
-                Ok(Work::Message(message)) => self.attempt(&sender, message, budget),
+                Ok(Work::Message(message)) => self.try_send(&initiator, message, budget),
             };
-            let search = SEARCH_COST * self.passed as u64;
+            let search = SEARCH_COST * self.receives_searched as u64;
             if search > *budget {
-                self.nics[nic].set_deficit(&sender, search - *budget);
+                self.nics[nic].set_deficit(&initiator, search - *budget);
             }
-            match step {
-                Step::Done(result) => self.nics[nic].complete(&sender, &request, result),
-                Step::Later(at) => {
-                    self.nics[nic].put_aside(&sender, request);
-                    return self.nics[nic].resume(cmdq, at);
+            match progress {
+                Progress::Done(result) => self.nics[nic].complete(&initiator, &request, result),
+                Progress::Deferred(at) => {
+                    self.nics[nic].defer_request(&initiator, request);
+                    return self.nics[nic].requeue(cmdq, at);
                 }
             }
             *budget = budget.saturating_sub(REQUEST_COST + search);
         }
-        self.nics[nic].resume(cmdq, None);
+        self.nics[nic].requeue(cmdq, None);
     }
 
     /// Returns the bytes that a queue with work to do may move in this turn.
-    fn turn_length(&mut self, sender: &Sender) -> u64 {
-        let (now, queue) = (self.nics[sender.nic].now, (sender.nic, sender.pte));
+    fn quantum(&mut self, initiator: &Initiator) -> u64 {
+        let (now, queue) = (self.nics[initiator.nic].now, (initiator.nic, initiator.pte));
         if self
             .last_turn
             .replace(queue)
             .is_some_and(|last| last != queue)
         {
-            self.contested_until = now + ALONE_AFTER;
+            self.contended_until = now + CONTENTION_WINDOW;
         }
-        let length = match sender.profile.class {
-            TrafficClass::BestEffort | TrafficClass::LowLatency => TURN,
-            TrafficClass::BulkData => 2 * TURN,
-            TrafficClass::DedicatedAccess => 4 * TURN,
+        let length = match initiator.profile.class {
+            TrafficClass::BestEffort | TrafficClass::LowLatency => QUANTUM,
+            TrafficClass::BulkData => 2 * QUANTUM,
+            TrafficClass::DedicatedAccess => 4 * QUANTUM,
         };
-        if now < self.contested_until {
+        if now < self.contended_until {
             length
         } else {
-            ALONE * length
+            UNCONTENDED_FACTOR * length
         }
     }
 
-    /// Sends a message or its next piece, unless it has to wait for a stalled NIC.
+    /// Sends a message or its next piece, unless the NIC at either end is stalled.
     #[inline]
-    fn attempt(&mut self, sender: &Sender, message: &mut Message, budget: &mut u64) -> Step {
-        let (from, dlid) = (sender.nic, message.address.av.dlid);
+    fn try_send(
+        &mut self,
+        initiator: &Initiator,
+        message: &mut Message,
+        budget: &mut u64,
+    ) -> Progress {
+        let (from, dlid) = (initiator.nic, message.address.av.dlid);
         let targets = match self.switch.route(from, dlid) {
             Some(to) => to..to + 1,
             None if MULTICAST_LIDS.contains(&dlid) => 0..self.nics.len(),
@@ -121,104 +134,124 @@ impl Fabric {
             let mut ends = targets.clone().chain([from]);
             ends.find(|&nic| fabric.nics[nic].is_stalled())
         };
-        if let Some(step) = self.wait_for_posted(message) {
-            return step;
+        if let Some(progress) = self.wait_for_pending_write(message) {
+            return progress;
         }
         if let Some(nic) = stalled(self) {
             return self.retry_stalled(nic);
         }
 
-        let step = self.send(sender, message, budget);
-        match (stalled(self), &step) {
-            (Some(nic), Step::Done(Ok(())) | Step::Later(None)) => {
-                message.posted = Some(Posted {
+        let progress = self.send(initiator, message, budget);
+        match (stalled(self), &progress) {
+            (Some(nic), Progress::Done(Ok(())) | Progress::Deferred(None)) => {
+                message.pending_write = Some(PendingWrite {
                     nic,
-                    last: matches!(step, Step::Done(_)),
+                    last: matches!(progress, Progress::Done(_)),
                     resume_at: None,
                 });
                 self.retry_stalled(nic)
             }
-            _ => step,
+            _ => progress,
         }
     }
 
-    /// Returns what becomes of a message that has a posted piece, unless it can send the next.
+    /// Holds a message back until the VMM has written its previous piece. Returns `None` once the
+    /// next piece may be sent.
     #[inline]
-    fn wait_for_posted(&mut self, message: &mut Message) -> Option<Step> {
-        let posted = message.posted.as_mut()?;
-        let nic = &mut self.nics[posted.nic];
-        if posted.resume_at.is_none() && nic.is_stalled() {
-            return Some(self.retry_stalled(posted.nic));
+    fn wait_for_pending_write(&mut self, message: &mut Message) -> Option<Progress> {
+        let pending_write = message.pending_write.as_mut()?;
+        let nic = &mut self.nics[pending_write.nic];
+        if pending_write.resume_at.is_none() && nic.is_stalled() {
+            return Some(self.retry_stalled(pending_write.nic));
         }
-        let time = *posted
+        let time = *pending_write
             .resume_at
             .get_or_insert_with(|| nic.next_resume_time());
         if time > nic.now {
-            return Some(Step::Later(Some(time)));
+            return Some(Progress::Deferred(Some(time)));
         }
-        message.posted.take()?.last.then_some(Step::Done(Ok(())))
+        message
+            .pending_write
+            .take()?
+            .last
+            .then_some(Progress::Done(Ok(())))
     }
 
-    fn retry_stalled(&mut self, nic: usize) -> Step {
+    /// Defers a request because `nic` is stalled, for longer as the stall goes on.
+    fn retry_stalled(&mut self, nic: usize) -> Progress {
         let nic = &mut self.nics[nic];
-        Step::Later(Some(nic.now + (nic.stall_time() / 4).max(MIN_WAIT)))
+        Progress::Deferred(Some(nic.now + (nic.stall_time() / 4).max(MIN_WAIT)))
     }
 
+    /// Sends a message or its next piece, and applies the transport's rules to any error.
     #[inline]
-    fn send(&mut self, sender: &Sender, message: &mut Message, budget: &mut u64) -> Step {
-        if sender.transport.is_datagram() {
+    fn send(&mut self, initiator: &Initiator, message: &mut Message, budget: &mut u64) -> Progress {
+        if initiator.transport.is_datagram() {
             *budget = budget.saturating_sub(message.command.request_len.into());
-            return Step::Done(self.send_datagram(sender, message, budget));
+            return Progress::Done(self.send_datagram(initiator, message, budget));
         }
-        match self.transfer(sender, message, budget) {
-            Ok(true) => Step::Done(Ok(())),
-            Ok(false) => Step::Later(None),
-            Err(Stop::Failed(failure)) if failure.status == Status::LocalProtection => {
-                Step::Done(Err(failure))
+        match self.transfer(initiator, message, budget) {
+            Ok(true) => Progress::Done(Ok(())),
+            Ok(false) => Progress::Deferred(None),
+            Err(TransferError::Failed(failure)) if failure.status == Status::LocalProtection => {
+                Progress::Done(Err(failure))
             }
-            Err(_) if sender.transport == Transport::Uc => Step::Done(Ok(())),
-            Err(Stop::Failed(failure)) => Step::Done(Err(failure)),
-            Err(Stop::Unreachable(code, why)) => self.retry_unreachable(sender, message, code, why),
-            Err(Stop::NoReceive(timer)) => self.retry_not_ready(sender, message, timer),
+            Err(_) if initiator.transport == Transport::Uc => Progress::Done(Ok(())),
+            Err(TransferError::Failed(failure)) => Progress::Done(Err(failure)),
+            Err(TransferError::Unreachable(code, why)) => {
+                self.retry_unreachable(initiator, message, code, why)
+            }
+            Err(TransferError::ReceiverNotReady(timer)) => {
+                self.retry_after_rnr(initiator, message, timer)
+            }
         }
     }
 
+    /// Schedules a retry of a message that reached no PTE, or fails it after [`retry_timeout`].
     fn retry_unreachable(
         &mut self,
-        sender: &Sender,
+        initiator: &Initiator,
         message: &mut Message,
         code: ReturnCode,
         why: &'static str,
-    ) -> Step {
-        let nic = &mut self.nics[sender.nic];
-        (message.moved, message.claim) = (0, None);
+    ) -> Progress {
+        let nic = &mut self.nics[initiator.nic];
+        (message.bytes_done, message.claim) = (0, None);
         let waited = nic
             .now
             .saturating_sub(*message.unreachable_since.get_or_insert(nic.now));
-        let left = patience(&sender.attributes)
-            .map_or(u64::MAX, |patience| patience.saturating_sub(waited));
+        let left = retry_timeout(&initiator.attributes).map_or(u64::MAX, |retry_timeout| {
+            retry_timeout.saturating_sub(waited)
+        });
         if left == 0 {
-            return Step::Done(Err(Failure {
+            return Progress::Done(Err(CompletionError {
                 status: Status::RetryExceeded,
                 code,
                 why,
             }));
         }
-        trace!(nic, "pte {}: will try again: {why}", sender.pte);
+        trace!(nic, "pte {}: will try again: {why}", initiator.pte);
         nic.counters[Counter::TxRetries] += 1;
-        // Attempts cost no wire, so they need not be a whole timeout apart.
-        Step::Later(Some(nic.now + waited.clamp(MIN_WAIT, MAX_WAIT).min(left)))
+        // A retry uses no link bandwidth here, so it need not wait for a whole ACK timeout.
+        Progress::Deferred(Some(nic.now + waited.clamp(MIN_WAIT, MAX_WAIT).min(left)))
     }
 
-    fn retry_not_ready(&mut self, sender: &Sender, message: &mut Message, timer: u8) -> Step {
-        let nic = &mut self.nics[sender.nic];
-        let wait = match sender.attributes.rnr_retry {
-            // With no limit only promptness and the cost of waiting matter.
+    /// Schedules a retry after a receiver-not-ready (RNR) NAK, or fails the message if its RNR
+    /// retries are used up.
+    fn retry_after_rnr(
+        &mut self,
+        initiator: &Initiator,
+        message: &mut Message,
+        timer: u8,
+    ) -> Progress {
+        let nic = &mut self.nics[initiator.nic];
+        let wait = match initiator.attributes.rnr_retry {
+            // No count can run out, so the target's timer is replaced by exponential back-off.
             RNR_RETRY_FOR_EVER => (MIN_WAIT << message.rnr_retries.min(16)).min(MAX_WAIT),
-            limit if message.rnr_retries < limit.into() => rnr_wait(timer),
+            limit if message.rnr_retries < limit.into() => rnr_timer_delay(timer),
             _ => {
                 let why = "the target has no receive";
-                return Step::Done(Err(Failure {
+                return Progress::Done(Err(CompletionError {
                     status: Status::RnrRetryExceeded,
                     code: ReturnCode::EntryNotFound,
                     why,
@@ -227,17 +260,18 @@ impl Fabric {
         };
         message.rnr_retries = message.rnr_retries.saturating_add(1);
         nic.counters[Counter::TxRnrRetries] += 1;
-        Step::Later(Some(nic.now + wait))
+        Progress::Deferred(Some(nic.now + wait))
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::rnr_wait;
+    use super::rnr_timer_delay;
 
     #[test]
     fn rnr_timer_codes_are_infinibands() {
-        let microseconds = [0, 1, 2, 3, 4, 5, 12, 13, 30, 31].map(|code| rnr_wait(code) / 1000);
+        let microseconds =
+            [0, 1, 2, 3, 4, 5, 12, 13, 30, 31].map(|code| rnr_timer_delay(code) / 1000);
         assert_eq!(
             microseconds,
             [655_360, 10, 20, 30, 40, 60, 640, 960, 327_680, 491_520]

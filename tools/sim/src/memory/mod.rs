@@ -12,20 +12,21 @@ use std::sync::Arc;
 
 use vm_memory::{AtomicAccess, Bytes, MmapRegion, VolatileMemory, VolatileSlice};
 
-pub(crate) use span::{is_valid_table, Side, Span, Spans};
+pub(crate) use span::{is_valid_table, CopyFault, ScatterList, Span};
 
 /// Mappings of at least this size are RAM itself, of which a guest has few.
 const LARGE: u64 = 64 << 20;
-/// The most of those that are searched one by one. An IOMMU can show the same RAM many times.
+/// The most large mappings that are searched linearly. An IOMMU can map the same RAM many times.
 const MAX_LARGE: usize = 8;
 /// The most mappings that a guest can have.
 const MAX_MAPPINGS: usize = if cfg!(test) { 64 } else { 1 << 21 };
 
-/// The device cannot reach an address.
+/// A DMA access failed: the address is unmapped or read-only, or the NIC is not a bus master.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Unmapped;
+pub(crate) struct DmaFault;
 
-/// The program that runs a guest.
+/// The virtual machine monitor, such as QEMU: what the model needs of the program that runs a
+/// guest.
 pub trait Vmm: Send {
     /// Starts to write memory that may hold code. An emulated CPU runs translations of its code,
     /// and drops them only when it sees the write.
@@ -38,6 +39,7 @@ pub trait Vmm: Send {
     fn report_unshared(&self, addr: u64);
 }
 
+/// A range of bus addresses, and the host memory behind it.
 #[derive(Clone)]
 struct Mapping {
     start: u64,
@@ -49,6 +51,7 @@ struct Mapping {
 }
 
 impl Mapping {
+    /// Returns the bus address just past the mapping.
     fn end(&self) -> u64 {
         self.start + self.len
     }
@@ -57,6 +60,7 @@ impl Mapping {
         addr.wrapping_sub(self.start) < self.len
     }
 
+    /// Returns the part of the mapping from bus address `start` up to `end`.
     fn part(&self, start: u64, end: u64) -> Self {
         let offset = self.offset + (start - self.start) as usize;
         Self {
@@ -68,14 +72,15 @@ impl Mapping {
     }
 }
 
-/// The DMA mappings of one NIC. No two overlap.
+/// A guest's memory as one NIC can reach it: the NIC's DMA mappings, of which no two overlap.
 #[derive(Default)]
 pub struct Memory {
+    /// Up to [`MAX_LARGE`] mappings of at least [`LARGE`] bytes.
     large: Vec<Mapping>,
     /// The others. Behind an IOMMU there is one for every page in use.
     small: BTreeMap<u64, Mapping>,
     /// Whether the NIC is a bus master.
-    pub(crate) enabled: bool,
+    pub(crate) bus_master: bool,
     /// Without one, executable memory is written like any other.
     vmm: Option<Box<dyn Vmm>>,
     /// The writes that the VMM has been given and has not finished.
@@ -83,7 +88,7 @@ pub struct Memory {
 }
 
 impl Memory {
-    /// Names the program that runs the guest.
+    /// Sets the VMM that writes executable memory for the NIC.
     pub fn set_vmm(&mut self, vmm: Box<dyn Vmm>) {
         self.vmm = Some(vmm);
     }
@@ -123,6 +128,7 @@ impl Memory {
         })
     }
 
+    /// Adds a mapping, after unmapping whatever it overlaps.
     fn replace(&mut self, mapping: Mapping) -> io::Result<()> {
         if mapping.len == 0 || mapping.start.checked_add(mapping.len).is_none() {
             return Err(io::ErrorKind::InvalidInput.into());
@@ -159,10 +165,12 @@ impl Memory {
         self.load(addr).ok()
     }
 
+    /// Whether the guest has as many mappings as it may.
     fn is_full(&self) -> bool {
         self.large.len() + self.small.len() >= MAX_MAPPINGS
     }
 
+    /// Adds a mapping that overlaps no other.
     fn insert(&mut self, mapping: Mapping) {
         if mapping.len >= LARGE && self.large.len() < MAX_LARGE {
             self.large.push(mapping);
@@ -171,6 +179,7 @@ impl Memory {
         }
     }
 
+    /// Removes and returns one mapping that overlaps the range, if any does.
     fn take_overlapping(&mut self, start: u64, end: u64) -> Option<Mapping> {
         let overlaps = |mapping: &Mapping| start.max(mapping.start) < end.min(mapping.end());
         if let Some(index) = self.large.iter().position(overlaps) {
@@ -186,34 +195,36 @@ impl Memory {
 
     /// Returns as many of the `len` bytes at `addr` as one mapping holds.
     #[inline]
-    pub(crate) fn prefix(
+    pub(crate) fn contiguous_slice(
         &self,
         addr: u64,
         len: u64,
         write: bool,
-    ) -> Result<VolatileSlice, Unmapped> {
+    ) -> Result<VolatileSlice, DmaFault> {
         let mapping = match self.large.iter().find(|mapping| mapping.contains(addr)) {
             Some(mapping) => mapping,
-            None => self.small.range(..=addr).next_back().ok_or(Unmapped)?.1,
+            None => self.small.range(..=addr).next_back().ok_or(DmaFault)?.1,
         };
-        if !self.enabled || !mapping.contains(addr) || (write && !mapping.writable) {
-            return Err(Unmapped);
+        if !self.bus_master || !mapping.contains(addr) || (write && !mapping.writable) {
+            return Err(DmaFault);
         }
         let offset = mapping.offset + (addr - mapping.start) as usize;
         let len = len.min(mapping.end() - addr) as usize;
         let region = mapping.region.as_ref().ok_or_else(|| self.unshared(addr))?;
-        region.get_slice(offset, len).map_err(|_| Unmapped)
+        region.get_slice(offset, len).map_err(|_| DmaFault)
     }
 
+    /// Reports an access to memory that the VMM does not share, and returns the resulting fault.
     #[cold]
-    fn unshared(&self, addr: u64) -> Unmapped {
+    fn unshared(&self, addr: u64) -> DmaFault {
         if let Some(vmm) = &self.vmm {
             vmm.report_unshared(addr);
         }
-        Unmapped
+        DmaFault
     }
 
-    /// Has the VMM write bytes that one writable mapping holds.
+    /// Asks the VMM to write bytes that one writable mapping holds, and counts the write as
+    /// pending.
     fn post_write(&self, addr: u64, data: &[u8]) {
         if let Some(vmm) = &self.vmm {
             self.pending_writes.set(self.pending_writes.get() + 1);
@@ -221,41 +232,43 @@ impl Memory {
         }
     }
 
+    /// Whether the VMM has yet to finish a write that it was asked for.
     #[inline]
     pub(crate) fn has_pending_writes(&self) -> bool {
         self.pending_writes.get() != 0
     }
 
+    /// Records that the VMM has finished its oldest pending write.
     pub(crate) fn finish_write(&mut self) {
         self.pending_writes
             .set(self.pending_writes.get().saturating_sub(1));
     }
 
-    /// Reads an aligned word, before anything that is read later.
+    /// Reads an aligned word with acquire ordering.
     #[inline]
-    pub(crate) fn load<T: AtomicAccess>(&self, addr: u64) -> Result<T, Unmapped> {
-        let slice = self.prefix(addr, size_of::<T>() as u64, false)?;
-        slice.load(0, Ordering::Acquire).map_err(|_| Unmapped)
+    pub(crate) fn load<T: AtomicAccess>(&self, addr: u64) -> Result<T, DmaFault> {
+        let slice = self.contiguous_slice(addr, size_of::<T>() as u64, false)?;
+        slice.load(0, Ordering::Acquire).map_err(|_| DmaFault)
     }
 
-    /// Writes an aligned word, after anything that was written earlier.
+    /// Writes an aligned word with release ordering.
     #[inline]
-    pub(crate) fn store<T: AtomicAccess>(&self, addr: u64, value: T) -> Result<(), Unmapped> {
-        let slice = self.prefix(addr, size_of::<T>() as u64, true)?;
+    pub(crate) fn store<T: AtomicAccess>(&self, addr: u64, value: T) -> Result<(), DmaFault> {
+        let slice = self.contiguous_slice(addr, size_of::<T>() as u64, true)?;
         slice
             .store(value, 0, Ordering::Release)
-            .map_err(|_| Unmapped)
+            .map_err(|_| DmaFault)
     }
 
     /// Copies out `N` aligned words that do not cross a page.
     #[inline]
-    pub(crate) fn load_words<const N: usize>(&self, addr: u64) -> Result<[u64; N], Unmapped> {
-        let slice = self.prefix(addr, N as u64 * 8, false)?;
+    pub(crate) fn load_words<const N: usize>(&self, addr: u64) -> Result<[u64; N], DmaFault> {
+        let slice = self.contiguous_slice(addr, N as u64 * 8, false)?;
         let mut words = [0; N];
         for (index, word) in words.iter_mut().enumerate() {
             *word = slice
                 .load(index * 8, Ordering::Relaxed)
-                .map_err(|_| Unmapped)?;
+                .map_err(|_| DmaFault)?;
         }
         Ok(words)
     }
@@ -266,12 +279,12 @@ impl Memory {
         &self,
         addr: u64,
         words: &[u64; N],
-    ) -> Result<(), Unmapped> {
-        let slice = self.prefix(addr, N as u64 * 8, true)?;
+    ) -> Result<(), DmaFault> {
+        let slice = self.contiguous_slice(addr, N as u64 * 8, true)?;
         for (index, word) in words.iter().enumerate() {
             slice
                 .store(*word, index * 8, Ordering::Release)
-                .map_err(|_| Unmapped)?;
+                .map_err(|_| DmaFault)?;
         }
         Ok(())
     }
@@ -281,10 +294,11 @@ impl Memory {
 mod tests {
     use super::*;
 
+    /// Returns memory in which the same RAM is mapped `count` times in a row.
     fn aliases(count: u64) -> Memory {
         let ram = Arc::new(MmapRegion::new(LARGE as usize).unwrap());
         let mut memory = Memory {
-            enabled: true,
+            bus_master: true,
             ..Memory::default()
         };
         for iova in (0..count).map(|alias| alias * LARGE) {

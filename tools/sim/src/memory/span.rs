@@ -6,7 +6,7 @@ use std::sync::atomic::{fence, AtomicU64, Ordering};
 
 use vm_memory::{Bytes, VolatileMemory, VolatileSlice};
 
-use super::{Memory, Unmapped};
+use super::{DmaFault, Memory};
 use crate::proto::memory::{
     Table, ENTRY_PRESENT, HUGE_PAGE_SHIFT, MAX_LEVELS, SMALL_PAGE_SHIFT, TABLE_ENTRIES, TABLE_SHIFT,
 };
@@ -30,7 +30,7 @@ pub(crate) fn is_valid_table(table: &Table, len: u64) -> bool {
         && end <= 1 << (u32::from(table.page_shift) + TABLE_SHIFT * u32::from(table.levels))
 }
 
-/// A range of the bytes that a table describes. [`is_valid_table`] holds for its end.
+/// A range of the bytes that a page table maps. [`is_valid_table`] holds for its end.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Span {
     pub(crate) table: Table,
@@ -38,23 +38,25 @@ pub(crate) struct Span {
     pub(crate) len: u64,
 }
 
-fn address(entry: u64) -> Result<u64, Unmapped> {
+/// Returns the bus address in a page table entry, if the entry is present.
+fn entry_address(entry: u64) -> Result<u64, DmaFault> {
     if entry & ENTRY_PRESENT == 0 {
-        Err(Unmapped)
+        Err(DmaFault)
     } else {
         Ok(entry & ADDRESS_MASK)
     }
 }
 
 impl Memory {
-    /// Returns the bus address of byte `start` of a table, and how many of `len` bytes follow it.
+    /// Walks a page table. Returns the bus address of its byte `start`, and how many of the `len`
+    /// bytes from there are contiguous.
     #[inline]
     pub(crate) fn translate(
         &self,
         table: &Table,
         start: u64,
         len: u64,
-    ) -> Result<(u64, u64), Unmapped> {
+    ) -> Result<(u64, u64), DmaFault> {
         let byte = start + u64::from(table.offset);
         if table.levels == 0 {
             return Ok((table.root + byte, len));
@@ -63,20 +65,21 @@ impl Memory {
         let mut leaf = table.root;
         for level in (1..u32::from(table.levels)).rev() {
             let index = (page >> (level * TABLE_SHIFT)) & INDEX_MASK;
-            leaf = address(self.load(leaf + index * 8)?)?;
+            leaf = entry_address(self.load(leaf + index * 8)?)?;
         }
         let first = page & INDEX_MASK;
-        let entries = self.prefix(leaf + first * 8, (INDEX_MASK + 1 - first) * 8, false)?;
+        let entries =
+            self.contiguous_slice(leaf + first * 8, (INDEX_MASK + 1 - first) * 8, false)?;
         let entry = |index: usize| {
-            address(
+            entry_address(
                 entries
                     .load(index * 8, Ordering::Relaxed)
-                    .map_err(|_| Unmapped)?,
+                    .map_err(|_| DmaFault)?,
             )
         };
 
         let size = 1 << table.page_shift;
-        let addr = entry(0)?.checked_add(byte & (size - 1)).ok_or(Unmapped)?;
+        let addr = entry(0)?.checked_add(byte & (size - 1)).ok_or(DmaFault)?;
         let mut run = size - (byte & (size - 1));
         // One long copy is faster than many of a page each.
         let mut next = 1;
@@ -88,16 +91,16 @@ impl Memory {
     }
 }
 
-/// Fills `to`, which is not empty, so that its last byte becomes visible last.
+/// Fills `to`, which is not empty, so that a CPU that polls its last byte then sees all the others.
 #[inline]
-fn copy_last(from: VolatileSlice, to: VolatileSlice) -> Result<(), Unmapped> {
-    let (body, tail) = to.split_at(to.len() - 1).map_err(|_| Unmapped)?;
+fn copy_last_byte_last(from: VolatileSlice, to: VolatileSlice) -> Result<(), DmaFault> {
+    let (body, tail) = to.split_at(to.len() - 1).map_err(|_| DmaFault)?;
     let byte: u8 = from
         .load(body.len(), Ordering::Relaxed)
-        .map_err(|_| Unmapped)?;
+        .map_err(|_| DmaFault)?;
     from.copy_to_volatile_slice(body);
     fence(Ordering::Release);
-    tail.store(byte, 0, Ordering::Release).map_err(|_| Unmapped)
+    tail.store(byte, 0, Ordering::Release).map_err(|_| DmaFault)
 }
 
 /// Starts to bring both ends of `slice` into the cache; a copy may begin at either.
@@ -114,31 +117,37 @@ fn prefetch(slice: &VolatileSlice) {
     }
 }
 
-/// The end of a copy that could not be reached.
+/// Which side of a copy had a DMA fault.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Side {
+pub(crate) enum CopyFault {
     Source,
     Destination,
 }
 
-/// Spans of one guest's memory, taken as one run of bytes.
+/// A scatter-gather list: spans of one guest's memory, read and written as one run of bytes.
 #[derive(Clone, Copy)]
-pub(crate) struct Spans<'a> {
+pub(crate) struct ScatterList<'a> {
     pub(crate) memory: &'a Memory,
     pub(crate) spans: &'a [Span],
 }
 
-impl<'a> Spans<'a> {
-    /// Returns from 1 to `len` bytes at `offset`.
+impl<'a> ScatterList<'a> {
+    /// Returns the host memory at `offset`: as many of `len` bytes as are contiguous, and at least
+    /// 1.
     #[inline]
-    fn prefix(&self, offset: u64, len: u64, write: bool) -> Result<VolatileSlice<'a>, Unmapped> {
+    fn contiguous_slice(
+        &self,
+        offset: u64,
+        len: u64,
+        write: bool,
+    ) -> Result<VolatileSlice<'a>, DmaFault> {
         let (addr, len) = self.translate(offset, len)?;
-        self.memory.prefix(addr, len, write)
+        self.memory.contiguous_slice(addr, len, write)
     }
 
     /// Returns the bus address of the byte at `offset`, and how many of `len` bytes follow it.
     #[inline]
-    fn translate(&self, mut offset: u64, len: u64) -> Result<(u64, u64), Unmapped> {
+    fn translate(&self, mut offset: u64, len: u64) -> Result<(u64, u64), DmaFault> {
         for span in self.spans {
             if offset < span.len {
                 let len = len.min(span.len - offset);
@@ -146,23 +155,25 @@ impl<'a> Spans<'a> {
             }
             offset -= span.len;
         }
-        Err(Unmapped)
+        Err(DmaFault)
     }
 
-    /// Whether the VMM has to do the writing. It then writes every span, to keep their order.
+    /// Whether a span is executable, so that the VMM must write it. The VMM then writes every span,
+    /// to keep their order.
     #[inline]
     fn needs_vmm(&self) -> bool {
         self.spans.iter().any(|span| span.table.executable) && self.memory.vmm.is_some()
     }
 
-    /// Has the VMM write `bytes` at `offset`. The last goes in a write of its own, after the others.
+    /// Has the VMM write `bytes` at `offset`. The last byte goes in a write of its own, after the
+    /// others.
     #[cold]
-    fn post(&self, mut offset: u64, bytes: &[u8]) -> Result<(), Unmapped> {
+    fn write_through_vmm(&self, mut offset: u64, bytes: &[u8]) -> Result<(), DmaFault> {
         let (body, last) = bytes.split_at(bytes.len().saturating_sub(1));
         for mut rest in [body, last] {
             while !rest.is_empty() {
                 let (addr, len) = self.translate(offset, rest.len() as u64)?;
-                let len = self.memory.prefix(addr, len, true)?.len();
+                let len = self.memory.contiguous_slice(addr, len, true)?.len();
                 self.memory.post_write(addr, &rest[..len]);
                 (offset, rest) = (offset + len as u64, &rest[len..]);
             }
@@ -171,15 +182,20 @@ impl<'a> Spans<'a> {
     }
 
     /// Copies `len` bytes at `offset` to the same offset of `to`. The last becomes visible last.
-    pub(crate) fn copy_to(&self, to: &Spans, mut offset: u64, len: u64) -> Result<(), Side> {
+    pub(crate) fn copy_to(
+        &self,
+        to: &ScatterList,
+        mut offset: u64,
+        len: u64,
+    ) -> Result<(), CopyFault> {
         let end = offset + len;
         let run_at = |offset| {
             let from = self
-                .prefix(offset, end - offset, false)
-                .map_err(|_| Side::Source)?;
+                .contiguous_slice(offset, end - offset, false)
+                .map_err(|_| CopyFault::Source)?;
             let to = to
-                .prefix(offset, from.len() as u64, true)
-                .map_err(|_| Side::Destination)?;
+                .contiguous_slice(offset, from.len() as u64, true)
+                .map_err(|_| CopyFault::Destination)?;
             Ok((from, to))
         };
         if len == 0 {
@@ -187,14 +203,17 @@ impl<'a> Spans<'a> {
         }
         if to.needs_vmm() {
             let mut bytes = vec![0; len as usize];
-            self.read_at(offset, &mut bytes).map_err(|_| Side::Source)?;
-            return to.post(offset, &bytes).map_err(|_| Side::Destination);
+            self.read_at(offset, &mut bytes)
+                .map_err(|_| CopyFault::Source)?;
+            return to
+                .write_through_vmm(offset, &bytes)
+                .map_err(|_| CopyFault::Destination);
         }
         let (mut from, mut to) = run_at(offset)?;
         loop {
             offset += to.len() as u64;
             if offset == end {
-                return copy_last(from, to).map_err(|_| Side::Destination);
+                return copy_last_byte_last(from, to).map_err(|_| CopyFault::Destination);
             }
             // The CPU does not prefetch across pages, so the next ones are asked for in advance.
             let next = run_at(offset)?;
@@ -206,41 +225,43 @@ impl<'a> Spans<'a> {
     }
 
     /// Copies `bytes` to `offset`. The last becomes visible last.
-    pub(crate) fn write(&self, mut offset: u64, bytes: &mut [u8]) -> Result<(), Unmapped> {
+    pub(crate) fn write(&self, mut offset: u64, bytes: &mut [u8]) -> Result<(), DmaFault> {
         if self.needs_vmm() {
-            return self.post(offset, bytes);
+            return self.write_through_vmm(offset, bytes);
         }
         let mut from = VolatileSlice::from(bytes);
         while !from.is_empty() {
-            let to = self.prefix(offset, from.len() as u64, true)?;
+            let to = self.contiguous_slice(offset, from.len() as u64, true)?;
             if to.len() == from.len() {
-                return copy_last(from, to);
+                return copy_last_byte_last(from, to);
             }
             from.copy_to_volatile_slice(to);
             offset += to.len() as u64;
-            from = from.offset(to.len()).map_err(|_| Unmapped)?;
+            from = from.offset(to.len()).map_err(|_| DmaFault)?;
         }
         Ok(())
     }
 
     /// Fills `bytes` from the start.
-    pub(crate) fn read(&self, bytes: &mut [u8]) -> Result<(), Unmapped> {
+    pub(crate) fn read(&self, bytes: &mut [u8]) -> Result<(), DmaFault> {
         self.read_at(0, bytes)
     }
 
-    fn read_at(&self, offset: u64, bytes: &mut [u8]) -> Result<(), Unmapped> {
+    /// Fills `bytes` from `offset` on.
+    fn read_at(&self, offset: u64, bytes: &mut [u8]) -> Result<(), DmaFault> {
         let mut done = 0;
         while done < bytes.len() {
-            let from = self.prefix(offset + done as u64, (bytes.len() - done) as u64, false)?;
+            let from =
+                self.contiguous_slice(offset + done as u64, (bytes.len() - done) as u64, false)?;
             done += from.copy_to(&mut bytes[done..]);
         }
         Ok(())
     }
 
-    /// Writes the first 8 bytes at once, or returns `false` if they are not an aligned word.
-    pub(crate) fn store(&self, value: u64) -> Result<bool, Unmapped> {
+    /// Writes the first 8 bytes atomically, or returns `false` if they are not an aligned word.
+    pub(crate) fn store(&self, value: u64) -> Result<bool, DmaFault> {
         let (addr, len) = self.translate(0, 8)?;
-        let slice = self.memory.prefix(addr, len, true)?;
+        let slice = self.memory.contiguous_slice(addr, len, true)?;
         let Ok(word) = slice.get_atomic_ref::<AtomicU64>(0) else {
             return Ok(false);
         };
@@ -256,9 +277,9 @@ impl<'a> Spans<'a> {
     pub(crate) fn atomic(
         &self,
         operation: impl FnOnce(&AtomicU64) -> u64,
-    ) -> Result<Option<u64>, Unmapped> {
+    ) -> Result<Option<u64>, DmaFault> {
         Ok(self
-            .prefix(0, 8, true)?
+            .contiguous_slice(0, 8, true)?
             .get_atomic_ref(0)
             .ok()
             .map(operation))

@@ -6,7 +6,7 @@ use std::fmt::Debug;
 
 use super::fault::ReplyFault;
 use super::{trace, Nic, LIMITS};
-use crate::memory::Unmapped;
+use crate::memory::DmaFault;
 use crate::proto::admin::{
     AdminStatus, Body, DeviceInfo, Empty, Opcode, QueryCounters, QueryDevice, ReplyHeader, Request,
     RequestHeader, ENTRY_SIZE, MAX_ENTRIES, MESSAGE_WORDS,
@@ -16,10 +16,10 @@ use crate::proto::port::{GuidSet, PkeySet, PortCountersQuery, PortQuery, PortSet
 use crate::switch::Switch;
 
 /// The result of an admin command.
-pub(super) type Outcome<T = Empty> = Result<T, AdminStatus>;
+pub(super) type AdminResult<T = Empty> = Result<T, AdminStatus>;
 
 /// Fails with `status` unless `condition` holds.
-pub(super) fn require(condition: bool, status: AdminStatus) -> Outcome<()> {
+pub(super) fn require(condition: bool, status: AdminStatus) -> AdminResult<()> {
     if condition {
         Ok(())
     } else {
@@ -27,31 +27,34 @@ pub(super) fn require(condition: bool, status: AdminStatus) -> Outcome<()> {
     }
 }
 
-impl From<Unmapped> for AdminStatus {
-    fn from(_: Unmapped) -> Self {
+impl From<DmaFault> for AdminStatus {
+    fn from(_: DmaFault) -> Self {
         Self::Invalid
     }
 }
 
+/// The NIC's side of the admin queue: where it is in guest memory, and how far it has been read.
 #[derive(Default)]
-pub(super) struct Queue {
+pub(super) struct AdminQueue {
     pub(super) base: u64,
     /// 0 until the queue is started.
     pub(super) entries: u32,
     pub(super) tail: u32,
     head: u32,
     /// No command is executed before this time.
-    pub(super) held_until: u64,
+    pub(super) delayed_until: u64,
 }
 
-impl Queue {
+impl AdminQueue {
     /// Returns when the next command is due, if one is waiting.
     pub(super) fn deadline(&self) -> Option<u64> {
-        (self.head != self.tail).then_some(self.held_until)
+        (self.head != self.tail).then_some(self.delayed_until)
     }
 }
 
 impl Nic {
+    /// Starts the admin queue on a write to `ADMIN_ENTRIES`. A bad address or size is a fatal
+    /// error.
     pub(super) fn start_admin(&mut self, entries: u32) {
         let size = u64::from(entries) * ENTRY_SIZE as u64;
         let placed =
@@ -63,13 +66,14 @@ impl Nic {
         }
     }
 
+    /// Handles a write to `ADMIN_TAIL`, by which the driver submits commands.
     pub(super) fn submit_admin(&mut self, tail: u32) {
         if tail.wrapping_sub(self.admin.head) > self.admin.entries {
             return self.fail("the admin queue's tail is out of range");
         }
         self.admin.tail = tail;
         if let Some(delay) = self.faults.admin_delay.take() {
-            self.admin.held_until = self.now.saturating_add(delay);
+            self.admin.delayed_until = self.now.saturating_add(delay);
         }
     }
 
@@ -81,27 +85,28 @@ impl Nic {
             let entry = self.admin.base
                 + u64::from(self.admin.head % self.admin.entries) * ENTRY_SIZE as u64;
             self.admin.head = self.admin.head.wrapping_add(1);
-            if self.answer(entry, switch).is_err() {
+            if self.execute_admin(entry, switch).is_err() {
                 self.fail("the admin queue is not mapped");
             }
         }
         self.admin.head != first
     }
 
-    fn answer(&mut self, entry: u64, switch: &mut Switch) -> Result<(), Unmapped> {
+    /// Executes the admin command at bus address `entry`, and writes its reply.
+    fn execute_admin(&mut self, entry: u64, switch: &mut Switch) -> Result<(), DmaFault> {
         let [header, body @ ..] = self.memory.load_words::<MESSAGE_WORDS>(entry)?;
         let RequestHeader { opcode, mut tag } =
             RequestHeader::decode(&[header]).unwrap_or_default();
-        let outcome = match Opcode::from_raw(opcode) {
+        let result = match Opcode::from_raw(opcode) {
             None => Err(AdminStatus::Unsupported),
-            Some(opcode) => match self.faults.refusal(opcode) {
+            Some(opcode) => match self.faults.injected_error(opcode) {
                 Some(status) => Err(status),
                 None => self
                     .dispatch(opcode, &body, switch)
-                    .map(|reply| self.faults.damage_reply(opcode, reply)),
+                    .map(|reply| self.faults.corrupt_reply(opcode, reply)),
             },
         };
-        if let Err(status) = outcome {
+        if let Err(status) = result {
             trace!(self, "admin command {opcode:#04x} refused: {status:?}");
         }
         match self.faults.admin_reply.take() {
@@ -110,9 +115,9 @@ impl Nic {
             None => {}
         }
         let reply = entry + ENTRY_SIZE as u64 / 2;
-        let status = outcome.err().unwrap_or(AdminStatus::Ok);
+        let status = result.err().unwrap_or(AdminStatus::Ok);
         self.memory
-            .store_words(reply + 8, &outcome.unwrap_or_default())?;
+            .store_words(reply + 8, &result.unwrap_or_default())?;
         self.memory.store_words::<1>(
             reply,
             &ReplyHeader {
@@ -124,20 +129,22 @@ impl Nic {
         )
     }
 
-    fn call<R: Request + Debug>(
+    /// Decodes an admin request, passes it to `handler`, and encodes the reply.
+    fn run_handler<R: Request + Debug>(
         &mut self,
         body: &Body,
-        handler: impl FnOnce(&mut Self, R) -> Outcome<R::Reply>,
-    ) -> Outcome<Body> {
+        handler: impl FnOnce(&mut Self, R) -> AdminResult<R::Reply>,
+    ) -> AdminResult<Body> {
         let request = R::decode(body).ok_or(AdminStatus::Invalid)?;
         trace!(self, "admin {request:?}");
         handler(self, request).map(|reply| reply.encode())
     }
 
-    fn dispatch(&mut self, opcode: Opcode, body: &Body, switch: &mut Switch) -> Outcome<Body> {
+    /// Runs the handler of an admin opcode, and returns the reply's body.
+    fn dispatch(&mut self, opcode: Opcode, body: &Body, switch: &mut Switch) -> AdminResult<Body> {
         let nic = self.number;
         match opcode {
-            Opcode::QueryDevice => self.call(body, |_, _: QueryDevice| {
+            Opcode::QueryDevice => self.run_handler(body, |_, _: QueryDevice| {
                 let port_guid = switch.port(nic).guids[0];
                 Ok(DeviceInfo {
                     node_guid: switch.node_guid(nic),
@@ -145,45 +152,48 @@ impl Nic {
                     ..LIMITS
                 })
             }),
-            Opcode::QueryCounters => self.call(body, Self::query_counters),
-            Opcode::NqCreate => self.call(body, Self::create_nq),
-            Opcode::GroupCreate => self.call(body, Self::create_group),
-            Opcode::GroupDestroy => self.call(body, Self::destroy_group),
-            Opcode::DomainCreate => self.call(body, Self::create_domain),
-            Opcode::DomainDestroy => self.call(body, Self::destroy_domain),
-            Opcode::DomainRevoke => self.call(body, Self::revoke_domain),
-            Opcode::MdCreate => self.call(body, Self::create_md),
-            Opcode::MdDestroy => self.call(body, Self::destroy_md),
-            Opcode::EqCreate => self.call(body, Self::create_eq),
-            Opcode::EqDestroy => self.call(body, Self::destroy_eq),
-            Opcode::EqResize => self.call(body, Self::resize_eq),
-            Opcode::PteCreate => self.call(body, Self::create_pte),
-            Opcode::PteDestroy => self.call(body, Self::destroy_pte),
-            Opcode::PteModify => self.call(body, Self::modify_pte),
-            Opcode::PteQuery => self.call(body, Self::query_pte),
-            Opcode::SharedModify => self.call(body, Self::modify_shared),
-            Opcode::Multicast => self.call(body, Self::change_multicast),
-            Opcode::CmdqCreate => self.call(body, Self::create_cmdq),
-            Opcode::CmdqDestroy => self.call(body, Self::destroy_cmdq),
-            Opcode::PortQuery => self.call(body, |_, _: PortQuery| Ok(switch.port(nic).info)),
-            Opcode::PortSet => self.call(body, |_, set: PortSet| {
+            Opcode::QueryCounters => self.run_handler(body, Self::query_counters),
+            Opcode::NqCreate => self.run_handler(body, Self::create_nq),
+            Opcode::GroupCreate => self.run_handler(body, Self::create_group),
+            Opcode::GroupDestroy => self.run_handler(body, Self::destroy_group),
+            Opcode::DomainCreate => self.run_handler(body, Self::create_domain),
+            Opcode::DomainDestroy => self.run_handler(body, Self::destroy_domain),
+            Opcode::DomainRevoke => self.run_handler(body, Self::revoke_domain),
+            Opcode::MdCreate => self.run_handler(body, Self::create_md),
+            Opcode::MdDestroy => self.run_handler(body, Self::destroy_md),
+            Opcode::EqCreate => self.run_handler(body, Self::create_eq),
+            Opcode::EqDestroy => self.run_handler(body, Self::destroy_eq),
+            Opcode::EqResize => self.run_handler(body, Self::resize_eq),
+            Opcode::PteCreate => self.run_handler(body, Self::create_pte),
+            Opcode::PteDestroy => self.run_handler(body, Self::destroy_pte),
+            Opcode::PteModify => self.run_handler(body, Self::modify_pte),
+            Opcode::PteQuery => self.run_handler(body, Self::query_pte),
+            Opcode::SharedModify => self.run_handler(body, Self::modify_shared),
+            Opcode::Multicast => self.run_handler(body, Self::change_multicast),
+            Opcode::CmdqCreate => self.run_handler(body, Self::create_cmdq),
+            Opcode::CmdqDestroy => self.run_handler(body, Self::destroy_cmdq),
+            Opcode::PortQuery => {
+                self.run_handler(body, |_, _: PortQuery| Ok(switch.port(nic).info))
+            }
+            Opcode::PortSet => self.run_handler(body, |_, set: PortSet| {
                 switch.set_port(nic, &set).map(|()| Empty {})
             }),
-            Opcode::PkeySet => self.call(body, |_, set: PkeySet| {
+            Opcode::PkeySet => self.run_handler(body, |_, set: PkeySet| {
                 switch.port_mut(nic).pkeys = set.pkeys;
                 Ok(Empty {})
             }),
-            Opcode::GuidSet => self.call(body, |_, set: GuidSet| {
+            Opcode::GuidSet => self.run_handler(body, |_, set: GuidSet| {
                 switch.port_mut(nic).guids[1..].copy_from_slice(&set.guids[1..]);
                 Ok(Empty {})
             }),
-            Opcode::PortCountersQuery => self.call(body, |_, _: PortCountersQuery| {
+            Opcode::PortCountersQuery => self.run_handler(body, |_, _: PortCountersQuery| {
                 Ok(switch.port(nic).counters)
             }),
         }
     }
 
-    fn query_counters(&mut self, request: QueryCounters) -> Outcome {
+    /// Executes `QueryCounters`: writes the counters to guest memory.
+    fn query_counters(&mut self, request: QueryCounters) -> AdminResult {
         require(request.count <= 512, AdminStatus::Invalid)?;
         let values = self.read_counters().into_iter().chain(std::iter::repeat(0));
         for (index, value) in (0..u64::from(request.count)).zip(values) {

@@ -2,7 +2,7 @@
 
 //! Local buffers: how commands name them, and the checks before each use.
 
-use super::md::View;
+use super::md::MappedRange;
 use super::Nic;
 use crate::memory::Span;
 use crate::proto::admin::MdKind;
@@ -12,7 +12,7 @@ use crate::proto::key::split_lkey;
 use crate::proto::layout::Layout;
 use crate::proto::memory::{split_device_address, Access};
 
-/// A buffer as a command named it. Nothing is known yet about the memory.
+/// A local buffer as a command describes it, not yet checked against any MD.
 #[derive(Clone, Debug)]
 pub(crate) enum Buffer {
     Device { lac: u8, addr: u64, len: u64 },
@@ -56,6 +56,7 @@ impl Buffer {
         })
     }
 
+    /// Returns the buffer's total length in bytes.
     pub(super) fn len(&self) -> u64 {
         match self {
             Self::Device { len, .. } | Self::Keyed { len, .. } => *len,
@@ -66,60 +67,69 @@ impl Buffer {
 }
 
 impl Nic {
-    /// Returns an MD that the domain may use locally. Windows are for peers only.
+    /// Returns the kind and memory of MD `index`, if the domain may use it as a local buffer.
+    /// Windows are for peers only.
     #[inline]
-    fn local_view(&self, domain: u16, index: u32, lkey: Option<u32>) -> Option<(MdKind, &View)> {
+    fn local_range(
+        &self,
+        domain: u16,
+        index: u32,
+        lkey: Option<u32>,
+    ) -> Option<(MdKind, &MappedRange)> {
         let md = self.mds.get(index)?;
         let usable = md.domain == domain
             && lkey.is_none_or(|lkey| lkey == md.lkey)
             && !matches!(md.kind, MdKind::Window1 | MdKind::Window2);
-        md.view
+        md.range
             .as_ref()
             .filter(|_| usable)
-            .map(|view| (md.kind, view))
+            .map(|range| (md.kind, range))
     }
 
-    pub(super) fn region_by_lkey(&self, domain: u16, lkey: u32) -> Option<(u32, &View)> {
+    /// Returns the index and memory of the domain's memory region that has this lkey.
+    pub(super) fn region_by_lkey(&self, domain: u16, lkey: u32) -> Option<(u32, &MappedRange)> {
         let (index, _) = split_lkey(lkey);
-        let (kind, view) = self.local_view(domain, index, Some(lkey))?;
-        (kind == MdKind::Region).then_some((index, view))
+        let (kind, range) = self.local_range(domain, index, Some(lkey))?;
+        (kind == MdKind::Region).then_some((index, range))
     }
 
-    /// Returns the MD that holds the first `len` bytes of a buffer in one piece, and those bytes.
+    /// Checks the bounds and rights of the first `len` bytes of a buffer that is not a list.
+    /// Returns the index of its MD, and those bytes.
     #[inline]
-    pub(super) fn locate(
+    pub(super) fn resolve_contiguous(
         &self,
         domain: u16,
         buffer: &Buffer,
         len: u64,
         access: Access,
     ) -> Result<(u32, Span), ReturnCode> {
-        let (index, view, span) = match *buffer {
+        let (index, range, span) = match *buffer {
             Buffer::Device { lac: 0, addr, .. } => {
                 let (index, offset) = split_device_address(addr);
-                let (_, view) = self
-                    .local_view(domain, index, None)
+                let (_, range) = self
+                    .local_range(domain, index, None)
                     .ok_or(ReturnCode::InvalidAc)?;
-                (index, view, view.at_offset(offset, len))
+                (index, range, range.at_offset(offset, len))
             }
             Buffer::Keyed { lkey, addr, .. } => {
                 let (index, _) = split_lkey(lkey);
-                let (_, view) = self
-                    .local_view(domain, index, Some(lkey))
+                let (_, range) = self
+                    .local_range(domain, index, Some(lkey))
                     .ok_or(ReturnCode::InvalidAc)?;
-                (index, view, view.at_address(addr, len))
+                (index, range, range.at_address(addr, len))
             }
             _ => return Err(ReturnCode::InvalidAc),
         };
         let span = span.ok_or(ReturnCode::AddrOutOfRange)?;
-        if view.access.contains(access) {
+        if range.access.contains(access) {
             Ok((index, span))
         } else {
             Err(ReturnCode::PagePermError)
         }
     }
 
-    /// Sets `spans` to the first `len` bytes of a buffer, having checked those and no others.
+    /// Checks the bounds and rights of the first `len` bytes of any buffer, and sets `spans` to
+    /// them.
     #[inline]
     pub(crate) fn resolve(
         &self,
@@ -141,13 +151,13 @@ impl Nic {
                             addr: sge.addr,
                             len: part,
                         };
-                        spans.push(self.locate(domain, &entry, part, access)?.1);
+                        spans.push(self.resolve_contiguous(domain, &entry, part, access)?.1);
                         len -= part;
                     }
                 }
             }
             _ if len == 0 => {}
-            _ => spans.push(self.locate(domain, buffer, len, access)?.1),
+            _ => spans.push(self.resolve_contiguous(domain, buffer, len, access)?.1),
         }
         Ok(())
     }

@@ -2,12 +2,12 @@
 
 //! Command queues: creating them, and reading commands from their rings.
 
-use super::admin::{require, Outcome};
-use super::ring::Ring;
-use super::schedule::Place;
+use super::admin::{require, AdminResult};
+use super::ring::{Ring, RingError};
+use super::schedule::QueueState;
 use super::txq::Txq;
 use super::Nic;
-use crate::memory::{Memory, Unmapped};
+use crate::memory::{DmaFault, Memory};
 use crate::proto::admin::{
     AdminStatus, CmdqCreate, CmdqDestroy, CmdqKind, Empty, RingMemory, TrafficClass, Transport,
 };
@@ -16,22 +16,23 @@ use crate::proto::layout::Layout;
 use crate::proto::ring::cmdq::{FIRST_SLOT, RD_PTR, STATUS, WR_PTR};
 use crate::proto::ring::{CommandStatus, Slot, SLOT_WORDS};
 
-/// What a command queue's index stands for. The queue itself is part of its PTE.
-pub(super) struct Owner {
+/// What the scheduler knows of a command queue. The queue's ring is kept in its PTE.
+pub(super) struct CmdqContext {
     pub(super) pte: u16,
     pub(super) kind: CmdqKind,
     pub(super) group: u16,
     pub(super) class: TrafficClass,
-    pub(super) place: Place,
+    pub(super) state: QueueState,
 }
 
-/// The private copy of a command.
+/// A command's slots, copied out of guest memory so that they cannot change, and not yet decoded.
 pub(super) struct RawCommand {
     pub(super) first: Slot,
     /// The words of its other slots.
     pub(super) rest: Vec<u64>,
 }
 
+/// The NIC's side of the ring of a TXQ or TGQ: reads commands, and reports progress and rejections.
 pub(super) struct CommandRing {
     pub(super) index: u16,
     ring: Ring,
@@ -42,7 +43,8 @@ pub(super) struct CommandRing {
 }
 
 impl CommandRing {
-    pub(super) fn new(memory: &Memory, index: u16, ring: RingMemory) -> Outcome<Self> {
+    /// Checks the ring's memory, and initialises its pointers there.
+    pub(super) fn new(memory: &Memory, index: u16, ring: RingMemory) -> AdminResult<Self> {
         let ring = Ring::new(memory, ring, FIRST_SLOT)?;
         memory.store(ring.header(WR_PTR), FIRST_SLOT)?;
         let queue = Self {
@@ -56,13 +58,13 @@ impl CommandRing {
         Ok(queue)
     }
 
-    /// Reads the next command, whose first slot tells `slots` how many it has.
+    /// Copies out the next command, if there is one. `slots` returns its size from its first slot.
     #[inline]
     pub(super) fn fetch(
         &mut self,
         memory: &Memory,
         slots: impl FnOnce(&Slot) -> u32,
-    ) -> Result<Option<RawCommand>, Unmapped> {
+    ) -> Result<Option<RawCommand>, RingError> {
         if self.read == self.write {
             self.write = self.ring.pointer(memory, WR_PTR)?;
             if self.read == self.write {
@@ -72,7 +74,7 @@ impl CommandRing {
         let first = self.ring.read(memory, self.read)?;
         let slots = slots(&first);
         if slots > self.ring.distance(self.read, self.write) {
-            return Err(Unmapped);
+            return Err(RingError::BadPointer);
         }
         let mut rest = Vec::with_capacity((slots as usize - 1) * SLOT_WORDS);
         for _ in 1..slots {
@@ -88,15 +90,15 @@ impl CommandRing {
         self.ring.capacity()
     }
 
-    /// Records that a command was refused.
+    /// Records a rejected command, for the next [`Self::publish`].
     pub(super) fn reject(&mut self, command: u8, code: ReturnCode) {
         self.status.rejected = self.status.rejected.wrapping_add(1);
         (self.status.fail_command, self.status.return_code) = (command, code);
     }
 
-    /// Tells the owner how far the device has read, and what it refused on the way.
+    /// Writes the read pointer and the record of rejected commands to the ring's header.
     #[inline]
-    pub(super) fn publish(&self, memory: &Memory) -> Result<(), Unmapped> {
+    pub(super) fn publish(&self, memory: &Memory) -> Result<(), DmaFault> {
         const { assert!(RD_PTR == STATUS + 8) };
         let [status] = CommandStatus {
             rd_ptr: self.read as u16,
@@ -106,7 +108,7 @@ impl CommandRing {
         memory.store_words(self.ring.header(STATUS), &[status, self.read.into()])
     }
 
-    /// Passes over whatever the ring holds. A broken ring is found out when it is next used.
+    /// Discards all waiting commands. A broken ring is reported only when it is next used.
     pub(super) fn skip(&mut self, memory: &Memory) {
         self.write = self.ring.pointer(memory, WR_PTR).unwrap_or(self.write);
         self.read = self.write;
@@ -115,14 +117,15 @@ impl CommandRing {
 }
 
 impl Nic {
-    pub(super) fn create_cmdq(&mut self, request: CmdqCreate) -> Outcome {
+    /// Executes `CmdqCreate`: gives a PTE its TXQ or TGQ.
+    pub(super) fn create_cmdq(&mut self, request: CmdqCreate) -> AdminResult {
         let CmdqCreate { cmdq, kind, eq, .. } = request;
-        let pte = self.ptes.named_mut(request.pte)?;
+        let pte = self.ptes.lookup_mut(request.pte)?;
         let (group, class) = (pte.profile.group, pte.profile.class);
         require(pte.transport != Transport::XrcTarget, AdminStatus::Invalid)?;
         if kind == CmdqKind::Transmit {
             require(pte.transport != Transport::Shared, AdminStatus::Invalid)?;
-            require(self.eqs.named(eq)?.group == group, AdminStatus::Denied)?;
+            require(self.eqs.lookup(eq)?.group == group, AdminStatus::Denied)?;
         }
         let taken = if kind == CmdqKind::Transmit {
             pte.txq.is_some()
@@ -137,12 +140,12 @@ impl Nic {
         let ring = CommandRing::new(&self.memory, cmdq, request.ring)?;
         self.cmdqs.insert(
             cmdq,
-            Owner {
+            CmdqContext {
                 pte: request.pte,
                 kind,
                 group,
                 class,
-                place: Place::Idle,
+                state: QueueState::Idle,
             },
         )?;
         match kind {
@@ -153,22 +156,23 @@ impl Nic {
                     unfinished: None,
                     deficit: 0,
                 });
-                self.eqs.update(eq, |eq| eq.users += 1);
+                self.eqs.update(eq, |eq| eq.refcount += 1);
             }
             CmdqKind::Target => pte.tgq = Some(ring),
         }
         Ok(Empty {})
     }
 
-    pub(super) fn destroy_cmdq(&mut self, request: CmdqDestroy) -> Outcome {
-        self.take_in_all(self.cmdqs.named(request.cmdq)?.pte);
-        let owner = self.cmdqs.remove(request.cmdq, |_| false)?;
-        self.unschedule(request.cmdq, owner.place);
-        let pte = self.ptes.named_mut(owner.pte)?;
-        if owner.kind == CmdqKind::Target {
+    /// Executes `CmdqDestroy`, after the target commands that are waiting for the PTE.
+    pub(super) fn destroy_cmdq(&mut self, request: CmdqDestroy) -> AdminResult {
+        self.drain_tgq(self.cmdqs.lookup(request.cmdq)?.pte);
+        let context = self.cmdqs.remove(request.cmdq, |_| false)?;
+        self.unschedule(request.cmdq, context.state);
+        let pte = self.ptes.lookup_mut(context.pte)?;
+        if context.kind == CmdqKind::Target {
             pte.tgq = None;
         } else if let Some(txq) = pte.txq.take() {
-            self.eqs.update(txq.eq, |eq| eq.users -= 1);
+            self.eqs.update(txq.eq, |eq| eq.refcount -= 1);
         }
         Ok(Empty {})
     }

@@ -12,26 +12,30 @@ use crate::proto::regs::doorbell::{
 };
 use crate::proto::regs::PAGE_SIZE;
 
-/// How long a page is polled after its last ring: longer than a busy vCPU waits for a core.
+/// How long a page is polled after its last doorbell: longer than a busy vCPU waits for a core.
 pub const POLL_TIME: u64 = 20_000_000;
 
 const SUMMARY_WORDS: usize = (BELLS / BELLS_PER_SUMMARY) as usize / 8;
 const WORDS_PER_SUMMARY: usize = BELLS_PER_SUMMARY as usize / 8;
 
-struct Polled {
+/// A doorbell page that the NIC is polling, and when a doorbell in it was last rung.
+struct PolledPage {
     group: u16,
     last_rung: u64,
 }
 
+/// A NIC's doorbell pages, one for each resource group, and which of them it is polling.
 pub(super) struct Doorbells {
-    pages: Pages,
-    polled: Vec<Polled>,
-    crowded: bool,
+    pages: DoorbellPages,
+    polled: Vec<PolledPage>,
+    oversubscribed: bool,
 }
 
-struct Pages(Arc<MmapRegion>);
+/// Atomic access to the memory of BAR2, which the guest writes concurrently.
+struct DoorbellPages(Arc<MmapRegion>);
 
-impl Pages {
+impl DoorbellPages {
+    /// Returns the word at `offset` of a group's page.
     #[inline]
     fn word<T: AtomicInteger>(&self, group: u16, offset: usize) -> Option<&T> {
         self.0
@@ -39,6 +43,7 @@ impl Pages {
             .ok()
     }
 
+    /// Writes the 32-bit word at `offset` of a group's page.
     fn set(&self, group: u16, offset: usize, value: u32) {
         if let Some(word) = self.word::<AtomicU32>(group, offset) {
             word.store(value, Ordering::Release);
@@ -82,16 +87,18 @@ impl Pages {
 impl Doorbells {
     pub(super) fn new(region: Arc<MmapRegion>) -> Self {
         Self {
-            pages: Pages(region),
+            pages: DoorbellPages(region),
             polled: Vec::new(),
-            crowded: false,
+            oversubscribed: false,
         }
     }
 
-    pub(super) fn is_crowded(&self) -> bool {
-        self.crowded
+    /// Whether the guest is being told that the host is short of cores.
+    pub(super) fn is_oversubscribed(&self) -> bool {
+        self.oversubscribed
     }
 
+    /// Returns the memory of BAR2.
     pub(super) fn region(&self) -> Arc<MmapRegion> {
         self.pages.0.clone()
     }
@@ -110,30 +117,33 @@ impl Doorbells {
         self.pages.set(group, STATE, 0);
     }
 
+    /// Starts or prolongs the polling of a group's page.
     pub(super) fn wake(&mut self, group: u16, now: u64) {
         match self.polled.iter_mut().find(|page| page.group == group) {
             Some(page) => page.last_rung = now,
-            None => self.polled.push(Polled {
+            None => self.polled.push(PolledPage {
                 group,
                 last_rung: now,
             }),
         }
-        self.pages.set(group, CROWDED, self.crowded.into());
+        self.pages.set(group, CROWDED, self.oversubscribed.into());
         self.pages.set(group, STATE, POLLED);
     }
 
+    /// Whether any page is being polled.
     pub(super) fn is_polling(&self) -> bool {
         !self.polled.is_empty()
     }
 
-    pub(super) fn set_crowded(&mut self, crowded: bool) {
-        self.crowded = crowded;
+    /// Sets the `CROWDED` word of each polled page, which asks waiting processes to yield.
+    pub(super) fn set_oversubscribed(&mut self, oversubscribed: bool) {
+        self.oversubscribed = oversubscribed;
         for page in &self.polled {
-            self.pages.set(page.group, CROWDED, crowded.into());
+            self.pages.set(page.group, CROWDED, oversubscribed.into());
         }
     }
 
-    /// Adds the group and number of every bell that was rung to `rung`.
+    /// Adds the group and number of every rung doorbell to `rung`, and puts idle pages to sleep.
     #[inline]
     pub(super) fn poll(&mut self, now: u64, rung: &mut Vec<(u16, u16)>) {
         let pages = &self.pages;
@@ -142,8 +152,8 @@ impl Doorbells {
                 if now.saturating_sub(page.last_rung) < POLL_TIME {
                     return true;
                 }
-                // The poster rings and then reads the state. So either it sees this and wakes the
-                // device, or the second look sees its ring.
+                // The guest rings and then reads the state. So either it sees `ASLEEP` and wakes
+                // the device, or the second scan sees its doorbell.
                 pages.set(page.group, STATE, ASLEEP);
                 fence(Ordering::SeqCst);
                 if !pages.collect(page.group, rung) {

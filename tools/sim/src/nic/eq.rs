@@ -1,23 +1,24 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Event queues.
+//! Event queues (EQs), the device's completion queues: creating them, and writing events to them.
 
 use std::sync::atomic::{fence, Ordering};
 
-use super::admin::{require, Outcome};
-use super::ring::Ring;
+use super::admin::{require, AdminResult};
+use super::ring::{Ring, RingError};
 use super::{trace, Nic};
-use crate::memory::{Memory, Unmapped};
+use crate::memory::Memory;
 use crate::proto::admin::{AdminStatus, Empty, EqCreate, EqDestroy, EqResize};
 use crate::proto::counter::Counter;
 use crate::proto::notify::NotificationKind;
 use crate::proto::ring::eq::{ARM_ANY, DROPPED, FIRST_SLOT, RD_PTR};
 use crate::proto::ring::Slot;
 
+/// An event queue: the ring to which the NIC writes completions, and its arming state.
 pub(super) struct Eq {
     pub(super) group: u16,
     /// The PTEs and TXQs that report to it.
-    pub(super) users: u32,
+    pub(super) refcount: u32,
     cookie: u32,
     vector: usize,
     ring: Ring,
@@ -30,14 +31,14 @@ pub(super) struct Eq {
 }
 
 impl Eq {
-    /// Writes an event, and says whether the owner is waiting to be told of it.
+    /// Writes an event, and says whether the queue is armed for it, so that an interrupt is due.
     #[inline]
-    fn push(&mut self, memory: &Memory, event: &Slot, solicited: bool) -> Result<bool, Unmapped> {
+    fn push(&mut self, memory: &Memory, event: &Slot, solicited: bool) -> Result<bool, RingError> {
         let next = self.ring.next(self.write);
         if next == self.read {
             self.read = self.ring.pointer(memory, RD_PTR)?;
             if next == self.read {
-                return Err(Unmapped);
+                return Err(RingError::Full);
             }
         }
         self.ring.write(memory, self.write, event)?;
@@ -56,7 +57,8 @@ impl Eq {
 }
 
 impl Nic {
-    pub(super) fn create_eq(&mut self, request: EqCreate) -> Outcome {
+    /// Executes `EqCreate`.
+    pub(super) fn create_eq(&mut self, request: EqCreate) -> AdminResult {
         let EqCreate { group, cookie, .. } = request;
         let vector = usize::from(request.vector);
         require(
@@ -64,12 +66,12 @@ impl Nic {
             AdminStatus::NotFound,
         )?;
         let ring = Ring::new(&self.memory, request.ring, FIRST_SLOT)?;
-        let owner = self.groups.named_mut(group)?;
+        let owner = self.groups.lookup_mut(group)?;
         require(self.eqs.get(request.eq).is_none(), AdminStatus::Exists)?;
         self.memory.store(ring.header(RD_PTR), FIRST_SLOT)?;
         let eq = Eq {
             group,
-            users: 0,
+            refcount: 0,
             cookie,
             vector,
             ring,
@@ -79,14 +81,15 @@ impl Nic {
             overrun: false,
         };
         self.eqs.insert(request.eq, eq)?;
-        owner.users += 1;
+        owner.refcount += 1;
         Ok(Empty {})
     }
 
-    pub(super) fn destroy_eq(&mut self, request: EqDestroy) -> Outcome {
-        let eq = self.eqs.remove(request.eq, |eq| eq.users > 0)?;
+    /// Executes `EqDestroy`, unless a PTE or TXQ still reports to the queue.
+    pub(super) fn destroy_eq(&mut self, request: EqDestroy) -> AdminResult {
+        let eq = self.eqs.remove(request.eq, |eq| eq.refcount > 0)?;
         self.groups.update(eq.group, |group| {
-            group.users -= 1;
+            group.refcount -= 1;
             // The index may go to another group.
             if group.latest_eq == request.eq {
                 group.latest_eq = 0;
@@ -95,9 +98,10 @@ impl Nic {
         Ok(Empty {})
     }
 
-    pub(super) fn resize_eq(&mut self, request: EqResize) -> Outcome {
+    /// Executes `EqResize`: moves the unread events and the arming words to a new ring.
+    pub(super) fn resize_eq(&mut self, request: EqResize) -> AdminResult {
         let memory = &self.memory;
-        let eq = self.eqs.named_mut(request.eq)?;
+        let eq = self.eqs.lookup_mut(request.eq)?;
         require(!eq.overrun, AdminStatus::BadState)?;
         let ring = Ring::new(memory, request.ring, FIRST_SLOT)?;
         let mut from = eq.ring.pointer(memory, RD_PTR)?;
@@ -113,8 +117,8 @@ impl Nic {
         Ok(Empty {})
     }
 
-    /// Whether a group has read its latest event, and so may be waiting for another.
-    pub(crate) fn is_waiting(&self, group: u32) -> bool {
+    /// Whether a resource group has read its latest event, and so may be waiting for another.
+    pub(crate) fn has_read_all_events(&self, group: u32) -> bool {
         // The VMM cannot do its writes while it waits for a parked vCPU.
         let group = self.groups.get(group).filter(|_| !self.is_stalled());
         group.is_some_and(|group| {
@@ -123,7 +127,8 @@ impl Nic {
         })
     }
 
-    /// Delivers an event, and says whether the queue took it.
+    /// Writes an event to EQ `index`, or holds it back while the NIC is stalled. Returns `false` if
+    /// the queue has overrun.
     #[inline]
     pub(super) fn post_event(&mut self, index: u16, event: &Slot, solicited: bool) -> bool {
         let Some(eq) = self.eqs.get_mut(index).filter(|eq| !eq.overrun) else {
@@ -139,7 +144,7 @@ impl Nic {
         match eq.push(&self.memory, event, solicited) {
             Ok(false) => {}
             Ok(true) => self.notify_on(vector, NotificationKind::Completion, index, cookie),
-            Err(Unmapped) => {
+            Err(_) => {
                 eq.overrun = true;
                 // The notification tells the owner even if the ring is out of reach.
                 let _ = self.memory.store(eq.ring.header(DROPPED), 1u8);

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Faults that the model commits on request, to test drivers.
+//! Fault injection: ways in which a NIC misbehaves on request, to test drivers.
 
 mod fuzz;
 
-pub use fuzz::{Fuzzer, Reports};
+pub use fuzz::{FuzzTarget, Fuzzer};
 
 use super::{trace, Nic};
 use crate::proto::admin::{AdminStatus, Body, Opcode};
@@ -42,7 +42,7 @@ pub enum Fault {
     /// Damage some of what the driver is told, at random, until cleared
     Fuzz {
         /// What to damage
-        reports: Reports,
+        reports: FuzzTarget,
         /// The share of them: one in so many
         #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..))]
         one_in: u32,
@@ -72,19 +72,21 @@ pub enum Fault {
     Clear,
 }
 
+/// An injected fault in the next admin reply: it is not written, or has the wrong tag.
 pub(super) enum ReplyFault {
     Missing,
     Wrong,
 }
 
-/// The faults that are waiting or lasting. They outlast a reset.
+/// The injected faults that are armed or in effect on a NIC. They survive a reset.
 #[derive(Default)]
 pub(super) struct Faults {
     pub(super) admin_delay: Option<u64>,
     pub(super) admin_reply: Option<ReplyFault>,
     pub(super) lost_interrupts: u32,
     pub(super) version: Option<(u16, u16)>,
-    until_refusal: u32,
+    /// Which admin command from now is to be refused, or 0 for none.
+    refusal_countdown: u32,
     regions_busy: bool,
     all_ones: bool,
     long_write: bool,
@@ -92,31 +94,32 @@ pub(super) struct Faults {
     reply_fuzzer: Option<Fuzzer>,
 }
 
-/// Returns the fuzzer, if there is one and it damages the next report.
-fn striking(fuzzer: &mut Option<Fuzzer>) -> Option<&mut Fuzzer> {
+/// Returns the fuzzer, if there is one and it chooses to corrupt the next event or reply.
+fn if_triggered(fuzzer: &mut Option<Fuzzer>) -> Option<&mut Fuzzer> {
     let fuzzer = fuzzer.as_mut()?;
-    fuzzer.strikes().then_some(fuzzer)
+    fuzzer.should_corrupt().then_some(fuzzer)
 }
 
 impl Faults {
-    /// Damages the reply to a command that has been executed, if that is due.
-    pub(super) fn damage_reply(&mut self, opcode: Opcode, mut body: Body) -> Body {
-        if let Some(fuzzer) = striking(&mut self.reply_fuzzer) {
-            fuzzer.reply(opcode, &mut body);
+    /// Returns an admin reply's body, corrupted if the reply fuzzer chooses to.
+    pub(super) fn corrupt_reply(&mut self, opcode: Opcode, mut body: Body) -> Body {
+        if let Some(fuzzer) = if_triggered(&mut self.reply_fuzzer) {
+            fuzzer.corrupt_reply(opcode, &mut body);
         }
         body
     }
 
-    /// Counts an admin command, and returns the status to refuse it with, if it is to be refused.
-    pub(super) fn refusal(&mut self, opcode: Opcode) -> Option<AdminStatus> {
+    /// Returns the error that an injected fault gives this admin command, if any. Call it once for
+    /// each command.
+    pub(super) fn injected_error(&mut self, opcode: Opcode) -> Option<AdminStatus> {
         use Opcode::*;
         if opcode == MdDestroy && self.regions_busy {
             return Some(AdminStatus::Busy);
         }
-        // Refusals end most work at once, so they are rarer than damaged replies.
-        if striking(&mut self.reply_fuzzer).is_some() {
-            if let Some(fuzzer) = striking(&mut self.reply_fuzzer) {
-                return Some(fuzzer.refusal());
+        // An error ends most work at once, so two draws make it rarer than a corrupted reply.
+        if if_triggered(&mut self.reply_fuzzer).is_some() {
+            if let Some(fuzzer) = if_triggered(&mut self.reply_fuzzer) {
+                return Some(fuzzer.random_error());
             }
         }
         let exempt = matches!(
@@ -133,19 +136,21 @@ impl Faults {
                 | PortQuery
                 | PortCountersQuery
         );
-        if exempt || self.until_refusal == 0 {
+        if exempt || self.refusal_countdown == 0 {
             return None;
         }
-        self.until_refusal -= 1;
-        (self.until_refusal == 0).then_some(AdminStatus::NoSpace)
+        self.refusal_countdown -= 1;
+        (self.refusal_countdown == 0).then_some(AdminStatus::NoSpace)
     }
 }
 
 impl Nic {
+    /// Whether the NIC reads as all ones, as a device that has left the PCI bus does.
     pub(crate) fn reads_all_ones(&self) -> bool {
         self.faults.all_ones
     }
 
+    /// Arms a fault, or commits it at once if it needs no trigger.
     pub(crate) fn inject(&mut self, fault: Fault) {
         trace!(self, "injected fault {fault:?}");
         match fault {
@@ -154,7 +159,7 @@ impl Nic {
             }
             Fault::AdminMissing => self.faults.admin_reply = Some(ReplyFault::Missing),
             Fault::AdminWrong => self.faults.admin_reply = Some(ReplyFault::Wrong),
-            Fault::AdminRefuse { nth } => self.faults.until_refusal = nth,
+            Fault::AdminRefuse { nth } => self.faults.refusal_countdown = nth,
             Fault::RegionsBusy => self.faults.regions_busy = true,
             Fault::BadNotifications => self.send_bad_notifications(),
             Fault::BadEvents => self.post_bad_events(),
@@ -166,8 +171,8 @@ impl Nic {
             } => {
                 let fuzzer = Some(Fuzzer::new(seed, one_in));
                 match reports {
-                    Reports::Events => self.faults.event_fuzzer = fuzzer,
-                    Reports::Replies => self.faults.reply_fuzzer = fuzzer,
+                    FuzzTarget::Events => self.faults.event_fuzzer = fuzzer,
+                    FuzzTarget::Replies => self.faults.reply_fuzzer = fuzzer,
                 }
             }
             Fault::LoseInterrupts { count } => self.faults.lost_interrupts = count,
@@ -176,23 +181,31 @@ impl Nic {
             Fault::Version { major, minor } => self.faults.version = Some((major, minor)),
             Fault::Clear => {
                 self.faults = Faults::default();
-                self.admin.held_until = 0;
+                self.admin.delayed_until = 0;
             }
         }
     }
 
-    /// Delivers an event about a PTE, damaged if a fault says so. Says whether the queue took it.
+    /// Posts an event about a PTE, corrupted if an injected fault says so. Returns `false` if the
+    /// EQ has overrun.
     #[inline]
-    pub(super) fn report(&mut self, pte: u16, eq: u16, event: &Slot, solicited: bool) -> bool {
+    pub(super) fn post_pte_event(
+        &mut self,
+        pte: u16,
+        eq: u16,
+        event: &Slot,
+        solicited: bool,
+    ) -> bool {
         let faulty = self.faults.long_write || self.faults.event_fuzzer.is_some();
         if faulty && self.ptes.get(pte).is_some_and(|pte| pte.profile.privileged) {
-            return self.report_falsely(pte, eq, *event, solicited);
+            return self.post_corrupted_event(pte, eq, *event, solicited);
         }
         self.post_event(eq, event, solicited)
     }
 
+    /// Applies the `LongWrite` and `Fuzz` faults to an event, and posts it.
     #[cold]
-    fn report_falsely(&mut self, pte: u16, eq: u16, mut slot: Slot, solicited: bool) -> bool {
+    fn post_corrupted_event(&mut self, pte: u16, eq: u16, mut slot: Slot, solicited: bool) -> bool {
         if let Some(Event::Target(event)) = Event::decode(&slot) {
             if std::mem::take(&mut self.faults.long_write) {
                 let write = TargetEvent {
@@ -205,12 +218,12 @@ impl Nic {
                 slot = Event::Target(write).encode();
             }
         }
-        if let Some(fuzzer) = striking(&mut self.faults.event_fuzzer) {
-            let (kind, repeats) = (fuzzer.notification(), fuzzer.repeats());
+        if let Some(fuzzer) = if_triggered(&mut self.faults.event_fuzzer) {
+            let (kind, repeats) = (fuzzer.random_notification(), fuzzer.should_repeat());
             if repeats {
                 self.post_event(eq, &slot, solicited);
             } else {
-                slot = fuzzer.event(slot);
+                slot = fuzzer.corrupt_event(slot);
             }
             trace!(self, "pte {pte}: damaged event {slot:x?}");
             self.notify_pte(pte, kind);
@@ -218,6 +231,7 @@ impl Nic {
         self.post_event(eq, &slot, solicited)
     }
 
+    /// Commits `BadNotifications`: sends every kind on every vector, with a wrong cookie.
     fn send_bad_notifications(&mut self) {
         for vector in 0..self.notifications.len() {
             for kind in (0..=u8::MAX).filter_map(NotificationKind::from_raw) {
@@ -228,6 +242,7 @@ impl Nic {
         }
     }
 
+    /// Commits `BadEvents`: posts events for objects that do not exist on each of the kernel's EQs.
     fn post_bad_events(&mut self) {
         let (pte, endpoint) = (u16::MAX, 0xff_fffd);
         let initiator = InitiatorEvent {

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use super::admin::Outcome;
+use super::admin::AdminResult;
 use super::Nic;
 use crate::proto::admin::{
     AdminStatus, DomainCreate, DomainDestroy, DomainRevoke, Empty, GroupCreate, GroupDestroy,
@@ -13,41 +13,45 @@ use crate::proto::admin::{
 use crate::proto::key::Vni;
 use crate::proto::notify::NotificationKind;
 
+/// A resource group: the owner of a doorbell page, domains and EQs. It is one user context, or the
+/// kernel.
 pub(super) struct Group {
     pub(super) privileged: bool,
     /// Its domains and EQs.
-    pub(super) users: u32,
+    pub(super) refcount: u32,
     /// The regions that its PTEs hold.
     pub(super) regions: u32,
     /// The EQ that had its latest event, or 0.
     pub(super) latest_eq: u16,
 }
 
-/// What a domain fixes for everything in it.
+/// A domain's communication profile: the VNI, traffic class and owner of everything in it.
 #[derive(Clone, Copy)]
-pub(crate) struct Profile {
+pub(crate) struct CommProfile {
     pub(crate) vni: Vni,
     pub(crate) class: TrafficClass,
     pub(super) group: u16,
     pub(super) privileged: bool,
 }
 
+/// A protection domain or an XRC domain.
 pub(super) struct Domain {
-    pub(super) profile: Profile,
+    pub(super) profile: CommProfile,
     pub(super) revoked: bool,
     /// Its MDs, each under the lowest key that it owns.
     pub(super) keys: BTreeMap<u64, u32>,
     /// The PTEs that name it.
-    pub(super) users: u32,
+    pub(super) refcount: u32,
 }
 
 impl Nic {
-    pub(super) fn create_group(&mut self, request: GroupCreate) -> Outcome {
+    /// Executes `GroupCreate`, and clears the group's doorbell page.
+    pub(super) fn create_group(&mut self, request: GroupCreate) -> AdminResult {
         self.groups.insert(
             request.group,
             Group {
                 privileged: request.privileged,
-                users: 0,
+                refcount: 0,
                 regions: 0,
                 latest_eq: 0,
             },
@@ -56,15 +60,18 @@ impl Nic {
         Ok(Empty {})
     }
 
-    pub(super) fn destroy_group(&mut self, request: GroupDestroy) -> Outcome {
-        self.groups.remove(request.group, |group| group.users > 0)?;
+    /// Executes `GroupDestroy`, unless the group still owns a domain or an EQ.
+    pub(super) fn destroy_group(&mut self, request: GroupDestroy) -> AdminResult {
+        self.groups
+            .remove(request.group, |group| group.refcount > 0)?;
         self.doorbells.close(request.group);
         Ok(Empty {})
     }
 
-    pub(super) fn create_domain(&mut self, request: DomainCreate) -> Outcome {
-        let group = self.groups.named_mut(request.group)?;
-        let profile = Profile {
+    /// Executes `DomainCreate`.
+    pub(super) fn create_domain(&mut self, request: DomainCreate) -> AdminResult {
+        let group = self.groups.lookup_mut(request.group)?;
+        let profile = CommProfile {
             vni: Vni::new(request.vni).ok_or(AdminStatus::Invalid)?,
             class: request.traffic_class,
             group: request.group,
@@ -76,24 +83,26 @@ impl Nic {
                 profile,
                 revoked: false,
                 keys: BTreeMap::new(),
-                users: 0,
+                refcount: 0,
             },
         )?;
-        group.users += 1;
+        group.refcount += 1;
         Ok(Empty {})
     }
 
-    pub(super) fn destroy_domain(&mut self, request: DomainDestroy) -> Outcome {
+    /// Executes `DomainDestroy`, unless an MD or a PTE is still in the domain.
+    pub(super) fn destroy_domain(&mut self, request: DomainDestroy) -> AdminResult {
         let domain = self.domains.remove(request.domain, |domain| {
-            domain.users > 0 || !domain.keys.is_empty()
+            domain.refcount > 0 || !domain.keys.is_empty()
         })?;
         self.groups
-            .update(domain.profile.group, |group| group.users -= 1);
+            .update(domain.profile.group, |group| group.refcount -= 1);
         Ok(Empty {})
     }
 
-    pub(super) fn revoke_domain(&mut self, request: DomainRevoke) -> Outcome {
-        self.domains.named_mut(request.domain)?.revoked = true;
+    /// Executes `DomainRevoke`: puts all of the domain's PTEs in error for good.
+    pub(super) fn revoke_domain(&mut self, request: DomainRevoke) -> AdminResult {
+        self.domains.lookup_mut(request.domain)?.revoked = true;
         let ptes = self
             .ptes
             .iter()

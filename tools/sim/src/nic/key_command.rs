@@ -2,15 +2,16 @@
 
 //! The transmit commands that change what a key reaches: BIND, REGISTER and INVALIDATE.
 
-use super::md::{Md, View};
-use super::{Failure, Nic, Sender};
+use super::md::{MappedRange, Md};
+use super::{CompletionError, Initiator, Nic};
 use crate::proto::admin::MdKind;
 use crate::proto::code::{Command, ReturnCode, Status};
 use crate::proto::command::KeyCommand;
 use crate::proto::key::{lkey, Key};
 use crate::proto::memory::{Access, Table};
 
-fn check(condition: bool, code: ReturnCode, why: &'static str) -> Result<(), Failure> {
+/// Fails with a memory window bind error unless `condition` holds.
+fn check(condition: bool, code: ReturnCode, why: &'static str) -> Result<(), CompletionError> {
     if condition {
         Ok(())
     } else {
@@ -18,44 +19,46 @@ fn check(condition: bool, code: ReturnCode, why: &'static str) -> Result<(), Fai
     }
 }
 
-fn failure(code: ReturnCode, why: &'static str) -> Failure {
-    Failure {
+/// Returns a memory window bind error, the status of every failed key command.
+fn failure(code: ReturnCode, why: &'static str) -> CompletionError {
+    CompletionError {
         status: Status::Bind,
         code,
         why,
     }
 }
 
-const NO_SUCH_KEY: Failure = Failure {
+const NO_SUCH_KEY: CompletionError = CompletionError {
     status: Status::Bind,
     code: ReturnCode::EntryNotFound,
     why: "no MD of the domain has the key",
 };
 
 impl Nic {
+    /// Executes a BIND, REGISTER or INVALIDATE from a transmit queue.
     pub(crate) fn run_key_command(
         &mut self,
-        sender: &Sender,
+        initiator: &Initiator,
         command: &KeyCommand,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), CompletionError> {
         let key = Key::from_match_bits(command.match_bits).ok_or(NO_SUCH_KEY)?;
         if command.command == Command::Invalidate {
-            let index = self.find_invalidable(sender.domain, key.get(), None)?;
+            let index = self.find_invalidable(initiator.domain, key.get(), None)?;
             self.invalidate_md(index);
             return Ok(());
         }
         let (index, md) = self
-            .key_owner(sender.domain, key.get()..=key.get())
+            .key_owner(initiator.domain, key.get()..=key.get())
             .ok_or(NO_SUCH_KEY)?;
-        let binder = (md.kind == MdKind::Window2).then_some(sender.serial);
-        let (view, parent) = match command.command {
-            Command::Bind => self.bound_view(md, command)?.unzip(),
-            _ => (Some(registered_view(md, command)?), None),
+        let bound_pte = (md.kind == MdKind::Window2).then_some(initiator.serial);
+        let (range, parent) = match command.command {
+            Command::Bind => self.window_range(md, command)?.unzip(),
+            _ => (Some(fast_reg_range(md, command)?), None),
         };
         self.invalidate_md(index);
         self.mds.update(index, |md| {
             (md.key, md.lkey) = (key, lkey(index, key.get() as u8));
-            (md.view, md.parent, md.binder) = (view, parent, binder);
+            (md.range, md.parent, md.bound_pte) = (range, parent, bound_pte);
         });
         if let Some(parent) = parent {
             self.mds.update(parent, |parent| parent.windows += 1);
@@ -63,18 +66,19 @@ impl Nic {
         Ok(())
     }
 
-    /// Returns what a window will show and of which region, unless the command unbinds it.
-    fn bound_view(
+    /// Checks a BIND. Returns the memory that the window will cover and the index of its region, or
+    /// `None` if the command unbinds it.
+    fn window_range(
         &self,
         window: &Md,
         command: &KeyCommand,
-    ) -> Result<Option<(View, u32)>, Failure> {
+    ) -> Result<Option<(MappedRange, u32)>, CompletionError> {
         match window.kind {
             MdKind::Window1 if command.length == 0 => return Ok(None),
             MdKind::Window1 => {}
             MdKind::Window2 => {
                 check(
-                    window.view.is_none(),
+                    window.range.is_none(),
                     ReturnCode::ResourceBusy,
                     "the window is still bound",
                 )?;
@@ -114,7 +118,7 @@ impl Nic {
                 "the window is not inside the region",
             ))?;
         Ok(Some((
-            View {
+            MappedRange {
                 span,
                 base: command.base,
                 access: command.access,
@@ -123,13 +127,14 @@ impl Nic {
         )))
     }
 
-    /// Returns the MD that invalidating `key` affects. A peer does so through the PTE `through`.
+    /// Returns the MD that has `key`, if it may be invalidated. For a peer's Send with Invalidate,
+    /// `via_pte` is the serial number of the receiving PTE.
     pub(super) fn find_invalidable(
         &self,
         domain: u16,
         key: u64,
-        through: Option<u64>,
-    ) -> Result<u32, Failure> {
+        via_pte: Option<u64>,
+    ) -> Result<u32, CompletionError> {
         let (index, md) = self.key_owner(domain, key..=key).ok_or(NO_SUCH_KEY)?;
         let kind = matches!(md.kind, MdKind::Window2 | MdKind::FastReg);
         check(
@@ -138,13 +143,13 @@ impl Nic {
             "this kind of key cannot be invalidated",
         )?;
         // Kernel consumers invalidate an MD whose state they do not know.
-        let unused = md.view.is_none() && md.kind == MdKind::FastReg;
+        let unused = md.range.is_none() && md.kind == MdKind::FastReg;
         check(
             unused || md.key.get() == key,
             ReturnCode::EntryNotFound,
             "the key is out of date",
         )?;
-        let reachable = through.is_none() || md.kind == MdKind::FastReg || md.binder == through;
+        let reachable = via_pte.is_none() || md.kind == MdKind::FastReg || md.bound_pte == via_pte;
         check(
             reachable,
             ReturnCode::PermViolation,
@@ -154,7 +159,8 @@ impl Nic {
     }
 }
 
-fn registered_view(md: &Md, command: &KeyCommand) -> Result<View, Failure> {
+/// Checks a REGISTER, and returns the memory that the fast-registration MD will cover.
+fn fast_reg_range(md: &Md, command: &KeyCommand) -> Result<MappedRange, CompletionError> {
     check(
         md.kind == MdKind::FastReg,
         ReturnCode::OpViolation,
@@ -167,7 +173,7 @@ fn registered_view(md: &Md, command: &KeyCommand) -> Result<View, Failure> {
         page_shift: command.page_shift,
         executable: false,
     };
-    View::new(table, command.base, command.length, command.access).ok_or(failure(
+    MappedRange::new(table, command.base, command.length, command.access).ok_or(failure(
         ReturnCode::CmdInvalidArg,
         "the page table does not cover the range",
     ))

@@ -5,72 +5,79 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Weak};
 
-use super::md::View;
+use super::md::MappedRange;
 use super::Buffer;
 use crate::proto::key::Key;
 use crate::proto::target::MATCH_ID_ANY;
 
-/// What every list entry has.
+/// The fields that receives and regions, the two kinds of Portals list entry, have in common.
 #[derive(Clone, Copy)]
-pub(super) struct Entry {
+pub(super) struct ListEntry {
     pub(super) buffer_id: u16,
     pub(super) match_id: u32,
     /// An operation that succeeds gives an event.
-    pub(super) reports: bool,
+    pub(super) success_event: bool,
 }
 
-impl Entry {
+impl ListEntry {
+    /// Whether the entry matches messages from the initiator with this NID, which is its LID.
     pub(super) fn accepts(&self, nid: u16) -> bool {
         self.match_id == MATCH_ID_ANY || self.match_id == u32::from(nid)
     }
 }
 
-/// A message's hold on the receive that it is filling. Dropping it leaves the receive to others.
+/// Reserves a receive for the message that is filling it piece by piece. Dropping it frees the
+/// receive for other messages.
 #[derive(Default)]
-pub(crate) struct Claim(Arc<()>);
+pub(crate) struct ReceiveClaim(Arc<()>);
 
-/// A use-once entry.
-pub(super) struct Receive {
-    pub(super) entry: Entry,
+/// A posted receive: a list entry that the first matching message consumes.
+pub(super) struct ReceiveEntry {
+    pub(super) entry: ListEntry,
     pub(super) match_bits: u64,
     pub(super) ignore_bits: u64,
     pub(super) buffer: Buffer,
+    /// Alive while a [`ReceiveClaim`] reserves this receive.
     pub(super) claimant: Weak<()>,
 }
 
-impl Receive {
-    pub(super) fn claim(&mut self) -> Claim {
-        let claim = Claim::default();
+impl ReceiveEntry {
+    /// Reserves the receive until the returned claim is dropped.
+    pub(super) fn claim(&mut self) -> ReceiveClaim {
+        let claim = ReceiveClaim::default();
         self.claimant = Arc::downgrade(&claim.0);
         claim
     }
 }
 
-/// A persistent entry. It is unlinked before its MD changes.
-pub(super) struct Region {
-    pub(super) entry: Entry,
+/// A persistent list entry, which lets peers access a memory region through one PTE. It is unlinked
+/// before its MD changes.
+pub(super) struct RegionEntry {
+    pub(super) entry: ListEntry,
     pub(super) serial: u64,
     pub(super) md: u32,
     /// The part of the MD, with the rights that both it and the entry give.
-    pub(super) view: View,
+    pub(super) range: MappedRange,
     /// The device address of the first byte.
     pub(super) start: u64,
 }
 
-pub(super) struct Lists {
+/// The list entries of one PTE: its posted receives and its regions.
+pub(super) struct PteLists {
     /// Oldest first.
-    pub(super) receives: VecDeque<Receive>,
-    /// The most receives.
+    pub(super) receives: VecDeque<ReceiveEntry>,
+    /// The most receives that the PTE may hold.
     pub(super) reserved: u32,
-    /// The driver is told when fewer receives than this remain.
+    /// The SRQ limit: the driver is notified when fewer receives than this remain.
     pub(super) limit: u32,
     /// Regions ignore no bit, so matching one is a look-up.
-    regions: BTreeMap<Key, Region>,
+    regions: BTreeMap<Key, RegionEntry>,
     /// Their keys by `buffer_id` and age.
     by_id: BTreeMap<(u16, u64), Key>,
 }
 
-impl Lists {
+impl PteLists {
+    /// Creates empty lists with room for `reserved` receives.
     pub(super) fn new(reserved: u32) -> Self {
         Self {
             receives: VecDeque::new(),
@@ -81,7 +88,8 @@ impl Lists {
         }
     }
 
-    /// Changes the most receives. Memory for more is given back, since other PTEs may now reserve it.
+    /// Sets how many receives the PTE may hold. Spare memory is freed, since other PTEs may now
+    /// reserve those entries.
     pub(super) fn reserve(&mut self, receives: u32) {
         self.reserved = receives;
         self.receives.shrink_to(receives as usize);
@@ -98,21 +106,24 @@ impl Lists {
     }
 
     /// Returns the position of a claimed receive, unless it has been flushed.
-    pub(super) fn find_claimed(&self, claim: &Claim) -> Option<usize> {
+    pub(super) fn find_claimed(&self, claim: &ReceiveClaim) -> Option<usize> {
         self.receives
             .iter()
             .position(|receive| receive.claimant.as_ptr() == Arc::as_ptr(&claim.0))
     }
 
+    /// Returns the region entry with this key.
     #[inline]
-    pub(super) fn region(&self, key: Key) -> Option<&Region> {
+    pub(super) fn region(&self, key: Key) -> Option<&RegionEntry> {
         self.regions.get(&key)
     }
 
-    pub(super) fn regions(&self) -> impl ExactSizeIterator<Item = &Region> {
+    /// Returns every region entry.
+    pub(super) fn regions(&self) -> impl ExactSizeIterator<Item = &RegionEntry> {
         self.regions.values()
     }
 
+    /// Returns the key of the oldest region entry that has this `buffer_id`.
     pub(super) fn oldest_with_id(&self, buffer_id: u16) -> Option<Key> {
         self.by_id
             .range((buffer_id, 0)..=(buffer_id, u64::MAX))
@@ -120,13 +131,15 @@ impl Lists {
             .map(|(_, key)| *key)
     }
 
-    pub(super) fn link(&mut self, key: Key, region: Region) {
+    /// Adds a region entry.
+    pub(super) fn link(&mut self, key: Key, region: RegionEntry) {
         self.by_id
             .insert((region.entry.buffer_id, region.serial), key);
         self.regions.insert(key, region);
     }
 
-    pub(super) fn unlink(&mut self, key: Key) -> Option<Region> {
+    /// Removes and returns the region entry with this key.
+    pub(super) fn unlink(&mut self, key: Key) -> Option<RegionEntry> {
         let region = self.regions.remove(&key)?;
         self.by_id.remove(&(region.entry.buffer_id, region.serial));
         Some(region)
@@ -135,11 +148,11 @@ impl Lists {
 
 #[cfg(test)]
 mod tests {
-    use super::Lists;
+    use super::PteLists;
 
     #[test]
     fn a_smaller_reservation_gives_memory_back() {
-        let mut lists = Lists::new(1 << 16);
+        let mut lists = PteLists::new(1 << 16);
         lists.receives.reserve(1 << 16);
         lists.reserve(4);
         assert!(lists.receives.capacity() < 16);

@@ -5,24 +5,24 @@
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
-use super::admin::{require, Outcome};
+use super::admin::{require, AdminResult};
 use super::Nic;
 use crate::memory::{is_valid_table, Span};
 use crate::proto::admin::{AdminStatus, Empty, MdCreate, MdDestroy, MdKind};
 use crate::proto::key::{split_lkey, Key, TAG_MASK};
 use crate::proto::memory::{Access, Table, MAX_LENGTH};
 
-/// Memory with the addresses and the rights under which it is used.
+/// The memory that a key gives access to: its pages, its virtual address and its access rights.
 #[derive(Clone, Copy)]
-pub(super) struct View {
+pub(super) struct MappedRange {
     pub(super) span: Span,
     /// The address of the first byte.
     pub(super) base: u64,
     pub(super) access: Access,
 }
 
-impl View {
-    /// Checks that the pages and the addresses cover `len` bytes.
+impl MappedRange {
+    /// Returns the range, unless `len` is too large for an MD, the page table or the address space.
     pub(super) fn new(table: Table, base: u64, len: u64, access: Access) -> Option<Self> {
         let valid = len <= MAX_LENGTH
             && base.checked_add(len.saturating_sub(1)).is_some()
@@ -55,19 +55,20 @@ impl View {
     }
 }
 
+/// A memory descriptor: the NIC's record of a memory region, a window or a fast-registration MR.
 pub(super) struct Md {
     pub(super) kind: MdKind,
     pub(super) domain: u16,
     pub(super) lkey: u32,
     pub(super) key: Key,
-    /// It is not on its domain's list.
+    /// Peers reach it only through PTEs that have appended it, not through every PTE of its domain.
     pub(super) detached: bool,
     /// `None` while it is invalid.
-    pub(super) view: Option<View>,
+    pub(super) range: Option<MappedRange>,
     /// The region that a window is bound to.
     pub(super) parent: Option<u32>,
     /// The serial number of the PTE that bound a type 2 window.
-    pub(super) binder: Option<u64>,
+    pub(super) bound_pte: Option<u64>,
     /// The windows bound to a region.
     pub(super) windows: u32,
     /// The PTEs that hold a list entry for a region.
@@ -75,6 +76,7 @@ pub(super) struct Md {
 }
 
 impl Md {
+    /// Returns the keys that the MD reserves: one, or all 256 if its user chooses the low byte.
     fn keys(&self) -> RangeInclusive<u64> {
         let key = self.key.get();
         match self.kind {
@@ -85,7 +87,8 @@ impl Md {
 }
 
 impl Nic {
-    /// Returns the MD that owns the highest of `keys` that any in the domain does.
+    /// Returns the domain's MD that reserves any of `keys`. Of several, it is the one with the
+    /// highest key.
     #[inline]
     pub(super) fn key_owner(&self, domain: u16, keys: RangeInclusive<u64>) -> Option<(u32, &Md)> {
         let (_, &index) = self
@@ -98,7 +101,8 @@ impl Nic {
         (md.keys().end() >= keys.start()).then_some((index, md))
     }
 
-    pub(super) fn create_md(&mut self, request: MdCreate) -> Outcome {
+    /// Executes `MdCreate`, after checking that the key is free and bound to the domain's VNI.
+    pub(super) fn create_md(&mut self, request: MdCreate) -> AdminResult {
         let MdCreate {
             lkey,
             domain,
@@ -106,7 +110,7 @@ impl Nic {
             kind,
             ..
         } = request;
-        let profile = self.domains.named(domain)?.profile;
+        let profile = self.domains.lookup(domain)?.profile;
         let key = Key::from_match_bits(request.wire_key).ok_or(AdminStatus::Invalid)?;
         require(
             key.bind(profile.vni) == request.wire_key,
@@ -116,12 +120,12 @@ impl Nic {
             profile.privileged || !matches!(kind, MdKind::FastReg | MdKind::Dma),
             AdminStatus::Denied,
         )?;
-        let view = match kind {
+        let range = match kind {
             MdKind::Region => Some(
-                View::new(request.table, request.base, request.length, access)
+                MappedRange::new(request.table, request.base, request.length, access)
                     .ok_or(AdminStatus::Invalid)?,
             ),
-            MdKind::Dma => Some(View {
+            MdKind::Dma => Some(MappedRange {
                 span: Span {
                     table: Table::default(),
                     start: 0,
@@ -139,9 +143,9 @@ impl Nic {
             lkey,
             key,
             detached,
-            view,
+            range,
             parent: None,
-            binder: None,
+            bound_pte: None,
             windows: 0,
             attached: BTreeSet::new(),
         };
@@ -154,21 +158,22 @@ impl Nic {
         )?;
         if request.replace {
             require(
-                kind == MdKind::Region && self.mds.named(index)?.kind == kind,
+                kind == MdKind::Region && self.mds.lookup(index)?.kind == kind,
                 AdminStatus::Invalid,
             )?;
             self.destroy_md(MdDestroy { md: index })?;
         }
         let first = *md.keys().start();
         self.mds.insert(index, md)?;
-        self.domains.named_mut(domain)?.keys.insert(first, index);
+        self.domains.lookup_mut(domain)?.keys.insert(first, index);
         Ok(Empty {})
     }
 
-    pub(super) fn destroy_md(&mut self, request: MdDestroy) -> Outcome {
+    /// Executes `MdDestroy`, unless a window is bound to the MD, and unlinks its list entries.
+    pub(super) fn destroy_md(&mut self, request: MdDestroy) -> AdminResult {
         let md = self.mds.remove(request.md, |md| md.windows > 0)?;
         self.domains
-            .named_mut(md.domain)?
+            .lookup_mut(md.domain)?
             .keys
             .remove(md.keys().start());
         if let Some(parent) = md.parent {
@@ -180,13 +185,13 @@ impl Nic {
         Ok(Empty {})
     }
 
-    /// Takes its memory from a window or a fast-registration MD.
+    /// Invalidates a window or a fast-registration MD, so that its key reaches no memory.
     pub(super) fn invalidate_md(&mut self, index: u32) {
         let Some(md) = self.mds.get_mut(index) else {
             return;
         };
-        md.view = None;
-        md.binder = None;
+        md.range = None;
+        md.bound_pte = None;
         if let Some(parent) = md.parent.take() {
             self.mds.update(parent, |parent| parent.windows -= 1);
         }

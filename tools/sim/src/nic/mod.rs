@@ -2,23 +2,22 @@
 
 //! One NIC: the objects that its driver has created, and all that it does without another NIC.
 //!
-//! The guest is not trusted. Whatever is read from its memory is read once, and the copy is checked.
-//! Objects refer to each other by index and count their users, so that no index dangles.
+//! The guest is not trusted. Whatever is read from its memory is read once, and the copy is
+//! checked. Objects refer to each other by index and count their users, so that no index dangles.
 
 mod admin;
-mod append;
 mod buffer;
 mod cmdq;
 mod doorbell;
 mod eq;
 mod fault;
 mod group;
-mod index;
 mod key_command;
 mod list;
 mod md;
 mod multicast;
 mod notify;
+mod object_table;
 mod pte;
 mod registers;
 mod request;
@@ -27,6 +26,7 @@ mod ring;
 mod schedule;
 mod stall;
 mod state;
+mod tgq;
 mod trace;
 mod txq;
 
@@ -39,17 +39,17 @@ use vm_memory::MmapRegion;
 pub(crate) use buffer::Buffer;
 pub use doorbell::POLL_TIME;
 pub use fault::Fault;
-pub(crate) use list::Claim;
-pub(crate) use request::{Failure, Message, Operation, Posted, Request, Work};
-pub(crate) use responder::{Header, Stop, Target};
+pub(crate) use list::ReceiveClaim;
+pub(crate) use request::{CompletionError, Message, Operation, PendingWrite, Work, WorkRequest};
+pub(crate) use responder::{MessageHeader, Target, TransferError};
 pub(crate) use trace::{trace, Trace};
-pub(crate) use txq::Sender;
+pub(crate) use txq::Initiator;
 
 use crate::memory::Memory;
 use crate::proto::admin::DeviceInfo;
 use crate::proto::counter::Counter;
 use crate::proto::regs;
-use index::Indexed;
+use object_table::ObjectTable;
 
 /// The device's limits. The GUIDs are the switch's to give.
 pub const LIMITS: DeviceInfo = DeviceInfo {
@@ -67,7 +67,7 @@ pub const LIMITS: DeviceInfo = DeviceInfo {
     multicast_members: 256,
 };
 
-/// The counters that count events. Those that count objects are computed when they are read.
+/// A NIC's counters, indexed by [`Counter`]. Most `*_in_use` ones are computed only when read.
 pub(crate) struct Counters([u64; Counter::COUNT]);
 
 impl Index<Counter> for Counters {
@@ -84,7 +84,7 @@ impl IndexMut<Counter> for Counters {
     }
 }
 
-/// A NIC.
+/// The state of one modelled NIC: its registers, its objects and its view of guest memory.
 pub(crate) struct Nic {
     // What outlasts a reset.
     pub(crate) number: usize,
@@ -97,27 +97,28 @@ pub(crate) struct Nic {
     pub(crate) now: u64,
     pub(crate) counters: Counters,
     fatal: bool,
-    admin: admin::Queue,
-    notifications: [Option<notify::Queue>; regs::VECTORS],
+    admin: admin::AdminQueue,
+    notifications: [Option<notify::NotificationQueue>; regs::VECTORS],
     doorbells: doorbell::Doorbells,
     schedule: schedule::Schedule,
     stall: stall::Stall,
 
-    groups: Indexed<group::Group>,
-    domains: Indexed<group::Domain>,
-    mds: Indexed<md::Md>,
-    eqs: Indexed<eq::Eq>,
-    ptes: Indexed<pte::Pte>,
-    cmdqs: Indexed<cmdq::Owner>,
+    groups: ObjectTable<group::Group>,
+    domains: ObjectTable<group::Domain>,
+    mds: ObjectTable<md::Md>,
+    eqs: ObjectTable<eq::Eq>,
+    ptes: ObjectTable<pte::Pte>,
+    cmdqs: ObjectTable<cmdq::CmdqContext>,
     /// The PTE at each endpoint.
     endpoints: BTreeMap<u32, u16>,
     /// The PTEs in each multicast group.
     multicast: BTreeMap<[u8; 16], BTreeSet<u16>>,
-    /// The last of the numbers that tell PTEs and regions from all earlier ones.
+    /// The latest serial number given to a PTE or a region entry. Unlike indices, none is reused.
     serial: u64,
 }
 
 impl Nic {
+    /// Creates NIC `number` as it is after a reset. `doorbells` is the memory of its BAR2.
     pub(crate) fn new(number: usize, doorbells: Arc<MmapRegion>) -> Self {
         Self {
             number,
@@ -128,24 +129,24 @@ impl Nic {
             now: 0,
             counters: Counters([0; Counter::COUNT]),
             fatal: false,
-            admin: admin::Queue::default(),
+            admin: admin::AdminQueue::default(),
             notifications: Default::default(),
             doorbells: doorbell::Doorbells::new(doorbells),
             schedule: schedule::Schedule::default(),
             stall: stall::Stall::default(),
-            groups: Indexed::new(LIMITS.groups),
-            domains: Indexed::new(LIMITS.domains),
-            mds: Indexed::new(LIMITS.mds),
-            eqs: Indexed::new(LIMITS.eqs),
-            ptes: Indexed::new(LIMITS.ptes),
-            cmdqs: Indexed::new(LIMITS.cmdqs),
+            groups: ObjectTable::new(LIMITS.groups),
+            domains: ObjectTable::new(LIMITS.domains),
+            mds: ObjectTable::new(LIMITS.mds),
+            eqs: ObjectTable::new(LIMITS.eqs),
+            ptes: ObjectTable::new(LIMITS.ptes),
+            cmdqs: ObjectTable::new(LIMITS.cmdqs),
             endpoints: BTreeMap::new(),
             multicast: BTreeMap::new(),
             serial: 0,
         }
     }
 
-    /// Destroys every object.
+    /// Resets the NIC, destroying every object. DMA mappings and injected faults stay.
     pub(crate) fn reset(&mut self) {
         trace!(self, "reset");
         for (group, _) in self.groups.iter() {
@@ -157,10 +158,10 @@ impl Nic {
         self.interrupt = old.interrupt;
         self.faults = old.faults;
         self.now = old.now;
-        self.set_crowded(old.doorbells.is_crowded());
+        self.set_oversubscribed(old.doorbells.is_oversubscribed());
     }
 
-    /// Whether the NIC does anything at all.
+    /// Whether the NIC works: it has had no fatal error, and does not read as all ones.
     pub(crate) fn is_running(&self) -> bool {
         !self.fatal && !self.reads_all_ones()
     }
@@ -170,18 +171,19 @@ impl Nic {
         self.admin.entries != 0
     }
 
-    /// Whether the NIC executes commands now.
+    /// Whether the NIC executes commands now: it is running and not stalled.
     #[inline]
     fn is_executing(&self) -> bool {
         self.is_running() && !self.is_stalled()
     }
 
-    /// Stops the NIC until it is reset.
+    /// Records a fatal error, which stops the NIC until it is reset.
     fn fail(&mut self, why: &str) {
         trace!(self, "fatal error: {why}");
         self.fatal = true;
     }
 
+    /// Returns every counter, in the order of [`Counter::ALL`].
     pub(crate) fn read_counters(&self) -> [u64; Counter::COUNT] {
         let mut counters = Counters(self.counters.0);
         counters[Counter::GroupsInUse] = self.groups.count();
@@ -193,6 +195,7 @@ impl Nic {
         counters.0
     }
 
+    /// Returns a serial number that no object has had since the last reset.
     fn next_serial(&mut self) -> u64 {
         self.serial += 1;
         self.serial

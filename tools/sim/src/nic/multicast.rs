@@ -2,15 +2,16 @@
 
 //! Multicast groups, and the datagram PTEs that are in them.
 
-use super::admin::{require, Outcome};
+use super::admin::{require, AdminResult};
 use super::{Nic, LIMITS};
 use crate::proto::admin::{AdminStatus, Empty, Multicast, Transport};
 
 impl Nic {
-    pub(super) fn change_multicast(&mut self, request: Multicast) -> Outcome {
+    /// Executes `Multicast`: attaches a UD PTE to a multicast group, or detaches it.
+    pub(super) fn change_multicast(&mut self, request: Multicast) -> AdminResult {
         let Multicast { pte, attach, mgid } = request;
         require(
-            self.ptes.named(pte)?.transport == Transport::Ud,
+            self.ptes.lookup(pte)?.transport == Transport::Ud,
             AdminStatus::Invalid,
         )?;
         if attach {

@@ -4,9 +4,9 @@
 
 use std::collections::{HashSet, VecDeque};
 
-use super::admin::{require, Outcome};
+use super::admin::{require, AdminResult};
 use super::{trace, Nic, LIMITS};
-use crate::memory::{Memory, Unmapped};
+use crate::memory::{DmaFault, Memory};
 use crate::proto::admin::{AdminStatus, Empty, NqCreate};
 use crate::proto::layout::Layout;
 use crate::proto::notify::{
@@ -14,29 +14,31 @@ use crate::proto::notify::{
 };
 
 /// How long a full queue is left before the next try.
-const RETRY: u64 = 1_000_000;
-/// More than all objects together can have to tell: the driver is not reading its queue.
+const RETRY_DELAY: u64 = 1_000_000;
+/// A backlog that all objects together cannot fill, unless the driver has stopped reading its
+/// queue.
 const MAX_BACKLOG: usize = 8 * (LIMITS.ptes + LIMITS.eqs) as usize;
 
-pub(super) struct Queue {
+/// The queue that tells the driver what an MSI-X vector's interrupts are about.
+pub(super) struct NotificationQueue {
     addr: u64,
     entries: u32,
     produced: u32,
     /// What is not in the queue yet, in order, and the same as a set.
     backlog: VecDeque<u64>,
-    waiting: HashSet<u64>,
+    in_backlog: HashSet<u64>,
 }
 
-impl Queue {
+impl NotificationQueue {
     /// Moves as much of the backlog into the queue as fits, and says whether any did.
-    fn publish(&mut self, memory: &Memory) -> Result<bool, Unmapped> {
+    fn publish(&mut self, memory: &Memory) -> Result<bool, DmaFault> {
         let consumed: u32 = memory.load(self.addr + CONSUMED as u64)?;
         let before = self.produced;
         while self.produced.wrapping_sub(consumed) < self.entries {
             let Some(entry) = self.backlog.pop_front() else {
                 break;
             };
-            self.waiting.remove(&entry);
+            self.in_backlog.remove(&entry);
             memory.store(
                 self.addr + ENTRIES as u64 + u64::from(self.produced % self.entries) * 8,
                 entry,
@@ -49,7 +51,8 @@ impl Queue {
 }
 
 impl Nic {
-    pub(super) fn create_nq(&mut self, request: NqCreate) -> Outcome {
+    /// Executes `NqCreate`.
+    pub(super) fn create_nq(&mut self, request: NqCreate) -> AdminResult {
         let NqCreate {
             addr,
             entries,
@@ -62,19 +65,19 @@ impl Nic {
         let last = addr
             .checked_add(ENTRIES as u64 + u64::from(entries - 1) * 8)
             .ok_or(AdminStatus::Invalid)?;
-        self.memory.prefix(addr, 8, true)?;
-        self.memory.prefix(last, 8, true)?;
+        self.memory.contiguous_slice(addr, 8, true)?;
+        self.memory.contiguous_slice(last, 8, true)?;
         let queue = self
             .notifications
             .get_mut(usize::from(vector))
             .ok_or(AdminStatus::Invalid)?;
         require(queue.is_none(), AdminStatus::Exists)?;
-        *queue = Some(Queue {
+        *queue = Some(NotificationQueue {
             addr,
             entries,
             produced: 0,
             backlog: VecDeque::new(),
-            waiting: HashSet::new(),
+            in_backlog: HashSet::new(),
         });
         Ok(Empty {})
     }
@@ -86,10 +89,12 @@ impl Nic {
         }
     }
 
+    /// Tells the driver that the port's state has changed.
     pub(crate) fn notify_port(&mut self) {
         self.notify_on(0, NotificationKind::Port, 0, 0);
     }
 
+    /// Queues a notification on a vector, unless an equal one is in the backlog, and interrupts.
     pub(super) fn notify_on(
         &mut self,
         vector: usize,
@@ -110,19 +115,21 @@ impl Nic {
             cookie,
         }
         .encode();
-        if queue.waiting.insert(entry) {
+        if queue.in_backlog.insert(entry) {
             queue.backlog.push_back(entry);
         }
         self.publish_notifications(vector);
     }
 
-    /// Tries again to send what did not fit.
+    /// Tries again to write the notifications that did not fit into their queues.
     pub(super) fn retry_notifications(&mut self) {
         for vector in 0..self.notifications.len() {
             self.publish_notifications(vector);
         }
     }
 
+    /// Writes a vector's backlog to its queue and raises its interrupt. What does not fit is
+    /// retried later.
     fn publish_notifications(&mut self, vector: usize) {
         let running = self.is_running();
         let Some(Some(queue)) = self.notifications.get_mut(vector) else {
@@ -139,10 +146,10 @@ impl Nic {
         if !queue.backlog.is_empty() {
             self.schedule
                 .retry_notifications
-                .get_or_insert(self.now + RETRY);
+                .get_or_insert(self.now + RETRY_DELAY);
         }
         match (published, &mut self.interrupt) {
-            (Err(Unmapped), _) => self.fail("a notification queue is not mapped"),
+            (Err(DmaFault), _) => self.fail("a notification queue is not mapped"),
             (Ok(true), _) if self.faults.lost_interrupts > 0 => self.faults.lost_interrupts -= 1,
             (Ok(true), Some(interrupt)) => interrupt(vector),
             _ => {}

@@ -2,10 +2,10 @@
 
 //! Portal table entries: creating, sharing and destroying them.
 
-use super::admin::{require, Outcome};
+use super::admin::{require, AdminResult};
 use super::cmdq::CommandRing;
-use super::group::Profile;
-use super::list::Lists;
+use super::group::CommProfile;
+use super::list::PteLists;
 use super::txq::Txq;
 use super::{Nic, LIMITS};
 use crate::proto::admin::{
@@ -17,25 +17,27 @@ use crate::proto::counter::Counter;
 const MAX_RECEIVES: u32 = 1 << 16;
 
 impl Transport {
+    /// Whether it is UD, or one of the two management transports that are built on UD.
     #[inline]
     pub(crate) fn is_datagram(self) -> bool {
         matches!(self, Self::Ud | Self::Smi | Self::Gsi)
     }
 }
 
+/// A portal table entry: the NIC's state for one QP or SRQ.
 pub(super) struct Pte {
     pub(super) serial: u64,
     pub(super) cookie: u32,
     pub(super) transport: Transport,
     pub(super) endpoint: u32,
     pub(super) domain: u16,
-    pub(super) profile: Profile,
+    pub(super) profile: CommProfile,
     /// The EQ of target events, the PTE that supplies receives, and the XRC domain; each may be 0.
     pub(super) eq: u16,
     pub(super) shared: u16,
     pub(super) xrc_domain: u16,
     /// The PTEs whose receives it supplies.
-    sharers: u32,
+    shared_refcount: u32,
 
     pub(super) state: PteState,
     pub(super) attributes: PteAttributes,
@@ -44,13 +46,14 @@ pub(super) struct Pte {
     /// The driver is yet to be told that the TXQ has drained.
     pub(super) notify_drained: bool,
 
-    pub(super) lists: Lists,
+    pub(super) lists: PteLists,
     pub(super) txq: Option<Txq>,
     pub(super) tgq: Option<CommandRing>,
 }
 
 impl Nic {
-    pub(super) fn create_pte(&mut self, request: PteCreate) -> Outcome {
+    /// Executes `PteCreate`.
+    pub(super) fn create_pte(&mut self, request: PteCreate) -> AdminResult {
         let PteCreate {
             cookie,
             transport,
@@ -74,7 +77,7 @@ impl Nic {
             eq,
             shared,
             xrc_domain,
-            sharers: 0,
+            shared_refcount: 0,
             state: if is_shared {
                 PteState::ReadyToReceive
             } else {
@@ -83,7 +86,7 @@ impl Nic {
             attributes: PteAttributes::default(),
             notify_established: false,
             notify_drained: false,
-            lists: Lists::new(receives),
+            lists: PteLists::new(receives),
             txq: None,
             tgq: None,
         };
@@ -92,15 +95,18 @@ impl Nic {
             self.endpoints.insert(endpoint, request.pte);
         }
         self.counters[Counter::LesInUse] += u64::from(receives);
-        self.domains.update(domain, |domain| domain.users += 1);
-        self.domains.update(xrc_domain, |domain| domain.users += 1);
-        self.eqs.update(eq, |eq| eq.users += 1);
-        self.ptes.update(shared, |shared| shared.sharers += 1);
+        self.domains.update(domain, |domain| domain.refcount += 1);
+        self.domains
+            .update(xrc_domain, |domain| domain.refcount += 1);
+        self.eqs.update(eq, |eq| eq.refcount += 1);
+        self.ptes
+            .update(shared, |shared| shared.shared_refcount += 1);
         Ok(Empty {})
     }
 
-    fn check_pte(&self, request: &PteCreate) -> Outcome<Profile> {
-        let domain = self.domains.named(request.domain)?;
+    /// Validates a `PteCreate`, and returns the communication profile of its domain.
+    fn check_pte(&self, request: &PteCreate) -> AdminResult<CommProfile> {
+        let domain = self.domains.lookup(request.domain)?;
         let profile = domain.profile;
         require(!domain.revoked, AdminStatus::Denied)?;
         let (endpoint_fits, privileged) = match request.transport {
@@ -119,12 +125,12 @@ impl Nic {
 
         if request.eq != 0 {
             require(
-                self.eqs.named(request.eq)?.group == profile.group,
+                self.eqs.lookup(request.eq)?.group == profile.group,
                 AdminStatus::Denied,
             )?;
         }
         if request.shared != 0 {
-            let shared = self.ptes.named(request.shared)?;
+            let shared = self.ptes.lookup(request.shared)?;
             require(
                 !is_shared && shared.transport == Transport::Shared,
                 AdminStatus::Invalid,
@@ -137,7 +143,7 @@ impl Nic {
         if request.xrc_domain != 0 {
             require(is_shared, AdminStatus::Invalid)?;
             require(
-                self.domains.named(request.xrc_domain)?.profile.vni == profile.vni,
+                self.domains.lookup(request.xrc_domain)?.profile.vni == profile.vni,
                 AdminStatus::Denied,
             )?;
         }
@@ -146,40 +152,44 @@ impl Nic {
     }
 
     /// Checks that a PTE with `old` receives reserved can have `new` instead.
-    fn check_reservation(&self, old: u32, new: u32) -> Outcome<()> {
+    fn check_reservation(&self, old: u32, new: u32) -> AdminResult<()> {
         require(new <= MAX_RECEIVES, AdminStatus::Invalid)?;
         let total = self.counters[Counter::LesInUse] - u64::from(old) + u64::from(new);
         require(total <= LIMITS.les.into(), AdminStatus::NoSpace)
     }
 
-    pub(super) fn destroy_pte(&mut self, request: PteDestroy) -> Outcome {
+    /// Executes `PteDestroy`, unless the PTE has a command queue or supplies another's receives.
+    pub(super) fn destroy_pte(&mut self, request: PteDestroy) -> AdminResult {
         let index = request.pte;
         let pte = self.ptes.remove(index, |pte| {
-            pte.txq.is_some() || pte.tgq.is_some() || pte.sharers > 0
+            pte.txq.is_some() || pte.tgq.is_some() || pte.shared_refcount > 0
         })?;
         if pte.transport != Transport::Shared {
             self.endpoints.remove(&pte.endpoint);
         }
         self.leave_multicast(index);
         for region in pte.lists.regions() {
-            self.forget_region(index, pte.profile.group, region.md);
+            self.release_region(index, pte.profile.group, region.md);
         }
         self.counters[Counter::LesInUse] -= u64::from(pte.lists.reserved);
-        self.domains.update(pte.domain, |domain| domain.users -= 1);
         self.domains
-            .update(pte.xrc_domain, |domain| domain.users -= 1);
-        self.eqs.update(pte.eq, |eq| eq.users -= 1);
-        self.ptes.update(pte.shared, |shared| shared.sharers -= 1);
+            .update(pte.domain, |domain| domain.refcount -= 1);
+        self.domains
+            .update(pte.xrc_domain, |domain| domain.refcount -= 1);
+        self.eqs.update(pte.eq, |eq| eq.refcount -= 1);
+        self.ptes
+            .update(pte.shared, |shared| shared.shared_refcount -= 1);
         Ok(Empty {})
     }
 
-    pub(super) fn modify_shared(&mut self, request: SharedModify) -> Outcome {
+    /// Executes `SharedModify`: resizes an SRQ or sets its limit.
+    pub(super) fn modify_shared(&mut self, request: SharedModify) -> AdminResult {
         require(
-            self.ptes.named(request.pte)?.transport == Transport::Shared,
+            self.ptes.lookup(request.pte)?.transport == Transport::Shared,
             AdminStatus::Invalid,
         )?;
-        self.take_in_all(request.pte);
-        let lists = &self.ptes.named(request.pte)?.lists;
+        self.drain_tgq(request.pte);
+        let lists = &self.ptes.lookup(request.pte)?.lists;
         let (old, held) = (lists.reserved, lists.receives.len());
         let reserved = if request.resize {
             request.receives
@@ -192,7 +202,7 @@ impl Nic {
         )?;
         self.check_reservation(old, reserved)?;
 
-        let pte = self.ptes.named_mut(request.pte)?;
+        let pte = self.ptes.lookup_mut(request.pte)?;
         if request.resize {
             let tgq = pte.tgq.as_mut().ok_or(AdminStatus::BadState)?;
             *tgq = CommandRing::new(&self.memory, tgq.index, request.ring)?;

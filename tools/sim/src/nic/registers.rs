@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! BAR0.
+//! The registers of BAR0.
 
 use super::Nic;
 use crate::proto::counter::Counter;
 use crate::proto::regs;
 
 impl Nic {
+    /// Reads the 32-bit register at `offset`. One that does not exist reads as 0.
     pub(crate) fn read_register(&self, offset: usize) -> u32 {
         let bit = |set: bool, bit: u32| if set { bit } else { 0 };
         match offset {

@@ -5,7 +5,7 @@
 use std::fmt;
 
 use super::cmdq::RawCommand;
-use super::{Buffer, Claim, Sender};
+use super::{Buffer, Initiator, ReceiveClaim};
 use crate::proto::admin::Transport;
 use crate::proto::code::{BufferMode, Command, HeaderKind, ReturnCode, Status};
 use crate::proto::command::{
@@ -16,21 +16,24 @@ use crate::proto::layout::Layout;
 use crate::proto::port::{GUIDS, PKEYS};
 use crate::proto::ring::SLOT_WORDS;
 
-/// Why a request or a receive ends in error.
+/// Why a request or a receive completes in error: its verbs status, Cassini's return code, and text
+/// for the trace.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Failure {
+pub(crate) struct CompletionError {
     pub(crate) status: Status,
     pub(crate) code: ReturnCode,
     pub(crate) why: &'static str,
 }
 
-impl Failure {
+impl CompletionError {
+    /// The error of work that is flushed because its PTE is in error.
     pub(crate) const FLUSHED: Self = Self {
         status: Status::Flushed,
         code: ReturnCode::Canceled,
         why: "the PTE is in error",
     };
 
+    /// Returns a local protection error: the buffer is not accessible.
     pub(crate) fn protection(code: ReturnCode) -> Self {
         let why = match code {
             ReturnCode::InvalidAc => "the buffer is in no MD of the domain",
@@ -45,6 +48,7 @@ impl Failure {
         }
     }
 
+    /// Returns a local operation error: the command is invalid or not allowed.
     fn malformed(code: ReturnCode, why: &'static str) -> Self {
         Self {
             status: Status::LocalOperation,
@@ -54,21 +58,22 @@ impl Failure {
     }
 }
 
-impl fmt::Display for Failure {
+impl fmt::Display for CompletionError {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{:?} ({:?}): {}", self.status, self.code, self.why)
     }
 }
 
-fn check(condition: bool, code: ReturnCode, why: &'static str) -> Result<(), Failure> {
+/// Fails with a local operation error unless `condition` holds.
+fn check(condition: bool, code: ReturnCode, why: &'static str) -> Result<(), CompletionError> {
     if condition {
         Ok(())
     } else {
-        Err(Failure::malformed(code, why))
+        Err(CompletionError::malformed(code, why))
     }
 }
 
-/// What a message does at its target.
+/// What a message does at its target: the verbs operation that its command stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Operation {
     /// A PUT without the RDMA mark.
@@ -82,27 +87,28 @@ pub(crate) enum Operation {
     Flush,
 }
 
-/// A request that goes to a peer.
+/// A request that goes to a peer, such as a SEND or a READ, and how far it has got.
 pub(crate) struct Message {
     pub(crate) operation: Operation,
     pub(crate) command: DmaCommand,
-    /// From the command or the PTE, as the transport has it.
+    /// The destination: from the command if the transport is unconnected, and otherwise from the
+    /// PTE.
     pub(crate) address: AddressSlot,
     pub(crate) buffer: Buffer,
 
     /// The bytes moved so far, and the receive that they went to.
-    pub(crate) moved: u64,
-    pub(crate) claim: Option<Claim>,
+    pub(crate) bytes_done: u64,
+    pub(crate) claim: Option<ReceiveClaim>,
     /// Since when the target has been out of reach.
     pub(crate) unreachable_since: Option<u64>,
     pub(crate) rnr_retries: u32,
-    /// What it has left to a VMM to write, and waits for.
-    pub(crate) posted: Option<Posted>,
+    /// The piece that a VMM is still writing, which the message waits for.
+    pub(crate) pending_write: Option<PendingWrite>,
 }
 
-/// A piece of a message that a VMM is writing.
+/// A piece of a message that goes to executable memory, and that a VMM has yet to finish writing.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Posted {
+pub(crate) struct PendingWrite {
     /// The NIC that it has stalled.
     pub(crate) nic: usize,
     /// No piece follows.
@@ -112,7 +118,7 @@ pub(crate) struct Posted {
 }
 
 impl Message {
-    /// Returns the bytes that it moves. A flush only names a range.
+    /// Returns the number of bytes that the message moves, which for a flush is 0.
     #[inline]
     pub(crate) fn payload(&self) -> u64 {
         match self.operation {
@@ -122,25 +128,27 @@ impl Message {
     }
 }
 
+/// What a valid transmit command asks for: nothing, a change to a key, or a message to a peer.
 pub(crate) enum Work {
-    Nothing,
+    Noop,
     Key(KeyCommand),
     Message(Message),
 }
 
-/// A transmit command, from its fetching to its event.
-pub(crate) struct Request {
+/// A decoded transmit command, kept from when it is fetched until it completes.
+pub(crate) struct WorkRequest {
     pub(crate) header: CommandHeader,
-    pub(crate) work: Result<Work, Failure>,
+    pub(crate) work: Result<Work, CompletionError>,
 }
 
-impl Request {
+impl WorkRequest {
+    /// Decodes a command. An invalid one becomes a request that completes in error.
     #[inline]
-    pub(super) fn decode(raw: &RawCommand, sender: &Sender) -> Self {
+    pub(super) fn decode(raw: &RawCommand, initiator: &Initiator) -> Self {
         let header = CommandHeader::decode(&raw.first).unwrap_or_default();
         Self {
             header,
-            work: decode_work(&header, raw, sender),
+            work: decode_work(&header, raw, initiator),
         }
     }
 
@@ -153,7 +161,7 @@ impl Request {
     }
 }
 
-impl fmt::Display for Request {
+impl fmt::Display for WorkRequest {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match &self.work {
             Ok(Work::Message(Message {
@@ -175,28 +183,35 @@ impl fmt::Display for Request {
                 "{:?}, match bits {:#x}, {} bytes at {:#x}",
                 key.command, key.match_bits, key.length, key.base
             ),
-            Ok(Work::Nothing) | Err(_) => write!(f, "command {:#04x}", self.header.command),
+            Ok(Work::Noop) | Err(_) => write!(f, "command {:#04x}", self.header.command),
         }
     }
 }
 
+/// Decodes a transmit command, and checks that the queue's transport and privilege allow it.
 #[inline]
-fn decode_work(header: &CommandHeader, raw: &RawCommand, sender: &Sender) -> Result<Work, Failure> {
+fn decode_work(
+    header: &CommandHeader,
+    raw: &RawCommand,
+    initiator: &Initiator,
+) -> Result<Work, CompletionError> {
     use Transport::*;
-    let command = Command::from_raw(header.command).ok_or(Failure::malformed(
+    let command = Command::from_raw(header.command).ok_or(CompletionError::malformed(
         ReturnCode::IllegalOp,
         "the command is unknown",
     ))?;
     let allowed = match command {
-        Command::Padding | Command::Noop | Command::Fence => return Ok(Work::Nothing),
+        Command::Padding | Command::Noop | Command::Fence => return Ok(Work::Noop),
         Command::Append | Command::Unlink => false,
         Command::Put => true,
         Command::Get | Command::Atomic | Command::FetchingAtomic | Command::Flush => {
-            matches!(sender.transport, Rc | XrcInitiator | Ru)
+            matches!(initiator.transport, Rc | XrcInitiator | Ru)
         }
-        Command::Bind | Command::Invalidate => matches!(sender.transport, Rc | XrcInitiator | Uc),
+        Command::Bind | Command::Invalidate => {
+            matches!(initiator.transport, Rc | XrcInitiator | Uc)
+        }
         Command::Register => {
-            sender.profile.privileged && matches!(sender.transport, Rc | XrcInitiator | Uc)
+            initiator.profile.privileged && matches!(initiator.transport, Rc | XrcInitiator | Uc)
         }
     };
     check(
@@ -205,7 +220,7 @@ fn decode_work(header: &CommandHeader, raw: &RawCommand, sender: &Sender) -> Res
         "this queue does not take the command",
     )?;
     check(
-        header.eq == 0 || header.eq == sender.eq,
+        header.eq == 0 || header.eq == initiator.eq,
         ReturnCode::PermViolation,
         "the EQ is not this queue's",
     )?;
@@ -215,17 +230,18 @@ fn decode_work(header: &CommandHeader, raw: &RawCommand, sender: &Sender) -> Res
     ) {
         return KeyCommand::decode(&raw.first)
             .map(Work::Key)
-            .ok_or(Failure::malformed(
+            .ok_or(CompletionError::malformed(
                 ReturnCode::CmdInvalidArg,
                 "the rights are unknown",
             ));
     }
-    decode_message(raw, sender).map(Work::Message)
+    decode_message(raw, initiator).map(Work::Message)
 }
 
+/// Decodes a PUT, GET, FLUSH or atomic with its extension slots, and checks its fields.
 #[inline]
-fn decode_message(raw: &RawCommand, sender: &Sender) -> Result<Message, Failure> {
-    let invalid = Failure::malformed(
+fn decode_message(raw: &RawCommand, initiator: &Initiator) -> Result<Message, CompletionError> {
+    let invalid = CompletionError::malformed(
         ReturnCode::CmdInvalidArg,
         "a field is out of range or a slot is missing",
     );
@@ -251,9 +267,9 @@ fn decode_message(raw: &RawCommand, sender: &Sender) -> Result<Message, Failure>
     } else {
         None
     };
-    let address = destination(given, sender)?;
+    let address = destination(given, initiator)?;
 
-    let datagram = sender.transport.is_datagram();
+    let datagram = initiator.transport.is_datagram();
     check(
         !datagram || operation == Operation::Send,
         ReturnCode::OpViolation,
@@ -263,7 +279,7 @@ fn decode_message(raw: &RawCommand, sender: &Sender) -> Result<Message, Failure>
         HeaderKind::Plain => true,
         HeaderKind::Imm32 | HeaderKind::Imm64 => command.command == Command::Put,
         HeaderKind::Invalidate => {
-            operation == Operation::Send && !datagram && sender.transport != Transport::Ru
+            operation == Operation::Send && !datagram && initiator.transport != Transport::Ru
         }
     };
     check(
@@ -275,7 +291,7 @@ fn decode_message(raw: &RawCommand, sender: &Sender) -> Result<Message, Failure>
     if operation != Operation::Flush
         && command.request_len > if datagram { MTU } else { MAX_MESSAGE }
     {
-        return Err(Failure {
+        return Err(CompletionError {
             status: Status::LocalLength,
             code: ReturnCode::Dropped,
             why: "the message is too long",
@@ -306,17 +322,18 @@ fn decode_message(raw: &RawCommand, sender: &Sender) -> Result<Message, Failure>
         command,
         address,
         buffer,
-        moved: 0,
+        bytes_done: 0,
         claim: None,
         unreachable_since: None,
         rnr_retries: 0,
-        posted: None,
+        pending_write: None,
     })
 }
 
-fn decode_atomic(command: &DmaCommand, slot: &[u64]) -> Result<Operation, Failure> {
+/// Decodes an atomic's second slot, and checks that the device supports the operation.
+fn decode_atomic(command: &DmaCommand, slot: &[u64]) -> Result<Operation, CompletionError> {
     if command.request_len != 8 {
-        return Err(Failure {
+        return Err(CompletionError {
             status: Status::LocalLength,
             code: ReturnCode::AmoLengthError,
             why: "an atomic has 8 bytes",
@@ -327,7 +344,7 @@ fn decode_atomic(command: &DmaCommand, slot: &[u64]) -> Result<Operation, Failur
             slot.operand_type == ATOMIC_TYPE_U64
                 && (slot.op != AtomicOp::CompareSwap || slot.cswap_op == 0)
         })
-        .ok_or(Failure::malformed(
+        .ok_or(CompletionError::malformed(
             ReturnCode::AmoInvalOpError,
             "the device lacks this atomic",
         ))?;
@@ -337,10 +354,13 @@ fn decode_atomic(command: &DmaCommand, slot: &[u64]) -> Result<Operation, Failur
     })
 }
 
-/// Combines what a command says about its destination with what the kernel fixed.
+/// Returns a message's destination, from the command's address slot and the PTE's attributes.
 #[inline]
-fn destination(given: Option<AddressSlot>, sender: &Sender) -> Result<AddressSlot, Failure> {
-    let fixed = &sender.attributes;
+fn destination(
+    given: Option<AddressSlot>,
+    initiator: &Initiator,
+) -> Result<AddressSlot, CompletionError> {
+    let fixed = &initiator.attributes;
     let pkey_index = fixed.pkey_index.into();
     let connected = AddressSlot {
         av: fixed.av,
@@ -348,10 +368,10 @@ fn destination(given: Option<AddressSlot>, sender: &Sender) -> Result<AddressSlo
         pkey_index,
         ..Default::default()
     };
-    let address = match (sender.transport, given) {
+    let address = match (initiator.transport, given) {
         (Transport::Rc | Transport::Uc, _) => return Ok(connected),
         (_, None) => {
-            return Err(Failure::malformed(
+            return Err(CompletionError::malformed(
                 ReturnCode::InvalidDfaFormat,
                 "the command has no address",
             ))

@@ -2,15 +2,38 @@
 
 //! The memory of a ring.
 
-use super::admin::{require, Outcome};
-use crate::memory::{is_valid_table, Memory, Unmapped};
+use super::admin::{require, AdminResult};
+use crate::memory::{is_valid_table, DmaFault, Memory};
 use crate::proto::admin::{AdminStatus, RingMemory};
 use crate::proto::memory::Table;
 use crate::proto::ring::{next, Slot, MAX_SLOTS, SLOT_SIZE};
 
 const SLOT: u64 = SLOT_SIZE as u64;
 
-/// Slots, of which those from `first` up hold entries.
+/// Why the NIC cannot read or write the next entry of a ring.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum RingError {
+    /// The ring's memory cannot be reached.
+    DmaFault,
+    /// The owner's pointer names a slot outside the ring, or in the middle of a command.
+    BadPointer,
+    /// An event ring has no free slot.
+    Full,
+}
+
+impl From<DmaFault> for RingError {
+    fn from(_: DmaFault) -> Self {
+        Self::DmaFault
+    }
+}
+
+impl From<RingError> for AdminStatus {
+    fn from(_: RingError) -> Self {
+        Self::Invalid
+    }
+}
+
+/// A command or event ring in guest memory: header slots, then entries from slot `first` on.
 pub(super) struct Ring {
     table: Table,
     first: u32,
@@ -21,7 +44,7 @@ pub(super) struct Ring {
 
 impl Ring {
     /// Checks a ring, which must have room for one entry beside the slot that stays free.
-    pub(super) fn new(memory: &Memory, ring: RingMemory, first: u32) -> Outcome<Self> {
+    pub(super) fn new(memory: &Memory, ring: RingMemory, first: u32) -> AdminResult<Self> {
         let RingMemory { table, slots } = ring;
         let sized = (first + 2..=MAX_SLOTS).contains(&slots);
         require(
@@ -39,8 +62,9 @@ impl Ring {
         Ok(ring)
     }
 
+    /// Returns the bus address of a slot.
     #[inline]
-    fn address(&self, memory: &Memory, slot: u32) -> Result<u64, Unmapped> {
+    fn address(&self, memory: &Memory, slot: u32) -> Result<u64, DmaFault> {
         memory
             .translate(&self.table, u64::from(slot) * SLOT, SLOT)
             .map(|(addr, _)| addr)
@@ -54,12 +78,13 @@ impl Ring {
 
     /// Reads one of the owner's pointers, which must name a slot that holds entries.
     #[inline]
-    pub(super) fn pointer(&self, memory: &Memory, offset: usize) -> Result<u32, Unmapped> {
+    pub(super) fn pointer(&self, memory: &Memory, offset: usize) -> Result<u32, RingError> {
         Some(memory.load(self.header(offset))?)
             .filter(|slot| (self.first..self.slots).contains(slot))
-            .ok_or(Unmapped)
+            .ok_or(RingError::BadPointer)
     }
 
+    /// Returns the slot after `slot`, wrapping around to the first entry.
     #[inline]
     pub(super) fn next(&self, slot: u32) -> u32 {
         next(slot, self.first, self.slots)
@@ -80,14 +105,15 @@ impl Ring {
         self.slots - self.first - 1
     }
 
+    /// Copies a slot out of guest memory.
     #[inline]
-    pub(super) fn read(&self, memory: &Memory, slot: u32) -> Result<Slot, Unmapped> {
+    pub(super) fn read(&self, memory: &Memory, slot: u32) -> Result<Slot, DmaFault> {
         memory.load_words(self.address(memory, slot)?)
     }
 
     /// Writes a slot, its last word last.
     #[inline]
-    pub(super) fn write(&self, memory: &Memory, slot: u32, words: &Slot) -> Result<(), Unmapped> {
+    pub(super) fn write(&self, memory: &Memory, slot: u32, words: &Slot) -> Result<(), DmaFault> {
         memory.store_words(self.address(memory, slot)?, words)
     }
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Which queue has the next turn. Only queues with something to do are looked at.
+//! Round-robin scheduling of a NIC's command queues. Idle queues cost nothing.
 
 use std::collections::{BTreeSet, VecDeque};
 
@@ -8,26 +8,30 @@ use super::{Nic, LIMITS};
 use crate::proto::admin::TrafficClass;
 use crate::proto::regs::doorbell::BELLS;
 
+/// The command queues that are waiting for a turn or for a time.
 #[derive(Default)]
 pub(super) struct Schedule {
     /// Low-latency queues that have just been rung.
     urgent: VecDeque<u16>,
+    /// The other queues that have work, in round-robin order.
     ready: VecDeque<u16>,
     /// Queues whose turn ran out. They go behind those rung meanwhile.
     unfinished: Vec<u16>,
     /// The TXQs that wait to try a request again, by time.
     timers: BTreeSet<(u64, u16)>,
+    /// When to try again to write the notifications that did not fit into their queues.
     pub(super) retry_notifications: Option<u64>,
+    /// Scratch space for the group and number of each doorbell that a poll finds rung.
     rung: Vec<(u16, u16)>,
 }
 
-/// A command queue's place in the schedule.
+/// Whether a command queue is idle, waiting for its turn, or delayed until a time.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) enum Place {
+pub(super) enum QueueState {
     #[default]
     Idle,
     Ready,
-    Until(u64),
+    Delayed(u64),
 }
 
 impl Nic {
@@ -40,11 +44,9 @@ impl Nic {
         self.doorbells.poll(self.now, &mut self.schedule.rung);
         while let Some((group, bell)) = self.schedule.rung.pop() {
             for cmdq in (bell..LIMITS.cmdqs as u16).step_by(BELLS.into()) {
-                if self
-                    .cmdqs
-                    .get(cmdq)
-                    .is_some_and(|owner| owner.group == group && owner.place == Place::Idle)
-                {
+                if self.cmdqs.get(cmdq).is_some_and(|context| {
+                    context.group == group && context.state == QueueState::Idle
+                }) {
                     self.make_ready(cmdq);
                 }
             }
@@ -72,50 +74,51 @@ impl Nic {
         }
         let turns = [schedule.urgent.pop_front(), schedule.ready.pop_front()];
         for cmdq in turns.into_iter().flatten() {
-            self.cmdqs.update(cmdq, |owner| owner.place = Place::Idle);
+            self.cmdqs
+                .update(cmdq, |context| context.state = QueueState::Idle);
         }
         turns
     }
 
-    /// Gives a queue a turn soon, even if it is waiting for a time.
+    /// Queues a command queue for a turn, cancelling any delay.
     pub(super) fn make_ready(&mut self, cmdq: u16) {
-        let Some(owner) = self.cmdqs.get_mut(cmdq) else {
+        let Some(context) = self.cmdqs.get_mut(cmdq) else {
             return;
         };
-        match std::mem::replace(&mut owner.place, Place::Ready) {
-            Place::Ready => return,
-            Place::Until(time) => drop(self.schedule.timers.remove(&(time, cmdq))),
-            Place::Idle => {}
+        match std::mem::replace(&mut context.state, QueueState::Ready) {
+            QueueState::Ready => return,
+            QueueState::Delayed(time) => drop(self.schedule.timers.remove(&(time, cmdq))),
+            QueueState::Idle => {}
         }
-        match owner.class {
+        match context.class {
             TrafficClass::LowLatency => self.schedule.urgent.push_back(cmdq),
             _ => self.schedule.ready.push_back(cmdq),
         }
     }
 
-    /// Ends the turn of a queue that has more to do, at once or at a time.
-    pub(crate) fn resume(&mut self, cmdq: u16, at: Option<u64>) {
-        let Some(owner) = self
+    /// Schedules another turn for a queue that has more to do: after the others, or at time `at`.
+    pub(crate) fn requeue(&mut self, cmdq: u16, at: Option<u64>) {
+        let Some(context) = self
             .cmdqs
             .get_mut(cmdq)
-            .filter(|owner| owner.place == Place::Idle)
+            .filter(|context| context.state == QueueState::Idle)
         else {
             return;
         };
-        owner.place = at.map_or(Place::Ready, Place::Until);
+        context.state = at.map_or(QueueState::Ready, QueueState::Delayed);
         match at {
             Some(time) => drop(self.schedule.timers.insert((time, cmdq))),
             None => self.schedule.unfinished.push(cmdq),
         }
     }
 
-    /// Forgets a queue that was destroyed.
-    pub(super) fn unschedule(&mut self, cmdq: u16, place: Place) {
+    /// Removes a destroyed queue from the schedule.
+    pub(super) fn unschedule(&mut self, cmdq: u16, state: QueueState) {
         let schedule = &mut self.schedule;
-        match place {
-            Place::Idle => {}
-            Place::Until(time) => drop(schedule.timers.remove(&(time, cmdq))),
-            Place::Ready => {
+        match state {
+            QueueState::Idle => {}
+            QueueState::Delayed(time) => drop(schedule.timers.remove(&(time, cmdq))),
+            QueueState::Ready => {
                 schedule.urgent.retain(|other| *other != cmdq);
                 schedule.ready.retain(|other| *other != cmdq);
                 schedule.unfinished.retain(|other| *other != cmdq);
@@ -128,7 +131,7 @@ impl Nic {
         self.is_executing() && self.doorbells.is_polling()
     }
 
-    /// Returns when the NIC has something to do that no doorbell will announce.
+    /// Returns when the NIC next has work to do even if no doorbell is rung.
     pub(crate) fn deadline(&self) -> Option<u64> {
         let schedule = &self.schedule;
         let ready = !(schedule.urgent.is_empty()
@@ -147,7 +150,8 @@ impl Nic {
         .filter(|_| self.is_executing())
     }
 
-    pub(crate) fn set_crowded(&mut self, crowded: bool) {
-        self.doorbells.set_crowded(crowded);
+    /// Tells the guest whether the host is short of cores.
+    pub(crate) fn set_oversubscribed(&mut self, oversubscribed: bool) {
+        self.doorbells.set_oversubscribed(oversubscribed);
     }
 }

@@ -2,16 +2,17 @@
 
 //! Waiting for the VMM to write executable memory.
 //!
-//! Those writes finish later, like posted writes on a bus. Until they have, the NIC is *stalled*: it
-//! executes no command, accepts no message and holds back its events. So nothing that the guest can
-//! see overtakes the data, and no memory is given back while a write to it is under way.
+//! Those writes finish later, like posted writes on a bus. Until they have, the NIC is *stalled*:
+//! it executes no command, accepts no message and holds back its events. So nothing that the guest
+//! can see overtakes the data, and no memory is given back while a write to it is under way.
 
 use super::Nic;
 use crate::proto::ring::Slot;
 
-/// The most of a stall's length that counts towards the waits which follow from it.
+/// The cap on a stall's measured length, and so on the delays that are derived from it.
 const MAX_STALL_TIME: u64 = 10_000_000;
 
+/// A NIC's state while it waits for the VMM to finish writes: timing, and the events held back.
 #[derive(Default)]
 pub(super) struct Stall {
     since: Option<u64>,
@@ -24,12 +25,14 @@ pub(super) struct Stall {
 }
 
 impl Nic {
+    /// Whether the NIC is waiting for the VMM to finish a write.
     #[inline]
     pub(crate) fn is_stalled(&self) -> bool {
         self.memory.has_pending_writes()
     }
 
-    /// Returns how long the stall has lasted since this was first called for it, up to a limit.
+    /// Returns how long the current stall has lasted, up to a limit. The first call starts the
+    /// clock.
     pub(crate) fn stall_time(&mut self) -> u64 {
         let since = *self.stall.since.get_or_insert(self.now);
         self.now.saturating_sub(since).min(MAX_STALL_TIME)
@@ -44,7 +47,8 @@ impl Nic {
         time
     }
 
-    /// Records that the VMM has done a write.
+    /// Records that the VMM has finished a write. After the last, posts the events that were held
+    /// back.
     pub(crate) fn finish_write(&mut self) {
         self.memory.finish_write();
         if self.is_stalled() {

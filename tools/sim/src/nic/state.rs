@@ -2,17 +2,18 @@
 
 //! A PTE's state: what the driver asks for, and what errors bring about.
 
-use super::admin::{require, Outcome};
+use super::admin::{require, AdminResult};
 use super::{trace, Nic};
 use crate::proto::admin::{AdminStatus, Empty, PteInfo, PteModify, PteQuery, PteState, Transport};
 use crate::proto::notify::NotificationKind;
 use crate::proto::port::{GUIDS, PKEYS};
 
 impl Nic {
-    pub(super) fn modify_pte(&mut self, request: PteModify) -> Outcome {
+    /// Executes `PteModify`, the device's side of Modify QP: sets the attributes and changes state.
+    pub(super) fn modify_pte(&mut self, request: PteModify) -> AdminResult {
         let (index, attributes) = (request.pte, request.attributes);
-        self.take_in_all(index);
-        let pte = self.ptes.named_mut(index)?;
+        self.drain_tgq(index);
+        let pte = self.ptes.lookup_mut(index)?;
         let in_tables = usize::from(attributes.pkey_index) < PKEYS
             && usize::from(attributes.av.sgid_index) < GUIDS;
         require(
@@ -26,7 +27,7 @@ impl Nic {
         };
         if !matches!(state, PteState::Reset | PteState::Error) {
             require(
-                !self.domains.named(pte.domain)?.revoked,
+                !self.domains.lookup(pte.domain)?.revoked,
                 AdminStatus::Denied,
             )?;
             require(pte.state != PteState::Error, AdminStatus::BadState)?;
@@ -46,7 +47,7 @@ impl Nic {
                     txq.unfinished = None;
                     txq.ring.skip(&self.memory);
                 }
-                self.start_txq(index);
+                self.schedule_txq(index);
             }
             _ => {
                 let connected = matches!(
@@ -57,15 +58,17 @@ impl Nic {
                 pte.notify_drained =
                     state == PteState::Drained && (request.notify_drained || pte.notify_drained);
                 pte.state = state;
-                self.start_txq(index);
+                self.schedule_txq(index);
             }
         }
         Ok(Empty {})
     }
 
-    pub(super) fn query_pte(&mut self, request: PteQuery) -> Outcome<PteInfo> {
-        self.take_in_all(request.pte);
-        let pte = self.ptes.named(request.pte)?;
+    /// Executes `PteQuery`, after the target commands that are waiting, so that its counts are
+    /// exact.
+    pub(super) fn query_pte(&mut self, request: PteQuery) -> AdminResult<PteInfo> {
+        self.drain_tgq(request.pte);
+        let pte = self.ptes.lookup(request.pte)?;
         Ok(PteInfo {
             state: pte.state,
             draining: pte.state == PteState::Drained
@@ -76,14 +79,15 @@ impl Nic {
         })
     }
 
-    /// Has a PTE's TXQ act on a new state.
-    fn start_txq(&mut self, pte: u16) {
+    /// Gives a PTE's TXQ a turn, in which it acts on the PTE's new state.
+    fn schedule_txq(&mut self, pte: u16) {
         if let Some(txq) = self.ptes.get(pte).and_then(|pte| pte.txq.as_ref()) {
             self.make_ready(txq.ring.index);
         }
     }
 
-    /// Puts a PTE in error and flushes it. `event` tells the driver, unless a completion has.
+    /// Puts a PTE in error and flushes its work. `event` is the asynchronous event to send, or
+    /// `None` if a completion has told the driver already.
     pub(super) fn fail_pte(&mut self, index: u16, event: Option<NotificationKind>) {
         let Some(pte) = self
             .ptes
@@ -111,7 +115,7 @@ impl Nic {
         if let Some(tgq) = tgq {
             self.make_ready(tgq);
         }
-        self.start_txq(index);
+        self.schedule_txq(index);
         if takes_from_shared {
             self.notify_pte(index, NotificationKind::PteLastReceive);
         }

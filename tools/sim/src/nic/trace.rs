@@ -1,13 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The account in words that `--trace` asks for.
+//! The lines that `--trace` prints about commands, matches and events.
 
 use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError};
 
+/// The function that takes each line of the trace.
 type Sink = Box<dyn FnMut(fmt::Arguments) + Send>;
 
-/// Where the lines go, if anywhere.
+/// A handle to the trace's output, which all NICs share. It is empty if tracing is off.
 #[derive(Clone, Default)]
 pub(crate) struct Trace(Option<Arc<Mutex<Sink>>>);
 
@@ -21,6 +22,7 @@ impl Trace {
         self.0.is_some()
     }
 
+    /// Writes one line, with the NIC's name before it.
     #[cold]
     pub(crate) fn write(&self, nic: usize, line: fmt::Arguments) {
         if let Some(sink) = &self.0 {

@@ -1,11 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The initiator's end of a request: fetching it, putting it aside, and completing it.
+//! The transmit command queue (TXQ): fetching a request, deferring it, and completing it.
 
 use super::cmdq::CommandRing;
-use super::group::Profile;
-use super::{trace, Failure, Nic, Request, Work};
-use crate::memory::Unmapped;
+use super::group::CommProfile;
+use super::{trace, CompletionError, Nic, Work, WorkRequest};
 use crate::proto::admin::{CmdqKind, PteAttributes, PteState, Transport};
 use crate::proto::code::{Command, ReturnCode, Status};
 use crate::proto::command::CommandHeader;
@@ -16,53 +15,56 @@ use crate::proto::notify::NotificationKind;
 use crate::proto::ring::Slot;
 use crate::SECOND;
 
-/// The target commands in one turn.
-const TARGET_TURN: u32 = 256;
+/// The most target commands that are executed in one turn.
+const TGQ_QUANTUM: u32 = 256;
 
+/// A PTE's transmit command queue, which is a QP's send queue.
 pub(super) struct Txq {
     pub(super) ring: CommandRing,
     pub(super) eq: u16,
     /// The request that is partly done or waiting to be tried again.
-    pub(super) unfinished: Option<Box<Request>>,
-    /// The bytes by which searches have exceeded its turns. Its next turns are that much shorter.
+    pub(super) unfinished: Option<Box<WorkRequest>>,
+    /// The bytes by which searches for a receive overran earlier quanta. Later turns repay them.
     pub(super) deficit: u64,
 }
 
-/// What the kernel has fixed about a PTE that transmits. It holds for one turn.
-pub(crate) struct Sender {
+/// A copy of the sending PTE's identity and attributes, taken for one turn of its TXQ.
+pub(crate) struct Initiator {
     pub(crate) nic: usize,
     pub(crate) pte: u16,
     pub(crate) endpoint: u32,
     pub(crate) transport: Transport,
     pub(crate) domain: u16,
-    pub(crate) profile: Profile,
+    pub(crate) profile: CommProfile,
     pub(crate) attributes: PteAttributes,
     pub(crate) deficit: u64,
     pub(super) serial: u64,
     pub(super) eq: u16,
 }
 
-fn slots(first: &Slot) -> u32 {
-    // An unknown command's size means nothing, and what follows it is still the owner's next request.
+/// Returns the number of ring slots that a transmit command occupies, given its first.
+fn slot_count(first: &Slot) -> u32 {
+    // An unknown command's size bits are ignored, so that it does not swallow the next request.
     let header = CommandHeader::decode(first).unwrap_or_default();
     Command::from_raw(header.command).map_or(1 + u32::from(header.slots), |_| header.total_slots())
 }
 
 impl Nic {
-    /// Gives a TGQ its turn, or returns the sender of a TXQ, whose turn takes other NICs.
+    /// Starts a command queue's turn. A TGQ is served here. For a TXQ, which needs other NICs, this
+    /// returns the initiator for the fabric to serve.
     #[inline]
-    pub(crate) fn begin_turn(&mut self, cmdq: u16) -> Option<Sender> {
-        let owner = self.cmdqs.get(cmdq)?;
-        let index = owner.pte;
-        if owner.kind == CmdqKind::Target {
-            if self.take_in(index, TARGET_TURN) {
-                self.resume(cmdq, None);
+    pub(crate) fn begin_turn(&mut self, cmdq: u16) -> Option<Initiator> {
+        let context = self.cmdqs.get(cmdq)?;
+        let index = context.pte;
+        if context.kind == CmdqKind::Target {
+            if self.process_tgq(index, TGQ_QUANTUM) {
+                self.requeue(cmdq, None);
             }
             return None;
         }
         let pte = self.ptes.get(index)?;
         let txq = pte.txq.as_ref()?;
-        Some(Sender {
+        Some(Initiator {
             nic: self.number,
             pte: index,
             endpoint: pte.endpoint,
@@ -76,18 +78,19 @@ impl Nic {
         })
     }
 
-    /// Records what a queue's next turns must make up for.
-    pub(crate) fn set_deficit(&mut self, sender: &Sender, deficit: u64) {
-        let pte = self.ptes.get_mut(sender.pte);
+    /// Sets the bytes by which a TXQ's next turns are shortened.
+    pub(crate) fn set_deficit(&mut self, initiator: &Initiator, deficit: u64) {
+        let pte = self.ptes.get_mut(initiator.pte);
         if let Some(txq) = pte.and_then(|pte| pte.txq.as_mut()) {
             txq.deficit = deficit;
         }
     }
 
-    /// Returns the request to work on, as far as the PTE's state allows one.
+    /// Returns the deferred request or fetches the next, if the PTE's state allows. In an error
+    /// state the request is marked as flushed.
     #[inline]
-    pub(crate) fn next_request(&mut self, sender: &Sender) -> Option<Request> {
-        let pte = self.ptes.get_mut(sender.pte)?;
+    pub(crate) fn next_request(&mut self, initiator: &Initiator) -> Option<WorkRequest> {
+        let pte = self.ptes.get_mut(initiator.pte)?;
         let txq = pte.txq.as_mut()?;
         let flushing = matches!(pte.state, PteState::SendError | PteState::Error);
         let mut request = match txq.unfinished.take() {
@@ -95,56 +98,60 @@ impl Nic {
             None if flushing || pte.state == PteState::ReadyToSend => {
                 let fetched = txq
                     .ring
-                    .fetch(&self.memory, slots)
+                    .fetch(&self.memory, slot_count)
                     .and_then(|raw| match raw {
-                        Some(raw) => txq.ring.publish(&self.memory).map(|()| Some(raw)),
+                        Some(raw) => {
+                            txq.ring.publish(&self.memory)?;
+                            Ok(Some(raw))
+                        }
                         None => Ok(None),
                     });
                 match fetched {
-                    Ok(raw) => Request::decode(&raw?, sender),
-                    Err(Unmapped) => {
+                    Ok(raw) => WorkRequest::decode(&raw?, initiator),
+                    Err(_) => {
                         trace!(
                             self,
                             "pte {}: the TXQ is unmapped or has a bad write pointer",
-                            sender.pte
+                            initiator.pte
                         );
-                        self.fail_pte(sender.pte, Some(NotificationKind::PteFatal));
+                        self.fail_pte(initiator.pte, Some(NotificationKind::PteFatal));
                         return None;
                     }
                 }
             }
             None => {
                 if pte.state == PteState::Drained && std::mem::take(&mut pte.notify_drained) {
-                    self.notify_pte(sender.pte, NotificationKind::PteDrained);
+                    self.notify_pte(initiator.pte, NotificationKind::PteDrained);
                 }
                 return None;
             }
         };
-        trace!(self, "pte {}: {request}", sender.pte);
-        if flushing && !matches!(request.work, Ok(Work::Nothing)) {
-            request.work = Err(Failure::FLUSHED);
+        trace!(self, "pte {}: {request}", initiator.pte);
+        if flushing && !matches!(request.work, Ok(Work::Noop)) {
+            request.work = Err(CompletionError::FLUSHED);
         }
         Some(request)
     }
 
     /// Keeps a request for the queue's next turn.
-    pub(crate) fn put_aside(&mut self, sender: &Sender, request: Request) {
+    pub(crate) fn defer_request(&mut self, initiator: &Initiator, request: WorkRequest) {
         if let Some(txq) = self
             .ptes
-            .get_mut(sender.pte)
+            .get_mut(initiator.pte)
             .and_then(|pte| pte.txq.as_mut())
         {
             txq.unfinished = Some(Box::new(request));
         }
     }
 
-    /// Gives a request its event, and after a failure moves the PTE to the state that follows.
+    /// Posts a request's completion event. After an error it moves the PTE to `Error` or
+    /// `SendError`, as its transport demands.
     #[inline]
     pub(crate) fn complete(
         &mut self,
-        sender: &Sender,
-        request: &Request,
-        result: Result<(), Failure>,
+        initiator: &Initiator,
+        request: &WorkRequest,
+        result: Result<(), CompletionError>,
     ) {
         let header = &request.header;
         if result.is_ok() {
@@ -154,7 +161,7 @@ impl Nic {
             }
             if header.event_success_disable
                 || header.eq == 0
-                || matches!(request.work, Ok(Work::Nothing))
+                || matches!(request.work, Ok(Work::Noop))
             {
                 return;
             }
@@ -178,8 +185,8 @@ impl Nic {
             timestamp_ns: (self.now % SECOND) as u32,
             timestamp_sec: self.now / SECOND,
             timestamp: self.now,
-            pte: sender.pte,
-            endpoint: sender.endpoint,
+            pte: initiator.pte,
+            endpoint: initiator.endpoint,
             return_code,
             status,
             ..Default::default()
@@ -187,25 +194,25 @@ impl Nic {
         trace!(
             self,
             "pte {}: event {:?} on eq {}: {status:?}",
-            sender.pte,
+            initiator.pte,
             event.event_type,
-            sender.eq
+            initiator.eq
         );
         if let Err(failure) = result {
-            self.record_failure(sender, header, failure);
+            self.record_failure(initiator, header, failure);
         }
         if !self.post_event(
-            sender.eq,
+            initiator.eq,
             &Event::Initiator(event).encode(),
             result.is_err(),
         ) {
-            self.fail_pte(sender.pte, Some(NotificationKind::PteFatal));
+            self.fail_pte(initiator.pte, Some(NotificationKind::PteFatal));
         }
         if !matches!(status, Status::Success | Status::Flushed) {
-            match sender.transport {
+            match initiator.transport {
                 Transport::Ru => {}
-                Transport::Rc | Transport::XrcInitiator => self.fail_pte(sender.pte, None),
-                _ => self.ptes.update(sender.pte, |pte| {
+                Transport::Rc | Transport::XrcInitiator => self.fail_pte(initiator.pte, None),
+                _ => self.ptes.update(initiator.pte, |pte| {
                     if pte.state != PteState::Error {
                         pte.state = PteState::SendError;
                     }
@@ -214,9 +221,15 @@ impl Nic {
         }
     }
 
+    /// Counts and traces a failed request, and reports an invalid command in its ring's header.
     #[cold]
-    fn record_failure(&mut self, sender: &Sender, header: &CommandHeader, failure: Failure) {
-        trace!(self, "pte {}: request failed with {failure}", sender.pte);
+    fn record_failure(
+        &mut self,
+        initiator: &Initiator,
+        header: &CommandHeader,
+        failure: CompletionError,
+    ) {
+        trace!(self, "pte {}: request failed with {failure}", initiator.pte);
         let counter = match (failure.status, failure.code) {
             (Status::Flushed | Status::Success, _) => return,
             (Status::LocalOperation, ReturnCode::PermViolation) => Counter::CmdNotOwner,
@@ -232,7 +245,7 @@ impl Nic {
         self.counters[counter] += 1;
         let txq = self
             .ptes
-            .get_mut(sender.pte)
+            .get_mut(initiator.pte)
             .and_then(|pte| pte.txq.as_mut());
         if let Some(txq) = txq.filter(|_| failure.status == Status::LocalOperation) {
             txq.ring.reject(header.command, failure.code);

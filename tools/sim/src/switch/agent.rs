@@ -6,26 +6,26 @@
 //! have no P_Key table: partitions are enforced by the NICs.
 
 use super::forward::{MULTICAST_LIDS, UNICAST_LIDS};
-use super::link::{same_partition, DEFAULT_GID_PREFIX};
-use super::{Packet, Switch, SWITCH_GUID};
+use super::link::{pkeys_match, DEFAULT_GID_PREFIX};
+use super::{MadPacket, Switch, SWITCH_GUID};
 use crate::proto::layout::Attribute;
 use crate::proto::mad::attribute::{capability, id, NodeInfo, PortInfo, SwitchInfo};
 use crate::proto::mad::m_key::MKey;
-use crate::proto::mad::performance::{self, Cleared};
-use crate::proto::mad::settings::{self, serve_table, Settings, SlToVl, Transition};
+use crate::proto::mad::performance::{self, CounterBaselines};
+use crate::proto::mad::settings::{self, serve_table, PortSettings, SlToVl, Transition};
 use crate::proto::mad::{class, require, respond, Header, Mad, Status};
 use crate::proto::port::{PhysState, PortCounters, PortState, PKEYS};
 
 const DESCRIPTION: &[u8; 14] = b"cxi-sim switch";
 
-/// What the agents keep. Tables by port include port 0.
+/// The state of the switch's management agents. Tables by port include port 0.
 pub(super) struct Agent {
     /// Port 0's counters.
     pub counters: PortCounters,
     pub port_state_change: bool,
     pub m_key: MKey,
-    pub settings: Vec<Settings>,
-    cleared: Vec<Cleared>,
+    pub settings: Vec<PortSettings>,
+    baselines: Vec<CounterBaselines>,
     /// By input port, then output port.
     sl_to_vl: Vec<Vec<SlToVl>>,
     gid_prefix: u64,
@@ -34,14 +34,15 @@ pub(super) struct Agent {
 }
 
 impl Agent {
+    /// Creates the agents of a switch that has a port for each of `nics` NICs.
     pub fn new(nics: usize) -> Self {
         let ports = nics + 1;
         Self {
             counters: PortCounters::default(),
             port_state_change: false,
             m_key: MKey::default(),
-            settings: vec![Settings::default(); ports],
-            cleared: vec![Cleared::default(); ports],
+            settings: vec![PortSettings::default(); ports],
+            baselines: vec![CounterBaselines::default(); ports],
             sl_to_vl: vec![vec![settings::DEFAULT_SL_TO_VL; ports]; ports],
             gid_prefix: DEFAULT_GID_PREFIX,
             pkeys: settings::DEFAULT_PKEYS,
@@ -49,17 +50,22 @@ impl Agent {
         }
     }
 
-    /// Whether port 0 may talk to the holder of `pkey`.
+    /// Whether `pkey` matches an entry of port 0's P_Key table.
     fn shares_partition(&self, pkey: u16) -> bool {
-        self.pkeys.iter().any(|&own| same_partition(own, pkey))
+        self.pkeys.iter().any(|&own| pkeys_match(own, pkey))
     }
 }
 
 impl Switch {
     /// Returns the response to a request, unless it is refused for its M_Key or P_Key.
-    pub(super) fn respond(&mut self, packet: &Packet, request: &Header, now: u64) -> Option<Mad> {
+    pub(super) fn respond(
+        &mut self,
+        packet: &MadPacket,
+        request: &Header,
+        now: u64,
+    ) -> Option<Mad> {
         if request.is_smp() {
-            self.agent.m_key.admit(request, now).then_some(())?;
+            self.agent.m_key.authorize(request, now).then_some(())?;
         } else if !self.agent.shares_partition(packet.pkey) {
             self.agent.counters.pkey_violations += 1;
             return None;
@@ -70,18 +76,20 @@ impl Switch {
                 let port = self.check_port(port.into())?;
                 let counts = match port {
                     0 => self.agent.counters,
-                    _ => self.ports[port - 1].far.counters,
+                    _ => self.ports[port - 1].switch_end.counters,
                 };
-                Ok((counts, &mut self.agent.cleared[port]))
+                Ok((counts, &mut self.agent.baselines[port]))
             }),
             _ => Err(Status::BadAttribute),
         }))
     }
 
+    /// Returns a port number from a request, if the switch has that port.
     fn check_port(&self, port: u32) -> Result<usize, Status> {
         require(port as usize <= self.nics()).map(|()| port as usize)
     }
 
+    /// Answers a Get or Set of a subnet management attribute, which came over NIC `from`'s link.
     fn serve(
         &mut self,
         from: usize,
@@ -159,6 +167,7 @@ impl Switch {
         Ok(())
     }
 
+    /// Answers a Get or Set of SwitchInfo.
     fn serve_switch_info(
         &mut self,
         request: &Header,
@@ -184,7 +193,8 @@ impl Switch {
         Ok(())
     }
 
-    /// Answers for 32 multicast LIDs and 16 ports. The modifier's top four bits say which ports.
+    /// Answers a Get or Set of one block of the multicast forwarding table: 32 LIDs by 16 ports.
+    /// The modifier's top four bits say which ports.
     fn serve_multicast(
         &mut self,
         request: &Header,
@@ -209,13 +219,14 @@ impl Switch {
         Ok(())
     }
 
+    /// Returns the PortInfo attribute of one of the switch's ports.
     fn port_info(&self, port: usize, request: &Header) -> PortInfo {
         let settings = self.agent.settings[port].info();
         if let Some(nic) = port.checked_sub(1) {
-            let far = &self.ports[nic].far;
+            let switch_end = &self.ports[nic].switch_end;
             return PortInfo {
-                state: far.state as u8,
-                phys_state: far.phys_state as u8,
+                state: switch_end.state as u8,
+                phys_state: switch_end.phys_state as u8,
                 ..settings
             };
         }
@@ -239,11 +250,11 @@ impl Switch {
         info
     }
 
-    /// Applies a Set, or nothing of one that is invalid.
+    /// Applies a Set of PortInfo. An invalid one changes nothing.
     fn set_port_info(&mut self, port: usize, new: &PortInfo) -> Result<(), Status> {
-        Settings::check(new)?;
+        PortSettings::check(new)?;
         if let Some(nic) = port.checked_sub(1) {
-            self.set_far_end(nic, Transition::new(new, self.ports[nic].far.state)?);
+            self.set_switch_end(nic, Transition::new(new, self.ports[nic].switch_end.state)?);
         } else {
             settings::check_addresses(new)?;
             self.lid = new.lid;

@@ -17,8 +17,8 @@ const NO_PORT: u8 = 0xff;
 /// What a packet adds to its payload: LRH, BTH and ICRC.
 const HEADER_BYTES: u64 = 24;
 
-/// The forwarding tables.
-pub(super) struct Tables {
+/// The switch's linear (unicast) and multicast forwarding tables.
+pub(super) struct ForwardingTables {
     /// The port of each unicast LID.
     pub linear: Vec<u8>,
     /// The highest entry of `linear` that is in use.
@@ -27,7 +27,7 @@ pub(super) struct Tables {
     pub multicast: Vec<u128>,
 }
 
-impl Tables {
+impl ForwardingTables {
     /// Creates tables in which each LID from 1 to `lids` leads to the port of that number.
     pub fn new(lids: usize) -> Self {
         let mut linear = vec![NO_PORT; UNICAST_LIDS];
@@ -50,18 +50,19 @@ impl Tables {
     }
 }
 
-/// The packets and bytes that a payload makes on a link.
+/// The packets and bytes that one message adds to a port's counters.
 #[derive(Clone, Copy)]
-pub(super) struct Load {
+pub(super) struct Traffic {
     packets: u64,
     bytes: u64,
     multicast: bool,
 }
 
-impl Load {
+impl Traffic {
     /// One management datagram.
     pub const MAD: Self = Self::new(mad::SIZE as u64, false);
 
+    /// Returns the traffic of `payload` bytes, split at the MTU, with headers and padding.
     #[inline]
     pub const fn new(payload: u64, multicast: bool) -> Self {
         let packets = payload.saturating_sub(1) / MTU as u64 + 1;
@@ -72,8 +73,9 @@ impl Load {
         }
     }
 
+    /// Adds it to a port's transmit counters.
     #[inline]
-    pub fn sent(self, counters: &mut PortCounters) {
+    pub fn count_xmit(self, counters: &mut PortCounters) {
         counters.xmit_bytes += self.bytes;
         if self.multicast {
             counters.multicast_xmit_packets += self.packets;
@@ -82,8 +84,9 @@ impl Load {
         }
     }
 
+    /// Adds it to a port's receive counters.
     #[inline]
-    pub fn received(self, counters: &mut PortCounters) {
+    pub fn count_rcv(self, counters: &mut PortCounters) {
         counters.rcv_bytes += self.bytes;
         if self.multicast {
             counters.multicast_rcv_packets += self.packets;
@@ -127,39 +130,41 @@ impl Switch {
         reached.fold(0, |set, (nic, _)| set | (1 << nic)) & members & !(1 << from)
     }
 
-    /// Counts a message. One that loops back counts at the NIC alone.
+    /// Adds a message to the counters of the ports on its path. Loopback counts only at the NIC.
     #[inline]
-    pub fn account(&mut self, from: usize, to: usize, payload_bytes: u64) {
-        let load = Load::new(payload_bytes, false);
+    pub fn count_unicast(&mut self, from: usize, to: usize, payload_bytes: u64) {
+        let traffic = Traffic::new(payload_bytes, false);
         if from == to {
-            load.sent(&mut self.ports[from].counters);
-            load.received(&mut self.ports[from].counters);
+            traffic.count_xmit(&mut self.ports[from].counters);
+            traffic.count_rcv(&mut self.ports[from].counters);
         } else {
-            self.count_inbound(from, load);
-            self.count_outbound(to, load);
+            self.count_inbound(from, traffic);
+            self.count_outbound(to, traffic);
         }
     }
 
     /// Counts a multicast message to the NICs that [`Switch::route_multicast`] returned.
-    pub fn account_multicast(&mut self, from: usize, set: u64, payload_bytes: u64) {
-        let load = Load::new(payload_bytes, true);
-        self.count_inbound(from, load);
+    pub fn count_multicast(&mut self, from: usize, set: u64, payload_bytes: u64) {
+        let traffic = Traffic::new(payload_bytes, true);
+        self.count_inbound(from, traffic);
         for to in (0..self.ports.len()).filter(|&to| to != from && (set >> to) & 1 != 0) {
-            self.count_outbound(to, load);
+            self.count_outbound(to, traffic);
         }
     }
 
+    /// Counts traffic from a NIC to the switch, at both ends of the link.
     #[inline]
-    pub(super) fn count_inbound(&mut self, from: usize, load: Load) {
+    pub(super) fn count_inbound(&mut self, from: usize, traffic: Traffic) {
         let port = &mut self.ports[from];
-        load.sent(&mut port.counters);
-        load.received(&mut port.far.counters);
+        traffic.count_xmit(&mut port.counters);
+        traffic.count_rcv(&mut port.switch_end.counters);
     }
 
+    /// Counts traffic from the switch to a NIC, at both ends of the link.
     #[inline]
-    pub(super) fn count_outbound(&mut self, to: usize, load: Load) {
+    pub(super) fn count_outbound(&mut self, to: usize, traffic: Traffic) {
         let port = &mut self.ports[to];
-        load.sent(&mut port.far.counters);
-        load.received(&mut port.counters);
+        traffic.count_xmit(&mut port.switch_end.counters);
+        traffic.count_rcv(&mut port.counters);
     }
 }

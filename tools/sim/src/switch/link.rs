@@ -4,16 +4,16 @@
 
 use super::{Switch, SwitchEvent};
 use crate::proto::admin::AdminStatus;
-use crate::proto::mad::settings::{may_enter, Transition, DEFAULT_PKEYS};
+use crate::proto::mad::settings::{is_valid_transition, Transition, DEFAULT_PKEYS};
 use crate::proto::mad::FIRST_MULTICAST_LID;
 use crate::proto::port::{PhysState, PortCounters, PortInfo, PortSet, PortState, GUIDS, PKEYS};
 
 /// The link-local subnet prefix.
 pub(super) const DEFAULT_GID_PREFIX: u64 = 0xfe80 << 48;
 
-/// Whether the holders of two P_Keys may talk to each other.
+/// Whether two P_Keys match: they name the same partition, and at least one is a full member.
 #[inline]
-pub(crate) fn same_partition(a: u16, b: u16) -> bool {
+pub(crate) fn pkeys_match(a: u16, b: u16) -> bool {
     const FULL_MEMBER: u16 = 0x8000;
     let partition = a & !FULL_MEMBER;
     partition != 0 && partition == b & !FULL_MEMBER && (a | b) & FULL_MEMBER != 0
@@ -30,7 +30,7 @@ pub struct Port {
     pub guids: [u64; GUIDS],
     /// Its counters.
     pub counters: PortCounters,
-    pub(super) far: SwitchEnd,
+    pub(super) switch_end: SwitchEnd,
     present: bool,
     unplugged: bool,
 }
@@ -54,11 +54,12 @@ impl Port {
         self.unplugged
     }
 
-    /// Whether an SMP crosses the link, or else any other packet.
+    /// Whether the link's state lets a packet cross. An SMP needs only a link that is up.
     pub(super) fn carries(&self, smp: bool) -> bool {
         self.carries_data() || (smp && self.is_up())
     }
 
+    /// Whether the link is up: the port is in any state but `Down`.
     fn is_up(&self) -> bool {
         self.info.state != PortState::Down
     }
@@ -67,7 +68,7 @@ impl Port {
     #[inline]
     pub(super) fn carries_data(&self) -> bool {
         self.info.state == PortState::Active
-            && matches!(self.far.state, PortState::Armed | PortState::Active)
+            && matches!(self.switch_end.state, PortState::Armed | PortState::Active)
     }
 }
 
@@ -81,7 +82,7 @@ impl Switch {
         {
             return Err(AdminStatus::Invalid);
         }
-        if set.set_state && !may_enter(info.state, new.state) {
+        if set.set_state && !is_valid_transition(info.state, new.state) {
             return Err(AdminStatus::BadState);
         }
 
@@ -125,9 +126,9 @@ impl Switch {
     ///
     /// A machine does that several times as it boots, so the switch does not count it as an error.
     pub fn reset_unused_port(&mut self, nic: usize, present: bool) {
-        let link_downed = self.ports[nic].far.counters.link_downed;
+        let link_downed = self.ports[nic].switch_end.counters.link_downed;
         self.reset_port(nic, present);
-        self.ports[nic].far.counters.link_downed = link_downed;
+        self.ports[nic].switch_end.counters.link_downed = link_downed;
     }
 
     /// Pulls a NIC's cable or puts it back.
@@ -139,20 +140,20 @@ impl Switch {
     }
 
     /// Changes the state of the switch's end of a link.
-    pub(super) fn set_far_end(&mut self, nic: usize, transition: Transition) {
+    pub(super) fn set_switch_end(&mut self, nic: usize, transition: Transition) {
         if transition.drops_link() {
             self.retrain(nic, transition.phys_state);
         } else if let Some(state) = transition.state {
-            self.ports[nic].far.state = state;
+            self.ports[nic].switch_end.state = state;
         }
     }
 
     /// Takes a link down, and up again if it can come up, and tells the NIC.
-    fn retrain(&mut self, nic: usize, far_end: Option<PhysState>) {
+    fn retrain(&mut self, nic: usize, switch_phys_state: Option<PhysState>) {
         let was_up = self.ports[nic].is_up();
         self.take_down(nic);
-        if let Some(phys_state) = far_end {
-            self.ports[nic].far.phys_state = phys_state;
+        if let Some(phys_state) = switch_phys_state {
+            self.ports[nic].switch_end.phys_state = phys_state;
         }
         self.train(nic);
         if was_up || self.ports[nic].is_up() {
@@ -160,25 +161,28 @@ impl Switch {
         }
     }
 
+    /// Takes a link down if it is up, and counts that at both ends.
     fn take_down(&mut self, nic: usize) {
         let port = &mut self.ports[nic];
         if !port.is_up() {
             return;
         }
-        (port.info.state, port.far.state) = (PortState::Down, PortState::Down);
-        for phys_state in [&mut port.info.phys_state, &mut port.far.phys_state] {
+        (port.info.state, port.switch_end.state) = (PortState::Down, PortState::Down);
+        for phys_state in [&mut port.info.phys_state, &mut port.switch_end.phys_state] {
             if *phys_state == PhysState::LinkUp {
                 *phys_state = PhysState::Polling;
             }
         }
         port.counters.link_downed += 1;
-        port.far.counters.link_downed += 1;
+        port.switch_end.counters.link_downed += 1;
         self.link_changed();
     }
 
+    /// Link training: brings a link up if both ends are polling, the cable is in and the NIC has a
+    /// guest.
     fn train(&mut self, nic: usize) {
         let port = &mut self.ports[nic];
-        let polling = [port.info.phys_state, port.far.phys_state] == [PhysState::Polling; 2];
+        let polling = [port.info.phys_state, port.switch_end.phys_state] == [PhysState::Polling; 2];
         if !polling || !port.present || port.unplugged {
             return;
         }
@@ -187,8 +191,8 @@ impl Switch {
         } else {
             PortState::Init
         };
-        (port.info.state, port.far.state) = (state, state);
-        (port.info.phys_state, port.far.phys_state) = (PhysState::LinkUp, PhysState::LinkUp);
+        (port.info.state, port.switch_end.state) = (state, state);
+        (port.info.phys_state, port.switch_end.phys_state) = (PhysState::LinkUp, PhysState::LinkUp);
         self.link_changed();
     }
 }

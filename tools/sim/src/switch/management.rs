@@ -5,29 +5,30 @@
 //! A directed route may have a part before it and a part after it that are routed by LID. While a
 //! packet is on the directed part, its destination is the permissive LID.
 
-use super::forward::Load;
-use super::{Packet, Switch, SwitchEvent};
+use super::forward::Traffic;
+use super::{MadPacket, Switch, SwitchEvent};
 use crate::proto::layout::Attribute;
 use crate::proto::mad::{self, class, Header, INITIAL_PATH, PERMISSIVE_LID, RETURN_PATH};
 
 const MAX_HOPS: u8 = 63;
 
 impl Switch {
-    /// Takes a packet from a QP0, or a datagram for the switch's own LID.
-    pub fn submit(&mut self, packet: Packet, now: u64) {
+    /// Routes a MAD that a NIC sends: any from its QP0, and those from QP1 for the switch's own
+    /// LID.
+    pub fn submit(&mut self, packet: MadPacket, now: u64) {
         self.capture(&packet, now);
         let from = packet.nic;
         let smp = packet.source_qp == 0;
         let port = &mut self.ports[from];
         if smp && packet.dlid == port.info.lid && packet.dlid != 0 {
-            self.account(from, from, mad::SIZE as u64);
+            self.count_unicast(from, from, mad::SIZE as u64);
             self.deliver(packet);
         } else if !port.carries(smp) {
             port.counters.xmit_discards += 1;
         } else {
-            self.count_inbound(from, Load::MAD);
+            self.count_inbound(from, Traffic::MAD);
             if self.receive(packet, now).is_none() {
-                let counters = &mut self.ports[from].far.counters;
+                let counters = &mut self.ports[from].switch_end.counters;
                 *(if smp {
                     &mut counters.vl15_dropped
                 } else {
@@ -38,7 +39,7 @@ impl Switch {
     }
 
     /// Forwards or answers a packet that has crossed its link. Returns `None` if it is dropped.
-    fn receive(&mut self, packet: Packet, now: u64) -> Option<()> {
+    fn receive(&mut self, packet: MadPacket, now: u64) -> Option<()> {
         let header = Header::decode(&packet.mad);
         let smp = packet.source_qp == 0;
         if header.is_smp() != smp || packet.dest_qp != u32::from(!smp) {
@@ -51,12 +52,12 @@ impl Switch {
         } else if directed {
             self.follow_route(packet, header, now)
         } else {
-            self.answer(packet, now)
+            self.answer_request(packet, now)
         }
     }
 
-    /// Takes a directed-route SMP one step.
-    fn follow_route(&mut self, mut packet: Packet, mut header: Header, now: u64) -> Option<()> {
+    /// Moves a directed-route SMP one hop along its initial or return path.
+    fn follow_route(&mut self, mut packet: MadPacket, mut header: Header, now: u64) -> Option<()> {
         let (pointer, count) = (header.hop_pointer, header.hop_count);
         if count > MAX_HOPS || pointer > count + 1 {
             return None;
@@ -70,7 +71,7 @@ impl Switch {
             };
         }
 
-        // A route that begins at the switch was reached by LID, and no other is at hop 0 here.
+        // The hop pointer is 0 exactly if the packet came by LID, to begin its directed part here.
         if (pointer == 0) == (packet.dlid == PERMISSIVE_LID) || pointer > count {
             return None;
         }
@@ -78,7 +79,7 @@ impl Switch {
             packet.mad[RETURN_PATH + usize::from(pointer)] = packet.nic as u8 + 1;
         }
         if pointer == count && (header.dr_dlid == PERMISSIVE_LID || self.owns_lid(header.dr_dlid)) {
-            return self.answer(packet, now);
+            return self.answer_request(packet, now);
         }
         header.hop_pointer += 1;
         header.encode(&mut packet.mad);
@@ -90,15 +91,15 @@ impl Switch {
     }
 
     /// Gives a packet to the switch's agents, and sends their response back the way it came.
-    fn answer(&mut self, request: Packet, now: u64) -> Option<()> {
-        Load::MAD.received(&mut self.agent.counters);
+    fn answer_request(&mut self, request: MadPacket, now: u64) -> Option<()> {
+        Traffic::MAD.count_rcv(&mut self.agent.counters);
         let header = Header::decode(&request.mad);
         if !header.is_request() {
             return self.repress(&header);
         }
         let mad = self.respond(&request, &header, now)?;
-        Load::MAD.sent(&mut self.agent.counters);
-        let response = Packet {
+        Traffic::MAD.count_xmit(&mut self.agent.counters);
+        let response = MadPacket {
             slid: request.dlid,
             dlid: request.slid,
             source_qp: request.dest_qp,
@@ -109,7 +110,7 @@ impl Switch {
         if request.dlid == PERMISSIVE_LID {
             self.send(
                 request.nic,
-                Packet {
+                MadPacket {
                     dlid: PERMISSIVE_LID,
                     ..response
                 },
@@ -121,11 +122,11 @@ impl Switch {
     }
 
     /// Sends an SMP out of the port whose number is at `offset` in it.
-    fn send_directed(&mut self, packet: Packet, offset: usize, now: u64) -> Option<()> {
+    fn send_directed(&mut self, packet: MadPacket, offset: usize, now: u64) -> Option<()> {
         let to = usize::from(packet.mad[offset]).checked_sub(1)?;
         self.send(
             to,
-            Packet {
+            MadPacket {
                 slid: PERMISSIVE_LID,
                 dlid: PERMISSIVE_LID,
                 ..packet
@@ -134,9 +135,10 @@ impl Switch {
         )
     }
 
-    fn leave_route(&mut self, packet: Packet, dlid: u16, now: u64) -> Option<()> {
+    /// Sends on by LID an SMP whose directed part ends at the switch.
+    fn leave_route(&mut self, packet: MadPacket, dlid: u16, now: u64) -> Option<()> {
         self.send_by_lid(
-            Packet {
+            MadPacket {
                 slid: self.lid,
                 dlid,
                 ..packet
@@ -145,28 +147,34 @@ impl Switch {
         )
     }
 
-    pub(super) fn send_by_lid(&mut self, packet: Packet, made: Option<u64>) -> Option<()> {
+    /// Sends a packet out of the port that the linear forwarding table gives for its LID.
+    pub(super) fn send_by_lid(
+        &mut self,
+        packet: MadPacket,
+        capture_time: Option<u64>,
+    ) -> Option<()> {
         let to = self.tables.lookup(packet.dlid)?;
         (self.ports.get(to)?.info.lid == packet.dlid).then_some(())?;
-        self.send(to, packet, made)
+        self.send(to, packet, capture_time)
     }
 
-    /// Sends a packet to a NIC. One that the switch has `made` or changed is captured, at that time.
-    fn send(&mut self, to: usize, packet: Packet, made: Option<u64>) -> Option<()> {
+    /// Sends a packet over the link to NIC `to`. Callers give a `capture_time` for a packet that
+    /// the switch has made or changed, so that it is captured too.
+    fn send(&mut self, to: usize, packet: MadPacket, capture_time: Option<u64>) -> Option<()> {
         self.ports
             .get(to)?
             .carries(packet.source_qp == 0)
             .then_some(())?;
-        if let Some(now) = made {
+        if let Some(now) = capture_time {
             self.capture(&packet, now);
         }
-        self.count_outbound(to, Load::MAD);
-        self.deliver(Packet { nic: to, ..packet });
+        self.count_outbound(to, Traffic::MAD);
+        self.deliver(MadPacket { nic: to, ..packet });
         Some(())
     }
 
     /// Hands a packet to its NIC, whose port drops an SMP that no agent there could answer.
-    fn deliver(&mut self, packet: Packet) {
+    fn deliver(&mut self, packet: MadPacket) {
         let header = Header::decode(&packet.mad);
         let (pointer, count) = (header.hop_pointer, header.hop_count);
         let at_end = if header.returning {

@@ -16,11 +16,11 @@ use std::collections::VecDeque;
 
 use crate::proto::mad::Mad;
 use agent::Agent;
-use forward::Tables;
-pub(crate) use link::same_partition;
+use forward::ForwardingTables;
+pub(crate) use link::pkeys_match;
 pub use link::Port;
 pub use pcap::Pcap;
-use trap::Trap;
+use trap::TrapState;
 
 /// The greatest number of NICs.
 pub const MAX_NICS: usize = 64;
@@ -28,9 +28,9 @@ pub const MAX_NICS: usize = 64;
 /// The switch's GUID: a locally administered EUI-64, with "CXI" in its upper half.
 pub const SWITCH_GUID: u64 = 0x0243_5849_0000_0000;
 
-/// A management datagram with its headers.
+/// A management datagram (MAD) with the addresses from its packet headers.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Packet {
+pub struct MadPacket {
     /// The NIC that sends it or, in [`SwitchEvent::Deliver`], receives it.
     pub nic: usize,
     /// The source LID.
@@ -49,24 +49,24 @@ pub struct Packet {
     pub mad: Mad,
 }
 
-/// Something that a NIC must act on.
+/// What the switch has for a NIC: a change of its port's state, or a MAD.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[expect(clippy::large_enum_variant, reason = "nearly every event is a packet")]
 pub enum SwitchEvent {
     /// This NIC's port has changed its state, other than at its own request.
     PortChanged(usize),
     /// A packet has arrived.
-    Deliver(Packet),
+    Deliver(MadPacket),
 }
 
 /// The switch, with both ends of each of its links.
 pub struct Switch {
     ports: Vec<Port>,
-    tables: Tables,
+    tables: ForwardingTables,
     static_lids: bool,
     lid: u16,
     agent: Agent,
-    trap: Trap,
+    trap: TrapState,
     pcap: Option<Pcap>,
     events: VecDeque<SwitchEvent>,
 }
@@ -84,11 +84,11 @@ impl Switch {
         assert!(nics <= MAX_NICS, "the switch has at most {MAX_NICS} ports");
         let mut switch = Self {
             ports: vec![Port::default(); nics],
-            tables: Tables::new(if static_lids { nics } else { 0 }),
+            tables: ForwardingTables::new(if static_lids { nics } else { 0 }),
             static_lids,
             lid: if static_lids { nics as u16 + 1 } else { 0 },
             agent: Agent::new(nics),
-            trap: Trap::default(),
+            trap: TrapState::default(),
             pcap: None,
             events: VecDeque::new(),
         };
@@ -134,13 +134,14 @@ impl Switch {
         self.agent.settings[0].info().sm_lid
     }
 
-    /// Records every management packet from now on.
+    /// Starts to write every management packet to a capture file.
     pub fn set_pcap(&mut self, pcap: Pcap) {
         self.pcap = Some(pcap);
     }
 
-    /// Records a management packet. [`Switch::submit`] does so itself.
-    pub fn capture(&mut self, packet: &Packet, now: u64) {
+    /// Writes a management packet to the capture file, if there is one. [`Switch::submit`] calls
+    /// this itself.
+    pub fn capture(&mut self, packet: &MadPacket, now: u64) {
         if let Some(Err(error)) = self.pcap.as_mut().map(|pcap| pcap.record(packet, now)) {
             crate::report(format_args!("the capture ends here: {error}"));
             self.pcap = None;

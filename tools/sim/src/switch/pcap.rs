@@ -6,7 +6,7 @@
 
 use std::io::{self, Write};
 
-use super::Packet;
+use super::MadPacket;
 use crate::proto::layout::{layout, Attribute};
 use crate::proto::mad;
 use crate::SECOND;
@@ -27,16 +27,16 @@ const WIRE: usize = HEADERS + mad::SIZE + 4 + 2;
 layout! {
     order = BigEndian;
 
-    /// An ERF header after its timestamp.
-    struct Erf[16] {
+    /// The header of an Extensible Record Format (ERF) record, but for its timestamp.
+    struct ErfHeader[16] {
         kind: u8 = 64:8,
         flags: u8 = 72:8,
         record_length: u16 = 80:16,
         wire_length: u16 = 112:16,
     }
 
-    /// A datagram's local route, base transport and datagram headers.
-    struct Headers[28] {
+    /// A datagram's local route, base transport and datagram extended headers (LRH, BTH and DETH).
+    struct PacketHeaders[28] {
         vl: u8 = 0:4,
         sl: u8 = 8:4,
         next_header: u8 = 14:2,
@@ -51,7 +51,7 @@ layout! {
     }
 }
 
-/// A capture file that is being written.
+/// Writes management packets to a pcap file that Wireshark can read.
 pub struct Pcap {
     file: Box<dyn Write + Send>,
     epoch: u64,
@@ -74,12 +74,12 @@ impl Pcap {
     }
 
     /// Appends a packet with one write, so that the file is whole whenever the model ends.
-    pub(super) fn record(&mut self, packet: &Packet, now: u64) -> io::Result<()> {
+    pub(super) fn record(&mut self, packet: &MadPacket, now: u64) -> io::Result<()> {
         let time = self.epoch + now;
         let (seconds, nanoseconds) = (time / SECOND, time % SECOND);
         let mut erf = [0; ERF_HEADER + WIRE];
         erf[..8].copy_from_slice(&((seconds << 32) | ((nanoseconds << 32) / SECOND)).to_le_bytes());
-        Erf {
+        ErfHeader {
             kind: ERF_INFINIBAND,
             flags: ERF_VARYING_LENGTH,
             record_length: erf.len() as u16,
@@ -88,7 +88,7 @@ impl Pcap {
         .encode(&mut erf);
 
         let smp = packet.source_qp == 0;
-        Headers {
+        PacketHeaders {
             vl: if smp { 15 } else { 0 },
             sl: packet.sl,
             next_header: NEXT_HEADER_BTH,

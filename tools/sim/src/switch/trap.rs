@@ -2,7 +2,7 @@
 
 //! Trap 128, by which the switch tells the subnet manager that a link has gone down or come up.
 
-use super::{Packet, Switch};
+use super::{MadPacket, Switch};
 use crate::proto::layout::Attribute;
 use crate::proto::mad::attribute::{id, NodeInfo, Notice};
 use crate::proto::mad::{self, class, method, Header};
@@ -10,27 +10,28 @@ use crate::proto::mad::{self, class, method, Header};
 const LINK_STATE_CHANGE: u16 = 128;
 const URGENT: u8 = 1;
 
-/// Changes that come this close together make one trap: a manager ignores a switch that babbles.
+/// Changes within this time make one trap, because a manager ignores a switch that sends too many.
 const DELAY: u64 = 20_000_000;
 /// The time from a trap to its repetition.
 const INTERVAL: u64 = 1_000_000_000;
-/// How often a trap is sent at most. A manager that starts later looks at every port anyway.
+/// How many times a trap is sent at most. A manager that starts later sweeps every port anyway.
 const ATTEMPTS: u8 = 8;
 
-/// The latest trap.
+/// The switch's latest link state trap, and when to send it again.
 #[derive(Default)]
-pub(super) struct Trap {
+pub(super) struct TrapState {
     transaction: u64,
     attempts_left: u8,
     due: Option<u64>,
 }
 
 impl Switch {
+    /// Records that a link went down or came up, and schedules a trap if the switch has a manager.
     pub(super) fn link_changed(&mut self) {
         self.agent.port_state_change = true;
         if self.agent.settings[0].info().sm_lid != 0 && self.trap.attempts_left != ATTEMPTS {
             let transaction = self.trap.transaction + 1;
-            self.trap = Trap {
+            self.trap = TrapState {
                 transaction,
                 attempts_left: ATTEMPTS,
                 due: None,
@@ -38,7 +39,7 @@ impl Switch {
         }
     }
 
-    /// Does what is due, and returns when something next will be. Call it after every change.
+    /// Sends the trap if it is due, and returns when it next will be. Call it after every change.
     #[inline]
     pub fn tick(&mut self, now: u64) -> Option<u64> {
         if self.trap.attempts_left != 0 && now >= *self.trap.due.get_or_insert(now + DELAY) {
@@ -49,7 +50,8 @@ impl Switch {
         self.trap.due.filter(|_| self.trap.attempts_left != 0)
     }
 
-    /// Takes a MAD that is no request. Returns `None` unless it is a TrapRepress.
+    /// Handles a MAD that is not a request: a TrapRepress ends its trap. Returns `None` for any
+    /// other.
     pub(super) fn repress(&mut self, header: &Header) -> Option<()> {
         let repress = header.is_smp() && !header.response && header.method == method::TRAP_REPRESS;
         if repress && header.transaction == self.trap.transaction {
@@ -58,6 +60,7 @@ impl Switch {
         repress.then_some(())
     }
 
+    /// Sends trap 128 to the subnet manager.
     fn send_trap(&mut self, now: u64) {
         let mut mad = [0; mad::SIZE];
         Header {
@@ -81,7 +84,7 @@ impl Switch {
         .encode(&mut mad[mad::DATA..]);
 
         let manager = self.agent.settings[0].info();
-        let packet = Packet {
+        let packet = MadPacket {
             nic: 0,
             slid: self.lid,
             dlid: manager.sm_lid,

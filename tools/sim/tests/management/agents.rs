@@ -5,10 +5,10 @@
 use cxi_sim::proto::layout::{Attribute, BigEndian, BitOrder};
 use cxi_sim::proto::mad::attribute::{capability, id, PortInfo};
 use cxi_sim::proto::mad::ca::{Event, Verdict};
-use cxi_sim::proto::mad::performance::{Selection, PORT_COUNTERS, PORT_COUNTERS_EXTENDED};
+use cxi_sim::proto::mad::performance::{CounterSelect, PORT_COUNTERS, PORT_COUNTERS_EXTENDED};
 use cxi_sim::proto::mad::{self, class, method, Header, Status};
 use cxi_sim::proto::port::PortState;
-use cxi_sim::switch::Packet;
+use cxi_sim::switch::MadPacket;
 
 use crate::subnet::{edit, lid, Node, Subnet, SECOND, SILENCE, SWITCH_LID};
 
@@ -36,6 +36,7 @@ fn fields_lie_where_the_specification_puts_them() {
 #[test]
 fn unsupported_requests_get_their_status() {
     let mut subnet = Subnet::managed(2);
+    /// An edit to a MAD's header.
     type Change = fn(&mut Header);
     let cases: [(Change, Status); 8] = [
         (|header| header.class_version = 0, Status::BadVersion),
@@ -267,24 +268,27 @@ fn what_is_not_the_agents_is_passed_on() {
     }
 }
 
+/// Returns a performance management request for the counters in `selection`.
 fn counters_request(
     subnet: &Subnet,
     lid: u16,
     method: u8,
     attribute: u16,
-    selection: Selection,
-) -> Packet {
+    selection: CounterSelect,
+) -> MadPacket {
     let request = subnet.request(Node::Lid(lid), method, attribute, 0);
     let mut request = edit(request, |header| header.class = class::PERFORMANCE);
     selection.encode(&mut request.mad[mad::DATA..]);
-    Packet {
+    MadPacket {
         source_qp: 1,
         dest_qp: 1,
         ..request
     }
 }
 
-fn ask(subnet: &mut Subnet, request: Packet) -> Result<[u8; 192], u16> {
+/// Sends a request to the NIC's agent or the switch that has its LID, and returns the response's
+/// data.
+fn ask(subnet: &mut Subnet, request: MadPacket) -> Result<[u8; 192], u16> {
     match (0..subnet.agents.len()).find(|&nic| lid(nic) == request.dlid) {
         Some(nic) => Ok(Attribute::decode(
             &subnet.process(nic, &request.mad).1.unwrap()[mad::DATA..],
@@ -305,7 +309,7 @@ pub fn counter(subnet: &mut Subnet, lid: u16, port: u8, first: usize, width: usi
         lid,
         method::GET,
         attribute,
-        Selection { port, counters: 0 },
+        CounterSelect { port, counters: 0 },
     );
     BigEndian::get(&ask(subnet, request).unwrap(), first, width)
 }
@@ -318,24 +322,24 @@ fn counters_count_saturate_and_clear() {
     {
         let mut subnet = Subnet::managed(3);
         let before = counter(&mut subnet, lid, port, wide, 64);
-        subnet.switch.account(1, 2, 8193);
+        subnet.switch.count_unicast(1, 2, 8193);
         assert_eq!(
             counter(&mut subnet, lid, port, wide, 64) - before,
             (8196 + 3 * 24) / 4
         );
 
-        subnet.switch.account(1, 2, 1 << 34);
+        subnet.switch.count_unicast(1, 2, 1 << 34);
         assert_eq!(
             counter(&mut subnet, lid, port, narrow, 32),
             u64::from(u32::MAX)
         );
-        let selection = Selection {
+        let selection = CounterSelect {
             port,
             counters: 1 << select,
         };
         let clear = counters_request(&subnet, lid, method::SET, PORT_COUNTERS, selection);
         ask(&mut subnet, clear).unwrap();
-        subnet.switch.account(1, 2, 0);
+        subnet.switch.count_unicast(1, 2, 0);
         assert_eq!(counter(&mut subnet, lid, port, narrow, 32), 6);
         assert!(counter(&mut subnet, lid, port, narrow + 64, 32) > 1 << 22);
         assert!(counter(&mut subnet, lid, port, wide, 64) > 1 << 32);
@@ -345,7 +349,7 @@ fn counters_count_saturate_and_clear() {
 #[test]
 fn the_switchs_performance_agent_refuses_another_base_version() {
     let mut subnet = Subnet::managed(2);
-    let all = Selection::default();
+    let all = CounterSelect::default();
     let request = counters_request(&subnet, SWITCH_LID, method::GET, PORT_COUNTERS, all);
     let request = edit(request, |header| header.base_version = 2);
     assert_eq!(ask(&mut subnet, request), Err(Status::BadVersion as u16));
@@ -368,8 +372,11 @@ fn the_switchs_counters_need_a_port_and_a_partition() {
             SWITCH_LID,
             method::GET,
             PORT_COUNTERS,
-            Selection { port, counters: 0 },
+            CounterSelect { port, counters: 0 },
         );
-        assert_eq!(ask(&mut subnet, Packet { pkey, ..request }).err(), status);
+        assert_eq!(
+            ask(&mut subnet, MadPacket { pkey, ..request }).err(),
+            status
+        );
     }
 }

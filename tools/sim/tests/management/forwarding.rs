@@ -7,7 +7,7 @@ use cxi_sim::proto::mad::attribute::{id, Notice, SwitchInfo};
 use cxi_sim::proto::mad::ca::Event;
 use cxi_sim::proto::mad::{self, method, Header};
 use cxi_sim::proto::port::{PhysState, PortState};
-use cxi_sim::switch::Packet;
+use cxi_sim::switch::MadPacket;
 
 use crate::subnet::{edit, lid, Node, Subnet, SECOND, SILENCE, SWITCH_LID};
 
@@ -136,7 +136,7 @@ fn a_disabled_switch_port_stays_down() {
 }
 
 /// Runs the clock to the switch's next deadline, and returns what the manager then gets.
-fn next_traps(subnet: &mut Subnet) -> Option<Vec<Packet>> {
+fn next_traps(subnet: &mut Subnet) -> Option<Vec<MadPacket>> {
     subnet.now = subnet.switch.tick(subnet.now)?;
     subnet.switch.tick(subnet.now);
     Some(subnet.settle())
@@ -160,7 +160,7 @@ fn a_link_change_is_trapped_until_repressed() {
     );
     assert_eq!(next_traps(&mut subnet), Some(vec![trap.clone()]));
 
-    let reply = Packet {
+    let reply = MadPacket {
         slid: trap.dlid,
         dlid: trap.slid,
         ..trap

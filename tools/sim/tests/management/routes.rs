@@ -5,7 +5,7 @@
 use cxi_sim::proto::layout::Attribute;
 use cxi_sim::proto::mad::attribute::{id, NodeInfo};
 use cxi_sim::proto::mad::{self, class, method, Header};
-use cxi_sim::switch::{Packet, SwitchEvent, SWITCH_GUID};
+use cxi_sim::switch::{MadPacket, SwitchEvent, SWITCH_GUID};
 
 use crate::subnet::{edit, lid, Node, Subnet, SILENCE, SWITCH_LID};
 
@@ -82,7 +82,7 @@ fn a_bad_route_is_dropped_and_counted() {
             (header.returning, header.hop_pointer) = (true, 0)
         }),
         edit(good.clone(), |header| header.class = class::PERFORMANCE),
-        Packet {
+        MadPacket {
             dest_qp: 1,
             ..good.clone()
         },
@@ -126,7 +126,7 @@ fn no_hop_pointer_or_count_upsets_the_switch() {
     ] {
         for hops in 0..=u16::MAX {
             let [hop_pointer, hop_count] = hops.to_be_bytes();
-            let mut packet = Packet {
+            let mut packet = MadPacket {
                 dlid,
                 ..request.clone()
             };

@@ -11,12 +11,13 @@ use cxi_sim::proto::mad::attribute::{id, PortInfo, SwitchInfo};
 use cxi_sim::proto::mad::ca::{Agent, Event, Host, Verdict};
 use cxi_sim::proto::mad::{self, class, method, Header, Mad, PERMISSIVE_LID};
 use cxi_sim::proto::port::{GuidSet, PkeySet, PortSet, PortState};
-use cxi_sim::switch::{Packet, Switch, SwitchEvent};
+use cxi_sim::switch::{MadPacket, Switch, SwitchEvent};
 
 /// The LID that [`Subnet::managed`] gives the switch. NIC `n` gets `lid(n)`.
 pub const SWITCH_LID: u16 = 300;
 pub const SECOND: u64 = 1_000_000_000;
 
+/// Returns the LID that [`Subnet::managed`] gives a NIC.
 pub fn lid(nic: usize) -> u16 {
     nic as u16 + 10
 }
@@ -29,6 +30,7 @@ pub enum Node {
     Lid(u16),
 }
 
+/// A stand-in for the driver behind an agent: applies its admin commands, and records its events.
 struct Nic<'a> {
     number: usize,
     switch: RefCell<&'a mut Switch>,
@@ -55,6 +57,7 @@ impl Host for Nic<'_> {
     }
 }
 
+/// Returns the [`Host`] of NIC `number`'s agent.
 fn host<'a>(switch: &'a mut Switch, number: usize, events: &'a mut Vec<Event>) -> Nic<'a> {
     Nic {
         number,
@@ -63,6 +66,7 @@ fn host<'a>(switch: &'a mut Switch, number: usize, events: &'a mut Vec<Event>) -
     }
 }
 
+/// A switch and an agent for each NIC, which the test drives as a subnet manager on NIC 0.
 pub struct Subnet {
     pub switch: Switch,
     pub agents: Vec<Agent>,
@@ -74,6 +78,7 @@ pub struct Subnet {
 }
 
 impl Subnet {
+    /// Creates a subnet whose links are up, but which no manager has configured.
     pub fn new(nics: usize, static_lids: bool) -> Self {
         let mut switch = Switch::new(nics, static_lids);
         let agent = |nic| {
@@ -121,6 +126,7 @@ impl Subnet {
         subnet
     }
 
+    /// Sets the linear forwarding table's entry for `lid`.
     pub fn forward(&mut self, lid: u16, port: u8) {
         let block = u32::from(lid / 64);
         let mut ports: [u8; 64] = self
@@ -133,10 +139,12 @@ impl Subnet {
         );
     }
 
+    /// Moves a port to a logical state.
     pub fn enter(&mut self, node: Node, port: u32, state: PortState) -> Result<PortInfo, u16> {
         self.change_port(node, port, |info| info.state = state as u8)
     }
 
+    /// Gets a port's PortInfo, edits it with `change`, and sets it.
     pub fn change_port(
         &mut self,
         node: Node,
@@ -152,7 +160,7 @@ impl Subnet {
         self.set(node, id::PORT_INFO, port, &info)
     }
 
-    /// Returns the attribute or the status, which is [`SILENCE`] if there is no response.
+    /// Gets an attribute, or returns the status, which is [`SILENCE`] if there is no response.
     pub fn get<A: Attribute>(
         &mut self,
         node: Node,
@@ -162,6 +170,7 @@ impl Subnet {
         self.call(self.request(node, method::GET, attribute, modifier))
     }
 
+    /// Sets an attribute, and returns it as the response has it, or the status.
     pub fn set<A: Attribute>(
         &mut self,
         node: Node,
@@ -175,7 +184,7 @@ impl Subnet {
     }
 
     /// Returns an SMP as the RDMA core of NIC 0 would hand it on.
-    pub fn request(&self, node: Node, method: u8, attribute: u16, modifier: u32) -> Packet {
+    pub fn request(&self, node: Node, method: u8, attribute: u16, modifier: u32) -> MadPacket {
         let (class, dlid, path) = match node {
             Node::Nic(0) => (class::DIRECTED, PERMISSIVE_LID, vec![]),
             Node::Switch => (class::DIRECTED, PERMISSIVE_LID, vec![1]),
@@ -200,7 +209,7 @@ impl Subnet {
         }
         .encode(&mut mad);
         mad[mad::INITIAL_PATH + 1..][..path.len()].copy_from_slice(&path);
-        Packet {
+        MadPacket {
             nic: 0,
             slid: self.switch.port(0).info.lid,
             dlid,
@@ -212,7 +221,8 @@ impl Subnet {
         }
     }
 
-    pub fn call<A: Attribute>(&mut self, packet: Packet) -> Result<A, u16> {
+    /// Sends a request from NIC 0, and returns the response's attribute or its status.
+    pub fn call<A: Attribute>(&mut self, packet: MadPacket) -> Result<A, u16> {
         let request = Header::decode(&packet.mad);
         let response = if packet.dlid == PERMISSIVE_LID && request.hop_count == 0 {
             self.process(0, &packet.mad).1
@@ -233,6 +243,7 @@ impl Subnet {
         }
     }
 
+    /// Gives a MAD to a NIC's agent, and returns its verdict and any response.
     pub fn process(&mut self, nic: usize, mad: &Mad) -> (Verdict, Option<Mad>) {
         let host = host(&mut self.switch, nic, &mut self.events[nic]);
         let mut response = [0; mad::SIZE];
@@ -241,7 +252,7 @@ impl Subnet {
     }
 
     /// Lets the agents act on all that the switch has for them, and returns what they passed on.
-    pub fn settle(&mut self) -> Vec<Packet> {
+    pub fn settle(&mut self) -> Vec<MadPacket> {
         let mut passed = Vec::new();
         while let Some(event) = self.switch.next_event() {
             match event {
@@ -258,7 +269,7 @@ impl Subnet {
                         (_, Some(mad)) => {
                             let slid = self.switch.port(packet.nic).info.lid;
                             self.switch.submit(
-                                Packet {
+                                MadPacket {
                                     slid,
                                     dlid: packet.slid,
                                     mad,
@@ -281,7 +292,7 @@ impl Subnet {
 pub const SILENCE: u16 = u16::MAX;
 
 /// Changes a packet's header.
-pub fn edit(mut packet: Packet, change: impl FnOnce(&mut Header)) -> Packet {
+pub fn edit(mut packet: MadPacket, change: impl FnOnce(&mut Header)) -> MadPacket {
     let mut header = Header::decode(&packet.mad);
     change(&mut header);
     header.encode(&mut packet.mad);

@@ -15,6 +15,7 @@ fn next_trap(subnet: &mut Subnet) -> Option<Trap> {
     subnet.agents[1].next_trap(subnet.now)
 }
 
+/// Gives NIC 1's agent the TrapRepress for `trap`.
 fn repress(subnet: &mut Subnet, trap: &Trap, m_key: u64) {
     let mut mad = trap.mad;
     Header {
@@ -26,7 +27,7 @@ fn repress(subnet: &mut Subnet, trap: &Trap, m_key: u64) {
     assert_eq!(subnet.process(1, &mad).1, None);
 }
 
-/// Returns its OtherLocalChanges and NodeDescriptionChange bytes.
+/// Returns a trap's OtherLocalChanges and NodeDescriptionChange bytes.
 fn flags(trap: &Trap) -> [u8; 2] {
     [15, 21].map(|offset| trap.mad[mad::DATA + offset])
 }

@@ -11,7 +11,7 @@ use cxi_sim::proto::mad;
 use cxi_sim::proto::mad::attribute::{id, PortInfo};
 use cxi_sim::proto::port::PortSet;
 use cxi_sim::proto::regs;
-use cxi_sim::switch::Packet;
+use cxi_sim::switch::MadPacket;
 
 use crate::bed::*;
 
@@ -282,7 +282,7 @@ fn a_late_command_that_bounces_the_link_is_trapped() {
     };
     Attribute::encode(&header, &mut mad);
     Attribute::encode(&info, &mut mad[mad::DATA..]);
-    let packet = Packet {
+    let packet = MadPacket {
         nic: 0,
         slid: 1,
         dlid: 2,

@@ -36,6 +36,7 @@ impl Vmm for Recorder {
 }
 
 impl Recorder {
+    /// Makes a new recorder the VMM of a NIC.
     fn attach(bed: &mut Bed, nic: usize) -> Self {
         let vmm = Self::default();
         bed.fabric.memory(nic).set_vmm(Box::new(vmm.clone()));
@@ -56,6 +57,7 @@ impl Recorder {
     }
 }
 
+/// Registers an executable region in a QP's job.
 fn executable(bed: &mut Bed, qp: &Qp, len: u64) -> Mr {
     bed.register_with(qp.job, 0x333, len, |create| create.table.executable = true)
 }

@@ -353,7 +353,7 @@ fn a_yield_does_not_look_at_an_eq_whose_index_went_to_another_group() {
     bed.admin(0, create).unwrap();
     bed.fabric.inject(0, Fault::BadEvents);
     assert_eq!(
-        [a.job, other].map(|job| bed.fabric.is_waiting(0, job.index.into())),
+        [a.job, other].map(|job| bed.fabric.has_read_all_events(0, job.index.into())),
         [true, false]
     );
 }

@@ -8,7 +8,7 @@ mod datagram;
 mod events;
 mod executable;
 mod failures;
-mod hostile;
+mod fuzz_targets;
 mod isolation;
 mod port;
 mod reference;
@@ -18,10 +18,11 @@ mod transfer;
 mod vectors;
 mod windows;
 
-/// A small seeded generator (SplitMix64).
+/// A small seeded random number generator (SplitMix64).
 pub struct Random(pub u64);
 
 impl Random {
+    /// Returns 64 random bits.
     pub fn word(&mut self) -> u64 {
         self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
         let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
@@ -29,28 +30,32 @@ impl Random {
         mixed ^ (mixed >> 31)
     }
 
+    /// Returns a random number below `limit`.
     pub fn below(&mut self, limit: usize) -> usize {
         (self.word() % limit as u64) as usize
     }
 
+    /// Returns one of `items`, at random.
     pub fn pick<T: Copy>(&mut self, items: &[T]) -> T {
         items[self.below(items.len())]
     }
 
+    /// Returns `len` random bytes.
     pub fn bytes(&mut self, len: usize) -> Vec<u8> {
         (0..len).map(|_| self.word() as u8).collect()
     }
 }
 
-/// The fuzz targets, on seeded input. Most bytes are zero, since the targets mix them into valid input.
+/// The fuzz targets, on seeded input. Most bytes are zero, since the targets mix them into valid
+/// input.
 #[test]
-fn hostile_input_is_survived() {
+fn the_fuzz_targets_pass_on_seeded_input() {
     let mut random = Random(1);
     for target in [
-        hostile::commands,
-        hostile::admin,
-        hostile::page_table,
-        hostile::mad,
+        fuzz_targets::commands,
+        fuzz_targets::admin,
+        fuzz_targets::page_table,
+        fuzz_targets::mad,
     ] {
         for round in 0..250 {
             let density = 2 + round % 30;

@@ -4,7 +4,7 @@
 
 use cxi_sim::proto::layout::Attribute;
 use cxi_sim::proto::mad::{self, class, method, Header};
-use cxi_sim::switch::{Packet, SwitchEvent};
+use cxi_sim::switch::{MadPacket, SwitchEvent};
 
 use crate::bed::*;
 
@@ -23,7 +23,7 @@ fn link_downed(bed: &mut Bed) -> u8 {
     .encode(&mut mad);
     mad[mad::DATA + 1] = 2;
     let switch = bed.fabric.switch_mut();
-    let request = Packet {
+    let request = MadPacket {
         nic: 0,
         slid: 1,
         dlid: switch.lid(),

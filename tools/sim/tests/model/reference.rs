@@ -66,6 +66,7 @@ fn a_send_takes_the_oldest_receive_that_matches() {
     }
 }
 
+/// What the reference model knows of a registered region.
 struct Region {
     owner: Job,
     mr: Mr,

@@ -207,9 +207,9 @@ fn a_write_pointer_outside_the_ring_is_fatal_to_its_pte() {
 }
 
 #[test]
-fn a_crowded_host_is_still_reported_after_a_reset() {
+fn an_oversubscribed_host_is_still_reported_after_a_reset() {
     let mut bed = Bed::new(1);
-    bed.fabric.set_crowded(true);
+    bed.fabric.set_oversubscribed(true);
     bed.fabric.reset(0);
     bed.start(0);
     let job = bed.job(0, 1);

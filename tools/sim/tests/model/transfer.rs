@@ -220,6 +220,7 @@ fn length_0_checks_no_key_and_an_immediate_takes_a_receive() {
     );
 }
 
+/// Returns the two slots of a fetching atomic on the first word of `to`.
 fn atomic(a: &Qp, from: &Mr, to: &Mr, op: AtomicOp, compare: u64, operand: u64) -> [[u64; 8]; 2] {
     let slot = AtomicSlot {
         op,

@@ -12,6 +12,7 @@ use crate::bed::*;
 
 const KEY: u64 = 0x4400;
 
+/// Returns a BIND of the window, with `tag` in its key, to bytes 4 to 7 of `mr`.
 fn bind(qp: &Qp, mr: &Mr, tag: u64) -> KeyCommand {
     let (lkey, addr) = (mr.create.lkey, mr.create.base + 4);
     KeyCommand {
@@ -26,6 +27,7 @@ fn bind(qp: &Qp, mr: &Mr, tag: u64) -> KeyCommand {
     }
 }
 
+/// Returns a WRITE through the window's key with `tag`.
 fn write(qp: &Qp, from: &Mr, tag: u64, len: u32) -> [[u64; 8]; 1] {
     [DmaCommand {
         rdma: true,

@@ -2,8 +2,8 @@
 
 //! The files that back a guest's memory.
 //!
-//! Each is mapped once and whole. Behind an IOMMU a guest maps and unmaps single pages all the time,
-//! and those then only refer to this mapping.
+//! Each is mapped once and whole. Behind an IOMMU a guest maps and unmaps single pages all the
+//! time, and those then only refer to this mapping.
 
 use std::fs::{self, File};
 use std::io;
@@ -17,15 +17,16 @@ use vm_memory::{FileOffset, MmapRegion};
 /// A file's device and inode.
 type FileId = (u64, u64);
 
-/// The files that one QEMU has sent.
-pub struct Backing {
+/// The guest memory files that one QEMU has sent, and the model's mapping of each.
+pub struct BackingFiles {
     /// QEMU's process, if the model can see it.
     qemu: Option<libc::pid_t>,
     mapped: Vec<(FileId, Weak<MmapRegion>)>,
     private: Vec<FileId>,
 }
 
-impl Backing {
+impl BackingFiles {
+    /// Starts with no file, for the QEMU at the other end of `socket`.
     pub fn new(socket: &UnixStream) -> Self {
         Self {
             qemu: peer_process(socket),
@@ -72,6 +73,7 @@ impl Backing {
     }
 }
 
+/// Returns the process at the other end of a socket, if it is in this PID namespace.
 fn peer_process(socket: &UnixStream) -> Option<libc::pid_t> {
     let mut peer = libc::ucred {
         pid: 0,
@@ -93,7 +95,7 @@ fn peer_process(socket: &UnixStream) -> Option<libc::pid_t> {
     Some(peer.pid).filter(|&pid| pid != 0)
 }
 
-/// Whether a process is seen to have a private, writable mapping of a file.
+/// Whether `/proc` shows that a process has a private, writable mapping of a file.
 fn maps_privately(process: libc::pid_t, (device, inode): FileId) -> bool {
     let maps = fs::read(format!("/proc/{process}/maps")).unwrap_or_default();
     let (major, minor) = (libc::major(device), libc::minor(device));

@@ -16,7 +16,8 @@ use crate::{context, status};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Sends this process's command line, which is `request`, and returns what to print.
+/// Sends this process's command line to the control socket, and returns what to print. `request` is
+/// the same command line, parsed.
 pub fn run(request: &Request, control: Option<PathBuf>) -> io::Result<String> {
     let path = control
         .or_else(|| {
@@ -27,7 +28,7 @@ pub fn run(request: &Request, control: Option<PathBuf>) -> io::Result<String> {
         .ok_or_else(|| {
             io::Error::other("name the control socket with --control or CXI_SIM_CONTROL")
         })?;
-    let mut reply = exchange(&path, &line()).map_err(context(path.display()))?;
+    let mut reply = send_request(&path, &request_line()).map_err(context(path.display()))?;
     if let Some(error) = reply["error"].as_str() {
         return Err(io::Error::other(error));
     }
@@ -40,7 +41,7 @@ pub fn run(request: &Request, control: Option<PathBuf>) -> io::Result<String> {
 }
 
 /// Returns the command line without the program's name and `--control`.
-fn line() -> String {
+fn request_line() -> String {
     let mut arguments = env::args_os()
         .skip(1)
         .map(|word| word.to_string_lossy().into_owned());
@@ -55,7 +56,8 @@ fn line() -> String {
     words.join(" ") + "\n"
 }
 
-fn exchange(path: &Path, line: &str) -> io::Result<Value> {
+/// Sends one line to the control socket at `path`, and returns the JSON reply.
+fn send_request(path: &Path, line: &str) -> io::Result<Value> {
     let explain = |error: io::Error| match error.kind() {
         ErrorKind::NotFound => io::Error::other("no such socket; is `cxi-sim serve` running?"),
         // Connecting to anything that is not a socket gives this error too.

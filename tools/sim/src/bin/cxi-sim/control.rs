@@ -22,7 +22,7 @@ use crate::status;
 const MAX_LINE: u64 = 1024;
 const MAX_CONNECTIONS: usize = 256;
 
-/// What can be asked of a running model.
+/// A command for a running model, from the command line or the control socket.
 #[derive(Subcommand)]
 pub enum Request {
     /// Show the switch, and each NIC's port and traffic
@@ -49,20 +49,22 @@ pub enum Request {
     },
 }
 
-/// What becomes of a link.
+/// The argument of `link`: whether to pull the cable or put it back.
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum LinkState {
     Down,
     Up,
 }
 
+/// The parser of one line from the control socket.
 #[derive(Parser)]
 #[command(name = "cxi-sim", no_binary_name = true)]
-struct Line {
+struct RequestLine {
     #[command(subcommand)]
     request: Request,
 }
 
+/// Parses a NIC's number, written as `1` or `nic1`.
 fn parse_nic(text: &str) -> Result<usize, &'static str> {
     text.strip_prefix("nic")
         .unwrap_or(text)
@@ -70,7 +72,7 @@ fn parse_nic(text: &str) -> Result<usize, &'static str> {
         .map_err(|_| "a NIC is named as 1 or nic1")
 }
 
-/// Serves each connection in a thread of its own.
+/// Accepts connections to the control socket, and serves each in a thread of its own.
 pub fn serve(engine: &Engine, listener: &UnixListener) {
     let connections = Arc::new(());
     for stream in listener.incoming() {
@@ -84,7 +86,7 @@ pub fn serve(engine: &Engine, listener: &UnixListener) {
                         Err(format!("more than {MAX_CONNECTIONS} connections")),
                     )
                 } else {
-                    converse(&engine, &stream)
+                    serve_connection(&engine, &stream)
                 });
             })
         });
@@ -95,7 +97,8 @@ pub fn serve(engine: &Engine, listener: &UnixListener) {
     }
 }
 
-fn converse(engine: &Engine, stream: &UnixStream) -> io::Result<()> {
+/// Reads requests from one control connection and answers them, until it closes.
+fn serve_connection(engine: &Engine, stream: &UnixStream) -> io::Result<()> {
     let mut reader = BufReader::new(stream);
     loop {
         let mut line = Vec::new();
@@ -112,7 +115,7 @@ fn converse(engine: &Engine, stream: &UnixStream) -> io::Result<()> {
                 Err(format!("a request has at most {MAX_LINE} bytes")),
             );
         }
-        let result = Line::try_parse_from(String::from_utf8_lossy(&line).split_whitespace())
+        let result = RequestLine::try_parse_from(String::from_utf8_lossy(&line).split_whitespace())
             .map_err(|error| {
                 error
                     .to_string()
@@ -134,6 +137,7 @@ pub fn reply(mut stream: &UnixStream, result: Result<Value, String>) -> io::Resu
     stream.write_all(format!("{reply}\n").as_bytes())
 }
 
+/// Carries out a control request, and returns its result or the text of its error.
 fn execute(fabric: &mut Fabric, request: Request) -> Result<Value, String> {
     let last = fabric.switch().nics() - 1;
     match request {

@@ -13,8 +13,8 @@ use cxi_sim::memory::Vmm;
 use cxi_sim::proto::regs;
 use vfio_bindings::bindings::vfio;
 
-use crate::backing::Backing;
-use crate::vfio_user::{Connection, Errno, Fields};
+use crate::backing::BackingFiles;
+use crate::vfio_user::{Connection, Errno, FieldReader};
 
 /// The QEMU options that give a guest memory which the model can map.
 pub const SHARED_MEMORY: &str =
@@ -25,30 +25,32 @@ const LOW_RAM: Range<u64> = 1 << 20..2 << 30;
 /// Where RAM goes on after the PCI hole. Firmware may put devices' memory there too.
 const HIGH_RAM: u64 = 4 << 30;
 
-/// Says why a NIC cannot reach its guest's memory, once for each guest.
-struct Warning {
+/// Prints why a NIC cannot reach its guest's memory, at most once for each guest.
+struct OnceWarning {
     nic: usize,
-    given: Once,
+    once: Once,
 }
 
-impl Warning {
-    fn give(&self, reason: fmt::Arguments) {
-        self.given
+impl OnceWarning {
+    /// Prints the warning, unless one has been printed for this guest.
+    fn warn(&self, reason: fmt::Arguments) {
+        self.once
             .call_once(|| cxi_sim::report(format_args!("nic{}: {reason}", self.nic)));
     }
 
+    /// Warns that QEMU does not share the memory at `address`, and says which options would.
     fn unshared(&self, address: u64) {
-        self.give(format_args!(
+        self.warn(format_args!(
             "the guest's memory is not shared at {address:#x}; every memory backend must be a memfd \
              or a file with share=on, as in {SHARED_MEMORY}"
         ));
     }
 }
 
-/// QEMU, as the model's library sees it.
+/// The model's [`Vmm`] for QEMU: it queues writes for the thread that sends DMA_WRITE.
 struct Qemu {
     writes: mpsc::Sender<(u64, Vec<u8>)>,
-    warning: Arc<Warning>,
+    warning: Arc<OnceWarning>,
 }
 
 impl Vmm for Qemu {
@@ -62,23 +64,23 @@ impl Vmm for Qemu {
     }
 }
 
-/// One guest's memory.
-pub struct Dma<'a> {
+/// Handles one guest's DMA messages of vfio-user, and keeps its NIC's mappings up to date.
+pub struct GuestDma<'a> {
     engine: &'a Engine,
     nic: usize,
-    backing: Backing,
-    warning: Arc<Warning>,
+    backing: BackingFiles,
+    warning: Arc<OnceWarning>,
     /// Whether the device has been written to. Until then, firmware has not given it or any other
     /// device an address.
     accessed: bool,
 }
 
-impl<'a> Dma<'a> {
+impl<'a> GuestDma<'a> {
     /// Starts the thread that sends writes, so that the fabric never waits for the socket. It ends
     /// when the NIC is disconnected.
     pub fn new(engine: &'a Engine, nic: usize, connection: &Arc<Connection>) -> io::Result<Self> {
         let (writes, queue) = mpsc::channel::<(u64, Vec<u8>)>();
-        let backing = Backing::new(connection.socket());
+        let backing = BackingFiles::new(connection.socket());
         let connection = connection.clone();
         thread::Builder::new()
             .name(format!("nic{nic}-dma"))
@@ -87,9 +89,9 @@ impl<'a> Dma<'a> {
                     connection.send_dma_write(id as u16, write.0, &write.1)
                 })
             })?;
-        let warning = Arc::new(Warning {
+        let warning = Arc::new(OnceWarning {
             nic,
-            given: Once::new(),
+            once: Once::new(),
         });
         let qemu = Qemu {
             writes,
@@ -105,15 +107,16 @@ impl<'a> Dma<'a> {
         })
     }
 
+    /// Records that the guest has written to the device, so firmware may have placed BARs.
     pub fn note_device_access(&mut self) {
         self.accessed = true;
     }
 
-    /// Takes QEMU's reply to a write.
+    /// Handles QEMU's reply to a DMA_WRITE.
     pub fn finish_write(&self, outcome: io::Result<()>) {
         if let Err(error) = outcome {
             self.warning
-                .give(format_args!("QEMU could not write guest memory: {error}"));
+                .warn(format_args!("QEMU could not write guest memory: {error}"));
         }
         self.engine
             .with(|fabric, now| fabric.finish_write(self.nic, now));
@@ -121,7 +124,7 @@ impl<'a> Dma<'a> {
 
     /// Executes DMA_MAP. QEMU would stop the guest on an error, so memory that cannot be mapped is
     /// only left out of the NIC's reach.
-    pub fn map(&mut self, mut fields: Fields, file: Option<File>) -> Result<(), Errno> {
+    pub fn map(&mut self, mut fields: FieldReader, file: Option<File>) -> Result<(), Errno> {
         let (_size, flags) = (fields.u32()?, fields.u32()?);
         let (offset, address, size) = (fields.u64()?, fields.u64()?, fields.u64()?);
         let writable = flags & vfio::VFIO_DMA_MAP_FLAG_WRITE != 0;
@@ -141,20 +144,21 @@ impl<'a> Dma<'a> {
             })
         });
         if let Err(error) = result {
-            self.warning.give(format_args!(
+            self.warning.warn(format_args!(
                 "cannot map the guest's memory at {address:#x}: {error}"
             ));
         }
         Ok(())
     }
 
+    /// Guesses from its address whether a range is RAM, rather than a ROM or a device's memory.
     fn is_ram(&self, address: u64, size: u64) -> bool {
         (address < LOW_RAM.end && address.saturating_add(size) > LOW_RAM.start)
             || (address >= HIGH_RAM && !self.accessed)
     }
 
     /// Executes DMA_UNMAP.
-    pub fn unmap(&self, mut fields: Fields) -> Result<(), Errno> {
+    pub fn unmap(&self, mut fields: FieldReader) -> Result<(), Errno> {
         let (_size, flags) = (fields.u32()?, fields.u32()?);
         let (address, size) = (fields.u64()?, fields.u64()?);
         self.engine.with(|fabric, _| {
@@ -167,8 +171,8 @@ impl<'a> Dma<'a> {
         Ok(())
     }
 
-    /// Finds `share=off` in a QEMU whose process the model cannot see: the first admin command,
-    /// like all that the guest writes, never reaches the file.
+    /// Warns if the first admin command reads as zero. That reveals `share=off` when the model
+    /// cannot inspect QEMU's process, since the guest's writes then never reach the file.
     pub fn check_first_command(&self) {
         self.engine.with(|fabric, _| {
             let [low, high] = [regs::ADMIN_BASE_LO, regs::ADMIN_BASE_HI]

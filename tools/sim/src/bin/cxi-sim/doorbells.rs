@@ -10,7 +10,7 @@ use std::sync::Arc;
 use cxi_sim::proto::regs::BAR2_SIZE;
 use vm_memory::{FileOffset, MmapRegion};
 
-/// Makes the memory. Its size is sealed, so that no guest's QEMU can shrink it.
+/// Creates the memfd behind BAR2, and maps it. It is sealed, so that no QEMU can shrink it.
 pub fn create() -> io::Result<Arc<MmapRegion>> {
     let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
     // SAFETY: The name is a C string.

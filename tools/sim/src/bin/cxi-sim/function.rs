@@ -14,15 +14,15 @@ use cxi_sim::proto::regs::{self, BAR0_SIZE, BAR2_SIZE, VECTORS};
 use vfio_bindings::bindings::vfio;
 use vm_memory::{Bytes, MmapRegion, VolatileMemory};
 
-use crate::config::{self, Config};
-use crate::dma::Dma;
-use crate::vfio_user::{command, Connection, Errno, Fields, Message, Reply, MAX_DATA};
+use crate::config_space::{self, ConfigSpace};
+use crate::dma::GuestDma;
+use crate::vfio_user::{command, Connection, Errno, FieldReader, Message, Reply, MAX_DATA};
 
 const BAR0: u32 = vfio::VFIO_PCI_BAR0_REGION_INDEX;
 const BAR2: u32 = vfio::VFIO_PCI_BAR2_REGION_INDEX;
 const CONFIG: u32 = vfio::VFIO_PCI_CONFIG_REGION_INDEX;
 
-/// Gives a NIC to the guest whose first message is `version`, until the connection ends.
+/// Serves a NIC to one QEMU until the connection ends. `version` is that QEMU's first message.
 pub fn serve(
     engine: &Engine,
     nic: usize,
@@ -30,7 +30,7 @@ pub fn serve(
     connection: &Arc<Connection>,
     version: Message,
 ) -> io::Result<()> {
-    let mut function = Function::connect(engine, nic, doorbells, connection)?;
+    let mut function = PciFunction::connect(engine, nic, doorbells, connection)?;
     let mut message = version;
     loop {
         match message.outcome() {
@@ -44,27 +44,28 @@ pub fn serve(
     }
 }
 
-/// One guest's view of a NIC.
-struct Function<'a> {
+/// A NIC as the PCI function that one guest sees: configuration space, BARs, MSI-X vectors and DMA.
+struct PciFunction<'a> {
     engine: &'a Engine,
     nic: usize,
     doorbells: &'a MmapRegion,
-    config: Config,
-    dma: Dma<'a>,
+    config: ConfigSpace,
+    dma: GuestDma<'a>,
     vectors: Arc<Mutex<[Option<File>; VECTORS]>>,
 }
 
-impl Drop for Function<'_> {
+impl Drop for PciFunction<'_> {
     fn drop(&mut self) {
         self.engine.with(|fabric, _| fabric.disconnect(self.nic));
     }
 }
 
 /// Whether an access is to whole registers of BAR0.
-fn whole_registers(offset: usize, length: usize) -> bool {
+fn is_register_access(offset: usize, length: usize) -> bool {
     offset < BAR0_SIZE && matches!(length, 4 | 8) && offset % length == 0
 }
 
+/// Returns the reply to VERSION: the protocol's version and the server's limits.
 fn version() -> Reply<'static> {
     let capabilities = serde_json::json!({
         "capabilities": {"max_msg_fds": 1, "max_data_xfer_size": MAX_DATA},
@@ -75,6 +76,7 @@ fn version() -> Reply<'static> {
     reply
 }
 
+/// Returns the reply to DEVICE_GET_INFO.
 fn device_info() -> Reply<'static> {
     const SIZE: u32 = 16;
     let flags = vfio::VFIO_DEVICE_FLAGS_PCI | vfio::VFIO_DEVICE_FLAGS_RESET;
@@ -82,7 +84,8 @@ fn device_info() -> Reply<'static> {
     Reply::new(&[SIZE, flags, regions, irqs], &[])
 }
 
-fn irq_info(mut fields: Fields) -> Result<Reply<'static>, Errno> {
+/// Answers DEVICE_GET_IRQ_INFO. The only interrupts are MSI-X.
+fn irq_info(mut fields: FieldReader) -> Result<Reply<'static>, Errno> {
     let (_size, _flags, index) = (fields.u32()?, fields.u32()?, fields.u32()?);
     let count = match index {
         vfio::VFIO_PCI_MSIX_IRQ_INDEX => VECTORS as u32,
@@ -94,7 +97,8 @@ fn irq_info(mut fields: Fields) -> Result<Reply<'static>, Errno> {
     Ok(Reply::new(&[size, flags, index, count], &[]))
 }
 
-impl<'a> Function<'a> {
+impl<'a> PciFunction<'a> {
+    /// Attaches the guest on `connection` to a NIC. Dropping the result detaches it.
     fn connect(
         engine: &'a Engine,
         nic: usize,
@@ -105,8 +109,8 @@ impl<'a> Function<'a> {
             engine,
             nic,
             doorbells,
-            config: Config::default(),
-            dma: Dma::new(engine, nic, connection)?,
+            config: ConfigSpace::default(),
+            dma: GuestDma::new(engine, nic, connection)?,
             vectors: Arc::default(),
         };
         let vectors = function.vectors.clone();
@@ -120,8 +124,9 @@ impl<'a> Function<'a> {
         Ok(function)
     }
 
+    /// Executes one vfio-user request, and returns its reply.
     fn execute(&mut self, request: &mut Message) -> Result<Reply<'a>, Errno> {
-        let (mut fields, file) = (Fields(&request.body), request.file.take());
+        let (mut fields, file) = (FieldReader(&request.body), request.file.take());
         match request.command {
             command::VERSION => Ok(version()),
             command::DEVICE_GET_INFO => Ok(device_info()),
@@ -152,13 +157,14 @@ impl<'a> Function<'a> {
         }
     }
 
-    fn region_info(&self, mut fields: Fields) -> Result<Reply<'a>, Errno> {
+    /// Answers DEVICE_GET_REGION_INFO. BAR2 comes with a file, for QEMU to map.
+    fn region_info(&self, mut fields: FieldReader) -> Result<Reply<'a>, Errno> {
         let (_size, _flags, index) = (fields.u32()?, fields.u32()?, fields.u32()?);
         let trapped = vfio::VFIO_REGION_INFO_FLAG_READ | vfio::VFIO_REGION_INFO_FLAG_WRITE;
         let (length, flags) = match index {
             BAR0 => (BAR0_SIZE, trapped),
             BAR2 => (BAR2_SIZE, trapped | vfio::VFIO_REGION_INFO_FLAG_MMAP),
-            CONFIG => (config::SIZE, trapped),
+            CONFIG => (config_space::SIZE, trapped),
             0..vfio::VFIO_PCI_NUM_REGIONS => (0, 0),
             _ => return Err(libc::EINVAL),
         };
@@ -171,13 +177,13 @@ impl<'a> Function<'a> {
         })
     }
 
-    /// Fills in those bytes of `data` that do not read as all ones.
+    /// Executes REGION_READ. `data` starts as all ones, and stays so if the access is invalid.
     fn region_read(&self, region: u32, offset: usize, data: &mut [u8]) {
         let nic = self.nic;
         self.engine.with(|fabric, _| match region {
             _ if fabric.reads_all_ones(nic) => {}
             CONFIG => self.config.read(offset, data),
-            BAR0 if whole_registers(offset, data.len()) => {
+            BAR0 if is_register_access(offset, data.len()) => {
                 for (offset, bytes) in (offset..).step_by(4).zip(data.chunks_exact_mut(4)) {
                     bytes.copy_from_slice(&fabric.read_register(nic, offset).to_le_bytes());
                 }
@@ -187,6 +193,7 @@ impl<'a> Function<'a> {
         });
     }
 
+    /// Executes REGION_WRITE, to configuration space or a BAR.
     fn region_write(&mut self, region: u32, offset: usize, data: &[u8]) {
         let nic = self.nic;
         self.dma.note_device_access();
@@ -196,7 +203,7 @@ impl<'a> Function<'a> {
                 self.engine
                     .with(|fabric, _| fabric.set_bus_master(nic, self.config.bus_master()));
             }
-            BAR0 if whole_registers(offset, data.len()) => {
+            BAR0 if is_register_access(offset, data.len()) => {
                 for (offset, bytes) in (offset..).step_by(4).zip(data.chunks_exact(4)) {
                     let value = u32::from_le_bytes([bytes[0], bytes[1], bytes[2], bytes[3]]);
                     if offset == regs::ADMIN_TAIL && value == 1 {
@@ -210,15 +217,17 @@ impl<'a> Function<'a> {
         }
     }
 
+    /// Executes DEVICE_RESET: resets configuration space and the NIC.
     fn reset(&mut self) {
-        self.config = Config::default();
+        self.config = ConfigSpace::default();
         self.engine.with(|fabric, _| {
             fabric.set_bus_master(self.nic, false);
             fabric.reset(self.nic);
         });
     }
 
-    fn set_irqs(&self, mut fields: Fields, mut eventfd: Option<File>) -> Result<(), Errno> {
+    /// Executes DEVICE_SET_IRQS: sets or clears the eventfds that raise the MSI-X vectors.
+    fn set_irqs(&self, mut fields: FieldReader, mut eventfd: Option<File>) -> Result<(), Errno> {
         let (_size, flags, index) = (fields.u32()?, fields.u32()?, fields.u32()?);
         let (start, count) = (fields.u32()?, fields.u32()?);
         if index != vfio::VFIO_PCI_MSIX_IRQ_INDEX || flags & vfio::VFIO_IRQ_SET_ACTION_TRIGGER == 0

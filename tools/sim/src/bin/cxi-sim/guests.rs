@@ -17,17 +17,17 @@ use crate::{control, function};
 /// How long the model waits for a guest's connection to end.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// The connection, if any, that has each NIC.
-pub struct Guests {
+/// The vfio-user connection of each NIC that has a guest. A NIC has one at a time.
+pub struct GuestConnections {
     connections: Mutex<Vec<Option<Arc<Connection>>>>,
-    left: Condvar,
+    disconnected: Condvar,
 }
 
-impl Guests {
+impl GuestConnections {
     pub fn new(nics: usize) -> Arc<Self> {
         Arc::new(Self {
             connections: Mutex::new(vec![None; nics]),
-            left: Condvar::new(),
+            disconnected: Condvar::new(),
         })
     }
 
@@ -69,6 +69,7 @@ impl Guests {
             .map(drop)
     }
 
+    /// Serves one connection to a NIC's socket, or refuses it if the NIC is in use.
     fn serve(
         &self,
         engine: &Engine,
@@ -95,13 +96,16 @@ impl Guests {
         let result = function::serve(engine, nic, doorbells, &connection, version);
         connection.close();
         self.lock()[nic] = None;
-        self.left.notify_all();
+        self.disconnected.notify_all();
         result
     }
 
     /// Ends every connection, after the requests that have arrived are answered or time is up.
     pub fn close(&self) {
-        self.lock().iter().flatten().for_each(|it| it.refuse_more());
+        self.lock()
+            .iter()
+            .flatten()
+            .for_each(|it| it.shutdown_read());
         let connections = self.wait_while(|connections| connections.iter().any(Option::is_some));
         connections.iter().flatten().for_each(|it| it.close());
     }
@@ -112,18 +116,19 @@ impl Guests {
             .unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Waits for guests to leave, for at most [`CLOSE_TIMEOUT`].
+    /// Waits for guests to disconnect while `condition` holds, for at most [`CLOSE_TIMEOUT`].
     fn wait_while(
         &self,
         condition: impl FnMut(&mut Vec<Option<Arc<Connection>>>) -> bool,
     ) -> MutexGuard<Vec<Option<Arc<Connection>>>> {
-        self.left
+        self.disconnected
             .wait_timeout_while(self.lock(), CLOSE_TIMEOUT, condition)
             .unwrap_or_else(PoisonError::into_inner)
             .0
     }
 }
 
+/// Whether an error only means that QEMU has closed the connection.
 fn is_disconnection(error: &io::Error) -> bool {
     matches!(
         error.kind(),

@@ -6,7 +6,7 @@
 
 mod backing;
 mod client;
-mod config;
+mod config_space;
 mod control;
 mod dma;
 mod doorbells;
@@ -43,6 +43,7 @@ struct Cli {
     command: Command,
 }
 
+/// The subcommands of `cxi-sim`.
 #[derive(Subcommand)]
 enum Command {
     /// Run the model until a signal ends it
@@ -55,11 +56,12 @@ enum Command {
     Manpage,
 }
 
-/// Returns a function that says what was being done when an error happened.
+/// Returns a function that puts `what` before an error's message.
 fn context<E: std::fmt::Display>(what: impl std::fmt::Display) -> impl FnOnce(E) -> io::Error {
     move |error| io::Error::other(format!("{what}: {error}"))
 }
 
+/// Carries out the command, and prints its output.
 fn run(cli: Cli) -> io::Result<()> {
     let mut output = Vec::new();
     match cli.command {

@@ -17,19 +17,20 @@ use cxi_sim::switch::{Pcap, Switch, MAX_NICS};
 use vmm_sys_util::signal;
 
 use crate::dma::SHARED_MEMORY;
-use crate::guests::Guests;
+use crate::guests::GuestConnections;
 use crate::socket::Sockets;
 use crate::{context, control, doorbells};
 
 const ENDING_SIGNALS: [i32; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM];
 
-/// TCG makes locked instructions atomic on the host, where the model's atomics run, only for a guest
-/// that can have several CPUs.
+/// TCG makes locked instructions atomic on the host, where the model's atomics run, only for a
+/// guest that can have several CPUs.
 const ATOMIC_CPUS: &str = "-smp 1,maxcpus=2";
 /// TCG does not see the model write a page, and would run what it translated from the page's last
 /// use. Zeroing a page as it is allocated makes TCG drop that.
 const KERNEL_ARGUMENTS: &str = "init_on_alloc=1";
 
+/// The options of `cxi-sim serve`.
 #[derive(clap::Args)]
 pub struct Options {
     /// Where to make the sockets nic0.sock, nic1.sock, ...; made if it is missing
@@ -80,15 +81,15 @@ pub fn run(options: &Options, control: Option<PathBuf>) -> io::Result<()> {
         .collect::<io::Result<Vec<_>>>()?;
     let control_listener = sockets.bind(&control)?;
 
-    let (sockets, guests) = (Arc::new(sockets), Guests::new(paths.len()));
-    end_on_panic(&sockets, &guests);
-    let waiting = end_on_signal(&sockets, &guests)?;
+    let (sockets, guests) = (Arc::new(sockets), GuestConnections::new(paths.len()));
+    exit_on_panic(&sockets, &guests);
+    let waiting = exit_on_signal(&sockets, &guests)?;
 
     let doorbells = paths
         .iter()
         .map(|_| doorbells::create())
         .collect::<io::Result<Vec<_>>>()?;
-    let mut fabric = Fabric::new(switch(options)?, doorbells.clone());
+    let mut fabric = Fabric::new(create_switch(options)?, doorbells.clone());
     if options.trace {
         // One write for each line. A trace that cannot be written must not stop the fabric.
         fabric.set_trace(Box::new(|line| {
@@ -128,7 +129,7 @@ pub fn run(options: &Options, control: Option<PathBuf>) -> io::Result<()> {
 }
 
 /// Makes a panic in any thread close the sockets and end the process.
-fn end_on_panic(sockets: &Arc<Sockets>, guests: &Arc<Guests>) {
+fn exit_on_panic(sockets: &Arc<Sockets>, guests: &Arc<GuestConnections>) {
     let (sockets, guests, report) = (Arc::downgrade(sockets), guests.clone(), panic::take_hook());
     panic::set_hook(Box::new(move |panic| {
         report(panic);
@@ -140,9 +141,9 @@ fn end_on_panic(sockets: &Arc<Sockets>, guests: &Arc<Guests>) {
 /// Starts the thread that ends the process on a signal.
 ///
 /// It takes no lock of the model's, whose threads may be blocked on a pipe that nothing reads.
-fn end_on_signal(
+fn exit_on_signal(
     sockets: &Arc<Sockets>,
-    guests: &Arc<Guests>,
+    guests: &Arc<GuestConnections>,
 ) -> io::Result<JoinHandle<io::Result<()>>> {
     let (sockets, guests) = (Arc::downgrade(sockets), guests.clone());
     thread::Builder::new()
@@ -154,14 +155,16 @@ fn end_on_signal(
         })
 }
 
-fn close(sockets: &Weak<Sockets>, guests: &Guests) {
+/// Removes the socket files and closes the guests' connections, before the process exits.
+fn close(sockets: &Weak<Sockets>, guests: &GuestConnections) {
     if let Some(sockets) = sockets.upgrade() {
         sockets.remove();
     }
     guests.close();
 }
 
-fn switch(options: &Options) -> io::Result<Switch> {
+/// Creates the switch, with its capture file if `--pcap` names one.
+fn create_switch(options: &Options) -> io::Result<Switch> {
     let mut switch = Switch::new(options.nics.into(), options.static_lids);
     if let Some(path) = &options.pcap {
         let epoch = SystemTime::UNIX_EPOCH
@@ -177,6 +180,7 @@ fn switch(options: &Options) -> io::Result<Switch> {
     Ok(switch)
 }
 
+/// Blocks until one of [`ENDING_SIGNALS`] arrives.
 fn wait_for_signal() -> io::Result<()> {
     let signals = signal::create_sigset(&ENDING_SIGNALS)?;
     let mut number = 0;

@@ -19,13 +19,14 @@ impl Sockets {
     pub fn bind(&mut self, path: &Path) -> io::Result<UnixListener> {
         let listener = self
             .check_unused(path)
-            .and_then(|()| clear(path))
+            .and_then(|()| remove_stale_socket(path))
             .and_then(|()| UnixListener::bind(path))
             .map_err(context(format!("cannot listen on {}", path.display())))?;
         self.0.push(path.into());
         Ok(listener)
     }
 
+    /// Fails if `path` is a socket that this process has made already.
     fn check_unused(&self, path: &Path) -> io::Result<()> {
         let resolved = path.canonicalize().ok();
         if resolved.is_some() && self.0.iter().any(|own| own.canonicalize().ok() == resolved) {
@@ -47,7 +48,8 @@ impl Drop for Sockets {
     }
 }
 
-fn clear(path: &Path) -> io::Result<()> {
+/// Removes a socket at `path` that nothing listens on. Fails if anything else is there.
+fn remove_stale_socket(path: &Path) -> io::Result<()> {
     let Ok(metadata) = path.symlink_metadata() else {
         return Ok(());
     };

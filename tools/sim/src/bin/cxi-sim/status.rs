@@ -7,7 +7,7 @@ use cxi_sim::proto::counter::Counter;
 use cxi_sim::switch::SWITCH_GUID;
 use serde_json::{json, Map, Value};
 
-/// Returns the state.
+/// Returns the state of the switch and of every NIC, as the JSON of `status`.
 pub fn collect(fabric: &mut Fabric) -> Value {
     let nics: Vec<_> = (0..fabric.switch().nics())
         .map(|nic| collect_nic(fabric, nic))
@@ -19,6 +19,7 @@ pub fn collect(fabric: &mut Fabric) -> Value {
     })
 }
 
+/// Returns one NIC's port state and counters as JSON.
 fn collect_nic(fabric: &mut Fabric, nic: usize) -> Value {
     let names = Counter::ALL
         .iter()
@@ -54,12 +55,12 @@ fn collect_nic(fabric: &mut Fabric, nic: usize) -> Value {
     })
 }
 
-/// JSON's numbers do not hold 64 bits everywhere.
+/// Formats a GUID as a string, because not every JSON parser keeps 64 bits of a number.
 fn guid(guid: u64) -> String {
     format!("{guid:#018x}")
 }
 
-/// Returns what [`collect`] gave as a table.
+/// Formats the JSON from [`collect`] as the table that `status` prints.
 pub fn render(status: &Value) -> String {
     let text = |value: &Value| {
         value

@@ -2,8 +2,8 @@
 
 //! The messages of the vfio-user protocol, on one connection to QEMU.
 //!
-//! QEMU's `docs/interop/vfio-user.rst` specifies them. The `vfio_user` crate is not used because its
-//! server cannot send requests of its own, and the model needs DMA_WRITE.
+//! QEMU's `docs/interop/vfio-user.rst` specifies them. The `vfio_user` crate is not used because
+//! its server cannot send requests of its own, and the model needs DMA_WRITE.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
@@ -14,7 +14,7 @@ use std::sync::{Mutex, PoisonError};
 
 use vmm_sys_util::sock_ctrl_msg::ScmSocket;
 
-/// The commands.
+/// The numbers of the vfio-user commands.
 pub mod command {
     pub const VERSION: u16 = 1;
     pub const DMA_MAP: u16 = 2;
@@ -45,26 +45,29 @@ const ERROR: u32 = 1 << 5;
 /// An `errno` value, with which a request is refused.
 pub type Errno = i32;
 
-/// The little-endian fields of a message that have not been read yet.
-pub struct Fields<'a>(pub &'a [u8]);
+/// Reads the little-endian fields of a message's body in order. It holds the bytes not yet read.
+pub struct FieldReader<'a>(pub &'a [u8]);
 
-impl Fields<'_> {
+impl FieldReader<'_> {
+    /// Reads the next `N` bytes, or fails with `EINVAL` if the message is too short.
     fn take<const N: usize>(&mut self) -> Result<[u8; N], Errno> {
         let (field, rest) = self.0.split_first_chunk().ok_or(libc::EINVAL)?;
         self.0 = rest;
         Ok(*field)
     }
 
+    /// Reads the next 32-bit field.
     pub fn u32(&mut self) -> Result<u32, Errno> {
         self.take().map(u32::from_le_bytes)
     }
 
+    /// Reads the next 64-bit field.
     pub fn u64(&mut self) -> Result<u64, Errno> {
         self.take().map(u64::from_le_bytes)
     }
 }
 
-/// A request from QEMU, or its reply to one of the model's.
+/// A vfio-user message from QEMU: a request, or its reply to one of the model's.
 pub struct Message {
     id: u16,
     pub command: u16,
@@ -84,7 +87,7 @@ impl Message {
     }
 }
 
-/// What a request that succeeded is answered with.
+/// The body of a successful vfio-user reply, and the file descriptor that goes with it.
 #[derive(Default)]
 pub struct Reply<'a> {
     pub body: Vec<u8>,
@@ -97,7 +100,7 @@ impl Reply<'_> {
         Self::default().and(narrow, wide)
     }
 
-    /// Appends more such fields.
+    /// Appends 32-bit fields and then 64-bit ones to the body.
     pub fn and(mut self, narrow: &[u32], wide: &[u64]) -> Self {
         self.body
             .extend(narrow.iter().flat_map(|field| field.to_le_bytes()));
@@ -113,7 +116,7 @@ impl From<Vec<u8>> for Reply<'_> {
     }
 }
 
-/// A connection. One thread receives, and any may send.
+/// A vfio-user connection to one QEMU. One thread receives, and any may send.
 pub struct Connection {
     stream: UnixStream,
     /// Held while a message is being written.
@@ -155,6 +158,7 @@ impl Connection {
         }
     }
 
+    /// Reads the rest of a message, of whose header `received` bytes have arrived.
     fn receive_rest(
         &self,
         mut header: [u8; HEADER],
@@ -202,6 +206,7 @@ impl Connection {
         self.send(&[&header, fields.as_flattened(), data].concat(), None)
     }
 
+    /// Writes one whole message, with a file descriptor if there is one.
     fn send(&self, bytes: &[u8], file: Option<&File>) -> io::Result<()> {
         let _sending = self.sending.lock().unwrap_or_else(PoisonError::into_inner);
         let sent = match file {
@@ -212,14 +217,15 @@ impl Connection {
     }
 
     /// Takes no more messages. Those that have arrived can still be received and answered.
-    pub fn refuse_more(&self) {
+    pub fn shutdown_read(&self) {
         // It fails only if QEMU has gone.
         drop(self.stream.shutdown(Shutdown::Read));
     }
 
     /// Ends the connection so that QEMU reads an end of file.
     ///
-    /// Closing a socket that has unread data gives its peer `ECONNRESET`, on which QEMU 11.1 aborts.
+    /// Closing a socket that has unread data gives its peer `ECONNRESET`, on which QEMU 11.1
+    /// aborts.
     pub fn close(&self) {
         drop(self.stream.shutdown(Shutdown::Both));
         drop(io::copy(&mut &self.stream, &mut io::sink()));
@@ -232,6 +238,7 @@ impl Drop for Connection {
     }
 }
 
+/// Returns the header of a vfio-user message whose body has `body` bytes.
 fn header(id: u16, command: u16, body: usize, flags: u32, error: u32) -> Vec<u8> {
     let first = u32::from(id) | (u32::from(command) << 16);
     [first, (HEADER + body) as u32, flags, error]

@@ -7,7 +7,7 @@
 mod receive;
 mod region;
 
-use super::{trace, Failure, Nic};
+use super::{trace, CompletionError, Nic};
 use crate::proto::admin::{PteState, Transport};
 use crate::proto::code::{HeaderKind, ReturnCode, Status};
 use crate::proto::command::{AddressSlot, DmaCommand};
@@ -16,14 +16,16 @@ use crate::proto::event::TargetEvent;
 use crate::proto::key::VNI_MASK;
 use crate::proto::memory::Access;
 use crate::proto::notify::NotificationKind;
-use crate::switch::{same_partition, Port};
+use crate::switch::{pkeys_match, Port};
 use crate::SECOND;
 
-/// The target commands that a message which finds no match has executed before it looks again.
-const CATCH_UP: u32 = 1024;
+/// How many waiting target commands are executed when a message finds no match, before it is
+/// matched again. The entry that it needs may still be in the TGQ.
+const TGQ_LOOKAHEAD: u32 = 1024;
 
-/// What arrives with a message. The sender's device has stamped all but the command and the address.
-pub(crate) struct Header<'a> {
+/// What the target learns about a message, in place of packet headers. The initiator's NIC fills in
+/// all but the command and the address, so user space cannot forge those fields.
+pub(crate) struct MessageHeader<'a> {
     pub(crate) command: &'a DmaCommand,
     pub(crate) address: &'a AddressSlot,
     pub(crate) transport: Transport,
@@ -34,24 +36,24 @@ pub(crate) struct Header<'a> {
     pub(crate) pkey: u16,
 }
 
-/// Why a message goes no further for now.
+/// Why a message was not delivered, which decides whether the initiator retries it.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Stop {
-    /// No PTE accepted it.
+pub(crate) enum TransferError {
+    /// No PTE accepted it, as if the packet was lost. It has a return code and text for the trace.
     Unreachable(ReturnCode, &'static str),
-    /// There is no receive, and the target has this RNR timer.
-    NoReceive(u8),
-    /// It fails.
-    Failed(Failure),
+    /// An RNR NAK: no receive matched. It has the target's RNR timer code.
+    ReceiverNotReady(u8),
+    /// An error that no retry can cure.
+    Failed(CompletionError),
 }
 
-impl From<Failure> for Stop {
-    fn from(failure: Failure) -> Self {
+impl From<CompletionError> for TransferError {
+    fn from(failure: CompletionError) -> Self {
         Self::Failed(failure)
     }
 }
 
-/// The PTE that has accepted a message, and what serves it.
+/// The PTE that has accepted a message, with the domain, receive list and EQ that the message uses.
 pub(crate) struct Target {
     pte: u16,
     serial: u64,
@@ -64,14 +66,15 @@ pub(crate) struct Target {
     /// The domain of regions and keys.
     domain: u16,
     /// The PTE that holds the receives, and the EQ of their events.
-    holder: u16,
+    list_pte: u16,
     eq: u16,
 }
 
-fn talks_to(sender: Transport, target: Transport) -> bool {
+/// Whether a PTE of transport `target` accepts messages from one of transport `initiator`.
+fn transports_compatible(initiator: Transport, target: Transport) -> bool {
     use Transport::*;
     matches!(
-        (sender, target),
+        (initiator, target),
         (Rc, Rc)
             | (Uc, Uc)
             | (Ru, Ru)
@@ -82,14 +85,15 @@ fn talks_to(sender: Transport, target: Transport) -> bool {
 }
 
 impl Nic {
-    /// Finds the PTE at `endpoint` and checks that it accepts the message. It is left as it was if not.
+    /// Finds the PTE that accepts a message for `endpoint`, and for XRC its SRQ. If none does, this
+    /// counts the message and changes no PTE's state.
     #[inline]
     pub(crate) fn accept(
         &mut self,
-        header: &Header,
+        header: &MessageHeader,
         endpoint: u32,
         port: &mut Port,
-    ) -> Result<Target, Stop> {
+    ) -> Result<Target, TransferError> {
         let mut target =
             self.find_target(header, endpoint, port)
                 .map_err(|(counter, code, why)| {
@@ -101,7 +105,7 @@ impl Nic {
                     self.counters[counter] += 1;
                     match counter {
                         Counter::RxVniMismatch => {
-                            return Stop::Failed(Failure {
+                            return TransferError::Failed(CompletionError {
                                 status: Status::RetryExceeded,
                                 code,
                                 why,
@@ -111,7 +115,7 @@ impl Nic {
                         Counter::RxQkeyMismatch => port.counters.qkey_violations += 1,
                         _ => {}
                     }
-                    Stop::Unreachable(code, why)
+                    TransferError::Unreachable(code, why)
                 })?;
         if self
             .ptes
@@ -133,15 +137,17 @@ impl Nic {
                     "the XRC domain has no such shared PTE",
                 ));
             };
-            (target.domain, target.holder, target.eq) = (shared.domain, index as u16, shared.eq);
+            (target.domain, target.list_pte, target.eq) = (shared.domain, index as u16, shared.eq);
         }
         Ok(target)
     }
 
+    /// Looks up the PTE at `endpoint`, and checks the message's VNI, transport, P_Key, source and
+    /// Q_Key against it.
     #[inline]
     fn find_target(
         &self,
-        header: &Header,
+        header: &MessageHeader,
         endpoint: u32,
         port: &Port,
     ) -> Result<Target, (Counter, ReturnCode, &'static str)> {
@@ -170,7 +176,7 @@ impl Nic {
             "the endpoint is in another VNI",
         )?;
         check(
-            talks_to(header.transport, pte.transport),
+            transports_compatible(header.transport, pte.transport),
             Counter::RxWrongPeer,
             ReturnCode::NoMatchingConn,
             "the endpoint has another transport",
@@ -189,7 +195,7 @@ impl Nic {
         let matches = |index: &u8| {
             port.pkeys
                 .get(usize::from(*index))
-                .is_some_and(|&own| same_partition(own, header.pkey))
+                .is_some_and(|&own| pkeys_match(own, header.pkey))
         };
         let pkey_index = match pte.transport {
             Transport::Smi => Some(0),
@@ -230,7 +236,7 @@ impl Nic {
             pkey_index,
             match_bits: (header.command.match_bits & !VNI_MASK) | u64::from(vni),
             domain: pte.domain,
-            holder: if pte.shared == 0 { index } else { pte.shared },
+            list_pte: if pte.shared == 0 { index } else { pte.shared },
             eq: pte.eq,
         })
     }
@@ -241,24 +247,25 @@ impl Nic {
         &mut self,
         target: &Target,
         counter: Counter,
-        failure: Failure,
+        failure: CompletionError,
         event: Option<NotificationKind>,
-    ) -> Stop {
+    ) -> TransferError {
         trace!(self, "pte {}: message refused with {failure}", target.pte);
         self.counters[counter] += 1;
         if matches!(target.transport, Transport::Rc | Transport::XrcTarget) {
             self.fail_pte(target.pte, event);
         }
-        Stop::Failed(failure)
+        TransferError::Failed(failure)
     }
 
+    /// Refuses a message with a remote invalid request error.
     pub(crate) fn refuse_invalid(
         &mut self,
         target: &Target,
         code: ReturnCode,
         why: &'static str,
-    ) -> Stop {
-        let failure = Failure {
+    ) -> TransferError {
+        let failure = CompletionError {
             status: Status::RemoteInvalid,
             code,
             why,
@@ -271,14 +278,14 @@ impl Nic {
         )
     }
 
-    /// Counts a message that has been served.
-    pub(crate) fn count_served(&mut self, len: u64) {
+    /// Adds a message that was served to the NIC's receive counters.
+    pub(crate) fn count_received(&mut self, len: u64) {
         self.counters[Counter::RxMessages] += 1;
         self.counters[Counter::RxBytes] += len;
     }
 
-    /// Returns a successful event that says nothing about the message or the list entry yet.
-    fn bare_event(&self, endpoint: u32) -> TargetEvent {
+    /// Returns a successful target event with only the time and the endpoint filled in.
+    fn base_event(&self, endpoint: u32) -> TargetEvent {
         TargetEvent {
             timestamp_ns: (self.now % SECOND) as u32,
             timestamp_sec: (self.now / SECOND % 4) as u8,
@@ -288,9 +295,9 @@ impl Nic {
         }
     }
 
-    /// Returns a successful event for a message, which says nothing about the list entry yet.
+    /// Returns a successful target event for a message, without the list entry's fields.
     #[inline]
-    fn message_event(&self, target: &Target, header: &Header) -> TargetEvent {
+    fn message_event(&self, target: &Target, header: &MessageHeader) -> TargetEvent {
         let command = header.command;
         TargetEvent {
             header_data: command.header_data,
@@ -304,7 +311,7 @@ impl Nic {
             sl: header.address.av.sl,
             header_kind: command.header_kind,
             rdma: command.rdma && command.header_kind != HeaderKind::Plain,
-            ..self.bare_event(target.endpoint)
+            ..self.base_event(target.endpoint)
         }
     }
 }

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Matching a message with a receive, and ending that receive.
+//! Matching a message with a posted receive, and completing that receive.
 
-use super::{Header, Stop, Target, CATCH_UP};
+use super::{MessageHeader, Target, TransferError, TGQ_LOOKAHEAD};
 use crate::memory::Span;
-use crate::nic::list::Receive;
-use crate::nic::{trace, Buffer, Claim, Failure, Nic};
+use crate::nic::list::ReceiveEntry;
+use crate::nic::{trace, Buffer, CompletionError, Nic, ReceiveClaim};
 use crate::proto::admin::{PteState, Transport};
 use crate::proto::code::{HeaderKind, ReturnCode, Status};
 use crate::proto::command::GRH_SIZE;
@@ -17,13 +17,14 @@ use crate::proto::memory::Access;
 use crate::proto::notify::NotificationKind;
 
 impl Target {
-    /// Returns how many bytes of its receive a message takes up.
-    fn delivered(&self, header: &Header) -> u32 {
+    /// Returns how many bytes of its receive a message takes up, with a datagram's GRH.
+    fn receive_length(&self, header: &MessageHeader) -> u32 {
         header.command.request_len + GRH_SIZE * u32::from(self.transport.is_datagram())
     }
 }
 
-fn place(receive: &Receive) -> Option<DeviceBufferEvent> {
+/// Returns the event fields that only a receive in device mode gets, if it is in that mode.
+fn device_buffer_fields(receive: &ReceiveEntry) -> Option<DeviceBufferEvent> {
     match receive.buffer {
         Buffer::Device { addr, .. } => Some(DeviceBufferEvent {
             remote_offset: 0,
@@ -34,14 +35,14 @@ fn place(receive: &Receive) -> Option<DeviceBufferEvent> {
 }
 
 impl Nic {
-    /// Returns the position of the receive that a new message takes. Adds to `passed` the number
-    /// of receives that it looked at in vain.
+    /// Returns the position of the receive that a new message matches. Adds the number of receives
+    /// that did not match to `receives_searched`.
     #[inline]
     pub(crate) fn match_receive(
         &mut self,
         target: &Target,
-        header: &Header,
-        passed: &mut usize,
+        header: &MessageHeader,
+        receives_searched: &mut usize,
     ) -> Option<usize> {
         // The key of a WRITE with immediate is its region's.
         let match_bits = if header.command.rdma {
@@ -50,25 +51,25 @@ impl Nic {
             target.match_bits
         };
         let mut find = |nic: &Self| {
-            let holder = nic
+            let list_pte = nic
                 .ptes
-                .get(target.holder)
-                .filter(|holder| holder.state != PteState::Error)?;
-            let position = holder.lists.match_receive(match_bits, header.slid);
-            *passed += position.unwrap_or(holder.lists.receives.len());
+                .get(target.list_pte)
+                .filter(|list_pte| list_pte.state != PteState::Error)?;
+            let position = list_pte.lists.match_receive(match_bits, header.slid);
+            *receives_searched += position.unwrap_or(list_pte.lists.receives.len());
             position
         };
         find(self).or_else(|| {
             // The list is searched again only if a command has been waiting to change it.
-            self.take_in(target.holder, 1).then(|| {
-                self.take_in(target.holder, CATCH_UP - 1);
+            self.process_tgq(target.list_pte, 1).then(|| {
+                self.process_tgq(target.list_pte, TGQ_LOOKAHEAD - 1);
                 find(self)
             })?
         })
     }
 
-    /// Counts a message that found no receive.
-    pub(crate) fn not_ready(&mut self, target: &Target) -> Stop {
+    /// Counts a message that found no receive, and returns the receiver-not-ready (RNR) error.
+    pub(crate) fn rnr_nak(&mut self, target: &Target) -> TransferError {
         trace!(
             self,
             "pte {}: match bits {:#x} match no receive",
@@ -76,18 +77,22 @@ impl Nic {
             target.match_bits
         );
         self.counters[Counter::RxNoReceive] += 1;
-        Stop::NoReceive(
+        TransferError::ReceiverNotReady(
             self.ptes
                 .get(target.pte)
                 .map_or(0, |pte| pte.attributes.min_rnr_timer),
         )
     }
 
-    /// Keeps a receive for the later pieces of a message.
-    pub(crate) fn claim_receive(&mut self, target: &Target, position: usize) -> Option<Claim> {
+    /// Reserves a receive for the later pieces of a message.
+    pub(crate) fn claim_receive(
+        &mut self,
+        target: &Target,
+        position: usize,
+    ) -> Option<ReceiveClaim> {
         Some(
             self.ptes
-                .get_mut(target.holder)?
+                .get_mut(target.list_pte)?
                 .lists
                 .receives
                 .get_mut(position)?
@@ -95,37 +100,39 @@ impl Nic {
         )
     }
 
-    pub(crate) fn claimed_receive(&self, target: &Target, claim: &Claim) -> Option<usize> {
-        self.ptes.get(target.holder)?.lists.find_claimed(claim)
+    /// Returns the position of the receive that a message has reserved, unless it has been flushed.
+    pub(crate) fn claimed_receive(&self, target: &Target, claim: &ReceiveClaim) -> Option<usize> {
+        self.ptes.get(target.list_pte)?.lists.find_claimed(claim)
     }
 
-    /// Sets `spans` to the part of a receive that a message takes up, or fails the receive.
+    /// Checks a receive's buffer, and sets `spans` to the part that the message will fill. A buffer
+    /// that is too short or not accessible completes in error.
     #[inline]
-    pub(crate) fn open_receive(
+    pub(crate) fn resolve_receive(
         &mut self,
         target: &Target,
-        header: &Header,
+        header: &MessageHeader,
         position: usize,
         spans: &mut Vec<Span>,
-    ) -> Result<(), Stop> {
-        let len = target.delivered(header).into();
-        let holder = self.ptes.get(target.holder);
-        let Some((holder, receive)) =
-            holder.and_then(|holder| Some((holder, holder.lists.receives.get(position)?)))
+    ) -> Result<(), TransferError> {
+        let len = target.receive_length(header).into();
+        let list_pte = self.ptes.get(target.list_pte);
+        let Some((list_pte, receive)) =
+            list_pte.and_then(|list_pte| Some((list_pte, list_pte.lists.receives.get(position)?)))
         else {
-            return Err(self.not_ready(target));
+            return Err(self.rnr_nak(target));
         };
         if receive.buffer.len() < len {
-            let failure = Failure {
+            let failure = CompletionError {
                 status: Status::LocalLength,
                 code: ReturnCode::NoSpace,
                 why: "the receive is too short",
             };
-            self.end_receive(target, header, position, Err(failure));
+            self.complete_receive(target, header, position, Err(failure));
             return Err(self.refuse(
                 target,
                 Counter::RxInvalidRequest,
-                Failure {
+                CompletionError {
                     status: Status::RemoteInvalid,
                     ..failure
                 },
@@ -133,7 +140,7 @@ impl Nic {
             ));
         }
         self.resolve(
-            holder.domain,
+            list_pte.domain,
             &receive.buffer,
             len,
             Access::LOCAL_WRITE,
@@ -142,24 +149,24 @@ impl Nic {
         .map_err(|code| self.fail_receive(target, header, position, code))
     }
 
-    /// Ends a receive whose buffer is bad. That is its owner's fault, and stops any PTE but an RU one.
+    /// Completes a receive with a local protection error, and puts any PTE but an RU one in error.
     #[cold]
     pub(crate) fn fail_receive(
         &mut self,
         target: &Target,
-        header: &Header,
+        header: &MessageHeader,
         position: usize,
         code: ReturnCode,
-    ) -> Stop {
-        let failure = Failure::protection(code);
-        self.end_receive(target, header, position, Err(failure));
+    ) -> TransferError {
+        let failure = CompletionError::protection(code);
+        self.complete_receive(target, header, position, Err(failure));
         if target.transport != Transport::Ru {
             self.fail_pte(target.pte, None);
         }
         self.refuse(
             target,
             Counter::LocalProtectionErrors,
-            Failure {
+            CompletionError {
                 status: Status::RemoteOperation,
                 ..failure
             },
@@ -167,14 +174,15 @@ impl Nic {
         )
     }
 
-    /// Ends a receive whose data is in place, after the invalidation that the message asks for.
+    /// Completes a receive whose data is in place, after any invalidation that the message asks
+    /// for.
     #[inline]
     pub(crate) fn finish_receive(
         &mut self,
         target: &Target,
-        header: &Header,
+        header: &MessageHeader,
         position: usize,
-    ) -> Result<(), Stop> {
+    ) -> Result<(), TransferError> {
         if header.command.header_kind == HeaderKind::Invalidate {
             match self.find_invalidable(
                 target.domain,
@@ -183,11 +191,11 @@ impl Nic {
             ) {
                 Ok(md) => self.invalidate_md(md),
                 Err(failure) => {
-                    self.end_receive(
+                    self.complete_receive(
                         target,
                         header,
                         position,
-                        Err(Failure {
+                        Err(CompletionError {
                             status: Status::RemoteInvalid,
                             ..failure
                         }),
@@ -196,10 +204,10 @@ impl Nic {
                 }
             }
         }
-        if self.end_receive(target, header, position, Ok(())) {
+        if self.complete_receive(target, header, position, Ok(())) {
             Ok(())
         } else {
-            Err(Failure {
+            Err(CompletionError {
                 status: Status::RemoteOperation,
                 code: ReturnCode::Dropped,
                 why: "the target's EQ has overrun",
@@ -208,19 +216,19 @@ impl Nic {
         }
     }
 
-    /// Unlinks a receive and gives its event. Says whether the EQ took that.
+    /// Unlinks a receive and posts its event with `result`. Returns `false` if the EQ has overrun.
     #[inline]
-    fn end_receive(
+    fn complete_receive(
         &mut self,
         target: &Target,
-        header: &Header,
+        header: &MessageHeader,
         position: usize,
-        result: Result<(), Failure>,
+        result: Result<(), CompletionError>,
     ) -> bool {
         let Some(lists) = self
             .ptes
-            .get_mut(target.holder)
-            .map(|holder| &mut holder.lists)
+            .get_mut(target.list_pte)
+            .map(|list_pte| &mut list_pte.lists)
         else {
             return false;
         };
@@ -233,45 +241,49 @@ impl Nic {
             target.pte,
             target.match_bits,
             receive.entry.buffer_id,
-            target.holder
+            target.list_pte
         );
         let low = lists.receives.len() < lists.limit as usize;
         let mut event = TargetEvent {
-            pte: target.holder,
+            pte: target.list_pte,
             buffer_id: receive.entry.buffer_id,
             auto_unlinked: true,
-            mlength: target.delivered(header),
+            mlength: target.receive_length(header),
             grh: target.transport.is_datagram() && header.address.av.grh,
             ..self.message_event(target, header)
         };
         if let Err(failure) = result {
             (event.status, event.return_code, event.mlength) = (failure.status, failure.code, 0);
         }
-        let posted = (result.is_ok() && !receive.entry.reports)
+        let posted = (result.is_ok() && !receive.entry.success_event)
             || self.post_target_event(
                 target.pte,
                 target.eq,
                 event,
-                place(&receive),
+                device_buffer_fields(&receive),
                 header.command.solicited,
             );
         if low {
-            self.check_limit(target.holder);
+            self.check_srq_limit(target.list_pte);
         }
         posted
     }
 
-    fn check_limit(&mut self, holder: u16) {
-        self.take_in(holder, CATCH_UP);
-        let lists = self.ptes.get_mut(holder).map(|holder| &mut holder.lists);
+    /// Sends the SRQ Limit Reached event if a shared PTE has fewer receives than its limit.
+    fn check_srq_limit(&mut self, list_pte: u16) {
+        self.process_tgq(list_pte, TGQ_LOOKAHEAD);
+        let lists = self
+            .ptes
+            .get_mut(list_pte)
+            .map(|list_pte| &mut list_pte.lists);
         if let Some(lists) = lists.filter(|lists| lists.receives.len() < lists.limit as usize) {
             lists.limit = 0;
-            self.notify_pte(holder, NotificationKind::SharedLimit);
+            self.notify_pte(list_pte, NotificationKind::SharedLimit);
         }
     }
 
-    /// Gives the event for a receive of a PTE in error.
-    pub(in crate::nic) fn flush_receive(&mut self, index: u16, receive: &Receive) {
+    /// Completes a receive with a flush error, because its PTE is in error.
+    pub(in crate::nic) fn flush_receive(&mut self, index: u16, receive: &ReceiveEntry) {
         let Some(pte) = self
             .ptes
             .get(index)
@@ -284,21 +296,22 @@ impl Nic {
             buffer_id: receive.entry.buffer_id,
             auto_unlinked: true,
             vni: pte.profile.vni.get(),
-            status: Failure::FLUSHED.status,
-            return_code: Failure::FLUSHED.code,
-            ..self.bare_event(pte.endpoint)
+            status: CompletionError::FLUSHED.status,
+            return_code: CompletionError::FLUSHED.code,
+            ..self.base_event(pte.endpoint)
         };
-        self.post_target_event(index, pte.eq, event, place(receive), true);
+        self.post_target_event(index, pte.eq, event, device_buffer_fields(receive), true);
     }
 
-    /// Delivers an event, with Cassini's fields if it has a `place`. Says whether the EQ took it.
+    /// Posts a target event, with Cassini's `device_fields` if there are any. If the EQ has
+    /// overrun, it puts the PTE in error and returns `false`.
     #[inline]
     pub(super) fn post_target_event(
         &mut self,
         pte: u16,
         eq: u16,
         event: TargetEvent,
-        place: Option<DeviceBufferEvent>,
+        device_fields: Option<DeviceBufferEvent>,
         solicited: bool,
     ) -> bool {
         trace!(
@@ -309,7 +322,7 @@ impl Nic {
             event.status
         );
         let mut slot = Event::Target(event).encode();
-        if let Some(place) = place {
+        if let Some(device_fields) = device_fields {
             let cassini = TargetEvent {
                 source: 0,
                 pkey_index: 0,
@@ -321,10 +334,10 @@ impl Nic {
                 ..event
             };
             slot = Event::Target(cassini).encode();
-            place.encode_into(&mut slot);
+            device_fields.encode_into(&mut slot);
         }
-        let posted =
-            eq == 0 || self.report(pte, eq, &slot, solicited || event.status != Status::Success);
+        let posted = eq == 0
+            || self.post_pte_event(pte, eq, &slot, solicited || event.status != Status::Success);
         if !posted {
             self.fail_pte(pte, Some(NotificationKind::PteFatal));
         }

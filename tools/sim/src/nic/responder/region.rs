@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Matching an RDMA operation with a region, and checking its range and rights.
+//! Matching an RDMA operation with a memory region, and checking its range and rights.
 
-use super::{Header, Stop, Target, CATCH_UP};
+use super::{MessageHeader, Target, TransferError, TGQ_LOOKAHEAD};
 use crate::memory::Span;
-use crate::nic::md::View;
-use crate::nic::{trace, Failure, Nic, Operation};
+use crate::nic::md::MappedRange;
+use crate::nic::{trace, CompletionError, Nic, Operation};
 use crate::proto::code::{ReturnCode, Status};
 use crate::proto::command::{AtomicOp, FLUSH_PERSISTENT, FLUSH_WHOLE_REGION};
 use crate::proto::counter::Counter;
@@ -15,9 +15,9 @@ use crate::proto::memory::Access;
 use crate::proto::notify::NotificationKind;
 
 impl Nic {
-    /// Returns what the key reaches through the PTE's own list, or else its domain's.
+    /// Returns the memory that the message's key names, from the PTE's own list or else its domain.
     #[inline]
-    fn match_region(&self, target: &Target, nid: u16) -> Option<View> {
+    fn match_region(&self, target: &Target, nid: u16) -> Option<MappedRange> {
         let key = Key::from_match_bits(target.match_bits)?;
         if let Some(region) = self
             .ptes
@@ -26,29 +26,34 @@ impl Nic {
             .region(key)
             .filter(|region| region.entry.accepts(nid))
         {
-            return Some(region.view);
+            return Some(region.range);
         }
         let (_, md) = self.key_owner(target.domain, key.get()..=key.get())?;
-        md.view.filter(|_| {
-            md.key == key && !md.detached && md.binder.is_none_or(|binder| binder == target.serial)
+        md.range.filter(|_| {
+            md.key == key
+                && !md.detached
+                && md
+                    .bound_pte
+                    .is_none_or(|bound_pte| bound_pte == target.serial)
         })
     }
 
-    /// Returns the bytes that an operation of non-zero length may touch.
+    /// Checks the key, rights and range of an RDMA operation whose length is not 0, and returns the
+    /// memory that it accesses.
     #[inline]
     pub(crate) fn find_region(
         &mut self,
         target: &Target,
-        header: &Header,
+        header: &MessageHeader,
         operation: Operation,
-    ) -> Result<Span, Stop> {
+    ) -> Result<Span, TransferError> {
         let command = header.command;
-        let view = self.match_region(target, header.slid).or_else(|| {
-            self.take_in(target.pte, CATCH_UP);
+        let range = self.match_region(target, header.slid).or_else(|| {
+            self.process_tgq(target.pte, TGQ_LOOKAHEAD);
             self.match_region(target, header.slid)
         });
-        let Some(view) = view else {
-            return Err(self.deny(
+        let Some(range) = range else {
+            return Err(self.refuse_access(
                 target,
                 Counter::RxBadKey,
                 ReturnCode::EntryNotFound,
@@ -60,8 +65,8 @@ impl Nic {
             "pte {}: match bits {:#x} match a region of {} bytes at {:#x}",
             target.pte,
             target.match_bits,
-            view.span.len,
-            view.base
+            range.span.len,
+            range.base
         );
 
         let needed = match operation {
@@ -78,8 +83,8 @@ impl Nic {
         } else {
             0
         };
-        if !(view.access & target.access).contains(needed) || flush_flags & FLUSH_PERSISTENT != 0 {
-            return Err(self.deny(
+        if !(range.access & target.access).contains(needed) || flush_flags & FLUSH_PERSISTENT != 0 {
+            return Err(self.refuse_access(
                 target,
                 Counter::RxAccessDenied,
                 ReturnCode::OpViolation,
@@ -87,11 +92,12 @@ impl Nic {
             ));
         }
         if flush_flags & FLUSH_WHOLE_REGION != 0 {
-            return Ok(view.span);
+            return Ok(range.span);
         }
-        view.at_address(command.remote_offset, command.request_len.into())
+        range
+            .at_address(command.remote_offset, command.request_len.into())
             .ok_or_else(|| {
-                self.deny(
+                self.refuse_access(
                     target,
                     Counter::RxOutOfRange,
                     ReturnCode::AddrOutOfRange,
@@ -100,9 +106,9 @@ impl Nic {
             })
     }
 
-    /// Refuses an operation on a region whose pages turn out to be out of reach.
-    pub(crate) fn refuse_unmapped(&mut self, target: &Target) -> Stop {
-        self.deny(
+    /// Refuses an operation that had a DMA fault on its region's pages.
+    pub(crate) fn refuse_dma_fault(&mut self, target: &Target) -> TransferError {
+        self.refuse_access(
             target,
             Counter::RxAccessDenied,
             ReturnCode::NoTranslation,
@@ -110,14 +116,15 @@ impl Nic {
         )
     }
 
-    fn deny(
+    /// Refuses an operation with a remote access error.
+    fn refuse_access(
         &mut self,
         target: &Target,
         counter: Counter,
         code: ReturnCode,
         why: &'static str,
-    ) -> Stop {
-        let failure = Failure {
+    ) -> TransferError {
+        let failure = CompletionError {
             status: Status::RemoteAccess,
             code,
             why,
@@ -125,13 +132,19 @@ impl Nic {
         self.refuse(target, counter, failure, Some(NotificationKind::PteAccess))
     }
 
-    /// Gives the event for a finished operation, if the region's list entry asks for one.
+    /// Posts the target event of a finished RDMA operation, if the region's list entry asks for
+    /// one.
     #[inline]
-    pub(crate) fn report_region(&mut self, target: &Target, header: &Header, operation: Operation) {
+    pub(crate) fn post_region_event(
+        &mut self,
+        target: &Target,
+        header: &MessageHeader,
+        operation: Operation,
+    ) {
         let region = Key::from_match_bits(target.match_bits)
             .and_then(|key| self.ptes.get(target.pte)?.lists.region(key));
         let Some(region) =
-            region.filter(|region| region.entry.reports && region.entry.accepts(header.slid))
+            region.filter(|region| region.entry.success_event && region.entry.accepts(header.slid))
         else {
             return;
         };
@@ -148,8 +161,8 @@ impl Nic {
             buffer_id: region.entry.buffer_id,
             ..self.message_event(target, header)
         };
-        let remote_offset = header.command.remote_offset.wrapping_sub(region.view.base);
-        let place = DeviceBufferEvent {
+        let remote_offset = header.command.remote_offset.wrapping_sub(region.range.base);
+        let device_fields = DeviceBufferEvent {
             remote_offset,
             start: region.start.wrapping_add(remote_offset),
         };
@@ -157,7 +170,7 @@ impl Nic {
             target.pte,
             target.eq,
             event,
-            Some(place),
+            Some(device_fields),
             header.command.solicited,
         );
     }

@@ -12,10 +12,11 @@ pub(super) const RAM: u64 = 0x1_0000_0000;
 pub(super) const RAM_SIZE: u64 = 64 << 20;
 pub const PAGE: u64 = 4096;
 
-/// What every NIC's driver has at the same address.
+/// The bus address of every NIC's admin queue. Its notification queue follows.
 pub(super) const ADMIN: u64 = RAM;
 pub(super) const NQ: u64 = RAM + PAGE;
 
+/// A test's stand-in for a guest: its RAM, its doorbell pages and a count of its interrupts.
 pub struct Guest {
     pub(super) ram: Arc<MmapRegion>,
     pub(super) bar: Arc<MmapRegion>,
@@ -25,6 +26,7 @@ pub struct Guest {
 }
 
 impl Guest {
+    /// Creates a guest whose memory is all zero.
     pub(super) fn boot() -> Self {
         let region = |size| Arc::new(MmapRegion::new(size).unwrap());
         Self {
@@ -36,11 +38,13 @@ impl Guest {
         }
     }
 
+    /// Allocates whole pages for `len` bytes, and returns their bus address.
     pub fn alloc(&mut self, len: u64) -> u64 {
         self.free += len.next_multiple_of(PAGE);
         self.free - len.next_multiple_of(PAGE)
     }
 
+    /// Reads a value from RAM.
     pub fn get<T: ByteValued>(&self, addr: u64) -> T {
         self.ram
             .as_volatile_slice()
@@ -48,6 +52,7 @@ impl Guest {
             .unwrap()
     }
 
+    /// Writes a value to RAM.
     pub fn set<T: ByteValued>(&self, addr: u64, value: T) {
         self.ram
             .as_volatile_slice()
@@ -55,6 +60,7 @@ impl Guest {
             .unwrap();
     }
 
+    /// Reads the 32-bit word at `offset` of a group's doorbell page.
     pub fn doorbell_word(&self, group: u16, offset: usize) -> u32 {
         self.bar
             .as_volatile_slice()
@@ -62,6 +68,7 @@ impl Guest {
             .unwrap()
     }
 
+    /// Reads whether the NIC polls a group's doorbell page.
     pub fn doorbell_state(&self, group: u16) -> u32 {
         self.doorbell_word(group, regs::doorbell::STATE)
     }

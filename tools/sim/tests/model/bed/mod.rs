@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! A minimal driver for NICs whose guests are plain memory.
+//! The test bed: a minimal driver for NICs whose guests are plain memory.
 
 mod guest;
 mod mr;
@@ -26,9 +26,10 @@ pub use rings::{contiguous, SLOTS};
 
 pub const MILLISECOND: u64 = 1_000_000;
 pub const NQ_ENTRIES: u32 = 16;
+/// The status and return code of a request that succeeded.
 pub const DONE: (Status, ReturnCode) = (Status::Success, ReturnCode::Ok);
 
-/// A group with one domain. Both have this index.
+/// A resource group with one domain in one VNI, as a job would have. Both have this index.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Job {
     pub nic: usize,
@@ -36,6 +37,7 @@ pub struct Job {
     pub vni: Vni,
 }
 
+/// The test bed: a fabric, a guest for each of its NICs, and a clock that the test advances.
 pub struct Bed {
     pub fabric: Fabric,
     pub guests: Vec<Guest>,
@@ -44,6 +46,7 @@ pub struct Bed {
 }
 
 impl Bed {
+    /// Creates `nics` NICs with active ports, each with a guest and a running admin queue.
     pub fn new(nics: usize) -> Self {
         let guests: Vec<_> = (0..nics).map(|_| Guest::boot()).collect();
         let fabric = Fabric::new(
@@ -92,11 +95,13 @@ impl Bed {
         .unwrap();
     }
 
+    /// Returns an object index that the test has not used yet.
     pub fn next_index(&mut self) -> u16 {
         self.last_index += 1;
         self.last_index
     }
 
+    /// Submits a raw admin command, without looking at its reply.
     pub fn submit(&mut self, nic: usize, opcode: u8, body: Body) {
         let guest = &mut self.guests[nic];
         guest.tail += 1;
@@ -122,6 +127,7 @@ impl Bed {
             .map(|reply| reply.status)
     }
 
+    /// Executes an admin command, and returns its reply or its error.
     pub fn admin<R: Request>(&mut self, nic: usize, request: R) -> Result<R::Reply, AdminStatus> {
         self.submit(nic, R::OPCODE as u8, request.encode());
         match self.reply(nic).unwrap() {
@@ -132,10 +138,12 @@ impl Bed {
         }
     }
 
+    /// Creates an unprivileged, best-effort job in `vni`.
     pub fn job(&mut self, nic: usize, vni: u16) -> Job {
         self.job_with(nic, vni, false, TrafficClass::BestEffort)
     }
 
+    /// Creates a job with the given privilege and traffic class.
     pub fn job_with(
         &mut self,
         nic: usize,
@@ -169,7 +177,8 @@ impl Bed {
         }
     }
 
-    /// Does all the work that falls due in the next `time` nanoseconds, and stops the clock at the last.
+    /// Does all the work that falls due in the next `time` nanoseconds, and stops the clock at the
+    /// last.
     pub fn run(&mut self, time: u64) {
         let end = self.now + time;
         loop {
@@ -181,12 +190,13 @@ impl Bed {
         }
     }
 
+    /// Reads one of a NIC's counters.
     pub fn counter(&self, nic: usize, counter: Counter) -> u64 {
         self.fabric.counters(nic)[counter as usize]
     }
 }
 
-/// Two connected QPs in VNI 42 on two NICs, each with a region.
+/// A test bed with two connected QPs in VNI 42 on two NICs, each with a region.
 pub struct Link {
     pub bed: Bed,
     pub a: Qp,
@@ -195,6 +205,7 @@ pub struct Link {
     pub to: Mr,
 }
 
+/// Creates a [`Link`] whose regions have `len` bytes.
 pub fn link(transport: Transport, len: u64) -> Link {
     let mut bed = Bed::new(2);
     let (left, right) = (bed.job(0, 42), bed.job(1, 42));

@@ -18,6 +18,7 @@ pub struct Mr {
 }
 
 impl Mr {
+    /// Returns the index of its MD.
     pub fn index(&self) -> u32 {
         self.create.lkey >> 8
     }
@@ -74,10 +75,12 @@ impl Bed {
         }
     }
 
+    /// Registers a region of `length` bytes with every right.
     pub fn register(&mut self, job: Job, key: u64, length: u64) -> Mr {
         self.register_with(job, key, length, |_| {})
     }
 
+    /// As `register`, after `change` has edited the admin command.
     pub fn register_with(
         &mut self,
         job: Job,
@@ -91,12 +94,14 @@ impl Bed {
         mr
     }
 
+    /// Writes `bytes` at the start of a region.
     pub fn fill(&self, mr: &Mr, bytes: &[u8]) {
         (0..)
             .zip(bytes)
             .for_each(|(offset, byte)| self.guests[mr.nic].set(mr.address(offset), *byte));
     }
 
+    /// Reads the first `len` bytes of a region.
     pub fn contents(&self, mr: &Mr, len: usize) -> Vec<u8> {
         (0..len as i64)
             .map(|offset| self.guests[mr.nic].get(mr.address(offset)))

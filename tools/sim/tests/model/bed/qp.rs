@@ -14,7 +14,8 @@ use super::{contiguous, Bed, Job, Mr, SLOTS};
 
 const QKEY: u32 = 0x1234;
 
-/// A PTE and an EQ with this index, and command queues with twice that and one more.
+/// A QP of the test bed: a PTE and an EQ with this index, a TXQ with twice that and a TGQ with one
+/// more, and the bus addresses of their rings.
 #[derive(Clone, Copy)]
 pub struct Qp {
     pub job: Job,
@@ -25,10 +26,12 @@ pub struct Qp {
 }
 
 impl Qp {
+    /// Returns its QP number.
     pub fn endpoint(&self) -> u32 {
         0x1000 + u32::from(self.index)
     }
 
+    /// Returns the address by which peers reach it.
     pub fn address(&self) -> AddressSlot {
         let av = AddressVector {
             dlid: self.job.nic as u16 + 1,
@@ -42,7 +45,7 @@ impl Qp {
         }
     }
 
-    /// Returns attributes for talking to `peer`, with about 8 ms of patience and no RNR retry.
+    /// Returns attributes for talking to `peer`, with about 8 ms of retries and no RNR retry.
     pub fn attributes(peer: &Qp) -> PteAttributes {
         let AddressSlot { av, endpoint, .. } = peer.address();
         PteAttributes {
@@ -71,6 +74,7 @@ impl Qp {
         }
     }
 
+    /// Returns a signaled RDMA WRITE of the first `len` bytes of `from` to `to`.
     pub fn write(&self, from: &Mr, to: &Mr, len: u32) -> DmaCommand {
         DmaCommand {
             rdma: true,
@@ -80,6 +84,7 @@ impl Qp {
         }
     }
 
+    /// Returns the APPEND of a receive into the first `length` bytes of `mr`.
     pub fn receive(&self, mr: &Mr, length: u64) -> TargetCommand {
         let buffer = DeviceBuffer {
             lkey64: 0,
@@ -93,6 +98,7 @@ impl Qp {
         }
     }
 
+    /// Returns the APPEND that lets peers access `mr` through this QP.
     pub fn region(&self, mr: &Mr) -> TargetCommand {
         let buffer = DeviceBuffer {
             lkey64: 0,
@@ -123,10 +129,12 @@ pub fn addressed(command: DmaCommand, address: AddressSlot) -> [Slot; 2] {
 }
 
 impl Bed {
+    /// Creates a QP in `Reset`, with its EQ and command queues.
     pub fn qp(&mut self, job: Job, transport: Transport) -> Qp {
         self.qp_with(job, transport, |_| {})
     }
 
+    /// As `qp`, after `change` has edited the `PteCreate`.
     pub fn qp_with(
         &mut self,
         job: Job,
@@ -185,6 +193,7 @@ impl Bed {
         qp
     }
 
+    /// Sets a QP's state and attributes.
     pub fn modify(&mut self, qp: &Qp, state: PteState, attributes: PteAttributes) {
         self.admin(
             qp.job.nic,
@@ -198,17 +207,20 @@ impl Bed {
         .unwrap();
     }
 
+    /// Connects two QPs to each other, and makes both ready to send.
     pub fn connect(&mut self, a: &Qp, b: &Qp) {
         self.modify(a, PteState::ReadyToSend, Qp::attributes(b));
         self.modify(b, PteState::ReadyToSend, Qp::attributes(a));
     }
 
+    /// Creates a QP in each job, and connects the two.
     pub fn pair(&mut self, a: Job, b: Job, transport: Transport) -> (Qp, Qp) {
         let (a, b) = (self.qp(a, transport), self.qp(b, transport));
         self.connect(&a, &b);
         (a, b)
     }
 
+    /// Queries a QP's state.
     pub fn state(&mut self, qp: &Qp) -> PteState {
         self.admin(qp.job.nic, PteQuery { pte: qp.index })
             .unwrap()

@@ -18,6 +18,7 @@ use super::{Bed, Job, Qp, MILLISECOND, NQ, NQ_ENTRIES};
 /// The slots of each of a QP's rings.
 pub const SLOTS: u32 = 64;
 
+/// Describes a ring in contiguous memory at bus address `root`.
 pub fn contiguous(root: u64, slots: u32) -> RingMemory {
     RingMemory {
         table: Table {
@@ -56,6 +57,7 @@ impl Bed {
         }
     }
 
+    /// Writes slots to a QP's TXQ, and rings its doorbell.
     pub fn post(&mut self, qp: &Qp, slots: &[Slot]) {
         self.push(qp.job.nic, qp.txq, slots);
         self.ring(qp.job, 2 * qp.index);
@@ -71,7 +73,7 @@ impl Bed {
         }
     }
 
-    /// Runs a target command, and returns the device's verdict.
+    /// Runs a target command, and returns its return code.
     pub fn append(&mut self, qp: &Qp, command: TargetCommand) -> ReturnCode {
         let status =
             |bed: &Self| CommandStatus::decode(&[bed.guests[qp.job.nic].get(qp.tgq)]).unwrap();
@@ -88,6 +90,7 @@ impl Bed {
         }
     }
 
+    /// Takes all the events from a QP's EQ.
     pub fn events(&mut self, qp: &Qp) -> Vec<Event> {
         let guest = &self.guests[qp.job.nic];
         let next = || {
@@ -104,6 +107,7 @@ impl Bed {
         std::iter::from_fn(next).collect()
     }
 
+    /// Takes all the events from a QP's EQ, and returns their statuses.
     pub fn statuses(&mut self, qp: &Qp) -> Vec<Status> {
         let status = |event| match event {
             Event::Initiator(event) => event.status,
@@ -113,6 +117,7 @@ impl Bed {
         self.events(qp).into_iter().map(status).collect()
     }
 
+    /// Takes a NIC's notifications, and returns the kind and index of all but the port's.
     pub fn notifications(&mut self, nic: usize) -> Vec<(NotificationKind, u16)> {
         let guest = &self.guests[nic];
         let (consumed, produced): (u32, u32) =

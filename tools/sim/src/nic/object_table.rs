@@ -6,25 +6,26 @@ use crate::proto::admin::AdminStatus;
 
 const BLOCK: usize = 64;
 
-/// The places of neighbouring indices.
+/// The table's entries for [`BLOCK`] consecutive indices, which are allocated together.
 type Block<T> = [Option<Box<T>>; BLOCK];
 
-/// Returns the block of an index, and its place there.
+/// Returns the block of an index, and its offset in that block.
 #[inline]
 fn locate(index: u32) -> (usize, usize) {
     (index as usize / BLOCK, index as usize % BLOCK)
 }
 
-/// Objects with indices from 1 to below a limit.
+/// A NIC's objects of one kind, under the indices that the driver chose, from 1 to below a limit.
 ///
 /// Drivers hand out indices in rotation, so only the blocks that hold an object take memory.
-pub(super) struct Indexed<T> {
+pub(super) struct ObjectTable<T> {
     blocks: Vec<Option<Box<Block<T>>>>,
     limit: u32,
     count: u64,
 }
 
-impl<T> Indexed<T> {
+impl<T> ObjectTable<T> {
+    /// Creates an empty table for indices below `limit`.
     pub(super) fn new(limit: u32) -> Self {
         Self {
             blocks: (0..=locate(limit).0).map(|_| None).collect(),
@@ -33,29 +34,30 @@ impl<T> Indexed<T> {
         }
     }
 
+    /// Returns the number of objects.
     pub(super) fn count(&self) -> u64 {
         self.count
     }
 
     #[inline]
     pub(super) fn get(&self, index: impl Into<u32>) -> Option<&T> {
-        let (block, place) = locate(index.into());
-        self.blocks.get(block)?.as_ref()?[place].as_deref()
+        let (block, offset) = locate(index.into());
+        self.blocks.get(block)?.as_ref()?[offset].as_deref()
     }
 
     #[inline]
     pub(super) fn get_mut(&mut self, index: impl Into<u32>) -> Option<&mut T> {
-        let (block, place) = locate(index.into());
-        self.blocks.get_mut(block)?.as_mut()?[place].as_deref_mut()
+        let (block, offset) = locate(index.into());
+        self.blocks.get_mut(block)?.as_mut()?[offset].as_deref_mut()
     }
 
-    /// As `get`, for an index in an admin command.
-    pub(super) fn named(&self, index: impl Into<u32>) -> Result<&T, AdminStatus> {
+    /// As `get`, but fails with the admin status `NotFound`.
+    pub(super) fn lookup(&self, index: impl Into<u32>) -> Result<&T, AdminStatus> {
         self.get(index).ok_or(AdminStatus::NotFound)
     }
 
-    /// As `get_mut`, for an index in an admin command.
-    pub(super) fn named_mut(&mut self, index: impl Into<u32>) -> Result<&mut T, AdminStatus> {
+    /// As `get_mut`, but fails with the admin status `NotFound`.
+    pub(super) fn lookup_mut(&mut self, index: impl Into<u32>) -> Result<&mut T, AdminStatus> {
         self.get_mut(index).ok_or(AdminStatus::NotFound)
     }
 
@@ -66,6 +68,7 @@ impl<T> Indexed<T> {
         }
     }
 
+    /// Adds an object, unless its index is out of range or in use.
     pub(super) fn insert(&mut self, index: impl Into<u32>, object: T) -> Result<(), AdminStatus> {
         let index = index.into();
         if !(1..self.limit).contains(&index) {
@@ -74,9 +77,9 @@ impl<T> Indexed<T> {
         if self.get(index).is_some() {
             return Err(AdminStatus::Exists);
         }
-        let (block, place) = locate(index);
+        let (block, offset) = locate(index);
         let block = self.blocks[block].get_or_insert_with(|| Box::new([const { None }; BLOCK]));
-        block[place] = Some(Box::new(object));
+        block[offset] = Some(Box::new(object));
         self.count += 1;
         Ok(())
     }
@@ -88,17 +91,18 @@ impl<T> Indexed<T> {
         busy: impl FnOnce(&T) -> bool,
     ) -> Result<T, AdminStatus> {
         let index = index.into();
-        if busy(self.named(index)?) {
+        if busy(self.lookup(index)?) {
             return Err(AdminStatus::Busy);
         }
-        let (block, place) = locate(index);
+        let (block, offset) = locate(index);
         let block = &mut self.blocks[block];
-        let object = block.as_mut().and_then(|block| block[place].take());
+        let object = block.as_mut().and_then(|block| block[offset].take());
         block.take_if(|block| block.iter().all(Option::is_none));
         self.count -= 1;
         object.map(|object| *object).ok_or(AdminStatus::NotFound)
     }
 
+    /// Returns each object with its index, in rising order.
     pub(super) fn iter(&self) -> impl Iterator<Item = (u32, &T)> {
         (0..)
             .step_by(BLOCK)
@@ -115,7 +119,7 @@ mod tests {
 
     #[test]
     fn rotating_through_every_index_leaves_no_memory_behind() {
-        let mut table = Indexed::new(1000);
+        let mut table = ObjectTable::new(1000);
         table.insert(1u32, 1).unwrap();
         for index in 2..1000u32 {
             table.insert(index, index).unwrap();

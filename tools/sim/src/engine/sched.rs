@@ -1,14 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! What the polling thread asks of the host's scheduler.
+//! Tunes the host's scheduler for the polling thread.
 
 /// The shortest time slice that Linux grants, in nanoseconds.
 const SLICE: u64 = 100_000;
 
-/// Makes the calling thread's naps end on time, and lets it take the core from a busy vCPU.
+/// Asks for minimal timer slack and a short time slice, so that the calling thread wakes on time
+/// and can preempt a busy vCPU.
 ///
 /// Neither needs privilege. A kernel that ignores or refuses them only makes the model slower.
-pub(super) fn ask_for_prompt_wakeups() {
+pub(super) fn reduce_wakeup_latency() {
     // SAFETY: This option takes a number and touches no memory.
     unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, 1 as libc::c_ulong) };
 
@@ -24,6 +25,7 @@ pub(super) fn ask_for_prompt_wakeups() {
         sched_deadline: 0,
         sched_period: 0,
     };
-    // SAFETY: The kernel reads `size` bytes of `attributes`, which is that large and outlives the call.
+    // SAFETY: The kernel reads `size` bytes of `attributes`, which is that large and outlives the
+    // call.
     unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0) };
 }

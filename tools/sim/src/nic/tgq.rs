@@ -1,15 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Target commands. User space writes them, so this is where keys and VNIs are enforced.
+//! The target command queue (TGQ): APPEND and UNLINK of list entries.
+//!
+//! User space writes these commands, so this is where keys and VNIs are enforced.
 
 use std::sync::Weak;
 
 use super::cmdq::RawCommand;
-use super::list::{Entry, Receive, Region};
-use super::md::View;
+use super::list::{ListEntry, ReceiveEntry, RegionEntry};
+use super::md::MappedRange;
 use super::pte::Pte;
+use super::ring::RingError;
 use super::{trace, Buffer, Nic, LIMITS};
-use crate::memory::Unmapped;
 use crate::proto::admin::{MdKind, PteState};
 use crate::proto::code::{BufferMode, Command, ReturnCode};
 use crate::proto::counter::Counter;
@@ -23,92 +25,96 @@ use crate::proto::target::TargetCommand;
 /// The most regions that a group's PTEs hold together.
 const REGIONS_PER_GROUP: u32 = 1 << 16;
 
-struct Refusal(ReturnCode, Counter, &'static str);
+/// Why a target command is rejected: its return code, the counter to raise, and text for the trace.
+struct Rejection(ReturnCode, Counter, &'static str);
 
-const MALFORMED: Refusal = Refusal(
+const MALFORMED: Rejection = Rejection(
     ReturnCode::CmdInvalidArg,
     Counter::CmdInvalid,
     "a field is out of range",
 );
-const UNKNOWN: Refusal = Refusal(
+const UNKNOWN: Rejection = Rejection(
     ReturnCode::IllegalOp,
     Counter::CmdInvalid,
     "it is not a target command",
 );
-const FOREIGN_PTE: Refusal = Refusal(
+const PTE_NOT_OWNED: Rejection = Rejection(
     ReturnCode::PermViolation,
     Counter::CmdNotOwner,
     "the PTE is not this queue's",
 );
-const FOREIGN_MEMORY: Refusal = Refusal(
+const MD_NOT_OWNED: Rejection = Rejection(
     ReturnCode::PermViolation,
     Counter::CmdNotOwner,
     "the memory is not a region of the PTE's domain",
 );
-const WRONG_VNI: Refusal = Refusal(
+const WRONG_VNI: Rejection = Rejection(
     ReturnCode::PermViolation,
     Counter::AppendWrongVni,
     "the match bits hold another VNI",
 );
-const IGNORE_BITS: Refusal = Refusal(
+const IGNORE_BITS: Rejection = Rejection(
     ReturnCode::PermViolation,
     Counter::AppendIgnoreBits,
     "it ignores bits of the VNI or the key",
 );
-const WRONG_KEY: Refusal = Refusal(
+const WRONG_KEY: Rejection = Rejection(
     ReturnCode::PermViolation,
     Counter::AppendWrongKey,
     "the key was not issued for this memory",
 );
-const OUT_OF_RANGE: Refusal = Refusal(
+const OUT_OF_RANGE: Rejection = Rejection(
     ReturnCode::AddrOutOfRange,
     Counter::AppendOutOfRange,
     "the range is not inside the MD",
 );
-const DUPLICATE: Refusal = Refusal(
+const DUPLICATE: Rejection = Rejection(
     ReturnCode::ResourceBusy,
     Counter::CmdInvalid,
     "the PTE holds this key already",
 );
-const FULL: Refusal = Refusal(
+const FULL: Rejection = Rejection(
     ReturnCode::NoSpace,
     Counter::AppendNoSpace,
     "the list is full",
 );
-const DISABLED: Refusal = Refusal(
+const DISABLED: Rejection = Rejection(
     ReturnCode::PtDisabled,
     Counter::CmdInvalid,
     "the PTE is in reset",
 );
-const NOT_LINKED: Refusal = Refusal(
+const NOT_LINKED: Rejection = Rejection(
     ReturnCode::EntryNotFound,
     Counter::CmdInvalid,
     "no region has this name",
 );
 
-fn check(condition: bool, refusal: Refusal) -> Result<(), Refusal> {
+/// Fails with `rejection` unless `condition` holds.
+fn check(condition: bool, rejection: Rejection) -> Result<(), Rejection> {
     if condition {
         Ok(())
     } else {
-        Err(refusal)
+        Err(rejection)
     }
 }
 
-fn slots(first: &Slot) -> u32 {
+/// Returns the number of ring slots that a target command occupies, given its first.
+fn slot_count(first: &Slot) -> u32 {
     TargetCommand::decode(first).map_or(1, |command| 1 + u32::from(command.slots))
 }
 
 impl Nic {
-    /// Executes all the target commands that have been written.
-    pub(super) fn take_in_all(&mut self, pte: u16) {
+    /// Executes all the commands that are waiting in a PTE's TGQ.
+    pub(super) fn drain_tgq(&mut self, pte: u16) {
         if let Some(tgq) = self.ptes.get(pte).and_then(|pte| pte.tgq.as_ref()) {
-            self.take_in(pte, tgq.capacity());
+            self.process_tgq(pte, tgq.capacity());
         }
     }
 
-    /// Executes up to `limit` target commands, and says whether there may be more.
-    pub(super) fn take_in(&mut self, pte: u16, limit: u32) -> bool {
-        self.try_take_in(pte, limit).unwrap_or_else(|Unmapped| {
+    /// Executes up to `limit` commands from a PTE's TGQ, and says whether there may be more. A
+    /// broken ring puts the PTE in error.
+    pub(super) fn process_tgq(&mut self, pte: u16, limit: u32) -> bool {
+        self.try_process_tgq(pte, limit).unwrap_or_else(|_| {
             trace!(
                 self,
                 "pte {pte}: the TGQ is unmapped or has a bad write pointer"
@@ -118,20 +124,21 @@ impl Nic {
         })
     }
 
-    fn try_take_in(&mut self, pte: u16, limit: u32) -> Result<bool, Unmapped> {
+    /// As [`Self::process_tgq`], but returns a ring error to the caller.
+    fn try_process_tgq(&mut self, pte: u16, limit: u32) -> Result<bool, RingError> {
         for _ in 0..limit {
             let Some(tgq) = self.ptes.get_mut(pte).and_then(|pte| pte.tgq.as_mut()) else {
                 return Ok(false);
             };
-            let Some(raw) = tgq.fetch(&self.memory, slots)? else {
+            let Some(raw) = tgq.fetch(&self.memory, slot_count)? else {
                 return Ok(false);
             };
             // A flushed receive's event frees its slots, so the read pointer goes first.
-            let verdict = self.run_target_command(pte, &raw);
+            let result = self.run_target_command(pte, &raw);
             let Some(tgq) = self.ptes.get_mut(pte).and_then(|pte| pte.tgq.as_mut()) else {
                 return Ok(false);
             };
-            if let Err(Refusal(code, counter, why)) = verdict {
+            if let Err(Rejection(code, counter, why)) = result {
                 tgq.reject(raw.first[0] as u8, code);
                 self.counters[counter] += 1;
                 trace!(
@@ -140,20 +147,21 @@ impl Nic {
                 );
             }
             tgq.publish(&self.memory)?;
-            if let Ok(Some(receive)) = verdict {
+            if let Ok(Some(receive)) = result {
                 self.flush_receive(pte, &receive);
             }
         }
         Ok(true)
     }
 
-    /// Executes a command, and returns its receive if that is to be flushed.
+    /// Checks and executes one target command. Returns the receive that it appends if the PTE is in
+    /// error, for the caller to flush.
     #[inline]
     fn run_target_command(
         &mut self,
         index: u16,
         raw: &RawCommand,
-    ) -> Result<Option<Receive>, Refusal> {
+    ) -> Result<Option<ReceiveEntry>, Rejection> {
         let command = TargetCommand::decode(&raw.first).ok_or(UNKNOWN)?;
         match command.command {
             Command::Padding | Command::Noop | Command::Fence => return Ok(None),
@@ -167,14 +175,14 @@ impl Nic {
             if command.use_once { "receive" } else { "region" },
             command.buffer_id, command.pte, command.match_bits, command.ignore_bits, command.length, command.start,
         );
-        check(command.pte == index, FOREIGN_PTE)?;
+        check(command.pte == index, PTE_NOT_OWNED)?;
         check(
             command.list == 0 && command.ct == 0 && !command.manage_local,
             MALFORMED,
         )?;
-        let pte = self.ptes.get_mut(index).ok_or(FOREIGN_PTE)?;
+        let pte = self.ptes.get_mut(index).ok_or(PTE_NOT_OWNED)?;
         if command.command == Command::Unlink {
-            let key = find_unlinked(pte, &command).ok_or(NOT_LINKED)?;
+            let key = find_unlink_key(pte, &command).ok_or(NOT_LINKED)?;
             self.unlink_region(index, key);
             return Ok(None);
         }
@@ -197,10 +205,10 @@ impl Nic {
             &raw.rest,
         )
         .ok_or(MALFORMED)?;
-        let entry = Entry {
+        let entry = ListEntry {
             buffer_id: command.buffer_id,
             match_id: command.match_id,
-            reports: !command.event_success_disable && !command.event_comm_disable,
+            success_event: !command.event_success_disable && !command.event_comm_disable,
         };
         if !command.use_once {
             return self
@@ -209,7 +217,7 @@ impl Nic {
         }
 
         check(command.op_put && !command.op_get, MALFORMED)?;
-        let receive = Receive {
+        let receive = ReceiveEntry {
             entry,
             match_bits: command.match_bits,
             ignore_bits: command.ignore_bits,
@@ -225,28 +233,29 @@ impl Nic {
         Ok(None)
     }
 
+    /// Executes an APPEND of a region: checks its memory and key, and links it to the PTE.
     fn append_region(
         &mut self,
         index: u16,
         command: &TargetCommand,
-        entry: Entry,
+        entry: ListEntry,
         buffer: &Buffer,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), Rejection> {
         check(command.mode != BufferMode::List, MALFORMED)?;
         let serial = self.next_serial();
-        let pte = self.ptes.get(index).ok_or(FOREIGN_PTE)?;
+        let pte = self.ptes.get(index).ok_or(PTE_NOT_OWNED)?;
         let profile = pte.profile;
         let (md_index, span) = self
-            .locate(pte.domain, buffer, command.length, Access::NONE)
+            .resolve_contiguous(pte.domain, buffer, command.length, Access::NONE)
             .map_err(|code| match code {
                 ReturnCode::AddrOutOfRange => OUT_OF_RANGE,
-                _ => FOREIGN_MEMORY,
+                _ => MD_NOT_OWNED,
             })?;
         let md = self
             .mds
             .get(md_index)
             .filter(|md| md.kind == MdKind::Region)
-            .ok_or(FOREIGN_MEMORY)?;
+            .ok_or(MD_NOT_OWNED)?;
         let key = md.key;
         check(command.match_bits == key.bind(profile.vni), WRONG_KEY)?;
         check(pte.lists.region(key).is_none(), DUPLICATE)?;
@@ -267,17 +276,17 @@ impl Nic {
             (false, true) => Access::REMOTE_READ,
             (false, false) => Access::NONE,
         };
-        let access = allowed & md.view.map_or(Access::NONE, |view| view.access);
-        let view = View {
+        let access = allowed & md.range.map_or(Access::NONE, |range| range.access);
+        let range = MappedRange {
             span,
             base: command.base,
             access,
         };
-        let region = Region {
+        let region = RegionEntry {
             entry,
             serial,
             md: md_index,
-            view,
+            range,
             start: device_address(md_index) + span.start,
         };
         self.ptes.update(index, |pte| pte.lists.link(key, region));
@@ -288,25 +297,26 @@ impl Nic {
         Ok(())
     }
 
+    /// Removes the region entry with `key` from a PTE's list, if it is there.
     pub(super) fn unlink_region(&mut self, index: u16, key: Key) {
         let Some(pte) = self.ptes.get_mut(index) else {
             return;
         };
         let group = pte.profile.group;
         if let Some(region) = pte.lists.unlink(key) {
-            self.forget_region(index, group, region.md);
+            self.release_region(index, group, region.md);
         }
     }
 
-    /// Undoes the book-keeping for a region that its PTE no longer holds.
-    pub(super) fn forget_region(&mut self, pte: u16, group: u16, md: u32) {
+    /// Updates the MD and the resource group after a PTE has lost a region entry.
+    pub(super) fn release_region(&mut self, pte: u16, group: u16, md: u32) {
         self.mds.update(md, |md| _ = md.attached.remove(&pte));
         self.groups.update(group, |group| group.regions -= 1);
     }
 }
 
 /// Returns the key of the region that an UNLINK names.
-fn find_unlinked(pte: &Pte, command: &TargetCommand) -> Option<Key> {
+fn find_unlink_key(pte: &Pte, command: &TargetCommand) -> Option<Key> {
     if command.match_bits == 0 {
         return pte.lists.oldest_with_id(command.buffer_id);
     }

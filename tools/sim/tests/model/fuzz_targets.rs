@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The fuzz targets. Each flips bits of valid input, and checks that the model neither panics nor
-//! harms a bystander.
+//! harms another job.
 
 use cxi_sim::proto::admin::*;
 use cxi_sim::proto::code::{BufferMode, Command, HeaderKind};
@@ -9,12 +9,13 @@ use cxi_sim::proto::command::{AtomicSlot, DmaCommand, KeyCommand, ATOMIC_TYPE_U6
 use cxi_sim::proto::layout::Layout;
 use cxi_sim::proto::ring::Slot;
 use cxi_sim::proto::target::TargetCommand;
-use cxi_sim::switch::Packet;
+use cxi_sim::switch::MadPacket;
 
 use crate::bed::*;
 
 const SECRET: &[u8] = b"another job's bytes";
 
+/// Returns `words` with the bits flipped that are set in `bits`.
 fn flip<const N: usize>(mut words: [u64; N], bits: &[u8]) -> [u64; N] {
     for (index, byte) in bits.iter().take(N * 8).enumerate() {
         words[index / 8] ^= u64::from(*byte) << (index % 8 * 8);
@@ -22,16 +23,18 @@ fn flip<const N: usize>(mut words: [u64; N], bits: &[u8]) -> [u64; N] {
     words
 }
 
-/// A job in VNI 42 beside the one that the input controls.
-struct Bystander(Link);
+/// A job in VNI 42 that the fuzzed job must not be able to harm.
+struct OtherJob(Link);
 
-impl Bystander {
+impl OtherJob {
+    /// Connects the job's QPs, and puts [`SECRET`] in its memory.
     fn new() -> Self {
         let link = link(Transport::Rc, 64);
         link.bed.fill(&link.to, SECRET);
         Self(link)
     }
 
+    /// Asserts that the job's memory and queues are untouched, and that it can still write.
     fn check(self) {
         let Link {
             mut bed,
@@ -49,13 +52,13 @@ impl Bystander {
     }
 }
 
-/// Commands on rings that a user writes.
+/// Fuzzes the commands on rings that a user writes.
 pub fn commands(input: &[u8]) {
     let Some((&choice, input)) = input.split_first() else {
         return;
     };
-    let mut bystander = Bystander::new();
-    let bed = &mut bystander.0.bed;
+    let mut other_job = OtherJob::new();
+    let bed = &mut other_job.0.bed;
     let job = bed.job(1, 43);
     let transport =
         [Transport::Ru, Transport::Rc, Transport::Uc, Transport::Ud][usize::from(choice % 4)];
@@ -194,24 +197,25 @@ pub fn commands(input: &[u8]) {
     assert!([from, to]
         .iter()
         .all(|mr| !bed.contents(mr, 64).starts_with(&SECRET[..8])));
-    bystander.check();
+    other_job.check();
 }
 
-/// Admin commands from a guest that is hostile as a whole.
+/// Fuzzes the admin commands of a guest whose kernel is hostile too.
 pub fn admin(input: &[u8]) {
-    let mut bystander = Bystander::new();
+    let mut other_job = OtherJob::new();
     let (a, b, from, to) = (
-        bystander.0.a,
-        bystander.0.b,
-        bystander.0.from,
-        bystander.0.to,
+        other_job.0.a,
+        other_job.0.b,
+        other_job.0.from,
+        other_job.0.to,
     );
-    let bed = &mut bystander.0.bed;
+    let bed = &mut other_job.0.bed;
     // The hostile guest is the sender's, so only the target's memory outside its region is safe.
     let private = bed.register_with(b.job, 0x333, 64, |create| create.detached = true);
     let (group, pte) = (a.job.index, a.index);
     let shared = bed.qp(a.job, Transport::Shared).index;
     let ring = contiguous(bed.guests[0].alloc(PAGE), SLOTS);
+    /// Returns an admin request's opcode and encoded body.
     fn raw<R: Request>(request: R) -> (Opcode, Body) {
         (R::OPCODE, request.encode())
     }
@@ -309,13 +313,13 @@ pub fn admin(input: &[u8]) {
     assert!(bed.admin(1, QueryDevice {}).is_ok());
 }
 
-/// A table's description and entries, and a transfer through it in each direction.
+/// Fuzzes a page table's description and entries, with a transfer through it in each direction.
 pub fn page_table(input: &[u8]) {
     let Some((head, entries)) = input.split_at_checked(48) else {
         return;
     };
-    let mut bystander = Bystander::new();
-    let bed = &mut bystander.0.bed;
+    let mut other_job = OtherJob::new();
+    let bed = &mut other_job.0.bed;
     let job = bed.job(0, 43);
     let (a, _) = bed.pair(job, job, Transport::Rc);
     let (mut mr, good) = (
@@ -344,12 +348,12 @@ pub fn page_table(input: &[u8]) {
     bed.run(0);
     // A table is its kernel's, which may point it anywhere in its own guest but in no other.
     assert_eq!(
-        bystander.0.bed.contents(&bystander.0.to, SECRET.len()),
+        other_job.0.bed.contents(&other_job.0.to, SECRET.len()),
         SECRET
     );
 }
 
-/// Management packets for the switch.
+/// Fuzzes the management packets that the switch receives.
 pub fn mad(input: &[u8]) {
     const ATTRIBUTES: [u8; 12] = [
         0x01, 0x02, 0x10, 0x11, 0x12, 0x14, 0x15, 0x16, 0x17, 0x18, 0x19, 0x1b,
@@ -370,7 +374,7 @@ pub fn mad(input: &[u8]) {
         }
         let own = (1..0xc000).find(|lid| bed.fabric.switch().owns_lid(*lid));
         let dlid = own.filter(|_| class != 0x81).unwrap_or(0xffff) ^ u16::from(step[2]);
-        let packet = Packet {
+        let packet = MadPacket {
             nic: usize::from(step[3] % 3),
             slid: 1,
             dlid,

@@ -45,13 +45,13 @@ const REGISTERS: [(usize, u32, u32); 12] = [
     (MSIX + 8, MSIX_PBA as u32, 0),
 ];
 
-/// The contents of the space.
-pub struct Config {
+/// A NIC's PCI configuration space: its bytes, and which of their bits the guest can write.
+pub struct ConfigSpace {
     bytes: [u8; SIZE],
     writable: [u8; SIZE],
 }
 
-impl Default for Config {
+impl Default for ConfigSpace {
     fn default() -> Self {
         let (mut bytes, mut writable) = ([0; SIZE], [0; SIZE]);
         for (offset, value, mask) in REGISTERS {
@@ -62,7 +62,7 @@ impl Default for Config {
     }
 }
 
-impl Config {
+impl ConfigSpace {
     /// Reads bytes. Those beyond the space are zero.
     pub fn read(&self, offset: usize, data: &mut [u8]) {
         data.fill(0);
@@ -84,7 +84,7 @@ impl Config {
         }
     }
 
-    /// Whether the function may reach memory.
+    /// Whether the guest has enabled bus mastering, which allows DMA.
     pub fn bus_master(&self) -> bool {
         u32::from(self.bytes[COMMAND]) & BUS_MASTER != 0
     }
