@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The PCI driver: binding to a device, and bringing it back when it has failed or slept.
+//! The PCI driver: it binds to a device, and restarts the device after a fatal error or a suspend.
 
 use kernel::{
     debugfs,
@@ -16,37 +16,41 @@ use crate::os::periodic::{Periodic, Task};
 use crate::proto::regs::{PCI_DEVICE, PCI_VENDOR};
 use crate::{hw, os, verbs};
 
-/// The resets in a row that may fail before a device is given up.
-const ATTEMPTS: u32 = 5;
+/// How many restarts in a row may fail before the driver stops trying.
+const MAX_RECOVERY_ATTEMPTS: u32 = 5;
 
-/// Everything that lasts from one reset of the device to the next, in the order of teardown.
+/// A started NIC with its RDMA device and debugfs files, all of which a reset replaces.
+///
+/// The fields are in the order of teardown.
 struct Running<'bound> {
     verbs: verbs::Registration<'bound>,
     _debug: hw::DebugFiles,
-    hw: hw::Started<'bound>,
+    hw: hw::StartedNic<'bound>,
 }
 
 impl<'bound> Running<'bound> {
-    fn start(lasting: &Lasting<'bound>) -> Result<Self> {
-        let hw = hw::Started::new(lasting.pdev, &lasting.function)?;
+    /// Resets and starts the NIC, then registers it with the RDMA core.
+    fn start(persistent: &Persistent<'bound>) -> Result<Self> {
+        let hw = hw::StartedNic::new(persistent.pdev, &persistent.function)?;
         Ok(Self {
-            _debug: hw::DebugFiles::new(&lasting.debug, hw.nic())?,
-            verbs: verbs::register(lasting.pdev, hw.nic(), &lasting.services)?,
+            _debug: hw::DebugFiles::new(&persistent.debug, hw.nic())?,
+            verbs: verbs::register(persistent.pdev, hw.nic(), &persistent.services)?,
             hw,
         })
     }
 }
 
-/// Everything that outlasts a reset of the device.
-struct Lasting<'bound> {
+/// The state that survives a reset of the device and lasts until the driver is unbound.
+struct Persistent<'bound> {
     _services_file: Pin<KBox<debugfs::File<Arc<verbs::Services>>>>,
     debug: debugfs::Dir,
-    function: Arc<hw::Function>,
+    function: Arc<hw::PciFunction>,
     services: Arc<verbs::Services>,
     pdev: &'bound pci::Device<Bound>,
 }
 
-impl<'bound> Lasting<'bound> {
+impl<'bound> Persistent<'bound> {
+    /// Enables the PCI function, and creates the service table and the debugfs directory.
     fn new(pdev: &'bound pci::Device<Core<'_>>) -> Result<Self> {
         let name = CString::try_from_fmt(fmt!("cxiverbs-{}", pdev.as_ref().name()))?;
         let debug = debugfs::Dir::new(&name);
@@ -57,32 +61,35 @@ impl<'bound> Lasting<'bound> {
         Ok(Self {
             _services_file: KBox::pin_init(file, GFP_KERNEL)?,
             debug,
-            function: hw::Function::new(pdev)?,
+            function: hw::PciFunction::new(pdev)?,
             services,
             pdev,
         })
     }
 }
 
+/// Whether a bound device is running, waiting for recovery, or suspended.
 enum State<'bound> {
     Up(Running<'bound>),
+    /// The device has failed, and `attempts` restarts have failed since.
     Down {
         attempts: u32,
     },
-    /// The system sleeps, so recovery must leave the device alone.
+    /// The system is suspended, so recovery must leave the device alone.
     Suspended,
 }
 
-/// A device that the driver is bound to.
+/// The driver's state for one PCI device, from probe to remove.
 #[pin_data]
-pub(crate) struct Binding<'bound> {
+pub(crate) struct DriverData<'bound> {
     #[pin]
     state: Mutex<State<'bound>>,
-    lasting: Lasting<'bound>,
+    persistent: Persistent<'bound>,
 }
 
-/// Sends a running device's traps. Once it is dead, its users are removed, and it starts anew.
-impl Task for Binding<'_> {
+/// The periodic work for a device. While it runs, this sends the trap that is due to the subnet
+/// manager. After a fatal error, this unregisters the RDMA device and restarts the NIC.
+impl Task for DriverData<'_> {
     fn period_ms(&self) -> u32 {
         500
     }
@@ -90,7 +97,7 @@ impl Task for Binding<'_> {
     fn run(&self) {
         let mut state = self.state.lock();
         if let State::Up(running) = &*state {
-            if !running.hw.nic().is_mourned() {
+            if !running.hw.nic().is_fatal_reported() {
                 return running.verbs.send_trap();
             }
             *state = State::Down { attempts: 0 };
@@ -98,28 +105,29 @@ impl Task for Binding<'_> {
         let State::Down { attempts } = &mut *state else {
             return;
         };
-        if *attempts == ATTEMPTS || !self.lasting.function.is_present() {
+        if *attempts == MAX_RECOVERY_ATTEMPTS || !self.persistent.function.is_present() {
             return;
         }
-        match Running::start(&self.lasting) {
+        match Running::start(&self.persistent) {
             Ok(running) => {
                 *state = State::Up(running);
-                dev_info!(self.lasting.pdev, "the device has recovered\n");
+                dev_info!(self.persistent.pdev, "the device has recovered\n");
             }
             Err(error) => {
                 *attempts += 1;
                 dev_err!(
-                    self.lasting.pdev,
+                    self.persistent.pdev,
                     "recovery failed ({:?}), attempt {} of {}\n",
                     error,
                     *attempts,
-                    ATTEMPTS
+                    MAX_RECOVERY_ATTEMPTS
                 );
             }
         }
     }
 }
 
+/// The PCI driver that the module registers.
 pub(crate) struct Driver;
 
 const VENDOR: pci::Vendor = pci::Vendor::REDHAT_QUMRANET;
@@ -133,7 +141,7 @@ kernel::pci_device_table!(
 
 impl pci::Driver for Driver {
     type IdInfo = ();
-    type Data<'bound> = Periodic<Binding<'bound>>;
+    type Data<'bound> = Periodic<DriverData<'bound>>;
 
     const ID_TABLE: pci::IdTable<()> = &PCI_TABLE;
 
@@ -142,18 +150,19 @@ impl pci::Driver for Driver {
         _: Option<&'bound ()>,
     ) -> impl PinInit<Self::Data<'bound>, Error> + 'bound {
         pin_init::pin_init_scope(move || {
-            let lasting = Lasting::new(pdev)?;
-            let binding = try_pin_init!(Binding {
-                state <- new_mutex!(State::Up(Running::start(&lasting)?)),
-                lasting,
+            let persistent = Persistent::new(pdev)?;
+            let data = try_pin_init!(DriverData {
+                state <- new_mutex!(State::Up(Running::start(&persistent)?)),
+                persistent,
             });
             // SAFETY: The driver core drops the driver's data before the binding ends.
-            Ok(unsafe { Periodic::new_borrowing(binding, static_lock_class!()) })
+            Ok(unsafe { Periodic::new_borrowing(data, static_lock_class!()) })
         })
     }
 }
 
 impl os::pci::Power for Driver {
+    /// Stops recovery and the device's DMA before a reboot or a power-off.
     fn shutdown(recovery: Pin<&Self::Data<'_>>) {
         recovery.stop();
         if let State::Up(running) = &*recovery.task().state.lock() {
@@ -161,17 +170,18 @@ impl os::pci::Power for Driver {
         }
     }
 
-    /// The device keeps none of its objects without power, so its users are removed as at unbinding.
+    /// Unregisters the RDMA device and stops the NIC, which loses all its objects without power.
     fn suspend(recovery: Pin<&Self::Data<'_>>) {
         *recovery.task().state.lock() = State::Suspended;
     }
 
+    /// Starts the NIC again and registers a new RDMA device.
     fn resume(recovery: Pin<&Self::Data<'_>>) -> Result {
-        let binding = recovery.task();
-        let mut state = binding.state.lock();
-        // If this attempt fails, recovery makes the next.
+        let data = recovery.task();
+        let mut state = data.state.lock();
+        // If starting fails, the state stays `Down`, and the periodic task tries again.
         *state = State::Down { attempts: 0 };
-        *state = State::Up(Running::start(&binding.lasting)?);
+        *state = State::Up(Running::start(&data.persistent)?);
         Ok(())
     }
 }

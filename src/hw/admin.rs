@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The admin queue. One command is in flight at a time.
+//! The admin queue, through which the driver creates, changes and destroys the device's objects.
 
 use kernel::{
     io::poll::read_poll_timeout,
@@ -10,7 +10,7 @@ use kernel::{
     time::Delta,
 };
 
-use super::Function;
+use super::PciFunction;
 use crate::os::DmaMemory;
 use crate::proto::admin::{
     AdminStatus, Body, Opcode, ReplyHeader, RequestHeader, ENTRY_SIZE, MESSAGE_WORDS,
@@ -20,8 +20,9 @@ use crate::proto::layout::Layout;
 const ENTRIES: u32 = 16;
 const HEADER_SIZE: usize = RequestHeader::WORDS * size_of::<u64>();
 const REPLY_OFFSET: usize = MESSAGE_WORDS * size_of::<u64>();
-const DEADLINE: Delta = Delta::from_secs(5);
+const TIMEOUT: Delta = Delta::from_secs(5);
 
+/// The ring of admin commands and their replies. One command is in flight at a time.
 pub(super) struct AdminQueue {
     memory: DmaMemory,
     /// The number of commands submitted, which is also the tag of the last.
@@ -29,21 +30,23 @@ pub(super) struct AdminQueue {
 }
 
 impl AdminQueue {
-    pub(super) fn new(function: &Function) -> Result<Self> {
+    /// Allocates the queue's DMA memory. The device does not know of it until [`Self::start`].
+    pub(super) fn new(function: &PciFunction) -> Result<Self> {
         let memory = function.allocate(u32_as_usize(ENTRIES) * ENTRY_SIZE)?;
         Ok(Self { memory, tail: 0 })
     }
 
-    pub(super) fn start(&self, function: &Function) -> Result {
+    /// Gives the queue to a device that has been reset.
+    pub(super) fn start(&self, function: &PciFunction) -> Result {
         function.start(self.memory.address(), ENTRIES)
     }
 
-    /// Executes a command and returns the device's answer.
+    /// Submits a command, polls for its reply, and returns the reply's status and body.
     ///
-    /// After an error nobody knows what the device did or will do, so it must be stopped.
+    /// After an error the state of the device is unknown, so the caller must stop it.
     pub(super) fn execute(
         &mut self,
-        function: &Function,
+        function: &PciFunction,
         opcode: Opcode,
         body: &Body,
     ) -> Result<(AdminStatus, Body)> {
@@ -64,21 +67,22 @@ impl AdminQueue {
             0 if !function.is_running() => Err(EIO),
             word => Ok(word),
         };
-        let word = read_poll_timeout(answer, |&word| word != 0, Delta::from_millis(1), DEADLINE)?;
+        let word = read_poll_timeout(answer, |&word| word != 0, Delta::from_millis(1), TIMEOUT)?;
         dma_mb(Read);
-        let status = status_for(&header, word).ok_or(EPROTO)?;
+        let status = reply_status(&header, word).ok_or(EPROTO)?;
         Ok((status, self.memory.read_words(reply + HEADER_SIZE)?))
     }
 }
 
-/// Returns the status in a reply's header, if that answers `request`.
-fn status_for(request: &RequestHeader, reply: u64) -> Option<AdminStatus> {
+/// Returns the status in a reply's header, or `None` if the header is malformed or belongs to
+/// another request.
+fn reply_status(request: &RequestHeader, reply: u64) -> Option<AdminStatus> {
     let reply = ReplyHeader::decode(&[reply])?;
     (reply.opcode == request.opcode && reply.tag == request.tag).then_some(reply.status)
 }
 
-/// Turns the device's verdict into an error number.
-pub(super) fn check(status: AdminStatus) -> Result {
+/// Converts the status of an admin reply to an errno.
+pub(super) fn status_to_result(status: AdminStatus) -> Result {
     Err(match status {
         AdminStatus::Ok => return Ok(()),
         AdminStatus::Unsupported => EOPNOTSUPP,
@@ -95,7 +99,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_its_own_reply_answers_a_request() {
+    fn a_reply_must_match_opcode_and_tag() {
         let request = RequestHeader { opcode: 3, tag: 17 };
         let status = AdminStatus::Busy;
         let reply = |opcode, tag| {
@@ -107,9 +111,9 @@ mod tests {
             .encode();
             word
         };
-        assert_eq!(status_for(&request, reply(3, 17)), Some(status));
-        assert_eq!(status_for(&request, reply(3, 17 - ENTRIES)), None);
-        assert_eq!(status_for(&request, reply(4, 17)), None);
-        assert_eq!(status_for(&request, reply(3, 17) | 0xff00), None);
+        assert_eq!(reply_status(&request, reply(3, 17)), Some(status));
+        assert_eq!(reply_status(&request, reply(3, 17 - ENTRIES)), None);
+        assert_eq!(reply_status(&request, reply(4, 17)), None);
+        assert_eq!(reply_status(&request, reply(3, 17) | 0xff00), None);
     }
 }

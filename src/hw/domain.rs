@@ -4,7 +4,7 @@
 
 use kernel::{prelude::*, sync::Arc};
 
-use super::index::{Index, Kind, Record};
+use super::index::{HwObject, Index, ObjectInfo};
 use super::Nic;
 use crate::proto::admin::{
     DomainCreate, DomainDestroy, DomainRevoke, GroupCreate, GroupDestroy, PteModify, PteState,
@@ -12,13 +12,16 @@ use crate::proto::admin::{
 };
 use crate::proto::key::Vni;
 
-/// A resource group. It lasts until the last of its domains and event queues is gone.
+/// A resource group on the device: the owner of a doorbell page, domains and event queues. Each
+/// verbs context has one.
+///
+/// It lasts until the last of its domains and event queues is gone.
 pub(crate) struct Group(Index<u16>);
 
 impl Group {
     /// Creates a group. Only the kernel's is privileged.
     pub(crate) fn create(nic: &Arc<Nic>, privileged: bool) -> Result<Arc<Self>> {
-        let index = Index::new(nic, Kind::Group)?;
+        let index = Index::new(nic, HwObject::Group)?;
         nic.submit(&GroupCreate {
             group: index.value,
             privileged,
@@ -34,11 +37,11 @@ impl Group {
         self.0.value
     }
 
-    /// Puts the PTEs of every other group in error, so that they flush their requests.
-    pub(crate) fn halt_others(&self) {
-        for record in self.nic().records(Kind::Pte) {
+    /// Moves the PTEs of every other group to the error state, which flushes their requests.
+    pub(crate) fn flush_other_groups(&self) {
+        for record in self.nic().records(HwObject::Pte) {
             match record {
-                Record::Pte(request, group, _) if group != self.index() => {
+                ObjectInfo::Pte(request, group, _) if group != self.index() => {
                     // The device refuses if the PTE is shared, or has gone meanwhile.
                     let _ = self.nic().submit(&PteModify {
                         pte: request.pte,
@@ -59,7 +62,8 @@ impl Drop for Group {
     }
 }
 
-/// A protection or XRC domain. It must outlive its MDs and PTEs.
+/// A protection or XRC domain on the device, which fixes the VNI and traffic class of its MDs and
+/// PTEs. It must outlive them.
 pub(crate) struct Domain {
     index: Index<u16>,
     vni: Vni,
@@ -67,8 +71,9 @@ pub(crate) struct Domain {
 }
 
 impl Domain {
+    /// Creates a domain in `group` whose traffic uses `vni` and `class`.
     pub(crate) fn create(group: &Arc<Group>, vni: Vni, class: TrafficClass) -> Result<Self> {
-        let index = Index::new(group.nic(), Kind::Domain)?;
+        let index = Index::new(group.nic(), HwObject::Domain)?;
         group.nic().submit(&DomainCreate {
             domain: index.value,
             group: group.index(),
@@ -95,7 +100,7 @@ impl Domain {
         self.vni
     }
 
-    /// Stops the domain's traffic for good. This cannot fail: a device that refuses is killed.
+    /// Stops the domain's traffic for good. This cannot fail: a device that refuses is stopped.
     pub(crate) fn revoke(&self) {
         let domain = self.index();
         self.nic().destroy(&DomainRevoke { domain });

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The indices of the device's objects, which the driver chooses.
+//! Allocating the indices that identify objects on the device. The driver chooses them.
+//!
+//! An [`Index`] comes from the [`IndexPool`] for its type of object. The pool also remembers how
+//! each PTE and queue was created, so that they can be listed.
 
 use core::ops::Range;
 
@@ -10,13 +13,16 @@ use super::Nic;
 use crate::proto::admin::{CmdqCreate, DeviceInfo, EqCreate, PteCreate};
 use crate::proto::{key::Vni, regs::doorbell, regs::GROUPS};
 
-/// Once a process has lost its device, one plain page stands in for its doorbell page and its wake-up
-/// page. A group's number, written to the one, must not read as a live state in the other.
+/// The lowest index of a group.
+///
+/// When the device is removed, the RDMA core replaces a process's doorbell page and its wake-up
+/// page with the same dummy page. The group index that the process writes to wake the device then
+/// reads back as the doorbell page's state, so it must differ from every valid state.
 const FIRST_GROUP: u32 = doorbell::ASLEEP + 1;
 
-/// A kind of object.
+/// The types of object on the device. Each has indices of its own.
 #[derive(Clone, Copy)]
-pub(super) enum Kind {
+pub(super) enum HwObject {
     Group,
     Domain,
     Md,
@@ -25,26 +31,28 @@ pub(super) enum Kind {
     Cmdq,
 }
 
-/// How an object was created.
+/// The command that created a PTE or a queue, kept so that live objects can be listed.
 #[derive(Clone, Copy)]
-pub(super) enum Record {
-    /// With its group and its VNI.
+pub(super) enum ObjectInfo {
+    /// A PTE, with the index of its group and its VNI.
     Pte(PteCreate, u16, Vni),
     Cmdq(CmdqCreate),
     Eq(EqCreate),
 }
 
-/// Hands out the numbers of a range in rotation, so that one is reused late.
+/// Allocates the indices of one type of object. It does so cyclically, so that a freed index is
+/// reused as late as possible.
 #[derive(Default)]
-struct Pool {
+struct IndexPool {
     used: IdPool,
     range: Range<usize>,
     next: usize,
-    /// How the objects were created, for the kinds that are ever listed.
-    records: RBTree<u32, Record>,
+    /// How each object was created, by index. Only PTEs and queues have entries.
+    records: RBTree<u32, ObjectInfo>,
 }
 
-impl Pool {
+impl IndexPool {
+    /// Creates a pool in which every index of `range` is free.
     fn new(range: Range<usize>) -> Result<Self> {
         Ok(Self {
             used: IdPool::with_capacity(range.end, GFP_KERNEL)?,
@@ -54,7 +62,8 @@ impl Pool {
         })
     }
 
-    fn take(&mut self) -> Option<usize> {
+    /// Allocates the next free index, wrapping around at the end of the range.
+    fn allocate(&mut self) -> Option<usize> {
         let limit = self.range.end;
         let starts = [self.next, self.range.start].into_iter();
         let index = starts.filter(|&start| start < limit).find_map(|start| {
@@ -66,18 +75,19 @@ impl Pool {
     }
 }
 
-/// A pool for each kind.
+/// One [`IndexPool`] for each [`HwObject`].
 #[derive(Default)]
-pub(super) struct Pools([Pool; 6]);
+pub(super) struct IndexPools([IndexPool; 6]);
 
-impl Pools {
-    /// Lowers the device's limits to what its commands and BARs can hold, and makes their pools.
+impl IndexPools {
+    /// Creates the pools. First lowers each limit in `info` to the number of indices that the
+    /// device's commands and BARs can address.
     pub(super) fn new(info: &mut DeviceInfo) -> Result<Self> {
-        let pool = |first: u32, limit: &mut u32, most: u32| {
-            *limit = most.min(*limit);
-            Pool::new(u32_as_usize(first)..u32_as_usize(*limit))
+        let pool = |first: u32, limit: &mut u32, max: u32| {
+            *limit = max.min(*limit);
+            IndexPool::new(u32_as_usize(first)..u32_as_usize(*limit))
         };
-        // In the order of `Kind`.
+        // In the order of `HwObject`.
         Ok(Self([
             pool(FIRST_GROUP, &mut info.groups, GROUPS.try_into()?)?,
             pool(1, &mut info.domains, 1 << 16)?,
@@ -88,38 +98,40 @@ impl Pools {
         ]))
     }
 
-    /// Returns the first record of a kind at an index or above it.
-    fn record_from(&mut self, kind: Kind, from: u32) -> Option<(u32, Record)> {
-        let cursor = self.of(kind).records.cursor_lower_bound(&from)?;
+    /// Returns the listed object of type `kind` with the lowest index that is at least `from`.
+    fn record_from(&mut self, kind: HwObject, from: u32) -> Option<(u32, ObjectInfo)> {
+        let cursor = self.pool(kind).records.cursor_lower_bound(&from)?;
         let (index, record) = cursor.current();
         Some((*index, *record))
     }
 
+    /// Returns the pool for one type of object.
     #[expect(clippy::indexing_slicing, reason = "each kind has a pool")]
-    fn of(&mut self, kind: Kind) -> &mut Pool {
+    fn pool(&mut self, kind: HwObject) -> &mut IndexPool {
         &mut self.0[kind as usize]
     }
 }
 
 impl Nic {
-    /// Returns the records of a kind, by index. No lock is held between them.
-    pub(super) fn records(&self, kind: Kind) -> impl Iterator<Item = Record> + '_ {
+    /// Iterates over the live objects of type `kind`, in order of index. No lock is held between
+    /// items.
+    pub(super) fn records(&self, kind: HwObject) -> impl Iterator<Item = ObjectInfo> + '_ {
         let from = move |index| self.pools.lock().record_from(kind, index);
         core::iter::successors(from(0), move |(index, _)| from(index + 1)).map(|(_, record)| record)
     }
 }
 
-/// An index that is in use until this is dropped.
+/// The allocated index of an object on the device. Dropping it frees the index.
 pub(super) struct Index<T: Copy + Into<u32>> {
     pub(super) nic: Arc<Nic>,
     pub(super) value: T,
-    kind: Kind,
+    kind: HwObject,
 }
 
 impl<T: Copy + Into<u32> + TryFrom<usize>> Index<T> {
-    /// Takes a free index, or fails with `ENOMEM`.
-    pub(super) fn new(nic: &Arc<Nic>, kind: Kind) -> Result<Self> {
-        let value = nic.pools.lock().of(kind).take().ok_or(ENOMEM)?;
+    /// Allocates an index for an object of type `kind`, or fails with `ENOMEM`.
+    pub(super) fn new(nic: &Arc<Nic>, kind: HwObject) -> Result<Self> {
+        let value = nic.pools.lock().pool(kind).allocate().ok_or(ENOMEM)?;
         Ok(Self {
             nic: nic.clone(),
             value: value.try_into().map_err(|_| EOVERFLOW)?,
@@ -127,10 +139,10 @@ impl<T: Copy + Into<u32> + TryFrom<usize>> Index<T> {
         })
     }
 
-    /// Adds the object to [`Nic::records`].
-    pub(super) fn record(&self, record: Record) -> Result {
+    /// Remembers how the object was created, so that [`Nic::records`] lists it.
+    pub(super) fn record(&self, record: ObjectInfo) -> Result {
         let mut pools = self.nic.pools.lock();
-        let records = &mut pools.of(self.kind).records;
+        let records = &mut pools.pool(self.kind).records;
         records.try_create_and_insert(self.value.into(), record, GFP_KERNEL_ACCOUNT)?;
         Ok(())
     }
@@ -140,7 +152,7 @@ impl<T: Copy + Into<u32>> Drop for Index<T> {
     fn drop(&mut self) {
         let index = self.value.into();
         let mut pools = self.nic.pools.lock();
-        let pool = pools.of(self.kind);
+        let pool = pools.pool(self.kind);
         pool.records.remove(&index);
         pool.used.release_id(u32_as_usize(index));
     }
@@ -152,12 +164,12 @@ mod tests {
 
     #[test]
     fn rotates_within_its_range() -> Result {
-        let mut pool = Pool::new(1..4)?;
-        assert_eq!([pool.take(), pool.take()], [Some(1), Some(2)]);
+        let mut pool = IndexPool::new(1..4)?;
+        assert_eq!([pool.allocate(), pool.allocate()], [Some(1), Some(2)]);
         pool.used.release_id(1);
-        assert_eq!([pool.take(), pool.take()], [Some(3), Some(1)]);
-        assert_eq!(pool.take(), None);
-        assert_eq!(Pool::new(1..1)?.take(), None);
+        assert_eq!([pool.allocate(), pool.allocate()], [Some(3), Some(1)]);
+        assert_eq!(pool.allocate(), None);
+        assert_eq!(IndexPool::new(1..1)?.allocate(), None);
         Ok(())
     }
 }

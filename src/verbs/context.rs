@@ -1,13 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A context: a resource group on the device, and a session with the services.
+//! User contexts (`ib_ucontext`), and the one context that all kernel consumers share.
 
 use kernel::{prelude::*, sync::Arc};
 
+use super::check_flags_and_reserved;
 use super::device::Device;
-use super::limits::{self, Account, Kind, Part, Share, Usage};
-use super::service::{Services, Session};
-use super::understood;
+use super::limits::{self, Account, DeviceQuotas, VerbsObject};
+use super::quota::Charge;
+use super::service::{ServiceClient, Services};
 use crate::os::caller;
 use crate::proto::regs;
 use crate::rdma::method::{Attr, Call, Method, Object};
@@ -18,40 +19,48 @@ use crate::{abi, hw};
 const DOORBELL_OFFSET: u64 = 0;
 const WAKE_OFFSET: u64 = regs::PAGE_SIZE as u64;
 
-/// The owner of a process's objects, or of those of all the kernel's consumers.
+/// The owner of a process's verbs objects, or of those of all kernel consumers. It has a resource
+/// group on the device, and access to the services.
 pub(crate) struct Context {
     pub(super) group: Arc<hw::Group>,
-    /// What the group counts as. Whatever outlives the context and keeps the group keeps this.
-    pub(super) share: Arc<Option<Share>>,
-    session: Session,
-    usage: Arc<Usage>,
+    /// The group's charge to the device, which domains share because they can outlive the context.
+    /// `None` for the kernel, and for an administrator past the limit.
+    pub(super) group_charge: Arc<Option<Charge>>,
+    client: ServiceClient,
+    device_quotas: Arc<DeviceQuotas>,
 }
 
 impl Context {
-    /// Declares the attribute in which an importing process gets the context's description.
+    /// Declares the uverbs attribute that returns the context's driver data to a process that
+    /// imports the context (`ibv_import_device`).
     pub(super) const QUERY: Object<Device> =
         Object::device(&[&Method::query_context(&[&Attr::output_array(
             abi::CXIVERBS_ATTR_QUERY_CONTEXT_RESP,
         )])]);
 
+    /// Creates the context that all kernel consumers share, with a privileged resource group.
     pub(super) fn kernel(nic: &Arc<hw::Nic>, services: &Arc<Services>) -> Result<Self> {
         Ok(Self {
-            session: Session::kernel(services)?,
+            client: ServiceClient::kernel(services)?,
             group: hw::Group::create(nic, true)?,
-            share: Arc::new(None, GFP_KERNEL)?,
-            usage: Usage::new(nic.info(), Part::Kernel)?,
+            group_charge: Arc::new(None, GFP_KERNEL)?,
+            device_quotas: DeviceQuotas::for_kernel(&nic.info())?,
         })
     }
 
-    pub(super) fn session(&self) -> &Session {
-        &self.session
+    /// Returns the context's handle on the NIC's services.
+    pub(super) fn client(&self) -> &ServiceClient {
+        &self.client
     }
 
-    /// Checks the calling task against a service: with zeros, the one that the context selected.
+    /// Checks that the calling task may use a service, and returns the account to charge its new
+    /// objects to.
+    ///
+    /// If `service_id` and `vni` are both 0, the service is the one that the context selected.
     pub(super) fn account(&self, service_id: u32, vni: u16, class: Option<u8>) -> Result<Account> {
         Ok(Account {
-            grant: self.session().grant(service_id, vni, class)?,
-            usage: self.usage.clone(),
+            grant: self.client().grant(service_id, vni, class)?,
+            device_quotas: self.device_quotas.clone(),
         })
     }
 }
@@ -61,17 +70,17 @@ impl rdma::Context<Device> for Context {
     type Response = abi::cxiverbs_alloc_ucontext_resp;
 
     fn open(device: &Arc<Device>, request: Self::Request) -> impl PinInit<Self, Error> {
-        understood(request.comp_mask, 0, &request.reserved)?;
+        check_flags_and_reserved(request.comp_mask, 0, &request.reserved)?;
         // The last groups are kept for administrators, who need one to revoke a service.
-        let share = match device.usage.take(Kind::Context, 1) {
+        let group_charge = match device.process_quotas.charge(VerbsObject::Context, 1) {
             Err(_) if caller::is_net_admin() => None,
-            share => Some(share?),
+            group_charge => Some(group_charge?),
         };
         Ok(Self {
-            share: Arc::new(share, GFP_KERNEL_ACCOUNT)?,
-            session: Session::open(&device.services, request.service_id, request.vni)?,
+            group_charge: Arc::new(group_charge, GFP_KERNEL_ACCOUNT)?,
+            client: ServiceClient::open(&device.services, request.service_id, request.vni)?,
             group: hw::Group::create(&device.nic, false)?,
-            usage: device.usage.clone(),
+            device_quotas: device.process_quotas.clone(),
         })
     }
 

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Completion queues. Each is an event queue, whose ring a process supplies and reads itself.
+//! Completion queues. Each is an event queue on the device.
+//!
+//! A process supplies its CQ's ring and reads it itself. A kernel consumer polls a [`KernelCq`].
 
 use kernel::{
     new_mutex,
@@ -10,19 +12,21 @@ use kernel::{
 
 use super::datapath::KernelCq;
 use super::device::Device;
-use super::limits::{Claim, Kind, MAX_CQE};
-use super::{memory, require, understood};
+use super::limits::{VerbsObject, MAX_CQE};
+use super::quota::Charge;
+use super::{check_flags_and_reserved, memory, require};
 use crate::proto::{notify::NotificationKind, ring::eq::SPARE_SLOTS};
 use crate::rdma::{self, Arm, Completions, CqAttr, CqHandle, Details, User};
 use crate::{abi, hw};
 
+/// A completion queue, of a process or of a kernel consumer.
 #[pin_data]
 pub(crate) struct Cq {
     #[pin]
     pub(super) eq: Mutex<hw::Eq>,
     /// Only for a consumer in the kernel.
     kernel: Option<Arc<KernelCq>>,
-    _claim: Claim,
+    _charge: Charge,
     vector: u8,
 }
 
@@ -36,10 +40,10 @@ impl hw::Listener for CqHandle {
 }
 
 /// Pins the ring that a process supplies for `entries` completions.
-fn ring(user: &User<'_, Device, abi::cxiverbs_create_cq>, entries: u32) -> Result<hw::Ring> {
+fn pin_ring(user: &User<'_, Device, abi::cxiverbs_create_cq>, entries: u32) -> Result<hw::Ring> {
     let request = &user.request;
-    understood(request.comp_mask, 0, &request.reserved)?;
-    memory::ring(
+    check_flags_and_reserved(request.comp_mask, 0, &request.reserved)?;
+    memory::pin_ring(
         user.context.group.nic(),
         user.memory,
         &request.ring,
@@ -48,6 +52,7 @@ fn ring(user: &User<'_, Device, abi::cxiverbs_create_cq>, entries: u32) -> Resul
 }
 
 impl Cq {
+    /// Returns the kernel's data path, or `EINVAL` for the CQ of a process.
     pub(super) fn kernel(&self) -> Result<&Arc<KernelCq>> {
         self.kernel.as_ref().ok_or(EINVAL)
     }
@@ -77,14 +82,14 @@ impl rdma::Cq<Device> for Cq {
             require((1..=MAX_CQE).contains(&attr.entries))?;
             let vector = attr.vector.try_into()?;
             let owner = device.owner(user.as_ref());
-            let claim = owner.account(0, 0, None)?.claim(Kind::Cq, 1)?;
+            let charge = owner.account(0, 0, None)?.charge(VerbsObject::Cq, 1)?;
             let (kernel, ring, listener): (_, _, Arc<dyn hw::Listener>) = match &user {
                 Some(user) => (
                     None,
-                    ring(user, attr.entries)?,
+                    pin_ring(user, attr.entries)?,
                     Arc::new(handle, GFP_KERNEL_ACCOUNT)?,
                 ),
-                // A kernel consumer's completion has no place for a time.
+                // `struct ib_wc` has no field for a timestamp.
                 None if attr.timestamps => return Err(EOPNOTSUPP),
                 None => {
                     let (kernel, ring) = KernelCq::new(&device.nic, attr.entries, handle)?;
@@ -95,7 +100,7 @@ impl rdma::Cq<Device> for Cq {
             Ok(try_pin_init!(Self {
                 eq <- new_mutex!(eq),
                 kernel,
-                _claim: claim,
+                _charge: charge,
                 vector,
             }))
         })
@@ -110,7 +115,7 @@ impl rdma::Cq<Device> for Cq {
 
     fn resize(&self, user: User<'_, Device, Self::Request>, entries: u32) -> Result {
         require((1..=MAX_CQE).contains(&entries))?;
-        let ring = ring(&user, entries)?;
+        let ring = pin_ring(&user, entries)?;
         self.eq.lock().resize(ring)
     }
 

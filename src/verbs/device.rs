@@ -4,61 +4,65 @@
 
 use kernel::{device::Bound, pci, prelude::*, str::CString, sync::Arc};
 
-use super::agent::{self, Agent};
 use super::context::Context;
-use super::limits::{self, Kind, Part, Usage};
-use super::service::{self, Refusal, Services};
+use super::limits::{self, DeviceQuotas, VerbsObject};
+use super::port::{self, Port};
+use super::refusal::Refusal;
+use super::service::{self, Services};
 use super::{ah, cq, domain, memory, mr, mw, qp, srq};
-use crate::proto::{counter::Counter, memory::MAX_LENGTH, memory::TABLE_ENTRIES, port, regs};
+use crate::proto::{
+    counter::Counter, memory::MAX_LENGTH, memory::TABLE_ENTRIES, port::PKEYS, regs,
+};
 use crate::rdma::{
     self, method, AhAttr, Atomicity, Capability, DeviceAttr, DeviceEvents, Identity,
 };
 use crate::{abi, hw};
 
-/// One life of the NIC, as the RDMA core sees it.
+/// The RDMA device (`ib_device`) of one [`hw::Nic`]. Recovery registers a new one.
 #[pin_data]
 pub(crate) struct Device {
     #[pin]
-    agent: Agent,
+    port: Port,
     /// Owns the objects of the kernel's consumers.
     pub(super) kernel: Context,
     pub(super) nic: Arc<hw::Nic>,
     pub(super) services: Arc<Services>,
-    pub(super) usage: Arc<Usage>,
+    /// The quotas that the contexts of all processes share.
+    pub(super) process_quotas: Arc<DeviceQuotas>,
     events: DeviceEvents,
     revision: u8,
     /// The PCI subsystem's vendor and device.
     board: CString,
 }
 
-/// Keeps a device registered.
+/// Keeps a [`Device`] registered with the RDMA core, and subscribed to the NIC's events.
 pub(crate) struct Registration<'bound> {
     registration: rdma::Registration<'bound, Device>,
-    _watch: Option<hw::Watch>,
+    _subscription: Option<hw::DeviceSubscription>,
 }
 
 impl Registration<'_> {
     /// Sends the subnet manager the trap that is due, if any.
     pub(crate) fn send_trap(&self) {
-        let Some(trap) = self.registration.driver().agent.next_trap() else {
+        let Some(trap) = self.registration.driver().port.next_trap() else {
             return;
         };
-        let manager = AhAttr {
+        let sm = AhAttr {
             dlid: trap.dlid,
             sl: trap.sl,
             port: limits::PORT,
             ..AhAttr::default()
         };
-        // A trap is repeated until the manager answers, so one that is not sent is only late.
-        let _ = self.registration.send_smp(manager, &trap.mad);
+        // A trap is repeated until the subnet manager answers, so a failure here only delays it.
+        let _ = self.registration.send_smp(sm, &trap.mad);
     }
 }
 
 impl Drop for Registration<'_> {
     fn drop(&mut self) {
-        // The core is about to destroy the objects of processes, newest first. A QP that ran on
-        // after its regions would report protection errors, here and at its peer.
-        self.registration.driver().kernel.group.halt_others();
+        // The core is about to destroy the objects of processes, newest first. Stop their QPs now:
+        // one that outlived its regions would report protection errors, here and at its peer.
+        self.registration.driver().kernel.group.flush_other_groups();
     }
 }
 
@@ -71,55 +75,56 @@ pub(crate) fn register<'bound>(
     let identity = Identity {
         prefix: c"cxi_",
         node_guid: nic.info().node_guid,
-        description: agent::first_description(),
+        description: port::default_node_description(),
         vectors: nic.completion_vectors().into(),
     };
     let (vendor, board) = (pdev.subsystem_vendor_id(), pdev.subsystem_device_id());
-    let mut watch = None;
+    let mut subscription = None;
     let registration = rdma::Registration::new(pdev.as_ref(), &identity, |events| {
         let device = try_pin_init!(Device {
-            agent <- Agent::new(nic.clone(), events.clone()),
+            port <- Port::new(nic.clone(), events.clone()),
             kernel: Context::kernel(nic, services)?,
             nic: nic.clone(),
             services: services.clone(),
-            usage: Usage::new(nic.info(), Part::Processes)?,
+            process_quotas: DeviceQuotas::for_processes(&nic.info())?,
             events,
             revision: pdev.revision_id(),
             board: CString::try_from_fmt(fmt!("{vendor:04x}:{board:04x}"))?,
         });
         let device = Arc::pin_init(device, GFP_KERNEL)?;
-        watch = Some(hw::Nic::watch(nic, device.clone())?);
+        subscription = Some(hw::Nic::subscribe(nic, device.clone())?);
         Ok(device)
     })?;
-    // The core heard no event before the device was registered.
-    registration.driver().agent.refresh();
+    // Events raised before registration were dropped, so check the port's state again.
+    registration.driver().port.refresh();
     Ok(Registration {
         registration,
-        _watch: watch,
+        _subscription: subscription,
     })
 }
 
 impl Device {
-    /// Returns the context that owns what `user` creates.
+    /// Returns the context that owns a new object: the process's, or the kernel's if there is no
+    /// `user`.
     pub(super) fn owner<'a, R>(&'a self, user: Option<&rdma::User<'a, Self, R>>) -> &'a Context {
         user.map_or(&self.kernel, |user| user.context)
     }
 }
 
-impl hw::Watcher for Device {
+impl hw::DeviceListener for Device {
     fn port_changed(&self) {
-        self.agent.refresh();
+        self.port.refresh();
     }
 
-    fn died(&self) {
-        self.agent.refresh();
+    fn fatal_error(&self) {
+        self.port.refresh();
         self.events.fatal();
     }
 }
 
 #[vtable]
 impl rdma::Driver for Device {
-    type Port = Agent;
+    type Port = Port;
     type Context = Context;
     type Pd = domain::Pd;
     type Xrcd = domain::Xrcd;
@@ -136,7 +141,7 @@ impl rdma::Driver for Device {
     fn attributes(&self) -> DeviceAttr {
         let info = self.nic.info();
         let (groups, members) = (info.multicast_groups.into(), info.multicast_members.into());
-        let reads = u32::from(limits::MAX_READS);
+        let reads = u32::from(limits::MAX_RD_ATOMIC);
         DeviceAttr {
             sys_image_guid: info.node_guid,
             capabilities: Capability::BadPkeyCounter
@@ -153,35 +158,35 @@ impl rdma::Driver for Device {
                 | Capability::FlushGlobal
                 | Capability::AtomicWrite,
             atomicity: Atomicity::Global,
-            // The device's interface version stands for that of its firmware.
+            // The interface version is reported as the firmware version.
             fw_ver: u64::from(self.nic.version()) << 16,
             vendor_id: regs::PCI_VENDOR.into(),
             vendor_part_id: regs::PCI_DEVICE.into(),
             hw_ver: self.revision.into(),
             max_mr_size: MAX_LENGTH,
             page_size_cap: memory::PAGE_SIZES as u64,
-            max_qp: Kind::Qp.limit(&info),
+            max_qp: VerbsObject::Qp.limit(&info),
             max_qp_wr: limits::MAX_QP_WR,
             max_send_sge: limits::MAX_SGE,
             max_recv_sge: limits::MAX_SGE,
             max_sge_rd: limits::MAX_SGE,
-            max_cq: Kind::Cq.limit(&info),
+            max_cq: VerbsObject::Cq.limit(&info),
             max_cqe: limits::MAX_CQE,
-            max_mr: Kind::Mr.limit(&info),
-            max_mw: Kind::Mw.limit(&info),
-            max_pd: Kind::Pd.limit(&info),
+            max_mr: VerbsObject::Mr.limit(&info),
+            max_mw: VerbsObject::Mw.limit(&info),
+            max_pd: VerbsObject::Pd.limit(&info),
             max_qp_rd_atom: reads,
-            max_res_rd_atom: reads.saturating_mul(Kind::Qp.limit(&info)),
+            max_res_rd_atom: reads.saturating_mul(VerbsObject::Qp.limit(&info)),
             max_qp_init_rd_atom: reads,
             max_mcast_grp: groups,
             max_mcast_qp_attach: members,
             max_total_mcast_qp_attach: u32::saturating_mul(groups, members),
             max_ah: limits::MAX_AH,
-            max_srq: Kind::Srq.limit(&info),
+            max_srq: VerbsObject::Srq.limit(&info),
             max_srq_wr: limits::MAX_SRQ_WR,
             max_srq_sge: limits::MAX_SGE,
             max_fast_reg_page_list_len: TABLE_ENTRIES as u32,
-            max_pkeys: port::PKEYS as u16,
+            max_pkeys: PKEYS as u16,
             // About 17 ms: the device may have to wait for a CPU.
             local_ca_ack_delay: 12,
             timestamp_mask: u64::MAX,
@@ -198,12 +203,12 @@ impl rdma::Driver for Device {
         &self.board
     }
 
-    fn ports(&self) -> &[Agent] {
-        core::slice::from_ref(&self.agent)
+    fn ports(&self) -> &[Port] {
+        core::slice::from_ref(&self.port)
     }
 
     fn set_description(&self, description: &[u8; 64]) -> Result {
-        self.agent.set_description(description);
+        self.port.set_description(description);
         Ok(())
     }
 
@@ -212,10 +217,10 @@ impl rdma::Driver for Device {
         Iterator::chain(device, Refusal::ALL.iter().map(|refusal| refusal.name()))
     }
 
-    fn read_counters(&self, _port: &Agent, values: &mut [u64]) -> Result {
+    fn read_counters(&self, _port: &Port, values: &mut [u64]) -> Result {
         let refusals = Refusal::ALL
             .iter()
-            .map(|&kind| self.services.refusals(kind));
+            .map(|&kind| self.services.refusals.get(kind));
         let counts = Iterator::chain(self.nic.counters()?.into_iter(), refusals);
         for (value, count) in values.iter_mut().zip(counts) {
             *value = count;

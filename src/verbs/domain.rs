@@ -1,47 +1,54 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Protection domains and XRC domains. Either is a domain of the device, in one VNI.
+//! Protection domains (PDs) and XRC domains. Each is a domain of the device, in one VNI.
 
 use kernel::{prelude::*, sync::Arc};
 
+use super::check_flags_and_reserved;
 use super::context::Context;
 use super::device::Device;
-use super::limits::{Account, Claim, Kind, Share};
-use super::mw::Windows;
-use super::service::{Enrolment, Revoke};
-use super::understood;
+use super::limits::{Account, VerbsObject};
+use super::mw::WindowCount;
+use super::quota::Charge;
+use super::service::{DomainRegistration, Revoke};
 use crate::rdma::{self, Details, User};
 use crate::{abi, hw};
 
-/// A domain, and the account of the objects in it.
+/// What a PD or an XRC domain consists of: a domain of the device, and the [`Account`] that the
+/// objects in it are charged to.
 pub(super) struct Domain {
-    // Holds the other reference to `hw`, so that goes next.
-    _enrolment: Enrolment,
+    // The service has a reference to `hw` while the domain is registered. Dropping the registration
+    // first makes `hw` the last reference, so the device's domain is destroyed before `_charge` and
+    // `_group_charge` are returned.
+    _registration: DomainRegistration,
     pub(super) hw: Arc<hw::Domain>,
     pub(super) account: Account,
-    pub(super) windows: Windows,
-    _claim: Claim,
-    _group_share: Arc<Option<Share>>,
+    pub(super) windows: WindowCount,
+    _charge: Charge,
+    /// Keeps the context's resource group charged, since an XRC domain can outlive the context.
+    _group_charge: Arc<Option<Charge>>,
 }
 
 impl Domain {
-    fn create(owner: &Context, account: Account, kind: Kind) -> Result<Arc<Self>> {
-        let claim = account.claim(kind, 1)?;
+    /// Creates a domain in `owner`'s resource group, with the VNI and traffic class of `account`.
+    fn create(owner: &Context, account: Account, object: VerbsObject) -> Result<Arc<Self>> {
+        let charge = account.charge(object, 1)?;
         let grant = &account.grant;
         let hw = hw::Domain::create(&owner.group, grant.vni(), grant.traffic_class())?;
         let hw = Arc::new(hw, GFP_KERNEL_ACCOUNT)?;
         let domain = Self {
-            _enrolment: grant.enrol(hw.clone())?,
+            _registration: grant.register_domain(hw.clone())?,
             hw,
             account,
-            windows: Windows::new(),
-            _claim: claim,
-            _group_share: owner.share.clone(),
+            windows: WindowCount::new(),
+            _charge: charge,
+            _group_charge: owner.group_charge.clone(),
         };
         Ok(Arc::new(domain, GFP_KERNEL_ACCOUNT)?)
     }
 
-    /// Lists the details that the objects in it share.
+    /// Adds the domain's VNI and service id to what `rdma resource show` prints for an object in
+    /// it.
     pub(super) fn describe(&self, details: &mut Details) -> Result {
         details.put(c"vni", self.hw.vni().get())?;
         details.put(c"service", self.account.grant.service_id())
@@ -54,6 +61,7 @@ impl Revoke for hw::Domain {
     }
 }
 
+/// A protection domain.
 pub(crate) struct Pd(pub(super) Arc<Domain>);
 
 impl rdma::Pd<Device> for Pd {
@@ -66,14 +74,14 @@ impl rdma::Pd<Device> for Pd {
     ) -> impl PinInit<Self, Error> {
         let owner = device.owner(user.as_ref());
         let request = user.map(|user| user.request).unwrap_or_default();
-        understood(
+        check_flags_and_reserved(
             request.comp_mask,
             abi::CXIVERBS_ALLOC_PD_TRAFFIC_CLASS,
             &request.reserved,
         )?;
         let class = (request.comp_mask != 0).then_some(request.traffic_class);
         let account = owner.account(request.service_id, request.vni, class)?;
-        Domain::create(owner, account, Kind::Pd).map(Self)
+        Domain::create(owner, account, VerbsObject::Pd).map(Self)
     }
 
     fn response(&self) -> Self::Response {
@@ -87,13 +95,14 @@ impl rdma::Pd<Device> for Pd {
     }
 }
 
-/// It keeps the group of the context that allocated it, which its target QPs belong to.
+/// An XRC domain. Its target QPs belong to the resource group of the context that allocated it, so
+/// it keeps that group alive.
 pub(crate) struct Xrcd(pub(super) Arc<Domain>);
 
 impl rdma::Xrcd<Device> for Xrcd {
     fn allocate(_device: &Arc<Device>, context: Option<&Context>) -> impl PinInit<Self, Error> {
-        // Without a domain, the kernel's consumers can have no XRC target and no XRC SRQ.
+        // Kernel consumers get no XRC domain, and therefore no XRC target QP or XRC SRQ.
         let owner = context.ok_or(EOPNOTSUPP)?;
-        Domain::create(owner, owner.account(0, 0, None)?, Kind::Xrcd).map(Self)
+        Domain::create(owner, owner.account(0, 0, None)?, VerbsObject::Xrcd).map(Self)
     }
 }

@@ -1,33 +1,36 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Choosing the keys of regions and windows. The device keeps them unique within a domain.
+//! Choosing the remote keys of memory regions and windows. The device keeps them unique within a
+//! domain.
 
 use core::ops::RangeInclusive;
 
 use kernel::prelude::*;
 
+use super::refusal::Refusal;
 use super::require;
-use super::service::{Grant, Refusal};
+use super::service::Grant;
 use crate::proto::key::{Key, KeyError, TAG_MASK};
 use crate::{abi, os};
 
-/// With every MD in one domain, fewer than 1 in 1,000 keys are taken.
-const ATTEMPTS: usize = 8;
+/// How many random keys are tried. Even with every MD in one domain, fewer than 1 in 1,000 keys are
+/// in use.
+const MAX_ATTEMPTS: usize = 8;
 
-/// Where a key comes from.
+/// How the remote key of a new region or window is chosen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Source {
-    /// It is unpredictable and has 32 bits, as stock verbs need.
+pub(super) enum KeySource {
+    /// A random key of 32 bits, which fits the `rkey` of standard verbs.
     Narrow,
-    /// It is unpredictable and has more than 32 bits.
+    /// A random key of 33 to 48 bits.
     Wide,
-    /// The caller chose it.
+    /// The key that the caller asked for.
     Chosen(Key),
 }
 
-impl Source {
-    /// Validates the key and the VNI that a registration asks for.
-    pub(super) fn of(request: &abi::cxiverbs_reg_mr, grant: &Grant) -> Result<Self> {
+impl KeySource {
+    /// Returns the key source that a registration asks for, after validating its key and its VNI.
+    pub(super) fn from_request(request: &abi::cxiverbs_reg_mr, grant: &Grant) -> Result<Self> {
         grant.check_vni(request.vni)?;
         let wide = request.flags & abi::CXIVERBS_REG_MR_WIDE_KEY != 0;
         if request.flags & abi::CXIVERBS_REG_MR_CHOSEN_KEY == 0 {
@@ -43,10 +46,11 @@ impl Source {
         })
     }
 
-    /// Makes a key from a random number.
+    /// Returns the chosen key, or maps `random` to a key of the right width.
     fn key(self, random: u64) -> Result<Key> {
         let range: RangeInclusive<u64> = match self {
-            // A window owns every key that differs from its own in the tag, and 0 is not a key.
+            // The low byte of a key is its tag, which binding a window may set to anything. The
+            // other bytes must not all be 0, or that could give 0, which is not a key.
             Self::Narrow => TAG_MASK + 1..=u32::MAX.into(),
             Self::Wide => 1 << u32::BITS..=Key::MAX,
             Self::Chosen(key) => return Ok(key),
@@ -55,9 +59,9 @@ impl Source {
         Key::new(key).or(Err(EINVAL))
     }
 
-    /// Calls `create` with a key, and again with another while it says that a generated one is taken.
-    fn attempt<T>(self, mut create: impl FnMut(Key) -> Result<T>) -> Result<T> {
-        for _ in 0..ATTEMPTS {
+    /// Calls `create` with a key. If that is a random key and is in use, tries again with another.
+    fn retry_on_collision<T>(self, mut create: impl FnMut(Key) -> Result<T>) -> Result<T> {
+        for _ in 0..MAX_ATTEMPTS {
             match create(self.key(os::random())?) {
                 Err(EEXIST) if !matches!(self, Self::Chosen(_)) => {}
                 result => return result,
@@ -66,16 +70,20 @@ impl Source {
         Err(ENOMEM)
     }
 
-    /// Creates something that has a key. A chosen key that is taken is counted, and gives `EEXIST`.
+    /// Calls `create` with a key to create a region or window.
+    ///
+    /// A random key that is in use is replaced. A chosen one gives `EEXIST`, and counts as a
+    /// refusal.
     pub(super) fn create<T>(
         self,
         grant: &Grant,
         create: impl FnMut(Key) -> Result<T>,
     ) -> Result<T> {
-        self.attempt(create).map_err(|error| match error {
-            EEXIST => grant.refuse(Refusal::KeyInUse),
-            error => error,
-        })
+        self.retry_on_collision(create)
+            .map_err(|error| match error {
+                EEXIST => grant.refuse(Refusal::KeyInUse),
+                error => error,
+            })
     }
 }
 
@@ -86,24 +94,27 @@ mod tests {
     #[test]
     fn generated_keys_have_their_width() -> Result {
         for random in [0, 1, 0xffff_feff, 0xffff_ff00, Key::MAX, u64::MAX] {
-            assert!((0x100..=0xffff_ffff).contains(&Source::Narrow.key(random)?.get()));
-            assert!((1 << 32..1 << 48).contains(&Source::Wide.key(random)?.get()));
+            assert!((0x100..=0xffff_ffff).contains(&KeySource::Narrow.key(random)?.get()));
+            assert!((1 << 32..1 << 48).contains(&KeySource::Wide.key(random)?.get()));
         }
         Ok(())
     }
 
     #[test]
     fn only_a_generated_key_is_tried_again() -> Result {
-        let calls = |source: Source, taken| {
+        let calls = |source: KeySource, taken| {
             let mut calls = 0;
-            source.attempt(|_| {
+            source.retry_on_collision(|_| {
                 calls += 1;
                 (calls > taken).then_some(calls).ok_or(EEXIST)
             })
         };
-        assert_eq!(calls(Source::Narrow, 3), Ok(4));
-        assert_eq!(calls(Source::Wide, ATTEMPTS), Err(ENOMEM));
-        assert_eq!(calls(Source::Chosen(Source::Wide.key(0)?), 1), Err(EEXIST));
+        assert_eq!(calls(KeySource::Narrow, 3), Ok(4));
+        assert_eq!(calls(KeySource::Wide, MAX_ATTEMPTS), Err(ENOMEM));
+        assert_eq!(
+            calls(KeySource::Chosen(KeySource::Wide.key(0)?), 1),
+            Err(EEXIST)
+        );
         Ok(())
     }
 }

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A process's memory, as the device is given it: the pages of regions and of rings.
+//! Pinning a process's memory and mapping it for the device, for regions and for rings.
 
 use kernel::prelude::*;
 
-use super::{require, understood};
+use super::{check_flags_and_reserved, require};
 use crate::proto::memory::{Access, HUGE_PAGE_SHIFT, MAX_LENGTH, SMALL_PAGE_SHIFT};
 use crate::proto::ring::{MAX_SLOTS, SLOT_SIZE};
 use crate::rdma::{self, Pinner, Right};
@@ -13,8 +13,8 @@ use crate::{abi, hw};
 /// The sizes of the device's pages, ORed together.
 pub(super) const PAGE_SIZES: usize = (1 << SMALL_PAGE_SHIFT) | (1 << HUGE_PAGE_SHIFT);
 
-/// Converts rights to the device's.
-pub(super) fn rights(access: rdma::Access) -> Access {
+/// Converts verbs access flags to those of the device.
+pub(super) fn device_access(access: rdma::Access) -> Access {
     [
         (Right::LocalWrite, Access::LOCAL_WRITE),
         (Right::RemoteWrite, Access::REMOTE_WRITE),
@@ -28,7 +28,8 @@ pub(super) fn rights(access: rdma::Access) -> Access {
     .fold(Access::NONE, |all, (_, right)| all | right)
 }
 
-/// Pins `length` bytes, not 0, for as long as the result or the object that takes it lasts.
+/// Pins `length` bytes of a process's memory, not 0, and builds their page table. The pages stay
+/// pinned until the table is dropped.
 pub(super) fn pin(
     nic: &hw::Nic,
     memory: Pinner<'_>,
@@ -50,14 +51,14 @@ pub(super) fn pin(
     .backed_by(umem)
 }
 
-/// Pins a ring of at least `min_slots`.
-pub(super) fn ring(
+/// Validates and pins a ring in a process's memory, which must have at least `min_slots`.
+pub(super) fn pin_ring(
     nic: &hw::Nic,
     memory: Pinner<'_>,
     ring: &abi::cxiverbs_ring,
     min_slots: u32,
 ) -> Result<hw::Ring> {
-    understood(0, 0, &ring.reserved)?;
+    check_flags_and_reserved(0, 0, &ring.reserved)?;
     require((min_slots..=MAX_SLOTS).contains(&ring.slots))?;
     require(ring.addr % (1 << SMALL_PAGE_SHIFT) == 0)?;
     let length = u64::from(ring.slots) * SLOT_SIZE as u64;
@@ -65,14 +66,15 @@ pub(super) fn ring(
     Ok(hw::Ring::new(table, ring.slots))
 }
 
-/// Pins a command ring. Whether it holds its queue's depth concerns only its owner.
-pub(super) fn command_ring(
+/// Validates and pins a process's command ring. Its size is not checked against the queue's depth,
+/// since a ring that is too small harms only its owner.
+pub(super) fn pin_command_ring(
     nic: &hw::Nic,
     memory: Pinner<'_>,
     request: &abi::cxiverbs_ring,
 ) -> Result<hw::Ring> {
     // Room for one command, and the slot that stays free.
-    ring(
+    pin_ring(
         nic,
         memory,
         request,
@@ -80,7 +82,7 @@ pub(super) fn command_ring(
     )
 }
 
-/// Returns whether a request leaves a ring out.
+/// Returns whether `ring` is all zeros, which is how a request says that it supplies none.
 pub(super) fn is_absent(ring: &abi::cxiverbs_ring) -> bool {
     (ring.addr, ring.slots, ring.reserved) == (0, 0, 0)
 }

@@ -1,15 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Verbs: the policy that turns the RDMA core's objects into the device's, one file to an object.
+//! The verbs: each object of the RDMA core, implemented with the device's objects in a file of its
+//! own.
 //!
-//! An object is a struct of owners from [`crate::hw`] and of [`limits::Claim`]s. Each undoes itself
-//! on drop, so no error path has code, and the order of the fields is the order of teardown.
+//! A verbs object is a struct of objects from [`crate::hw`] and of [`quota::Charge`]s. Each of
+//! those releases itself on drop, so error paths need no code, and the order of the fields is the
+//! order of teardown.
+//!
+//! A *process* uses the device through uverbs and has its own rings. A *kernel consumer*, such as
+//! IPoIB or NVMe, posts and polls through [`datapath`].
 //!
 //! Lock order: an object's own lock, then a service's, then those of [`crate::hw`].
 
 #![forbid(unsafe_code)]
 
-mod agent;
 mod ah;
 mod context;
 mod cq;
@@ -22,8 +26,11 @@ mod memory;
 mod mr;
 mod multicast;
 mod mw;
+mod port;
 mod qp;
 mod qp_state;
+mod quota;
+mod refusal;
 mod service;
 mod srq;
 
@@ -38,8 +45,12 @@ fn require(condition: bool) -> Result {
 }
 
 /// Refuses a request with `EOPNOTSUPP` if it has a flag that is not `known`, or anything but zeros
-/// in its `reserved` field: a later version may give those a meaning.
-fn understood(flags: u32, known: u32, reserved: &(impl IntoBytes + zerocopy::Immutable)) -> Result {
+/// in its `reserved` field. A later version of the ABI may give those a meaning.
+fn check_flags_and_reserved(
+    flags: u32,
+    known: u32,
+    reserved: &(impl IntoBytes + zerocopy::Immutable),
+) -> Result {
     let plain = flags & !known == 0 && reserved.as_bytes().iter().all(|&byte| byte == 0);
     plain.then_some(()).ok_or(EOPNOTSUPP)
 }

@@ -11,10 +11,11 @@ use kernel::{
 use super::datapath::KernelQp;
 use super::device::Device;
 use super::domain::Domain;
-use super::limits::{Claim, Kind, MAX_INLINE, MAX_QP_WR, MAX_SGE};
-use super::multicast::Attachments;
-use super::service::{Charge, Resource};
-use super::{memory, qp_state, require, understood};
+use super::limits::{VerbsObject, MAX_INLINE, MAX_QP_WR, MAX_SGE};
+use super::multicast::McastGroups;
+use super::quota::Charge;
+use super::service::Resource;
+use super::{check_flags_and_reserved, memory, qp_state, require};
 use crate::proto::admin::{CmdqKind, PteModify, PteState, Transport};
 use crate::proto::{notify::NotificationKind, validate::PteSettings};
 use crate::rdma::{
@@ -23,20 +24,23 @@ use crate::rdma::{
 };
 use crate::{abi, hw};
 
-/// A QP's objects on the device, in the order of teardown.
+/// A QP's PTE and command queues on the device, with their charges, in the order of teardown.
 struct Queues {
-    /// Has the command queues of a consumer in the kernel.
+    /// The data path of a kernel consumer's QP, which has its own command queues.
     kernel: Option<KernelQp>,
+    /// The transmit queue of a process's QP.
     txq: Option<hw::Cmdq>,
+    /// The target queue of a process's QP.
     tgq: Option<hw::Cmdq>,
     pte: hw::Pte,
-    _claims: (Claim, Claim, Charge),
+    _charges: (Charge, Charge, Charge),
 }
 
 impl Drop for Queues {
     fn drop(&mut self) {
         if self.kernel.is_some() {
-            // It gives no event from here on, so its CQs can forget it. Resetting cannot fail.
+            // Reset the PTE, so that it reports no more events once its CQs have forgotten it. A
+            // reset cannot fail.
             let _ = self.modify(PteModify {
                 state: PteState::Reset,
                 ..Default::default()
@@ -45,6 +49,7 @@ impl Drop for Queues {
     }
 }
 
+/// A queue pair, of a process or of a kernel consumer.
 #[pin_data]
 pub(crate) struct Qp {
     queues: Queues,
@@ -53,11 +58,11 @@ pub(crate) struct Qp {
     transport: Transport,
     /// The receives reserved for it.
     receives: u32,
-    /// The state is that of the last change. The device may have left it since, for an error.
+    /// The attributes as last set. The device may have moved the QP to an error state since.
     #[pin]
     attr: Mutex<QpAttr>,
     #[pin]
-    groups: Mutex<Attachments>,
+    mcast_groups: Mutex<McastGroups>,
 }
 
 impl hw::Listener for QpHandle {
@@ -74,18 +79,19 @@ impl hw::Listener for QpHandle {
     }
 }
 
-/// What a new QP consists of.
-struct Shape {
+/// The transport of a new QP, and the queues that it needs on the device.
+struct QpLayout {
     transport: Transport,
-    /// It has a TXQ.
-    sends: bool,
-    /// It has a TGQ, and a CQ for what it receives.
-    targets: bool,
+    /// The QP sends, so it has a transmit queue.
+    has_txq: bool,
+    /// The QP has a target queue, and a CQ for what it receives.
+    has_tgq: bool,
     /// The receives to reserve for it.
     receives: u32,
 }
 
-impl Shape {
+impl QpLayout {
+    /// Validates the type and capacities of a new QP, and works out which queues it needs.
     fn new(init: &QpInit<'_, Device>, request: Option<&abi::cxiverbs_create_qp>) -> Result<Self> {
         let driver_type = request.map_or(abi::CXIVERBS_QPT_NONE, |request| request.driver_qp_type);
         let transport = match init.kind {
@@ -101,68 +107,69 @@ impl Shape {
         };
         require(transport == Transport::Ru || driver_type == abi::CXIVERBS_QPT_NONE)?;
 
-        let sends = transport != Transport::XrcTarget;
-        let targets = sends && transport != Transport::XrcInitiator;
-        let has_receives = targets && init.srq.is_none();
+        let has_txq = transport != Transport::XrcTarget;
+        let has_tgq = has_txq && transport != Transport::XrcInitiator;
+        let has_receives = has_tgq && init.srq.is_none();
         let size = &init.capacity;
-        if sends {
+        if has_txq {
             require(init.send_cq.is_some() && size.max_send_wr <= MAX_QP_WR)?;
             require(size.max_send_sge <= MAX_SGE && size.max_inline_data <= MAX_INLINE)?;
         }
-        require(!targets || init.recv_cq.is_some())?;
+        require(!has_tgq || init.recv_cq.is_some())?;
         require(!has_receives || (size.max_recv_wr <= MAX_QP_WR && size.max_recv_sge <= MAX_SGE))?;
         Ok(Self {
             transport,
-            sends,
-            targets,
+            has_txq,
+            has_tgq,
             receives: if has_receives { size.max_recv_wr } else { 0 },
         })
     }
 
-    /// Pins the TXQ's and the TGQ's rings, which a process supplies.
-    fn rings(
+    /// Pins the rings that a process supplies, and returns the TXQ's and the TGQ's, in that order.
+    fn pin_rings(
         &self,
         user: &User<'_, Device, abi::cxiverbs_create_qp>,
     ) -> Result<[Option<hw::Ring>; 2]> {
-        understood(user.request.comp_mask, 0, &())?;
+        check_flags_and_reserved(user.request.comp_mask, 0, &())?;
         let ring = |needed, ring| match needed {
-            true => memory::command_ring(user.context.group.nic(), user.memory, ring).map(Some),
+            true => memory::pin_command_ring(user.context.group.nic(), user.memory, ring).map(Some),
             false => require(memory::is_absent(ring)).map(|()| None),
         };
         Ok([
-            ring(self.sends, &user.request.txq)?,
-            ring(self.targets, &user.request.tgq)?,
+            ring(self.has_txq, &user.request.txq)?,
+            ring(self.has_tgq, &user.request.tgq)?,
         ])
     }
 }
 
 impl Queues {
+    /// Charges a new QP to its domain's account, and creates its PTE and command queues.
     fn create(
         domain: &Domain,
         init: &QpInit<'_, Device>,
-        shape: &Shape,
+        layout: &QpLayout,
         user: Option<&User<'_, Device, abi::cxiverbs_create_qp>>,
         handle: QpHandle,
     ) -> Result<Self> {
         let account = &domain.account;
-        let cmdqs = u32::from(shape.sends) + u32::from(shape.targets);
-        let claims = (
-            account.claim(Kind::Qp, 1)?,
-            account.claim(Kind::Receive, shape.receives)?,
+        let cmdqs = u32::from(layout.has_txq) + u32::from(layout.has_tgq);
+        let charges = (
+            account.charge(VerbsObject::Qp, 1)?,
+            account.charge(VerbsObject::Receive, layout.receives)?,
             account.grant.charge(Resource::Cmdqs, cmdqs)?,
         );
-        let [txq, tgq] = user.map_or(Ok([None, None]), |user| shape.rings(user))?;
+        let [txq, tgq] = user.map_or(Ok([None, None]), |user| layout.pin_rings(user))?;
 
         let pte = {
             let eq = init
                 .recv_cq
-                .filter(|_| shape.targets)
+                .filter(|_| layout.has_tgq)
                 .map(|cq| cq.eq.lock());
             let spec = hw::PteSpec {
-                transport: shape.transport,
-                receives: shape.receives,
+                transport: layout.transport,
+                receives: layout.receives,
                 eq: eq.as_deref(),
-                shared: init.srq.filter(|_| shape.targets).map(|srq| &srq.pte),
+                shared: init.srq.filter(|_| layout.has_tgq).map(|srq| &srq.pte),
                 xrc_domain: None,
             };
             hw::Pte::create(
@@ -177,18 +184,19 @@ impl Queues {
         let txq = txq.transpose()?;
         let tgq = tgq.map(|ring| hw::Cmdq::create(&pte, CmdqKind::Target, None, ring));
         let tgq = tgq.transpose()?;
-        let kernel = (user.is_none() && shape.sends)
-            .then(|| KernelQp::new(&pte, shape.transport, domain.hw.vni(), init, handle))
+        let kernel = (user.is_none() && layout.has_txq)
+            .then(|| KernelQp::new(&pte, layout.transport, domain.hw.vni(), init, handle))
             .transpose()?;
         Ok(Self {
             kernel,
             txq,
             tgq,
             pte,
-            _claims: claims,
+            _charges: charges,
         })
     }
 
+    /// Changes the PTE's state and attributes, through the kernel's data path if the QP has one.
     fn modify(&self, request: PteModify) -> Result {
         match &self.kernel {
             Some(kernel) => kernel.modify(&self.pte, request),
@@ -196,6 +204,7 @@ impl Queues {
         }
     }
 
+    /// Returns the kernel's data path, or `EINVAL` for the QP of a process.
     fn kernel(&self) -> Result<&KernelQp> {
         self.kernel.as_ref().ok_or(EINVAL)
     }
@@ -214,8 +223,8 @@ impl rdma::PostRecv for Qp {
 }
 
 impl Qp {
-    /// Returns `attr` with the state that the device has now.
-    fn refresh(&self, attr: QpAttr) -> Result<QpAttr> {
+    /// Asks the device for the QP's state, and returns `attr` updated with it.
+    fn with_current_state(&self, attr: QpAttr) -> Result<QpAttr> {
         let info = self.queues.pte.query(PteSettings {
             transport: self.transport,
             state: attr.state.into(),
@@ -241,19 +250,19 @@ impl rdma::Qp<Device> for Qp {
         handle: QpHandle,
     ) -> impl PinInit<Self, Error> {
         pin_init::pin_init_scope(move || {
-            let shape = Shape::new(&init, user.as_ref().map(|user| &user.request))?;
+            let layout = QpLayout::new(&init, user.as_ref().map(|user| &user.request))?;
             let domain = init.xrcd.map(|xrcd| &xrcd.0).or(init.pd.map(|pd| &pd.0));
             let domain = domain.ok_or(EINVAL)?.clone();
-            let queues = Queues::create(&domain, &init, &shape, user.as_ref(), handle)?;
-            let (kind, transport) = (init.kind, shape.transport);
+            let queues = Queues::create(&domain, &init, &layout, user.as_ref(), handle)?;
+            let (kind, transport) = (init.kind, layout.transport);
             Ok(try_pin_init!(Self {
-                attr <- new_mutex!(qp_state::initial(transport)),
-                groups <- new_mutex!(Attachments::default()),
+                attr <- new_mutex!(qp_state::reset_attributes(transport)),
+                mcast_groups <- new_mutex!(McastGroups::default()),
                 queues,
                 domain,
                 kind,
                 transport,
-                receives: shape.receives,
+                receives: layout.receives,
             }))
         })
     }
@@ -276,15 +285,17 @@ impl rdma::Qp<Device> for Qp {
     fn modify(&self, change: &QpChange) -> Result {
         let mut attr = self.attr.lock();
         let stops = |state| matches!(state, QpState::Reset | QpState::Error);
-        // A QP can be stopped from any state, even when the device cannot say which.
-        let old = match self.refresh(*attr) {
+        // A change to reset or error is valid from any state, so it goes ahead even if the query
+        // fails.
+        let old = match self.with_current_state(*attr) {
             Err(_) if stops(change.apply(*attr).state) => *attr,
             result => result?,
         };
-        let new = qp_state::next(self.kind, self.transport, old, change)?;
+        let new = qp_state::apply_change(self.kind, self.transport, old, change)?;
         self.queues.modify(PteModify {
             state: new.state.into(),
-            // If the device has just left the state for an error, it must not be taken back.
+            // If the state is not to change, do not set it: the device may have just moved the QP
+            // to an error state, and that must not be undone.
             keep_state: new.state == old.state && !stops(new.state),
             notify_drained: change.notify_drained,
             attributes: qp_state::to_device(&new)?,
@@ -296,15 +307,15 @@ impl rdma::Qp<Device> for Qp {
 
     fn query(&self) -> Result<QpAttr> {
         let attr = self.attr.lock();
-        self.refresh(*attr)
+        self.with_current_state(*attr)
     }
 
     fn attach(&self, gid: &Gid, lid: u16) -> Result {
-        self.groups.lock().attach(&self.queues.pte, gid, lid)
+        self.mcast_groups.lock().attach(&self.queues.pte, gid, lid)
     }
 
     fn detach(&self, gid: &Gid, lid: u16) -> Result {
-        self.groups.lock().detach(&self.queues.pte, gid, lid)
+        self.mcast_groups.lock().detach(&self.queues.pte, gid, lid)
     }
 
     fn describe(&self, details: &mut Details) -> Result {

@@ -4,7 +4,7 @@
 
 use kernel::prelude::*;
 
-use super::limits::{MAX_READS, PORT};
+use super::limits::{MAX_RD_ATOMIC, PORT};
 use super::{ah, memory, require};
 use crate::proto::admin::{PteAttributes, PteState, Transport};
 use crate::proto::{memory::Access, port::PKEYS};
@@ -15,13 +15,14 @@ const MAX_RETRIES: u8 = 7;
 const MAX_QPN: u32 = 0xff_ffff;
 
 /// Returns the attributes of a QP in the reset state.
-pub(super) fn initial(transport: Transport) -> QpAttr {
+pub(super) fn reset_attributes(transport: Transport) -> QpAttr {
     let attr = QpAttr {
         port_num: PORT,
         ..QpAttr::default()
     };
     match transport {
-        // It needs no attribute. Its retries are finite, since one peer must not block the others.
+        // An RU QP works with these defaults. Its retries are finite, so that one unresponsive peer
+        // cannot block sends to the others.
         Transport::Ru => QpAttr {
             access: Right::RemoteWrite | Right::RemoteRead | Right::RemoteAtomic,
             timeout: 14,
@@ -34,12 +35,17 @@ pub(super) fn initial(transport: Transport) -> QpAttr {
     }
 }
 
-/// Returns whether an RU QP can make a transition. It has UD's states and RC's retries.
-fn unconnected_allows(from: QpState, to: QpState, fields: QpFields) -> bool {
+/// Returns whether a reliable unconnected (RU) QP may go from state `from` to state `to` while
+/// setting `fields`.
+///
+/// RU has the states of UD and the retry attributes of RC.
+fn ru_modify_is_ok(from: QpState, to: QpState, fields: QpFields) -> bool {
     let retries = QpField::Timeout | QpField::RetryCount | QpField::RnrRetry | QpField::MinRnrTimer;
     let optional =
         retries | QpField::Access | QpField::Qkey | QpField::SendPsn | QpField::ReceivePsn;
-    // Give UD what it needs and RU does not, and spare it what RU may have at any time.
+    // The RDMA core has no rules for RU, so those of UD are used, on adjusted fields. Remove the
+    // `optional` ones, which RU accepts in any of these transitions. Add those that UD requires and
+    // RU does not: the Q_Key to enter INIT, and the send PSN to enter RTS.
     let fields = match (from, to) {
         (_, QpState::Reset | QpState::Error) => fields,
         (QpState::Reset, _) => (fields & !optional) | QpField::Qkey,
@@ -49,8 +55,8 @@ fn unconnected_allows(from: QpState, to: QpState, fields: QpFields) -> bool {
     QpType::Ud.allows(from, to, fields)
 }
 
-/// Returns the attributes that a QP has after `change`, or `EINVAL`.
-pub(super) fn next(
+/// Validates a modify-QP request, and returns the attributes that the QP has after it, or `EINVAL`.
+pub(super) fn apply_change(
     kind: QpType,
     transport: Transport,
     old: QpAttr,
@@ -59,30 +65,32 @@ pub(super) fn next(
     let new = change.apply(old);
     require(change.current.is_none_or(|state| state == old.state))?;
     require(match transport {
-        Transport::Ru => unconnected_allows(old.state, new.state, change.fields()),
+        Transport::Ru => ru_modify_is_ok(old.state, new.state, change.fields()),
         _ => kind.allows(old.state, new.state, change.fields()),
     })?;
     if new.state == QpState::Reset {
-        return Ok(initial(transport));
+        return Ok(reset_attributes(transport));
     }
     require(new.port_num == PORT && usize::from(new.pkey_index) < PKEYS)?;
     require(!change.fields().contains(QpField::Path) || new.path.port == PORT)?;
     require(new.timeout <= MAX_TIMER && new.min_rnr_timer <= MAX_TIMER)?;
     require(new.retry_cnt <= MAX_RETRIES && new.rnr_retry <= MAX_RETRIES)?;
-    require(new.max_rd_atomic <= MAX_READS && new.max_dest_rd_atomic <= MAX_READS)?;
+    require(new.max_rd_atomic <= MAX_RD_ATOMIC && new.max_dest_rd_atomic <= MAX_RD_ATOMIC)?;
     require(new.dest_qp_num <= MAX_QPN)?;
     Ok(new)
 }
 
-/// Converts attributes to the device's. It has no use for sequence numbers, MTUs or READ limits.
+/// Converts a QP's attributes to those of its PTE. The device does not use PSNs, the MTU or the
+/// limits on READs.
 pub(super) fn to_device(attr: &QpAttr) -> Result<PteAttributes> {
-    let mut access = memory::rights(attr.access);
-    // Applications ask for flushing on the region only. It concerns what the peer has written.
+    let mut access = memory::device_access(attr.access);
+    // Applications set the right to FLUSH only on regions, not on QPs. A FLUSH acts on what the
+    // peer has written, so a QP that allows WRITEs allows it too.
     if access.contains(Access::REMOTE_WRITE) {
         access = access | Access::FLUSH_GLOBAL;
     }
     Ok(PteAttributes {
-        av: ah::vector(&attr.path)?,
+        av: ah::address_vector(&attr.path)?,
         peer: attr.dest_qp_num,
         qkey: attr.qkey,
         access,
@@ -94,6 +102,8 @@ pub(super) fn to_device(attr: &QpAttr) -> Result<PteAttributes> {
     })
 }
 
+/// Implements the conversions between [`QpState`] and [`PteState`], whose variants have the same
+/// names.
 macro_rules! same_states {
     ($($state:ident),*) => {
         impl From<QpState> for PteState {
@@ -128,12 +138,13 @@ same_states!(
 mod tests {
     use super::*;
 
+    /// Changes an RC or RU QP to the state in `values`, setting `fields` too.
     fn step(transport: Transport, old: QpAttr, fields: QpFields, values: QpAttr) -> Result<QpAttr> {
         let kind = match transport {
             Transport::Ru => QpType::Driver,
             _ => QpType::Rc,
         };
-        next(
+        apply_change(
             kind,
             transport,
             old,
@@ -141,10 +152,11 @@ mod tests {
         )
     }
 
+    /// Returns the default attributes of a QP, in `state`.
     fn state(transport: Transport, state: QpState) -> QpAttr {
         QpAttr {
             state,
-            ..initial(transport)
+            ..reset_attributes(transport)
         }
     }
 
@@ -174,7 +186,7 @@ mod tests {
         let go = |edit: fn(&mut QpAttr)| {
             let mut values = state(Transport::Rc, QpState::ReadyToSend);
             (values.timeout, values.retry_cnt, values.rnr_retry) = (31, 7, 7);
-            values.max_rd_atomic = MAX_READS;
+            values.max_rd_atomic = MAX_RD_ATOMIC;
             edit(&mut values);
             step(
                 Transport::Rc,

@@ -11,31 +11,34 @@ use kernel::{
 use super::datapath::ReceiveQueue;
 use super::device::Device;
 use super::domain::Domain;
-use super::limits::{Claim, Kind, MAX_SGE, MAX_SRQ_WR};
-use super::service::{Charge, Resource};
-use super::{memory, require, understood};
+use super::limits::{VerbsObject, MAX_SGE, MAX_SRQ_WR};
+use super::quota::Charge;
+use super::service::Resource;
+use super::{check_flags_and_reserved, memory, require};
 use crate::proto::admin::{CmdqKind, PteState, Transport};
 use crate::proto::{notify::NotificationKind, validate::PteSettings};
 use crate::rdma::{self, Details, RecvList, SrqAttr, SrqEvent, SrqHandle, SrqInit, User};
 use crate::{abi, hw};
 
-/// What a consumer can change.
-struct Queue {
+/// The parts of an SRQ that resizing it or setting its limit changes.
+struct SrqState {
     tgq: hw::Cmdq,
     max_wr: u32,
     /// The limit as it was last set. The device clears its own when that is reached.
     limit: u32,
-    receives: Claim,
+    /// The charge for `max_wr` receives.
+    receives: Charge,
 }
 
+/// A shared receive queue, of a process or of a kernel consumer.
 #[pin_data]
 pub(crate) struct Srq {
     #[pin]
-    queue: Mutex<Queue>,
+    queue: Mutex<SrqState>,
     pub(super) pte: hw::Pte,
     /// Only for a consumer in the kernel.
     kernel: Option<Arc<ReceiveQueue>>,
-    _claims: (Claim, Charge),
+    _charges: (Charge, Charge),
     domain: Arc<Domain>,
     max_sge: u32,
 }
@@ -50,13 +53,14 @@ impl hw::Listener for SrqHandle {
     }
 }
 
-/// Pins the ring that a process supplies.
-fn ring(user: &User<'_, Device, abi::cxiverbs_create_srq>) -> Result<hw::Ring> {
-    understood(user.request.comp_mask, 0, &user.request.reserved)?;
-    memory::command_ring(user.context.group.nic(), user.memory, &user.request.tgq)
+/// Validates a process's request, and pins the ring that it supplies for the SRQ's TGQ.
+fn pin_ring(user: &User<'_, Device, abi::cxiverbs_create_srq>) -> Result<hw::Ring> {
+    check_flags_and_reserved(user.request.comp_mask, 0, &user.request.reserved)?;
+    memory::pin_command_ring(user.context.group.nic(), user.memory, &user.request.tgq)
 }
 
 impl Srq {
+    /// Returns the kernel's data path, or `EINVAL` for the SRQ of a process.
     pub(super) fn kernel(&self) -> Result<&Arc<ReceiveQueue>> {
         self.kernel.as_ref().ok_or(EINVAL)
     }
@@ -84,12 +88,12 @@ impl rdma::Srq<Device> for Srq {
             require((1..=MAX_SRQ_WR).contains(&max_wr) && max_sge <= MAX_SGE)?;
             let domain = init.pd.0.clone();
             let account = &domain.account;
-            let claims = (
-                account.claim(Kind::Srq, 1)?,
+            let charges = (
+                account.charge(VerbsObject::Srq, 1)?,
                 account.grant.charge(Resource::Cmdqs, 1)?,
             );
-            let receives = account.claim(Kind::Receive, max_wr)?;
-            let ring = user.as_ref().map(ring).transpose()?;
+            let receives = account.charge(VerbsObject::Receive, max_wr)?;
+            let ring = user.as_ref().map(pin_ring).transpose()?;
 
             let eq = init.xrc.map(|(_, cq)| cq.eq.lock());
             let spec = hw::PteSpec {
@@ -104,16 +108,16 @@ impl rdma::Srq<Device> for Srq {
                 Some(ring) => (None, hw::Cmdq::create(&pte, CmdqKind::Target, None, ring)?),
                 None => {
                     let (queue, tgq) =
-                        ReceiveQueue::shared(&pte, domain.hw.vni(), max_wr, max_sge)?;
+                        ReceiveQueue::for_srq(&pte, domain.hw.vni(), max_wr, max_sge)?;
                     (Some(queue), tgq)
                 }
             };
             // Nothing can fail from here on, so the TGQ never outlives the PTE.
             Ok(try_pin_init!(Self {
-                queue <- new_mutex!(Queue { tgq, max_wr, limit: 0, receives }),
+                queue <- new_mutex!(SrqState { tgq, max_wr, limit: 0, receives }),
                 pte,
                 kernel,
-                _claims: claims,
+                _charges: charges,
                 domain,
                 max_sge,
             }))
@@ -141,7 +145,7 @@ impl rdma::Srq<Device> for Srq {
     ) -> Result {
         let Some(max_wr) = max_wr else {
             if let Some(User { request, .. }) = user {
-                understood(request.comp_mask, 0, &request.reserved)?;
+                check_flags_and_reserved(request.comp_mask, 0, &request.reserved)?;
                 require(memory::is_absent(&request.tgq))?;
             }
             if let Some(limit) = limit {
@@ -152,7 +156,7 @@ impl rdma::Srq<Device> for Srq {
             return Ok(());
         };
         require((1..=MAX_SRQ_WR).contains(&max_wr))?;
-        let ring = ring(&user.ok_or(EOPNOTSUPP)?)?;
+        let ring = pin_ring(&user.ok_or(EOPNOTSUPP)?)?;
         let queue = &mut *self.queue.lock();
         let resize = || self.pte.resize(&mut queue.tgq, max_wr, ring, limit);
         queue.receives.resize(max_wr, resize)?;

@@ -2,7 +2,7 @@
 
 //! The attributes of subnet management. Fields that are zero on every port here are left out.
 
-use super::wire::attributes;
+use crate::proto::layout::layout;
 
 /// The attributes' ids.
 pub mod id {
@@ -58,9 +58,11 @@ pub mod capability {
     pub const HDR: u16 = 1 << 5;
 }
 
-attributes! {
-    /// What a node is.
-    struct NodeInfo {
+layout! {
+    order = BigEndian;
+
+    /// The NodeInfo attribute: a node's type, GUIDs and number of ports.
+    struct NodeInfo[40] {
         /// The version of MADs.
         base_version: u8 = 0:8,
         /// The version of subnet management.
@@ -87,8 +89,8 @@ attributes! {
         vendor_id: u32 = 296:24,
     }
 
-    /// A port's address, state and settings.
-    struct PortInfo {
+    /// The PortInfo attribute: a port's address, state and settings.
+    struct PortInfo[64] {
         /// The management key.
         m_key: u64 = 0:64,
         /// The subnet prefix.
@@ -173,8 +175,8 @@ attributes! {
         ext_speed_enabled: u8 = 507:5,
     }
 
-    /// A switch's tables and settings.
-    struct SwitchInfo {
+    /// The SwitchInfo attribute: the sizes of a switch's tables, and its settings.
+    struct SwitchInfo[20] {
         /// The size of the linear forwarding table.
         linear_cap: u16 = 0:16,
         /// The size of the multicast forwarding table.
@@ -187,8 +189,8 @@ attributes! {
         port_state_change: bool = 93:1,
     }
 
-    /// What a trap says.
-    struct Notice {
+    /// The Notice attribute, which is the body of a trap.
+    struct Notice[64] {
         /// The specification defines it, rather than a vendor.
         generic: bool = 0:1,
         /// How grave it is.
@@ -204,7 +206,7 @@ attributes! {
     }
 
     /// The details in the [`Notice`] of trap 144.
-    struct LocalChanges {
+    struct LocalChanges[64] {
         /// The port's LID.
         lid: u16 = 96:16,
         /// Something other than the capability mask has changed.

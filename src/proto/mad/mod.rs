@@ -11,9 +11,8 @@ pub mod m_key;
 pub mod performance;
 pub mod settings;
 pub mod trap;
-pub mod wire;
 
-use wire::{attributes, Attribute};
+use super::layout::{layout, Attribute};
 
 /// The size of a MAD.
 pub const SIZE: usize = 256;
@@ -58,9 +57,11 @@ pub mod method {
     pub const TRAP_REPRESS: u8 = 0x07;
 }
 
-attributes! {
-    /// The start of a MAD.
-    struct Header {
+layout! {
+    order = BigEndian;
+
+    /// The common MAD header, followed by the fields that SMPs add to it.
+    struct Header[36] {
         /// The version of this header.
         base_version: u8 = 0:8,
         /// The [`class`].
@@ -115,7 +116,7 @@ impl Header {
     }
 }
 
-/// Why a request is refused.
+/// The status of a MAD response that refuses its request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u16)]
 pub enum Status {
@@ -133,8 +134,8 @@ pub enum Status {
 
 /// Returns the response to a request.
 ///
-/// If the request is a Get or Set of a known version, `handle` gets its attribute, and fills in that
-/// of the response, which starts as zero.
+/// If the request is a Get or Set of a known version, `handle` gets its attribute, and fills in
+/// that of the response, which starts as zero.
 #[expect(clippy::indexing_slicing, reason = "the bounds are constants")]
 pub fn respond(request: &Mad, handle: impl FnOnce(&[u8], &mut [u8]) -> Result<(), Status>) -> Mad {
     let header = Header::decode(request);

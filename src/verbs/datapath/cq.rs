@@ -12,23 +12,25 @@ use kernel::{
     },
 };
 
-use super::{send::SendQueue, unread::Chains, Ended, ReceiveQueue};
+use super::{clean::EventChains, send::SendQueue, CompletedWr, ReceiveQueue};
 use crate::hw::{EventRing, Listener, Nic, Ring};
 use crate::proto::{admin::Transport, event::Event, notify::NotificationKind};
 use crate::rdma::{Arm, Completion, Completions, CqHandle, Poll, QpHandle, WrId};
 
-/// A QP, and those of its queues that report to one CQ.
-pub(super) struct Reporter {
+/// A CQ's record of one QP: its handle, and those of its queues that complete on this CQ.
+pub(super) struct AttachedQp {
     pub(super) qp: QpHandle,
     pub(super) transport: Transport,
     pub(super) sends: Option<Arc<SendQueue>>,
     pub(super) receives: Option<Arc<ReceiveQueue>>,
-    /// The position of its latest event in the CQ's [`Chains`].
-    pub(super) latest: Option<u64>,
+    /// The position of the QP's newest event that the CQ's [`EventChains`] have linked.
+    pub(super) last_event: Option<u64>,
 }
 
-impl Reporter {
-    fn complete(&self, event: &Event) -> Option<Ended> {
+impl AttachedQp {
+    /// Completes the send or receive that `event` names. Returns `None` if the QP has no such
+    /// request.
+    fn complete(&self, event: &Event) -> Option<CompletedWr> {
         match event {
             Event::Initiator(event) => self.sends.as_ref()?.complete(event),
             Event::Target(event) => self.receives.as_ref()?.complete(event, self.transport),
@@ -36,11 +38,13 @@ impl Reporter {
         }
     }
 
+    /// Completes the QP's oldest send, or else its oldest receive, with a flush error.
     fn flush(&self) -> Option<(WrId, Completion)> {
         let send = self.sends.as_ref().and_then(|queue| queue.flush());
         send.or_else(|| self.receives.as_ref()?.flush())
     }
 
+    /// Returns whether the QP has no request left for [`Self::flush`].
     fn is_flushed(&self) -> bool {
         self.sends.as_ref().is_none_or(|queue| queue.is_empty())
             && self
@@ -59,88 +63,86 @@ fn endpoint(event: &Event) -> Option<u32> {
     }
 }
 
+/// The part of a [`KernelCq`] that its lock protects: the ring and the attached QPs.
 struct State {
     ring: EventRing,
     /// By QP number.
-    reporters: RBTree<u32, Reporter>,
-    chains: Chains,
-    /// The QP that was last flushed in place of a dead device.
+    qps: RBTree<u32, AttachedQp>,
+    chains: EventChains,
+    /// The number of the QP at which [`Self::flush`] continues.
     flushing: u32,
 }
 
 impl State {
-    /// Completes the request that an event names. Returns whether a correct device could give it.
+    /// Adds the work completion for `event` to `out`. Returns false if the event is invalid.
     fn complete(&self, event: &Event, out: &mut Completions<'_>) -> bool {
         let Some(number) = endpoint(event) else {
             return true;
         };
-        let reporter = self.reporters.get(&number);
-        let Some((reporter, ended)) = reporter.zip(reporter.and_then(|qp| qp.complete(event)))
+        let attached = self.qps.get(&number);
+        let Some((attached, completed)) = attached.zip(attached.and_then(|qp| qp.complete(event)))
         else {
             return false;
         };
-        out.push(&reporter.qp, ended.id, ended.completion);
-        !ended.impossible
+        out.push(&attached.qp, completed.id, completed.completion);
+        !completed.invalid_event
     }
 
-    /// Completes requests in place of a dead device, from where the last call stopped.
+    /// Fills `out` with flush errors for outstanding requests, once the device is dead. Continues
+    /// with the QP at which the last call stopped.
     fn flush(&mut self, out: &mut Completions<'_>) {
         for numbers in [self.flushing..u32::MAX, 0..self.flushing] {
             let mut from = numbers.start;
-            while let Some(cursor) = self.reporters.cursor_lower_bound(&from) {
-                let (&number, reporter) = cursor.current();
+            while let Some(cursor) = self.qps.cursor_lower_bound(&from) {
+                let (&number, attached) = cursor.current();
                 if out.is_full() || !numbers.contains(&number) {
                     break;
                 }
                 self.flushing = number;
-                match reporter.flush() {
-                    Some((id, completion)) => out.push(&reporter.qp, id, completion),
+                match attached.flush() {
+                    Some((id, completion)) => out.push(&attached.qp, id, completion),
                     None => from = number + 1,
                 }
             }
         }
     }
 
-    /// Discards the unread events and the requests of a QP that the device has stopped.
-    fn clear(&mut self, number: u32) -> Result {
+    /// Discards the unpolled completions and outstanding requests of QP `number`, which the device
+    /// has stopped.
+    fn clean(&mut self, number: u32) -> Result {
         let Self {
-            ring,
-            reporters,
-            chains,
-            ..
+            ring, qps, chains, ..
         } = self;
         let linked = chains.extend(ring, |event, position| {
-            reporters
-                .get_mut(&endpoint(event)?)?
-                .latest
-                .replace(position)
+            qps.get_mut(&endpoint(event)?)?.last_event.replace(position)
         });
-        let reporter = reporters.get_mut(&number).ok_or(ENOENT)?;
-        // Completing a receive gives an SRQ its place back.
-        let erased = chains.erase(ring, reporter.latest.take(), |event| {
+        let attached = qps.get_mut(&number).ok_or(ENOENT)?;
+        // A discarded receive must still be completed, to free its entry in an SRQ.
+        let erased = chains.erase(ring, attached.last_event.take(), |event| {
             if let Event::Target(_) = event {
-                reporter.complete(event);
+                attached.complete(event);
             }
         });
-        reporter.sends.iter().for_each(|queue| queue.clear());
-        reporter.receives.iter().for_each(|queue| queue.clear());
+        attached.sends.iter().for_each(|queue| queue.clear());
+        attached.receives.iter().for_each(|queue| queue.clear());
         linked.and(erased)
     }
 }
 
-/// An event ring, and the QPs that its events may name.
+/// The data path of a kernel consumer's CQ, which turns the events in a ring into work completions.
 #[pin_data]
 pub(in crate::verbs) struct KernelCq {
     #[pin]
     state: SpinLockIrq<State>,
-    /// The consumer waits to be told. One that polls by itself must never be.
+    /// The consumer has asked for a completion event. One that has not must not be called.
     armed: Atomic<bool>,
     handle: CqHandle,
     nic: Arc<Nic>,
 }
 
 impl KernelCq {
-    /// Makes a CQ of `entries` completions. It is the listener of the EQ that gets the ring.
+    /// Creates a CQ for `entries` completions. The caller creates an event queue with the returned
+    /// ring, and makes the CQ its listener.
     pub(in crate::verbs) fn new(
         nic: &Arc<Nic>,
         entries: u32,
@@ -148,9 +150,9 @@ impl KernelCq {
     ) -> Result<(Arc<Self>, Ring)> {
         let (ring, memory) = EventRing::new(nic, entries)?;
         let state = State {
-            chains: Chains::new(&ring)?,
+            chains: EventChains::new(&ring)?,
             ring,
-            reporters: RBTree::new(),
+            qps: RBTree::new(),
             flushing: 0,
         };
         let this = pin_init!(Self {
@@ -162,29 +164,34 @@ impl KernelCq {
         Ok((Arc::pin_init(this, GFP_KERNEL)?, memory))
     }
 
-    /// Calls the consumer, if it waits.
+    /// Calls the consumer's completion handler if the CQ is armed, and disarms it.
     fn wake(&self) {
         if self.armed.xchg(false, Full) {
             self.handle.completed();
         }
     }
 
-    /// Takes events for QP `number` for as long as the result is kept.
-    pub(super) fn attach(this: &Arc<Self>, number: u32, reporter: Reporter) -> Result<Attachment> {
-        let node = RBTreeNode::new(number, reporter, GFP_KERNEL)?;
+    /// Lets the CQ complete the requests of QP `number`, until the result is dropped.
+    pub(super) fn attach(
+        this: &Arc<Self>,
+        number: u32,
+        attached: AttachedQp,
+    ) -> Result<QpAttachment> {
+        let node = RBTreeNode::new(number, attached, GFP_KERNEL)?;
         let mut state = this.state.lock();
-        if state.reporters.get(&number).is_some() {
+        if state.qps.get(&number).is_some() {
             return Err(EBUSY);
         }
-        state.reporters.insert(node);
+        state.qps.insert(node);
         let cq = this.clone();
-        Ok(Attachment { cq, number })
+        Ok(QpAttachment { cq, number })
     }
 }
 
 impl Poll for KernelCq {
     fn poll(&self, out: &mut Completions<'_>) -> Result {
-        // If it was dead already, the ring now has the last of its events.
+        // Read this first: if the device is dead by now, all its events are in the ring, and what
+        // is outstanding after them can be flushed.
         let dead = self.nic.is_dead();
         let mut state = self.state.lock();
         for _ in 0..=state.ring.capacity() {
@@ -196,7 +203,8 @@ impl Poll for KernelCq {
             };
             state.ring.advance()?;
             if !Event::decode(&slot).is_some_and(|event| state.complete(&event, out)) {
-                // It may stand in place of a true event, which a consumer would wait for in vain.
+                // The invalid event may have replaced a real one, for which a consumer would wait
+                // forever. Stopping the device flushes that request.
                 self.nic.report_corruption();
             }
         }
@@ -210,7 +218,7 @@ impl Poll for KernelCq {
         let mut state = self.state.lock();
         self.armed.xchg(true, Full);
         state.ring.arm(arm == Arm::Solicited)?;
-        let flushing = self.nic.is_dead() && !state.reporters.values().all(Reporter::is_flushed);
+        let flushing = self.nic.is_dead() && !state.qps.values().all(AttachedQp::is_flushed);
         Ok(flushing || state.ring.peek()?.is_some())
     }
 }
@@ -223,30 +231,32 @@ impl Listener for KernelCq {
         }
     }
 
-    fn rung_in_vain(&self) {
+    fn flush_requested(&self) {
         self.wake();
     }
 }
 
-/// A QP's place on a CQ. The device must have stopped the QP before this is dropped.
-pub(super) struct Attachment {
+/// Keeps a QP attached to a [`KernelCq`]. Dropping it discards the QP's unpolled completions, so
+/// the device must have stopped the QP by then.
+pub(super) struct QpAttachment {
     cq: Arc<KernelCq>,
     number: u32,
 }
 
-impl Attachment {
-    /// Discards the unread events and the requests of a QP that the device has stopped.
-    pub(super) fn clear(&self) {
-        if self.cq.state.lock().clear(self.number).is_err() {
+impl QpAttachment {
+    /// Discards the QP's unpolled completions and outstanding requests. The device must have
+    /// stopped the QP.
+    pub(super) fn clean(&self) {
+        if self.cq.state.lock().clean(self.number).is_err() {
             self.cq.nic.report_corruption();
         }
     }
 }
 
-impl Drop for Attachment {
+impl Drop for QpAttachment {
     fn drop(&mut self) {
-        self.clear();
+        self.clean();
         // The queues are freed after the lock is released.
-        let _node = self.cq.state.lock().reporters.remove_node(&self.number);
+        let _node = self.cq.state.lock().qps.remove_node(&self.number);
     }
 }

@@ -4,8 +4,8 @@
 
 use kernel::{prelude::*, sync::Arc};
 
-use super::cq::{Attachment, Reporter};
-use super::encode::{self, Sender};
+use super::cq::{AttachedQp, QpAttachment};
+use super::encode::{self, SendEncoder};
 use super::{send::SendQueue, KernelCq, ReceiveQueue};
 use crate::hw::{Cmdq, CommandRing, Pte};
 use crate::proto::admin::{CmdqKind, PteModify, PteState, Transport};
@@ -13,21 +13,22 @@ use crate::proto::key::Vni;
 use crate::rdma::{QpCapacity, QpHandle, QpInit, RecvList, SendList};
 use crate::verbs::device::Device;
 
-/// The command queues of a PTE, with the kernel as their owner.
+/// The data path of a kernel consumer's QP: its send and receive queues, attached to their CQs.
 ///
-/// Unless the PTE is in reset, it must be put there before this is dropped.
+/// The PTE must be in the reset state when this is dropped.
 pub(in crate::verbs) struct KernelQp {
-    send_cq: Attachment,
-    /// Absent if it is the same CQ.
-    recv_cq: Option<Attachment>,
+    send_cq: QpAttachment,
+    /// `None` if it is the same CQ as `send_cq`.
+    recv_cq: Option<QpAttachment>,
     sends: Arc<SendQueue>,
     receives: Arc<ReceiveQueue>,
     _txq: Cmdq,
-    /// Absent if an SRQ supplies the receives.
+    /// `None` if an SRQ supplies the receives.
     tgq: Option<Cmdq>,
 }
 
 impl KernelQp {
+    /// Creates the command queues of `pte` in kernel memory, and attaches the QP to its CQs.
     pub(in crate::verbs) fn new(
         pte: &Pte,
         transport: Transport,
@@ -49,7 +50,7 @@ impl KernelQp {
         let (ring, memory) = CommandRing::new(pte.nic(), slots)?;
         let eq = send.eq.lock();
         let txq = Cmdq::create(pte, CmdqKind::Transmit, Some(&eq), memory)?;
-        let sender = Sender {
+        let encoder = SendEncoder {
             pte: pte.index(),
             transport,
             eq: eq.index(),
@@ -58,30 +59,30 @@ impl KernelQp {
             signal_all: init.signal_all,
         };
         drop(eq);
-        let sends = SendQueue::new(ring, txq.doorbell(), sender, max_send_wr);
+        let sends = SendQueue::new(ring, txq.doorbell(), encoder, max_send_wr);
         let sends = Arc::pin_init(sends, GFP_KERNEL)?;
         let (receives, tgq) = match init.srq {
             Some(srq) => (srq.kernel()?.clone(), None),
             None => {
-                let (queue, tgq) = ReceiveQueue::own(pte, vni, max_recv_wr, max_recv_sge)?;
+                let (queue, tgq) = ReceiveQueue::for_qp(pte, vni, max_recv_wr, max_recv_sge)?;
                 (queue, Some(tgq))
             }
         };
 
         let attach = |cq| {
-            let reporter = Reporter {
+            let attached = AttachedQp {
                 qp: handle.clone(),
                 transport,
                 sends: Arc::ptr_eq(cq, send_cq).then(|| sends.clone()),
                 receives: Arc::ptr_eq(cq, recv_cq).then(|| receives.clone()),
-                latest: None,
+                last_event: None,
             };
-            KernelCq::attach(cq, pte.endpoint(), reporter)
+            KernelCq::attach(cq, pte.endpoint(), attached)
         };
-        let apart = !Arc::ptr_eq(send_cq, recv_cq);
+        let separate_cqs = !Arc::ptr_eq(send_cq, recv_cq);
         Ok(Self {
             send_cq: attach(send_cq)?,
-            recv_cq: apart.then(|| attach(recv_cq)).transpose()?,
+            recv_cq: separate_cqs.then(|| attach(recv_cq)).transpose()?,
             sends,
             receives,
             _txq: txq,
@@ -89,7 +90,8 @@ impl KernelQp {
         })
     }
 
-    /// Changes the PTE, and keeps the queues in step with it.
+    /// Changes the PTE's state and attributes, and tells the queues. A reset also discards the QP's
+    /// outstanding requests and unpolled completions.
     pub(in crate::verbs) fn modify(&self, pte: &Pte, request: PteModify) -> Result {
         let resets = !request.keep_state && request.state == PteState::Reset;
         if resets {
@@ -97,23 +99,26 @@ impl KernelQp {
         }
         pte.modify(request)?;
         if resets {
-            self.send_cq.clear();
-            self.recv_cq.iter().for_each(Attachment::clear);
+            self.send_cq.clean();
+            self.recv_cq.iter().for_each(QpAttachment::clean);
         } else if !request.keep_state {
             self.set_state(request.state);
         }
         Ok(())
     }
 
+    /// Tells both queues the QP's state, which decides whether they accept posts.
     fn set_state(&self, state: PteState) {
         self.sends.set_state(state);
-        self.receives.set_open(state != PteState::Reset);
+        self.receives.set_accepts_posts(state != PteState::Reset);
     }
 
+    /// Posts a list of work requests to the send queue.
     pub(in crate::verbs) fn post_send(&self, list: &mut SendList<'_, Device>) -> Result {
         self.sends.post(list)
     }
 
+    /// Posts a list of work requests to the receive queue. Fails if the QP uses an SRQ.
     pub(in crate::verbs) fn post_recv(&self, list: &mut RecvList<'_>) -> Result {
         if self.tgq.is_none() {
             return Err(EINVAL);

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The receives of a kernel consumer's QP or SRQ.
+//! The receive queue of a kernel consumer's QP or SRQ.
 
 use kernel::{
     new_spinlock_irq,
@@ -8,82 +8,98 @@ use kernel::{
     sync::{Arc, SpinLockIrq},
 };
 
-use super::encode::{self, Encoded, Receiver};
-use super::track::{Bag, Fifo};
-use super::Ended;
+use super::encode::{self, EncodedCommand, RecvEncoder};
+use super::outstanding::{Fifo, TagTable};
+use super::CompletedWr;
 use crate::hw::{Cmdq, CommandRing, Doorbell, Pte};
 use crate::proto::admin::{CmdqKind, Transport};
 use crate::proto::code::{HeaderKind, Status};
 use crate::proto::{event::TargetEvent, key::Vni, validate::PostedReceive};
 use crate::rdma::{Completion, RecvList, Source, WcData, WcOpcode, WcStatus, WrId};
 
+/// An outstanding receive: its work request id, and the total length of its buffers.
 struct Request {
     id: WrId,
     size: u64,
 }
 
+/// The outstanding receives of a queue.
 enum Requests {
-    /// A QP's complete in order.
-    Own(Fifo<Request>),
-    /// An SRQ's complete as their messages end.
-    Shared(Bag<Request>),
+    /// Those of a QP, which complete in the order of posting.
+    Qp(Fifo<Request>),
+    /// Those of an SRQ, which complete in any order, as their messages finish arriving.
+    Srq(TagTable<Request>),
 }
 
+/// The part of a [`ReceiveQueue`] that its lock protects: the ring and the outstanding receives.
 struct State {
     ring: CommandRing,
     requests: Requests,
-    /// The QP is out of reset.
-    open: bool,
+    /// False while the QP is in the reset state. Always true for an SRQ.
+    accepts_posts: bool,
 }
 
 impl State {
-    fn post(&mut self, receiver: &Receiver, list: &mut RecvList<'_>) -> Result {
-        if !self.open {
+    /// Writes the requests of `list` to the ring and records them, up to the first that fails.
+    fn post(&mut self, encoder: &RecvEncoder, list: &mut RecvList<'_>) -> Result {
+        if !self.accepts_posts {
             return Err(EINVAL);
         }
         while let Some(request) = list.peek() {
-            let mut command = Encoded::default();
-            let ticket = match &mut self.requests {
-                Requests::Own(fifo) => fifo.next_ticket(),
-                Requests::Shared(bag) => bag.next_ticket(),
+            let mut command = EncodedCommand::default();
+            let tag = match &mut self.requests {
+                Requests::Qp(fifo) => fifo.next_tag(),
+                Requests::Srq(table) => table.next_tag(),
             }?;
-            let size = receiver.encode(request.buffers()?, ticket, &mut command)?;
+            let size = encoder.encode(request.buffers()?, tag, &mut command)?;
             self.ring.push(command.slots())?;
             let id = request.accept();
             match &mut self.requests {
-                Requests::Own(fifo) => fifo.push(Request { id, size }, true),
-                Requests::Shared(bag) => bag.insert(Request { id, size }),
+                Requests::Qp(fifo) => fifo.push(Request { id, size }, true),
+                Requests::Srq(table) => table.insert(Request { id, size }),
             }?;
         }
         Ok(())
     }
 }
 
-/// A TGQ's ring, and the receives that went through it and have not completed.
+/// The receive queue of a kernel consumer's QP or SRQ: a TGQ's ring, and the outstanding receives.
 #[pin_data]
 pub(in crate::verbs) struct ReceiveQueue {
     #[pin]
     state: SpinLockIrq<State>,
-    receiver: Receiver,
+    encoder: RecvEncoder,
     doorbell: Doorbell,
 }
 
 impl ReceiveQueue {
-    /// Gives an SRQ's PTE its TGQ.
-    pub(in crate::verbs) fn shared(
+    /// Creates the receive queue of an SRQ, and the TGQ on the device that reads its ring.
+    pub(in crate::verbs) fn for_srq(
         pte: &Pte,
         vni: Vni,
         depth: u32,
         max_sge: u32,
     ) -> Result<(Arc<Self>, Cmdq)> {
-        Self::new(pte, vni, depth, max_sge, Requests::Shared(Bag::new(depth)?))
+        Self::new(
+            pte,
+            vni,
+            depth,
+            max_sge,
+            Requests::Srq(TagTable::new(depth)?),
+        )
     }
 
-    /// Gives a QP's PTE its TGQ.
-    pub(super) fn own(pte: &Pte, vni: Vni, depth: u32, max_sge: u32) -> Result<(Arc<Self>, Cmdq)> {
-        Self::new(pte, vni, depth, max_sge, Requests::Own(Fifo::new(depth)?))
+    /// Creates the receive queue of a QP, and the TGQ on the device that reads its ring.
+    pub(super) fn for_qp(
+        pte: &Pte,
+        vni: Vni,
+        depth: u32,
+        max_sge: u32,
+    ) -> Result<(Arc<Self>, Cmdq)> {
+        Self::new(pte, vni, depth, max_sge, Requests::Qp(Fifo::new(depth)?))
     }
 
+    /// Allocates a ring for `depth` receives of `max_sge` buffers, and creates a TGQ on it.
     fn new(
         pte: &Pte,
         vni: Vni,
@@ -95,33 +111,39 @@ impl ReceiveQueue {
         let (ring, memory) = CommandRing::new(pte.nic(), slots)?;
         let tgq = Cmdq::create(pte, CmdqKind::Target, None, memory)?;
         let doorbell = tgq.doorbell();
-        let open = matches!(requests, Requests::Shared(_));
+        let accepts_posts = matches!(requests, Requests::Srq(_));
         let this = pin_init!(Self {
-            state <- new_spinlock_irq!(State { ring, requests, open }),
-            receiver: Receiver { pte: pte.index(), vni, max_sge },
+            state <- new_spinlock_irq!(State { ring, requests, accepts_posts }),
+            encoder: RecvEncoder { pte: pte.index(), vni, max_sge },
             doorbell,
         });
         Ok((Arc::pin_init(this, GFP_KERNEL)?, tgq))
     }
 
+    /// Posts the receives of `list`, up to the first that fails, and rings the doorbell.
     pub(in crate::verbs) fn post(&self, list: &mut RecvList<'_>) -> Result {
         let mut state = self.state.lock();
-        let result = state.post(&self.receiver, list);
+        let result = state.post(&self.encoder, list);
         state.ring.publish()?;
         drop(state);
         self.doorbell.ring();
         result
     }
 
-    /// Completes the receive that an event names, if it can name one, for a QP of `transport`.
-    pub(super) fn complete(&self, event: &TargetEvent, transport: Transport) -> Option<Ended> {
+    /// Completes the receive that `event` names, for a QP of `transport`. Returns `None` if no such
+    /// receive is outstanding.
+    pub(super) fn complete(
+        &self,
+        event: &TargetEvent,
+        transport: Transport,
+    ) -> Option<CompletedWr> {
         let request = match &mut self.state.lock().requests {
-            _ if event.pte != self.receiver.pte => None,
-            Requests::Own(fifo) => fifo.complete(event.buffer_id, false),
-            Requests::Shared(bag) => bag.remove(event.buffer_id),
+            _ if event.pte != self.encoder.pte => None,
+            Requests::Qp(fifo) => fifo.complete(event.buffer_id, false),
+            Requests::Srq(table) => table.remove(event.buffer_id),
         }?;
         let Request { id, size } = request;
-        let Receiver { pte, vni, .. } = self.receiver;
+        let RecvEncoder { pte, vni, .. } = self.encoder;
         let posted = PostedReceive {
             pte,
             vni,
@@ -129,40 +151,45 @@ impl ReceiveQueue {
             size,
         };
         Some(match (posted.admits(event), posted.holds(event.mlength)) {
-            (true, _) => Ended::new(id, completion(event, posted.length(event))),
-            (false, true) => Ended::impossibly(id, WcOpcode::Receive, WcStatus::General),
-            (false, false) => Ended::impossibly(id, WcOpcode::Receive, WcStatus::LocalLength),
+            (true, _) => CompletedWr::new(id, completion(event, posted.length(event))),
+            (false, true) => {
+                CompletedWr::from_invalid_event(id, WcOpcode::Receive, WcStatus::General)
+            }
+            (false, false) => {
+                CompletedWr::from_invalid_event(id, WcOpcode::Receive, WcStatus::LocalLength)
+            }
         })
     }
 
-    /// Completes a QP's oldest receive in place of a dead device. An SRQ's are never flushed.
+    /// Completes a QP's oldest receive with a flush error, once the device is dead. An SRQ's
+    /// receives are never flushed.
     pub(super) fn flush(&self) -> Option<(WrId, Completion)> {
         match &mut self.state.lock().requests {
-            Requests::Own(fifo) => Some((fifo.pop()?.id, super::flushed(WcOpcode::Receive))),
-            Requests::Shared(_) => None,
+            Requests::Qp(fifo) => Some((fifo.pop()?.id, super::flushed(WcOpcode::Receive))),
+            Requests::Srq(_) => None,
         }
     }
 
-    /// Whether [`Self::flush`] would find nothing.
+    /// Returns whether there is no receive left for [`Self::flush`].
     pub(super) fn is_flushed(&self) -> bool {
-        !matches!(&self.state.lock().requests, Requests::Own(fifo) if !fifo.is_empty())
+        !matches!(&self.state.lock().requests, Requests::Qp(fifo) if !fifo.is_empty())
     }
 
-    /// Allows posting to a QP's own queue, or forbids it.
-    pub(super) fn set_open(&self, open: bool) {
+    /// Allows or forbids posting to a QP's receive queue. Has no effect on an SRQ.
+    pub(super) fn set_accepts_posts(&self, accepts_posts: bool) {
         let mut state = self.state.lock();
-        state.open = open || matches!(state.requests, Requests::Shared(_));
+        state.accepts_posts = accepts_posts || matches!(state.requests, Requests::Srq(_));
     }
 
     /// Forgets the receives of a QP that has been reset.
     pub(super) fn clear(&self) {
-        if let Requests::Own(fifo) = &mut self.state.lock().requests {
+        if let Requests::Qp(fifo) = &mut self.state.lock().requests {
             fifo.clear();
         }
     }
 }
 
-/// Returns the completion for an event that its receive admits.
+/// Builds the work completion of a receive from its event, which has been validated.
 fn completion(event: &TargetEvent, length: u32) -> Completion {
     let opcode = match event.rdma {
         true => WcOpcode::ReceiveWrite,

@@ -4,19 +4,21 @@
 
 use kernel::{new_spinlock_irq, prelude::*, sync::SpinLockIrq};
 
-use super::encode::{Encoded, Sender};
-use super::{track::Fifo, Ended};
+use super::encode::{EncodedCommand, SendEncoder};
+use super::{outstanding::Fifo, CompletedWr};
 use crate::hw::{CommandRing, Doorbell};
 use crate::proto::{admin::PteState, code::Status, event::InitiatorEvent, validate::PostedSend};
 use crate::rdma::{Completion, SendList, WcOpcode, WcStatus, WrId};
 use crate::verbs::device::Device;
 
+/// An outstanding send request: what is needed to validate its event and to report its completion.
 struct Request {
     id: WrId,
     opcode: WcOpcode,
     posted: PostedSend,
 }
 
+/// The part of a [`SendQueue`] that its lock protects: the ring and the outstanding requests.
 struct State {
     ring: CommandRing,
     requests: Fifo<Request>,
@@ -25,7 +27,8 @@ struct State {
 }
 
 impl State {
-    fn post(&mut self, sender: &Sender, list: &mut SendList<'_, Device>) -> Result {
+    /// Writes the requests of `list` to the ring and records them, up to the first that fails.
+    fn post(&mut self, encoder: &SendEncoder, list: &mut SendList<'_, Device>) -> Result {
         if matches!(
             self.qp,
             PteState::Reset | PteState::Init | PteState::ReadyToReceive
@@ -34,11 +37,11 @@ impl State {
         }
         let in_error = self.qp == PteState::Error;
         while let Some(request) = list.peek() {
-            let mut command = Encoded::default();
-            let ticket = self.requests.next_ticket()?;
-            let (opcode, posted) = sender.encode(&request, ticket, in_error, &mut command)?;
+            let mut command = EncodedCommand::default();
+            let tag = self.requests.next_tag()?;
+            let (opcode, posted) = encoder.encode(&request, tag, in_error, &mut command)?;
             self.ring.push(command.slots())?;
-            let signaled = sender.signals(&request);
+            let signaled = encoder.is_signaled(&request);
             let id = request.accept();
             self.requests
                 .push(Request { id, opcode, posted }, signaled)?;
@@ -47,21 +50,22 @@ impl State {
     }
 }
 
-/// A TXQ's ring, and the requests that are on it.
+/// The send queue of a kernel consumer's QP: a TXQ's ring, and the outstanding requests.
 #[pin_data]
 pub(super) struct SendQueue {
     #[pin]
     state: SpinLockIrq<State>,
-    sender: Sender,
+    encoder: SendEncoder,
     doorbell: Doorbell,
 }
 
 impl SendQueue {
-    /// `ring` has room for `depth` requests of the greatest size.
+    /// Creates a send queue for `depth` requests. `ring` must have room for that many of the
+    /// largest size.
     pub(super) fn new(
         ring: CommandRing,
         doorbell: Doorbell,
-        sender: Sender,
+        encoder: SendEncoder,
         depth: u32,
     ) -> impl PinInit<Self, Error> {
         try_pin_init!(Self {
@@ -70,38 +74,41 @@ impl SendQueue {
                 requests: Fifo::new(depth)?,
                 qp: PteState::Reset,
             }),
-            sender,
+            encoder,
             doorbell,
         })
     }
 
+    /// Posts the requests of `list`, up to the first that fails, and rings the doorbell.
     pub(super) fn post(&self, list: &mut SendList<'_, Device>) -> Result {
         let mut state = self.state.lock();
-        let result = state.post(&self.sender, list);
+        let result = state.post(&self.encoder, list);
         state.ring.publish()?;
         drop(state);
         self.doorbell.ring();
         result
     }
 
-    /// Completes the request that an event names, if it can name one.
-    pub(super) fn complete(&self, event: &InitiatorEvent) -> Option<Ended> {
-        let ticket = event.user_ptr.try_into().ok()?;
+    /// Completes the request that `event` names. Returns `None` if no such request can complete
+    /// now.
+    pub(super) fn complete(&self, event: &InitiatorEvent) -> Option<CompletedWr> {
+        let tag = event.user_ptr.try_into().ok()?;
         let failed = event.status != Status::Success;
-        let Request { id, opcode, posted } = self.state.lock().requests.complete(ticket, failed)?;
+        let Request { id, opcode, posted } = self.state.lock().requests.complete(tag, failed)?;
         let completion = super::completion(opcode, posted.length, event.status, event.return_code);
         Some(match posted.admits(event) {
-            true => Ended::new(id, completion),
-            false => Ended::impossibly(id, opcode, WcStatus::General),
+            true => CompletedWr::new(id, completion),
+            false => CompletedWr::from_invalid_event(id, opcode, WcStatus::General),
         })
     }
 
-    /// Completes the oldest request in place of a dead device.
+    /// Completes the oldest request with a flush error, once the device is dead.
     pub(super) fn flush(&self) -> Option<(WrId, Completion)> {
         let request = self.state.lock().requests.pop()?;
         Some((request.id, super::flushed(request.opcode)))
     }
 
+    /// Returns whether no request is outstanding.
     pub(super) fn is_empty(&self) -> bool {
         self.state.lock().requests.is_empty()
     }

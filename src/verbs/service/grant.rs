@@ -1,16 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What verbs objects keep of a service: a grant, charges against its limits, an enrolment.
+//! What verbs objects keep of their service: the permission to use it, and a domain's registration
+//! with it.
 
 use kernel::{prelude::*, sync::Arc};
 
-use super::refusal::Refusal;
-use super::spec::Resource;
+use super::descriptor::Resource;
 use super::state::{Epoch, Revoke, Service};
 use super::table::Services;
 use crate::proto::{admin::TrafficClass, key::Vni};
+use crate::verbs::quota::{Charge, Quota};
+use crate::verbs::refusal::Refusal;
 
-/// A service's leave to use one VNI and traffic class, until the service next revokes.
+/// Permission from a service to use one VNI and traffic class. It is valid until the service is
+/// next disabled or destroyed.
 #[derive(Clone)]
 pub(crate) struct Grant {
     services: Arc<Services>,
@@ -21,7 +24,8 @@ pub(crate) struct Grant {
 }
 
 impl Grant {
-    /// Narrows an admission to `vni` and `class`, which default to the service's first.
+    /// Creates a grant of a service that has admitted the caller. Refuses a `vni` or `class` that
+    /// the service lacks; 0 and `None` select its first.
     pub(super) fn new(
         services: &Arc<Services>,
         (service, epoch): (Arc<Service>, Epoch),
@@ -30,8 +34,8 @@ impl Grant {
     ) -> Result<Self, Refusal> {
         Ok(Self {
             services: services.clone(),
-            vni: service.spec.vni(vni).ok_or(Refusal::WrongVni)?,
-            class: service.spec.class(class).ok_or(Refusal::WrongClass)?,
+            vni: service.descriptor.vni(vni).ok_or(Refusal::WrongVni)?,
+            class: service.descriptor.class(class).ok_or(Refusal::WrongClass)?,
             service,
             epoch,
         })
@@ -49,12 +53,12 @@ impl Grant {
         self.class
     }
 
-    /// Counts a refusal, and returns the error for it.
+    /// Counts a refusal, and returns the error to give the caller for it.
     pub(crate) fn refuse(&self, refusal: Refusal) -> Error {
-        self.services.refuse(refusal)
+        self.services.refusals.refuse(refusal)
     }
 
-    /// Refuses a request that names a VNI other than the granted one. 0 names none.
+    /// Refuses a request that names a VNI other than the granted one. 0 stands for the granted one.
     pub(crate) fn check_vni(&self, vni: u16) -> Result {
         if vni == 0 || vni == self.vni.get() {
             Ok(())
@@ -63,72 +67,46 @@ impl Grant {
         }
     }
 
-    /// Takes `amount` of `resource` from the service, unless it has revoked the grant. May sleep.
-    pub(crate) fn charge(&self, resource: Resource, amount: u32) -> Result<Charge> {
+    /// Returns the service's quota for `resource`, or `EPERM` if the grant is revoked. May sleep.
+    pub(in crate::verbs) fn quota(&self, resource: Resource) -> Result<&Arc<Quota>> {
         if self.service.epoch() != Some(self.epoch) {
             return Err(self.refuse(Refusal::Disabled));
         }
-        let mut charge = Charge {
-            services: self.services.clone(),
-            service: self.service.clone(),
-            resource,
-            amount: 0,
-        };
-        charge.resize(amount)?;
-        Ok(charge)
+        Ok(self.service.quota(resource))
     }
 
-    /// Charges for `domain` and lets the service revoke it. It must have no PTE before this.
-    pub(crate) fn enrol(&self, domain: Arc<dyn Revoke>) -> Result<Enrolment> {
+    /// Charges `amount` of `resource` to the service alone, unless the grant is revoked. May sleep.
+    pub(in crate::verbs) fn charge(&self, resource: Resource, amount: u32) -> Result<Charge> {
+        Charge::new(Some(self.quota(resource)?), None, amount)
+    }
+
+    /// Charges `domain` to the service, and lets the service revoke it.
+    ///
+    /// The domain must have no PTE yet, or that could carry traffic after a revocation.
+    pub(crate) fn register_domain(&self, domain: Arc<dyn Revoke>) -> Result<DomainRegistration> {
         let charge = self.charge(Resource::Domains, 1)?;
-        match self.service.enrol(self.epoch, domain)? {
-            Some(ticket) => Ok(Enrolment { charge, ticket }),
+        match self.service.register_domain(self.epoch, domain)? {
+            Some(domain_id) => Ok(DomainRegistration {
+                service: self.service.clone(),
+                domain_id,
+                _charge: charge,
+            }),
             None => Err(self.refuse(Refusal::Disabled)),
         }
     }
 }
 
-/// Some of a resource, which goes back to its service on drop. Dropping does not sleep.
-pub(crate) struct Charge {
-    services: Arc<Services>,
+/// Keeps a domain on its service's list of domains to revoke, and charged to the service.
+///
+/// Dropping it may sleep. Afterwards no revocation touches the domain.
+pub(crate) struct DomainRegistration {
     service: Arc<Service>,
-    resource: Resource,
-    amount: u32,
+    domain_id: u64,
+    _charge: Charge,
 }
 
-impl Charge {
-    /// Changes the amount. Only growing can fail, and then nothing changes.
-    pub(crate) fn resize(&mut self, amount: u32) -> Result {
-        let change = amount.abs_diff(self.amount);
-        if amount > self.amount {
-            let taken = self.service.take(self.resource, change);
-            taken.map_err(|refusal| self.services.refuse(refusal))?;
-        } else {
-            self.service.give_back(self.resource, change);
-        }
-        self.amount = amount;
-        Ok(())
-    }
-
-    pub(super) fn service_id(&self) -> u32 {
-        self.service.id
-    }
-}
-
-impl Drop for Charge {
+impl Drop for DomainRegistration {
     fn drop(&mut self) {
-        self.service.give_back(self.resource, self.amount);
-    }
-}
-
-/// Keeps a domain revocable. Once it is dropped, which may sleep, no revocation touches the domain.
-pub(crate) struct Enrolment {
-    charge: Charge,
-    ticket: u64,
-}
-
-impl Drop for Enrolment {
-    fn drop(&mut self) {
-        self.charge.service.withdraw(self.ticket);
+        self.service.unregister_domain(self.domain_id);
     }
 }

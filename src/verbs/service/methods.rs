@@ -4,15 +4,16 @@
 
 use kernel::prelude::*;
 
-use super::{Refusal, Session};
+use super::ServiceClient;
 use crate::abi::{
     self, cxiverbs_service, cxiverbs_service_status, CXIVERBS_ATTR_SERVICE_ID as ID,
     CXIVERBS_ATTR_SERVICE_SPEC as SPEC, CXIVERBS_ATTR_SERVICE_STATUS as STATUS,
 };
 use crate::os::caller;
 use crate::rdma::method::{Attr, Call, Handler, Method, Object};
-use crate::verbs::device::Device;
+use crate::verbs::{device::Device, refusal::Refusal};
 
+/// The attributes of a method that takes only a service's id.
 const ONLY_ID: &[&Attr] = &[&Attr::input::<u32>(ID)];
 
 /// The uverbs object that has the methods.
@@ -40,52 +41,60 @@ pub(crate) const OBJECT: Object<Device> = Object::new(
     ],
 );
 
-/// Returns the caller's session if the caller, whoever opened the file, may manage services.
-fn admin<'a>(call: &Call<'a, Device>) -> Result<&'a Session> {
-    let session = call.context.session();
+/// Returns the context's service client if the calling task has `CAP_NET_ADMIN`, and `EPERM`
+/// otherwise. It does not matter who opened the file.
+fn require_admin<'a>(call: &Call<'a, Device>) -> Result<&'a ServiceClient> {
+    let client = call.context.client();
     if caller::is_net_admin() {
-        Ok(session)
+        Ok(client)
     } else {
-        Err(session.services().refuse(Refusal::NotAdmin))
+        Err(client.services().refusals.refuse(Refusal::NotAdmin))
     }
 }
 
+/// The uverbs method that creates a service and returns its id.
 struct Create;
 
 impl Handler<Device> for Create {
     fn handle(call: &Call<'_, Device>) -> Result {
-        admin(call)?.create(&call.read(SPEC)?, |id| call.write(ID, &id))?;
+        require_admin(call)?.create(&call.read(SPEC)?, |id| call.write(ID, &id))?;
         Ok(())
     }
 }
 
+/// The uverbs method that revokes and removes a service.
 struct Destroy;
 
 impl Handler<Device> for Destroy {
     fn handle(call: &Call<'_, Device>) -> Result {
-        admin(call)?.services().destroy(call.read(ID)?)
+        require_admin(call)?.services().destroy(call.read(ID)?)
     }
 }
 
+/// The uverbs methods that enable a service, or disable and revoke it.
 struct SetEnabled<const ENABLED: bool>;
 
 impl<const ENABLED: bool> Handler<Device> for SetEnabled<ENABLED> {
     fn handle(call: &Call<'_, Device>) -> Result {
-        admin(call)?.services().set_enabled(call.read(ID)?, ENABLED)
+        require_admin(call)?
+            .services()
+            .set_enabled(call.read(ID)?, ENABLED)
     }
 }
 
+/// The uverbs method that returns the descriptor and usage of the first service at or after an id.
+/// Without `CAP_NET_ADMIN`, it finds only services that the caller is a member of.
 struct Query;
 
 impl Handler<Device> for Query {
     fn handle(call: &Call<'_, Device>) -> Result {
-        let services = call.context.session().services();
+        let services = call.context.client().services();
         let (service, status) = services.query(call.read(ID)?, caller::is_net_admin_unaudited())?;
-        let mut terms = *service.spec.raw();
+        let mut raw = *service.descriptor.raw();
         if service.epoch().is_none() {
-            terms.flags |= abi::CXIVERBS_SERVICE_DISABLED;
+            raw.flags |= abi::CXIVERBS_SERVICE_DISABLED;
         }
-        call.write(SPEC, &terms)?;
+        call.write(SPEC, &raw)?;
         call.write(STATUS, &status)
     }
 }

@@ -6,136 +6,137 @@ use kernel::{
     fmt, new_mutex,
     prelude::*,
     rbtree::RBTree,
-    sync::{
-        atomic::{Atomic, Relaxed},
-        Arc, Mutex,
-    },
+    sync::{Arc, Mutex},
 };
 
-use super::refusal::Refusal;
-use super::spec::{Resource, Spec};
+use super::descriptor::{Descriptor, Resource};
+use crate::verbs::{quota::Quota, refusal::RefusalCounters};
 
-/// A domain whose traffic can be stopped.
+/// A domain whose traffic a service can stop. It is a trait so that tests need no device.
 pub(crate) trait Revoke: Send + Sync {
     /// Puts the domain's PTEs in error for good. It must not call back into services.
     fn revoke(&self);
 }
 
-/// Counts the revocations of a service. A grant is good only in the epoch that gave it.
+/// The number of times that a service has been disabled. A grant is valid only while this is what
+/// it was when the grant was made.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Epoch(u64);
 
-struct Access {
+/// The mutable part of a [`Service`]: whether it is enabled, and the domains that it would revoke.
+struct State {
     enabled: bool,
     epoch: Epoch,
     domains: RBTree<u64, Arc<dyn Revoke>>,
-    last_ticket: u64,
+    last_domain_id: u64,
 }
 
-/// A service. It stays in memory, disabled, while objects outlive its destruction.
+/// One service: its descriptor, its quotas and its domains.
+///
+/// After it is destroyed it stays in memory, disabled, for as long as objects refer to it.
 #[pin_data]
 pub(super) struct Service {
     pub(super) id: u32,
-    pub(super) spec: Spec,
-    used: [Atomic<u32>; Resource::ALL.len()],
+    pub(super) descriptor: Descriptor,
+    /// One for each [`Resource`], in the order of [`Resource::ALL`].
+    quotas: KVec<Arc<Quota>>,
     #[pin]
-    access: Mutex<Access>,
+    state: Mutex<State>,
 }
 
 impl Service {
-    pub(super) fn new(id: u32, spec: Spec, enabled: bool) -> Result<Arc<Self>> {
+    /// Creates a service with a quota for each limit in `descriptor`.
+    pub(super) fn new(
+        id: u32,
+        descriptor: Descriptor,
+        enabled: bool,
+        refusals: &Arc<RefusalCounters>,
+    ) -> Result<Arc<Self>> {
+        let mut quotas = KVec::with_capacity(Resource::ALL.len(), GFP_KERNEL)?;
+        for resource in Resource::ALL {
+            quotas.push(
+                Quota::for_service(descriptor.limit(resource), refusals)?,
+                GFP_KERNEL,
+            )?;
+        }
         Arc::pin_init(
             pin_init!(Self {
                 id,
-                spec,
-                used: [const { Atomic::new(0) }; Resource::ALL.len()],
-                access <- new_mutex!(Access {
+                descriptor,
+                quotas,
+                state <- new_mutex!(State {
                     enabled,
                     epoch: Epoch(0),
                     domains: RBTree::new(),
-                    last_ticket: 0,
+                    last_domain_id: 0,
                 }),
             }),
             GFP_KERNEL,
         )
     }
 
-    /// Returns the present epoch, unless the service is disabled.
+    /// Returns the current epoch, or `None` if the service is disabled.
     pub(super) fn epoch(&self) -> Option<Epoch> {
-        let access = self.access.lock();
-        access.enabled.then_some(access.epoch)
+        let state = self.state.lock();
+        state.enabled.then_some(state.epoch)
     }
 
+    /// Lets the service make new grants. Those from before it was disabled stay invalid.
     pub(super) fn enable(&self) {
-        self.access.lock().enabled = true;
+        self.state.lock().enabled = true;
     }
 
-    /// Voids every grant and revokes every domain.
+    /// Disables the service, invalidates every grant, and revokes every domain.
     pub(super) fn disable(&self) {
-        let mut access = self.access.lock();
-        access.enabled = false;
-        access.epoch.0 = access.epoch.0.wrapping_add(1);
+        let mut state = self.state.lock();
+        state.enabled = false;
+        state.epoch.0 = state.epoch.0.wrapping_add(1);
 
-        for domain in core::mem::take(&mut access.domains).values() {
+        for domain in core::mem::take(&mut state.domains).values() {
             domain.revoke();
         }
     }
 
-    /// Makes `domain` revocable and returns its ticket, or `None` if `epoch` is over.
+    /// Adds `domain` to those that the service revokes, and returns an id to unregister it with.
     ///
-    /// Checking under the lock closes the gap between a grant and the creation of its domain.
-    pub(super) fn enrol(&self, epoch: Epoch, domain: Arc<dyn Revoke>) -> Result<Option<u64>> {
-        let mut access = self.access.lock();
-        if access.epoch != epoch {
+    /// Returns `None` if the service has been disabled since `epoch`. That is checked under the
+    /// lock, so a domain that is created during a revocation cannot escape it.
+    pub(super) fn register_domain(
+        &self,
+        epoch: Epoch,
+        domain: Arc<dyn Revoke>,
+    ) -> Result<Option<u64>> {
+        let mut state = self.state.lock();
+        if state.epoch != epoch {
             return Ok(None);
         }
-        let ticket = access.last_ticket.wrapping_add(1);
-        access.last_ticket = ticket;
-        access
+        let domain_id = state.last_domain_id.wrapping_add(1);
+        state.last_domain_id = domain_id;
+        state
             .domains
-            .try_create_and_insert(ticket, domain, GFP_KERNEL_ACCOUNT)?;
-        Ok(Some(ticket))
+            .try_create_and_insert(domain_id, domain, GFP_KERNEL_ACCOUNT)?;
+        Ok(Some(domain_id))
     }
 
-    pub(super) fn withdraw(&self, ticket: u64) {
-        self.access.lock().domains.remove(&ticket);
+    /// Removes a domain from those that the service revokes, if it is still among them.
+    pub(super) fn unregister_domain(&self, domain_id: u64) {
+        self.state.lock().domains.remove(&domain_id);
     }
 
-    /// Takes `amount` of `resource`, if the limit leaves room for all of it.
-    pub(super) fn take(&self, resource: Resource, amount: u32) -> Result<(), Refusal> {
-        let limit = self.spec.limit(resource);
-        let counter = self.counter(resource);
-        let mut used = counter.load(Relaxed);
-        loop {
-            let wanted = used.checked_add(amount).filter(|&wanted| wanted <= limit);
-            match counter.cmpxchg(used, wanted.ok_or(Refusal::OverLimit)?, Relaxed) {
-                Ok(_) => return Ok(()),
-                Err(now) => used = now,
-            }
-        }
-    }
-
-    pub(super) fn give_back(&self, resource: Resource, amount: u32) {
-        self.counter(resource).fetch_sub(amount, Relaxed);
-    }
-
-    pub(super) fn used(&self, resource: Resource) -> u32 {
-        self.counter(resource).load(Relaxed)
-    }
-
-    #[expect(clippy::indexing_slicing, reason = "each resource has a count")]
-    fn counter(&self, resource: Resource) -> &Atomic<u32> {
-        &self.used[resource as usize]
+    /// Returns the quota that counts the service's use of `resource`.
+    #[expect(clippy::indexing_slicing, reason = "each resource has a quota")]
+    pub(super) fn quota(&self, resource: Resource) -> &Arc<Quota> {
+        &self.quotas[resource as usize]
     }
 }
 
 impl fmt::Debug for Service {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let state = self.epoch().map_or("disabled", |_| "enabled");
-        write!(f, "service {} {state} {:?} used", self.id, self.spec)?;
+        write!(f, "service {} {state} {:?} used", self.id, self.descriptor)?;
         for resource in Resource::ALL {
-            write!(f, " {resource:?}:{}", self.used(resource))?;
-            match self.spec.limit(resource) {
+            write!(f, " {resource:?}:{}", self.quota(resource).used())?;
+            match self.descriptor.limit(resource) {
                 u32::MAX => {}
                 limit => write!(f, "/{limit}")?,
             }

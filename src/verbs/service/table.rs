@@ -6,33 +6,38 @@ use kernel::{
     fmt, new_mutex,
     prelude::*,
     rbtree::RBTree,
-    sync::{
-        atomic::{Atomic, Relaxed},
-        Arc, Mutex,
-    },
+    sync::{Arc, Mutex},
 };
 
-use super::refusal::Refusal;
-use super::spec::{Resource, Spec};
+use super::descriptor::{Descriptor, Resource};
 use super::state::{Epoch, Service};
 use crate::abi::{self, CXIVERBS_DEFAULT_SERVICE as DEFAULT, CXIVERBS_KERNEL_SERVICE as KERNEL};
+use crate::verbs::refusal::{Refusal, RefusalCounters};
 
 /// The most services that a NIC has, with the kernel's and the default one.
 const MAX_SERVICES: usize = 4096;
 
+/// A service in the table, with the number of contexts that hold it.
 struct Entry {
     service: Arc<Service>,
-    /// The contexts that hold it. 0 for a service that stays until it is destroyed.
+    /// 0 for a service that is not held, and so stays until it is destroyed.
     holders: u32,
 }
 
+/// The services by id: the part of [`Services`] that its lock protects.
 struct Table {
     entries: RBTree<u32, Entry>,
     next_id: u32,
 }
 
 impl Table {
-    fn insert(&mut self, spec: Spec, enabled: bool) -> Result<u32> {
+    /// Adds a service under a new id, and returns the id.
+    fn insert(
+        &mut self,
+        descriptor: Descriptor,
+        enabled: bool,
+        refusals: &Arc<RefusalCounters>,
+    ) -> Result<u32> {
         // An id is never given out again, so a stale one cannot select another job's service.
         let id = self.next_id;
         let next_id = id.checked_add(1).ok_or(ENOSPC)?;
@@ -40,87 +45,82 @@ impl Table {
             return Err(ENOSPC);
         }
 
-        let holders = spec.is_held().into();
-        let service = Service::new(id, spec, enabled)?;
+        let holders = descriptor.is_held().into();
+        let service = Service::new(id, descriptor, enabled, refusals)?;
         self.entries
             .try_create_and_insert(id, Entry { service, holders }, GFP_KERNEL)?;
         self.next_id = next_id;
         Ok(id)
     }
 
-    /// The caller's lock keeps the VNIs from a new service until their traffic has stopped.
+    /// Removes and revokes a service. Returns `None` if there is none with this id.
+    ///
+    /// The table stays locked meanwhile, so no new service gets the VNIs before their traffic
+    /// stops.
     fn destroy(&mut self, id: u32) -> Option<()> {
         self.entries.remove(&id)?.service.disable();
         Some(())
     }
 
+    /// Iterates over the services in order of id.
     fn services(&self) -> impl Iterator<Item = &Arc<Service>> {
         self.entries.values().map(|entry| &entry.service)
     }
 }
 
-/// A NIC's services, and the count of what the kernel has refused on it.
+/// A NIC's table of services, and its counters of refused requests. Both survive a reset.
 #[pin_data]
 pub(crate) struct Services {
     #[pin]
     table: Mutex<Table>,
-    refusals: [Atomic<u64>; Refusal::ALL.len()],
+    pub(in crate::verbs) refusals: Arc<RefusalCounters>,
 }
 
 impl Services {
     /// Creates a table with the kernel's service and the default one.
     pub(crate) fn new() -> Result<Arc<Self>> {
+        let refusals = RefusalCounters::new()?;
         let mut table = Table {
             entries: RBTree::new(),
             next_id: KERNEL,
         };
         const_assert!(DEFAULT == KERNEL + 1);
-        table.insert(Spec::for_kernel()?, true)?;
-        table.insert(Spec::for_everyone()?, true)?;
+        table.insert(Descriptor::for_kernel()?, true, &refusals)?;
+        table.insert(Descriptor::for_default_service()?, true, &refusals)?;
 
         Arc::pin_init(
             pin_init!(Self {
                 table <- new_mutex!(table),
-                refusals: [const { Atomic::new(0) }; Refusal::ALL.len()],
+                refusals,
             }),
             GFP_KERNEL,
         )
     }
 
-    /// Counts a refusal, and returns the error for it.
-    pub(crate) fn refuse(&self, refusal: Refusal) -> Error {
-        self.counter(refusal).add(1, Relaxed);
-        refusal.error()
-    }
-
-    /// Returns how often the kernel has refused for this reason.
-    pub(crate) fn refusals(&self, refusal: Refusal) -> u64 {
-        self.counter(refusal).load(Relaxed)
-    }
-
-    #[expect(clippy::indexing_slicing, reason = "each refusal has a count")]
-    fn counter(&self, refusal: Refusal) -> &Atomic<u64> {
-        &self.refusals[refusal as usize]
-    }
-
-    /// Creates a service, or adds a holder to an equal held one, and returns its id.
-    pub(super) fn create(&self, spec: Spec, enabled: bool) -> Result<u32> {
+    /// Creates a service and returns its id. If an identical held service exists, adds a holder to
+    /// that one instead.
+    pub(super) fn create(&self, descriptor: Descriptor, enabled: bool) -> Result<u32> {
         let mut table = self.table.lock();
-        if spec.is_held() {
+        if descriptor.is_held() {
             // Joining a disabled service would start a job that can do nothing.
-            let joinable = |s: &Service| s.spec == spec && s.epoch().is_some() == enabled;
+            let joinable =
+                |s: &Service| s.descriptor == descriptor && s.epoch().is_some() == enabled;
             if let Some(entry) = table.entries.values_mut().find(|e| joinable(&e.service)) {
                 entry.holders = entry.holders.checked_add(1).ok_or(ENOSPC)?;
                 return Ok(entry.service.id);
             }
         }
-        if table.services().any(|s| spec.collides_with(&s.spec)) {
+        if table
+            .services()
+            .any(|s| descriptor.collides_with(&s.descriptor))
+        {
             return Err(EADDRINUSE);
         }
-        table.insert(spec, enabled)
+        table.insert(descriptor, enabled, &self.refusals)
     }
 
-    /// Removes a holder of a service that may be gone already, and destroys it with its last.
+    /// Removes one holder from a service, if the service still exists, and destroys it if no holder
+    /// is left.
     pub(super) fn release(&self, id: u32) {
         let mut table = self.table.lock();
         if let Some(entry) = table.entries.get_mut(&id) {
@@ -155,7 +155,8 @@ impl Services {
         Ok(())
     }
 
-    /// Returns the first service from `id` on: of `all`, or else of the caller's.
+    /// Returns the first service whose id is at least `id`, and its usage. Unless `all` is set,
+    /// skips those that the caller is not a member of.
     pub(super) fn query(
         &self,
         id: u32,
@@ -164,7 +165,7 @@ impl Services {
         let table = self.table.lock();
         let mut entries = table.entries.values();
         let Entry { service, holders } = entries
-            .find(|e| e.service.id >= id && (all || e.service.spec.admits_caller()))
+            .find(|e| e.service.id >= id && (all || e.service.descriptor.caller_is_member()))
             .ok_or(ENOENT)?;
 
         let mut status = abi::cxiverbs_service_status {
@@ -173,12 +174,12 @@ impl Services {
             ..Default::default()
         };
         for (used, resource) in status.used.iter_mut().zip(Resource::ALL) {
-            *used = service.used(resource);
+            *used = service.quota(resource).used();
         }
         Ok((service.clone(), status))
     }
 
-    /// Returns the kernel's service.
+    /// Returns the service of the kernel's consumers, and its current epoch.
     pub(super) fn kernel(&self) -> Result<(Arc<Service>, Epoch), Refusal> {
         let table = self.table.lock();
         let service = &table
@@ -189,18 +190,20 @@ impl Services {
         Ok((service.clone(), service.epoch().ok_or(Refusal::Disabled)?))
     }
 
-    /// Returns the service that `id`, or else `vni`, selects, if it admits the caller.
+    /// Finds the service with this `id`, or with this `vni` if `id` is 0, or the default one if
+    /// both are 0. Returns it and its epoch if it is enabled and the caller is a member.
     pub(super) fn select(&self, id: u32, vni: u16) -> Result<(Arc<Service>, Epoch), Refusal> {
         let id = if id == 0 && vni == 0 { DEFAULT } else { id };
         let selected = |service: &&Arc<Service>| match id {
-            0 => service.id != KERNEL && service.spec.vni(vni).is_some(),
+            0 => service.id != KERNEL && service.descriptor.vni(vni).is_some(),
             _ => service.id == id,
         };
 
-        // Of several that share the VNI, the one that comes nearest to admitting gives the reason.
+        // Several services may share the VNI. If none admits the caller, report the most specific
+        // reason: `Disabled` before `NotMember` before `NoService`.
         let mut refusal = Refusal::NoService;
         for service in self.table.lock().services().filter(selected) {
-            if service.spec.admits_caller() {
+            if service.descriptor.caller_is_member() {
                 match service.epoch() {
                     Some(epoch) => return Ok((service.clone(), epoch)),
                     None => refusal = Refusal::Disabled,

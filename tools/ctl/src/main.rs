@@ -8,7 +8,6 @@ mod abi;
 mod cli;
 mod input;
 mod manager;
-mod manual;
 mod member;
 mod nic;
 mod output;
@@ -25,7 +24,7 @@ use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser};
 
 use cli::{Cli, Command, Ids, ServiceCommand};
-use manager::Manager;
+use manager::ServiceManager;
 use nic::Nic;
 use output::Output;
 use uverbs::Change;
@@ -57,7 +56,7 @@ fn execute(cli: Cli) -> Result<u8> {
         Command::Completions { shell } => {
             clap_complete::generate(shell, &mut Cli::command(), "cxictl", &mut text)
         }
-        Command::Manpage => manual::write(&mut text)?,
+        Command::Manpage => write_manpage(&mut text)?,
     }
     match io::stdout().write_all(&text) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(0),
@@ -65,12 +64,13 @@ fn execute(cli: Cli) -> Result<u8> {
     }
 }
 
+/// Carries out a `cxictl service` command on the selected NICs.
 fn service(nics: &[Nic], command: ServiceCommand) -> Result<Output> {
-    let manager = Manager::open(nics)?;
+    let manager = ServiceManager::open(nics)?;
     let change = |Ids { ids }, change| Ok(Output::changed(&manager.change(&ids.0, change)?));
     match command {
         ServiceCommand::Create(args) => {
-            let ids = manager.create(&args.terms()?, !args.disabled)?;
+            let ids = manager.create(&args.spec()?, !args.disabled)?;
             Ok(Output::created(nics, &ids))
         }
         ServiceCommand::List => Ok(Output::list(&manager.list()?)),
@@ -78,5 +78,28 @@ fn service(nics: &[Nic], command: ServiceCommand) -> Result<Output> {
         ServiceCommand::Enable(ids) => change(ids, Change::Enable),
         ServiceCommand::Disable(ids) => change(ids, Change::Disable),
         ServiceCommand::Delete(ids) => change(ids, Change::Delete),
+    }
+}
+
+/// Writes the manual page: the command line's definition, then the sections in `manual.roff`.
+fn write_manpage(out: &mut dyn Write) -> io::Result<()> {
+    cxi_manpage::write(Cli::command(), include_str!("manual.roff"), out)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn every_command_has_a_section() {
+        let mut page = Vec::new();
+        super::write_manpage(&mut page).unwrap();
+        let page = String::from_utf8(page).unwrap();
+        for part in [
+            "CXICTL SERVICE CREATE",
+            "CXICTL RUN",
+            "CXICTL COUNTERS",
+            r"max\-ptes",
+        ] {
+            assert!(page.contains(part), "{part}");
+        }
     }
 }

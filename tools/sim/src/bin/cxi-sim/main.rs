@@ -6,13 +6,12 @@
 
 mod backing;
 mod client;
-mod config;
+mod config_space;
 mod control;
 mod dma;
 mod doorbells;
 mod function;
 mod guests;
-mod manual;
 mod serve;
 mod socket;
 mod status;
@@ -23,6 +22,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+
+/// The end of the manual page.
+const SEE_ALSO: &str = ".SH SEE ALSO\n.BR cxictl (1),\n.BR qemu (1),\n.BR opensm (8)\n";
 
 /// A model of CXI NICs and their InfiniBand switch.
 ///
@@ -41,6 +43,7 @@ struct Cli {
     command: Command,
 }
 
+/// The subcommands of `cxi-sim`.
 #[derive(Subcommand)]
 enum Command {
     /// Run the model until a signal ends it
@@ -53,11 +56,12 @@ enum Command {
     Manpage,
 }
 
-/// Returns a function that says what was being done when an error happened.
+/// Returns a function that puts `what` before an error's message.
 fn context<E: std::fmt::Display>(what: impl std::fmt::Display) -> impl FnOnce(E) -> io::Error {
     move |error| io::Error::other(format!("{what}: {error}"))
 }
 
+/// Carries out the command, and prints its output.
 fn run(cli: Cli) -> io::Result<()> {
     let mut output = Vec::new();
     match cli.command {
@@ -69,7 +73,7 @@ fn run(cli: Cli) -> io::Result<()> {
             let script = String::from_utf8_lossy(&output).replace("cxi__subcmd__sim", "cxi__sim");
             output = script.into_bytes();
         }
-        Command::Manpage => manual::render(Cli::command(), &mut output)?,
+        Command::Manpage => cxi_manpage::write(Cli::command(), SEE_ALSO, &mut output)?,
     }
     match io::stdout().write_all(&output) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),

@@ -9,11 +9,12 @@ use kernel::{
     sync::Arc,
 };
 
-use super::index::{Kind, Record};
+use super::index::{HwObject, ObjectInfo};
 use super::Nic;
 use crate::proto::admin::PteQuery;
 
-impl Record {
+impl ObjectInfo {
+    /// Writes the object's line of its debugfs file. For a PTE, asks the device for its state.
     fn show(self, nic: &Nic, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Pte(pte, group, vni) => {
@@ -39,10 +40,11 @@ impl Record {
     }
 }
 
-/// The objects of one kind.
-struct Listing(Arc<Nic>, Kind);
+/// The data behind one debugfs file, which lists a NIC's objects of one type.
+struct ObjectList(Arc<Nic>, HwObject);
 
-impl Listing {
+impl ObjectList {
+    /// Writes the file's contents: a line for each object.
     fn show(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self(nic, kind) = self;
         nic.records(*kind)
@@ -50,22 +52,24 @@ impl Listing {
     }
 }
 
-/// The files, which go when this is dropped.
+/// A NIC's debugfs files. Dropping this removes them.
 pub(crate) struct DebugFiles {
-    _files: [Pin<KBox<File<Listing>>>; 3],
+    _files: [Pin<KBox<File<ObjectList>>>; 3],
 }
 
 impl DebugFiles {
+    /// Creates the files `ptes`, `command_queues` and `event_queues` in `dir`.
     pub(crate) fn new(dir: &Dir, nic: &Arc<Nic>) -> Result<Self> {
         let file = |name, kind| {
-            let file = dir.read_callback_file(name, Listing(nic.clone(), kind), &Listing::show);
+            let file =
+                dir.read_callback_file(name, ObjectList(nic.clone(), kind), &ObjectList::show);
             KBox::pin_init(file, GFP_KERNEL)
         };
         Ok(Self {
             _files: [
-                file(c"ptes", Kind::Pte)?,
-                file(c"command_queues", Kind::Cmdq)?,
-                file(c"event_queues", Kind::Eq)?,
+                file(c"ptes", HwObject::Pte)?,
+                file(c"command_queues", HwObject::Cmdq)?,
+                file(c"event_queues", HwObject::Eq)?,
             ],
         })
     }

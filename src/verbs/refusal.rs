@@ -1,20 +1,29 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The kernel's own refusals. Several share an errno, so a counter tells them apart.
+//! The reasons for which the driver refuses a request about a service or a key.
+//!
+//! Several share an errno, so each has a counter that tells an administrator which it was.
 
 use core::ffi::CStr;
-use kernel::prelude::*;
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc,
+    },
+};
 
+/// Declares [`Refusal`] from a list of variants, each with the name of its counter and its errno.
 macro_rules! refusals {
     ($($(#[$doc:meta])* $variant:ident = $name:literal, $error:ident;)*) => {
-        /// Why the kernel refused a request.
+        /// Why the driver refused a request about a service or a key.
         #[derive(Clone, Copy, PartialEq, Eq)]
         pub(crate) enum Refusal {
             $($(#[$doc])* $variant,)*
         }
 
         impl Refusal {
-            /// Every kind, in order.
+            /// Every reason, in the order of the counters.
             pub(crate) const ALL: &'static [Self] = &[$(Self::$variant,)*];
 
             /// Returns the name of its counter.
@@ -24,8 +33,8 @@ macro_rules! refusals {
                 }
             }
 
-            /// Returns what the caller is told.
-            pub(super) const fn error(self) -> Error {
+            /// Returns the errno that the caller gets.
+            const fn error(self) -> Error {
                 match self {
                     $(Self::$variant => $error,)*
                 }
@@ -55,4 +64,30 @@ refusals! {
     KeyTooWide = c"key_too_wide", EOPNOTSUPP;
     /// The chosen key is in use in the PD.
     KeyInUse = c"key_in_use", EEXIST;
+}
+
+/// Counts, for each [`Refusal`], how often the driver has refused a request to one NIC.
+pub(super) struct RefusalCounters([Atomic<u64>; Refusal::ALL.len()]);
+
+impl RefusalCounters {
+    pub(super) fn new() -> Result<Arc<Self>> {
+        let counters = [const { Atomic::new(0) }; Refusal::ALL.len()];
+        Ok(Arc::new(Self(counters), GFP_KERNEL)?)
+    }
+
+    /// Counts a refusal, and returns the error to give the caller for it.
+    pub(super) fn refuse(&self, refusal: Refusal) -> Error {
+        self.counter(refusal).add(1, Relaxed);
+        refusal.error()
+    }
+
+    /// Returns how many requests have been refused for this reason.
+    pub(super) fn get(&self, refusal: Refusal) -> u64 {
+        self.counter(refusal).load(Relaxed)
+    }
+
+    #[expect(clippy::indexing_slicing, reason = "each refusal has a count")]
+    fn counter(&self, refusal: Refusal) -> &Atomic<u64> {
+        &self.0[refusal as usize]
+    }
 }
