@@ -2,8 +2,8 @@
 
 //! An RDMA driver for a CXI NIC.
 //!
-//! Dependencies point one way: `driver` to `verbs`, `verbs` to `hw` and `rdma`, and `hw` to `proto`
-//! and `os`.
+//! Dependencies point one way: from `driver` to `verbs`, from there to `hw` and `rdma`, and from any
+//! of those to `os`. All but `rdma` and `os` use the device's formats in `proto`.
 
 // Neither a process nor the device may be able to cause a panic.
 #![warn(
@@ -29,7 +29,7 @@ kernel::static_assert!(
     "cxiverbs needs a kernel with 4 KiB pages"
 );
 
-kernel::module_driver!(<T>, os::pci::Adapter<T>, {
+kernel::module_driver!(<T>, os::pci_driver::Adapter<T>, {
     type: driver::Driver,
     name: "cxiverbs",
     description: "RDMA driver for a CXI NIC",

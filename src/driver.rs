@@ -2,17 +2,18 @@
 
 //! The PCI driver: it binds to a device, and restarts the device after a fatal error or a suspend.
 
+#![forbid(unsafe_code)]
+
 use kernel::{
     debugfs,
     device::{Bound, Core},
     fmt, new_mutex, pci,
     prelude::*,
-    static_lock_class,
     str::CString,
     sync::{Arc, Mutex},
 };
 
-use crate::os::periodic::{Periodic, Task};
+use crate::os::periodic::Task;
 use crate::proto::regs::{PCI_DEVICE, PCI_VENDOR};
 use crate::{hw, os, verbs};
 
@@ -25,7 +26,7 @@ const MAX_RECOVERY_ATTEMPTS: u32 = 5;
 struct Running<'bound> {
     verbs: verbs::Registration<'bound>,
     _debug: hw::DebugFiles,
-    hw: hw::StartedNic<'bound>,
+    hw: hw::StartedNic,
 }
 
 impl<'bound> Running<'bound> {
@@ -50,8 +51,8 @@ struct Persistent<'bound> {
 }
 
 impl<'bound> Persistent<'bound> {
-    /// Enables the PCI function, and creates the service table and the debugfs directory.
-    fn new(pdev: &'bound pci::Device<Core<'_>>) -> Result<Self> {
+    /// Maps the PCI function, and creates the service table and the debugfs directory.
+    fn new(pdev: &'bound pci::Device<Core<'_>>, device: Arc<os::pci::Device>) -> Result<Self> {
         let name = CString::try_from_fmt(fmt!("cxiverbs-{}", pdev.as_ref().name()))?;
         let debug = debugfs::Dir::new(&name);
         let services = verbs::Services::new()?;
@@ -61,7 +62,7 @@ impl<'bound> Persistent<'bound> {
         Ok(Self {
             _services_file: KBox::pin_init(file, GFP_KERNEL)?,
             debug,
-            function: hw::PciFunction::new(pdev)?,
+            function: hw::PciFunction::new(pdev, device)?,
             services,
             pdev,
         })
@@ -81,7 +82,7 @@ enum State<'bound> {
 
 /// The driver's state for one PCI device, from probe to remove.
 #[pin_data]
-pub(crate) struct DriverData<'bound> {
+pub(crate) struct PerDevice<'bound> {
     #[pin]
     state: Mutex<State<'bound>>,
     persistent: Persistent<'bound>,
@@ -89,7 +90,7 @@ pub(crate) struct DriverData<'bound> {
 
 /// The periodic work for a device. While it runs, this sends the trap that is due to the subnet
 /// manager. After a fatal error, this unregisters the RDMA device and restarts the NIC.
-impl Task for DriverData<'_> {
+impl Task for PerDevice<'_> {
     fn period_ms(&self) -> u32 {
         500
     }
@@ -139,45 +140,38 @@ kernel::pci_device_table!(
     [(pci::DeviceId::from_id(VENDOR, PCI_DEVICE as u32), ())]
 );
 
-impl pci::Driver for Driver {
-    type IdInfo = ();
-    type Data<'bound> = Periodic<DriverData<'bound>>;
+impl os::pci_driver::Driver for Driver {
+    type Data<'bound> = PerDevice<'bound>;
 
     const ID_TABLE: pci::IdTable<()> = &PCI_TABLE;
 
     fn probe<'bound>(
         pdev: &'bound pci::Device<Core<'_>>,
-        _: Option<&'bound ()>,
+        device: Arc<os::pci::Device>,
     ) -> impl PinInit<Self::Data<'bound>, Error> + 'bound {
         pin_init::pin_init_scope(move || {
-            let persistent = Persistent::new(pdev)?;
-            let data = try_pin_init!(DriverData {
+            let persistent = Persistent::new(pdev, device)?;
+            Ok(try_pin_init!(PerDevice {
                 state <- new_mutex!(State::Up(Running::start(&persistent)?)),
                 persistent,
-            });
-            // SAFETY: The driver core drops the driver's data before the binding ends.
-            Ok(unsafe { Periodic::new_borrowing(data, static_lock_class!()) })
+            }))
         })
     }
-}
 
-impl os::pci::Power for Driver {
-    /// Stops recovery and the device's DMA before a reboot or a power-off.
-    fn shutdown(recovery: Pin<&Self::Data<'_>>) {
-        recovery.stop();
-        if let State::Up(running) = &*recovery.task().state.lock() {
+    /// Stops the device's DMA before a reboot or a power-off.
+    fn shutdown(data: &Self::Data<'_>) {
+        if let State::Up(running) = &*data.state.lock() {
             running.hw.stop();
         }
     }
 
     /// Unregisters the RDMA device and stops the NIC, which loses all its objects without power.
-    fn suspend(recovery: Pin<&Self::Data<'_>>) {
-        *recovery.task().state.lock() = State::Suspended;
+    fn suspend(data: &Self::Data<'_>) {
+        *data.state.lock() = State::Suspended;
     }
 
     /// Starts the NIC again and registers a new RDMA device.
-    fn resume(recovery: Pin<&Self::Data<'_>>) -> Result {
-        let data = recovery.task();
+    fn resume(data: &Self::Data<'_>) -> Result {
         let mut state = data.state.lock();
         // If starting fails, the state stays `Down`, and the periodic task tries again.
         *state = State::Down { attempts: 0 };

@@ -33,9 +33,11 @@ pub(crate) struct PciFunction {
 }
 
 impl PciFunction {
-    /// Enables the function and maps its BARs.
-    pub(crate) fn new(pdev: &pci::Device<Core<'_>>) -> Result<Arc<Self>> {
-        let device = os::pci::Device::enable(pdev)?;
+    /// Maps the BARs of a function. `device` is the same function, enabled.
+    pub(crate) fn new(
+        pdev: &pci::Device<Core<'_>>,
+        device: Arc<os::pci::Device>,
+    ) -> Result<Arc<Self>> {
         let registers = pdev.iomap_region_sized(REGISTER_BAR, c"cxiverbs")?;
         let doorbells = pdev.iomap_region_sized(DOORBELL_BAR, c"cxiverbs")?;
         let this = Self {

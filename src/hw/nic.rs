@@ -6,6 +6,7 @@ use core::fmt;
 
 use kernel::{
     device::{Bound, Device},
+    devres::Devres,
     irq::{IrqReturn, ThreadedHandler, ThreadedIrqReturn},
     new_mutex, pci,
     prelude::*,
@@ -220,18 +221,15 @@ impl Drop for StopGuard {
 /// A running [`Nic`], with its interrupts and its periodic health check.
 ///
 /// Dropping it ends the health check, then stops the device, then frees the interrupts.
-pub(crate) struct StartedNic<'bound> {
-    _health_check: Pin<KBox<Periodic<HealthCheck>>>,
+pub(crate) struct StartedNic {
+    _health_check: Devres<Periodic<HealthCheck>>,
     stop_guard: StopGuard,
-    _vectors: Vectors<'bound, IrqHandler>,
+    _vectors: Vectors<IrqHandler>,
 }
 
-impl<'bound> StartedNic<'bound> {
+impl StartedNic {
     /// Resets the device, requests its interrupts, and starts its queues and the health check.
-    pub(crate) fn new(
-        pdev: &'bound pci::Device<Bound>,
-        function: &Arc<PciFunction>,
-    ) -> Result<Self> {
+    pub(crate) fn new(pdev: &pci::Device<Bound>, function: &Arc<PciFunction>) -> Result<Self> {
         let version = function.check_version()?;
         function.stop()?;
         let nic = Arc::pin_init(Nic::new(function, version), GFP_KERNEL)?;
@@ -253,9 +251,9 @@ impl<'bound> StartedNic<'bound> {
             nic.submit(&request)?;
         }
 
-        let health = Periodic::new(Ok(HealthCheck(nic)), static_lock_class!());
+        let health = Ok(HealthCheck(nic));
         Ok(Self {
-            _health_check: KBox::pin_init(health, GFP_KERNEL)?,
+            _health_check: Periodic::new(pdev.as_ref(), health, static_lock_class!())?,
             stop_guard,
             _vectors: vectors,
         })

@@ -30,6 +30,7 @@ impl<T> FromRaw<T> for T {
 macro_rules! pointer_parameters {
     ($([$($generics:tt)*] $raw:ty => $parameter:ty;)*) => {$(
         impl<$($generics)*> $crate::os::callback::FromRaw<$raw> for $parameter {
+            #[allow(clippy::transmute_ptr_to_ref, reason = "not every parameter is a reference")]
             unsafe fn from_raw(raw: $raw) -> Self {
                 // SAFETY: The type is represented as one pointer, and the caller promises that
                 // `raw` meets its invariants.

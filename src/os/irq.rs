@@ -6,47 +6,49 @@ use core::ptr;
 
 use kernel::{
     device::Bound,
-    devres::DevresLt,
+    devres::Devres,
     irq::{Flags, ThreadedHandler, ThreadedRegistration},
     pci::{self, IrqType, IrqTypes, IrqVectorRegistration},
     prelude::*,
-    types::ForLt,
 };
 
 /// Allocated vectors, and the handlers that are registered for them.
 ///
 /// # Invariants
 ///
-/// `handlers` borrow `vectors`, and so are declared, and dropped, first.
-struct Requested<'bound, H: ThreadedHandler + 'static> {
-    handlers: KVec<Pin<KBox<ThreadedRegistration<'bound, H>>>>,
-    vectors: KBox<IrqVectorRegistration<'bound>>,
+/// `handlers` borrow `vectors`, and so are declared, and dropped, first. The function is bound.
+struct Requested<H: ThreadedHandler + 'static> {
+    handlers: KVec<Pin<KBox<ThreadedRegistration<'static, H>>>>,
+    vectors: KBox<IrqVectorRegistration<'static>>,
 }
 
 // SAFETY: Interrupts may be freed from any thread, and the handlers are `Send`.
-unsafe impl<H: ThreadedHandler + Send> Send for Requested<'_, H> {}
+unsafe impl<H: ThreadedHandler + Send> Send for Requested<H> {}
 
 /// A function's vectors, each with a handler. Unbinding the function frees them at the latest.
 pub(crate) struct Vectors<H: ThreadedHandler + Send + 'static> {
-    _requested: DevresLt<ForLt!(Requested<'_, H>)>,
+    _requested: Devres<Requested<H>>,
     count: usize,
 }
 
 impl<H: ThreadedHandler + Send + 'static> Vectors<H> {
     /// Allocates from `min` to `max` vectors, and gives each the handler made for its number.
-    pub(crate) fn new<'bound>(
-        pdev: &'bound pci::Device<Bound>,
+    pub(crate) fn new(
+        pdev: &pci::Device<Bound>,
         (min, max): (u32, u32),
         name: &'static CStr,
         handler: impl Fn(usize) -> H,
     ) -> Result<Self> {
+        // SAFETY: Only `this` keeps the reference, and devres drops that before the unbinding.
+        let pdev: &'static pci::Device<Bound> = unsafe { &*ptr::from_ref(pdev) };
         let vectors = pdev.alloc_irq_vectors(min, max, IrqTypes::default().with(IrqType::MsiX))?;
         let mut this = Requested {
             handlers: KVec::new(),
             vectors: KBox::new(vectors, GFP_KERNEL)?,
         };
         // SAFETY: The box does not move, and by the type's invariant outlives the handlers.
-        let vectors: &'bound IrqVectorRegistration<'_> = unsafe { &*ptr::from_ref(&*this.vectors) };
+        let vectors: &'static IrqVectorRegistration<'_> =
+            unsafe { &*ptr::from_ref(&*this.vectors) };
         let count = vectors.len();
         for number in 0..count {
             let request = vectors.index(number)?.into();
@@ -57,8 +59,7 @@ impl<H: ThreadedHandler + Send + 'static> Vectors<H> {
             let handler = KBox::pin_init(handler, GFP_KERNEL)?;
             this.handlers.push(handler, GFP_KERNEL)?;
         }
-        // SAFETY: `this` borrows only the bound device, and the handlers borrow nothing.
-        let _requested = unsafe { DevresLt::new(pdev.as_ref(), this) }?;
+        let _requested = Devres::new(pdev.as_ref(), this)?;
         Ok(Self { _requested, count })
     }
 

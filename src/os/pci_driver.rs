@@ -91,7 +91,8 @@ where
     /// Returns what probe stored for the device.
     fn data(&self) -> &'a Periodic<T::Data<'a>> {
         // SAFETY: By the invariant, the probe above has stored data of this type.
-        unsafe { self.0.as_ref().drvdata_borrow() }.get_ref()
+        let data = unsafe { self.0.as_ref().drvdata_borrow::<Periodic<T::Data<'a>>>() };
+        data.get_ref()
     }
 }
 

@@ -77,7 +77,7 @@ requests! {
 }
 
 codes! {
-    /// How an admin command ended. One that fails changes nothing.
+    /// The status in an admin command's reply. A command that fails changes nothing.
     enum AdminStatus {
         /// Success.
         Ok = 1,
@@ -99,7 +99,7 @@ codes! {
         BadState = 9,
     }
 
-    /// What an MD is.
+    /// The kinds of memory descriptor (MD).
     enum MdKind {
         /// Fixed pages.
         Region = 0,
@@ -113,7 +113,7 @@ codes! {
         Dma = 4,
     }
 
-    /// What a PTE speaks.
+    /// The transport of a portal table entry (PTE), which is its QP's type.
     enum Transport {
         /// Reliable connected.
         Rc = 0,
@@ -135,7 +135,7 @@ codes! {
         Shared = 8,
     }
 
-    /// A PTE's state, numbered as a QP's.
+    /// The state of a portal table entry (PTE), numbered as a QP's.
     enum PteState {
         /// It holds no receive and executes no transmit command.
         Reset = 0,
@@ -145,15 +145,15 @@ codes! {
         ReadyToReceive = 2,
         /// It also transmits.
         ReadyToSend = 3,
-        /// It finishes the request that it has begun and starts no other.
+        /// SQ Drained: it finishes the request that it has begun and starts no other.
         Drained = 4,
-        /// It accepts messages and flushes transmit commands.
+        /// SQ Error: it accepts messages and flushes transmit commands.
         SendError = 5,
         /// It flushes everything.
         Error = 6,
     }
 
-    /// What a command queue takes.
+    /// The two kinds of command queue: transmit and target.
     enum CmdqKind {
         /// Transmit commands: a TXQ.
         Transmit = 0,
@@ -175,7 +175,7 @@ codes! {
 }
 
 layout! {
-    /// The first word of a request.
+    /// The first word of an admin request.
     struct RequestHeader[8] {
         /// The `Opcode`.
         opcode: u8 = 0:8,
@@ -183,7 +183,7 @@ layout! {
         tag: u32 = 32:32,
     }
 
-    /// The first word of a reply. The device writes it last.
+    /// The first word of an admin reply. The device writes it last.
     struct ReplyHeader[8] {
         /// From the request.
         opcode: u8 = 0:8,
@@ -193,7 +193,7 @@ layout! {
         tag: u32 = 32:32,
     }
 
-    /// A reply with no body.
+    /// An admin reply with no body.
     struct Empty[0] {}
 
     /// Reads the device's identity and limits.
@@ -313,7 +313,7 @@ layout! {
         md: u32 = 0:24,
     }
 
-    /// A ring's memory, which starts as zero.
+    /// The memory of a command or event ring, which starts as zero.
     struct RingMemory[24] {
         /// Its pages. The first byte's address is a multiple of 64.
         table: Table = 0:128,
@@ -359,7 +359,7 @@ layout! {
         cookie: u32 = 32:32,
         /// Its QPN: unique on the NIC, and from 2 to 0xfffffe unless it is for management.
         endpoint: u32 = 64:24,
-        /// What it speaks.
+        /// Its transport.
         transport: Transport = 96:8,
         /// The number of receives to reserve for it, at most 65536.
         receives: u32 = 128:32,
@@ -377,7 +377,7 @@ layout! {
         pte: u16 = 0:16,
     }
 
-    /// How a PTE communicates.
+    /// A PTE's path, keys and retry settings: the attributes of Modify QP.
     struct PteAttributes[48] {
         /// Connected transports: the path to the peer.
         av: AddressVector = 0:256,
@@ -419,7 +419,7 @@ layout! {
         pte: u16 = 0:16,
     }
 
-    /// A PTE's state.
+    /// The reply to `PteQuery`: a PTE's state and how many list entries it holds.
     struct PteInfo[16] {
         /// Its state.
         state: PteState = 0:8,
@@ -433,7 +433,7 @@ layout! {
         regions: u32 = 96:32,
     }
 
-    /// Changes a shared PTE.
+    /// Resizes a shared PTE, which is an SRQ, or sets its limit.
     struct SharedModify[40] {
         /// The PTE.
         pte: u16 = 0:16,

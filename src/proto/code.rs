@@ -47,7 +47,7 @@ codes! {
         Inline = 3,
     }
 
-    /// Ext: what `header_data` holds.
+    /// Ext: whether a message's `header_data` holds immediate data or a key to invalidate.
     enum HeaderKind {
         /// Nothing that verbs report.
         Plain = 0,

@@ -40,7 +40,7 @@ codes! {
 }
 
 layout! {
-    /// What every transmit command has, valid or not.
+    /// The fields that every transmit command has, even an invalid one.
     struct CommandHeader[64] {
         /// The command. Bits 2 and 3 give its size: 1, 1, 2 or 4 slots.
         command: u8 = 0:8,
@@ -54,7 +54,7 @@ layout! {
         user_ptr: u64 = 448:64,
     }
 
-    /// PUT, GET and FLUSH, and the first slot of an atomic.
+    /// A transmit command that moves data: PUT, GET, FLUSH, or the first slot of an atomic.
     struct DmaCommand[64] {
         /// The command.
         command: Command = 0:8,
@@ -114,7 +114,7 @@ layout! {
         operand: u64 = 256:64,
     }
 
-    /// Ext: BIND, REGISTER and INVALIDATE.
+    /// Ext: a transmit command that changes what a key reaches: BIND, REGISTER or INVALIDATE.
     struct KeyCommand[64] {
         /// The command.
         command: Command = 0:8,
@@ -172,7 +172,7 @@ layout! {
         sgid_index: u8 = 208:8,
     }
 
-    /// Ext: where a request goes, as far as its queue does not fix that.
+    /// Ext: the slot that gives a request's destination on an unconnected or XRC transport.
     struct AddressSlot[64] {
         /// Unconnected transports: the path.
         av: AddressVector = 0:256,

@@ -32,7 +32,7 @@ codes! {
 }
 
 layout! {
-    /// What every slot of an event ring has.
+    /// The fields that every slot of an event ring has.
     struct EventHeader[64] {
         /// The size code of the slot's first event.
         size: u8 = 112:2,
@@ -42,7 +42,8 @@ layout! {
         valid: u8 = 504:6,
     }
 
-    /// Cassini's long initiator event, then a 32-byte null event that carries extensions.
+    /// The completion of a transmit command: Cassini's long initiator event, then a 32-byte null
+    /// event that carries extensions.
     struct InitiatorEvent[64] {
         /// From the command.
         user_ptr: u64 = 0:64,
@@ -74,8 +75,8 @@ layout! {
         filler_code: ReturnCode = 504:6,
     }
 
-    /// Cassini's long target event. For an entry in device mode, `DeviceBufferEvent` replaces bits
-    /// 320 to 375 and 384 to 447.
+    /// The completion of a receive, or an access to a region: Cassini's long target event. For an
+    /// entry in device mode, `DeviceBufferEvent` replaces bits 320 to 375 and 384 to 447.
     struct TargetEvent[64] {
         /// From the command.
         header_data: u64 = 0:64,

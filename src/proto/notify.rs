@@ -14,7 +14,7 @@ pub const ENTRIES: usize = 128;
 pub const MAX_ENTRIES: u32 = 4096;
 
 codes! {
-    /// What happened. All but the first go to vector 0.
+    /// What a notification reports. All but the first go to vector 0.
     enum NotificationKind {
         /// An armed EQ has an event.
         Completion = 1,
@@ -26,13 +26,13 @@ codes! {
         PteInvalidRequest = 4,
         /// A PTE is in error after refusing a peer access to memory.
         PteAccess = 5,
-        /// A connected PTE that is ready to receive has had its first message.
+        /// Communication Established: a connected PTE that is ready to receive has had a message.
         PteEstablished = 6,
-        /// A PTE's transmit queue has drained.
+        /// SQ Drained: a PTE's transmit queue has finished its last request.
         PteDrained = 7,
-        /// A PTE in error will take no more receives from its shared list.
+        /// Last WQE Reached: a PTE in error will take no more receives from its shared list.
         PteLastReceive = 8,
-        /// A shared PTE has fewer receives than its limit, which is now 0.
+        /// SRQ Limit Reached: a shared PTE has fewer receives than its limit, which is now 0.
         SharedLimit = 9,
         /// A shared PTE's ring is broken.
         SharedFatal = 10,

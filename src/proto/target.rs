@@ -10,7 +10,7 @@ use super::layout::layout;
 pub const MATCH_ID_ANY: u32 = u32::MAX;
 
 layout! {
-    /// APPEND and UNLINK.
+    /// A target command: APPEND or UNLINK of a receive or a region.
     struct TargetCommand[64] {
         /// The command.
         command: Command = 0:8,

@@ -61,33 +61,27 @@ impl DriverId {
 
 /// An RDMA device. The implementing type is the driver's state for it.
 ///
+/// Each kind of object that it lacks is [`super::Unsupported`].
+///
 /// # Examples
 ///
-/// A device for the kernel's consumers alone, with only the objects that every driver needs:
+/// A device that has ports, and no object yet:
 ///
 /// ```
-/// struct Minimal<MyPort, MyPd, MyMr, MyCq, MyQp> {
-///     port: MyPort,
-///     objects: core::marker::PhantomData<(MyPd, MyMr, MyCq, MyQp)>,
+/// struct MyDevice<P> {
+///     ports: [P; 2],
 /// }
 ///
 /// #[vtable]
-/// impl<MyPort, MyPd, MyMr, MyCq, MyQp> Driver for Minimal<MyPort, MyPd, MyMr, MyCq, MyQp>
-/// where
-///     MyPort: Port + 'static,
-///     MyPd: Pd<Self> + 'static,
-///     MyMr: Mr<Self> + FastReg + 'static,
-///     MyCq: Cq<Self> + Poll + 'static,
-///     MyQp: Qp<Self> + PostSend<Self> + PostRecv + 'static,
-/// {
-///     type Port = MyPort;
-///     type Pd = MyPd;
-///     type Mr = MyMr;
-///     type Cq = MyCq;
-///     type Qp = MyQp;
+/// impl<P: Port + 'static> Driver for MyDevice<P> {
+///     type Port = P;
 ///     type Context = Unsupported;
+///     type Pd = Unsupported;
 ///     type Xrcd = Unsupported;
+///     type Mr = Unsupported;
 ///     type Mw = Unsupported;
+///     type Cq = Unsupported;
+///     type Qp = Unsupported;
 ///     type Srq = Unsupported;
 ///     type Ah = Unsupported;
 ///
@@ -95,11 +89,11 @@ impl DriverId {
 ///     const DMA: Dma = Dma::Virtual;
 ///
 ///     fn attributes(&self) -> DeviceAttr {
-///         DeviceAttr { max_qp: 64, max_cq: 64, ..DeviceAttr::default() }
+///         DeviceAttr::default()
 ///     }
 ///
-///     fn ports(&self) -> &[MyPort] {
-///         core::slice::from_ref(&self.port)
+///     fn ports(&self) -> &[P] {
+///         &self.ports
 ///     }
 /// }
 /// ```
@@ -107,23 +101,23 @@ impl DriverId {
 pub trait Driver: Sized + Send + Sync + 'static {
     /// A port.
     type Port: Port;
-    /// A process's open device, or [`super::Unsupported`].
+    /// A process's open device.
     type Context: Context<Self>;
     /// A protection domain.
     type Pd: Pd<Self>;
-    /// An XRC domain, or [`super::Unsupported`].
+    /// An XRC domain.
     type Xrcd: Xrcd<Self>;
     /// A memory region.
     type Mr: Mr<Self> + FastReg;
-    /// A memory window, or [`super::Unsupported`].
+    /// A memory window.
     type Mw: Mw<Self>;
     /// A completion queue.
     type Cq: Cq<Self> + Poll;
     /// A queue pair.
     type Qp: Qp<Self> + PostSend<Self> + PostRecv;
-    /// A shared receive queue, or [`super::Unsupported`].
+    /// A shared receive queue.
     type Srq: Srq<Self> + PostRecv;
-    /// An address handle, or [`super::Unsupported`].
+    /// An address handle.
     type Ah: Ah<Self>;
 
     /// What kind of node it is.

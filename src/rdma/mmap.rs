@@ -53,7 +53,9 @@ impl Mapping<'_> {
     ) -> Result {
         to_result(match self {
             Self::Bar { bar, offset } => {
-                let frame = bar_frame(parent.try_into()?, bar, offset)?;
+                let function: &pci::Device = parent.try_into()?;
+                let (start, length) = (function.resource_start(bar)?, function.resource_len(bar)?);
+                let frame = bar_frame(start, length, offset)?;
                 // SAFETY: The page lies in a BAR of the parent. The core checks that the area is
                 // one shared page, and unmaps it before the device is unregistered.
                 unsafe { bindings::rdma_user_mmap_page(context, vma, frame) }
@@ -68,10 +70,9 @@ impl Mapping<'_> {
 }
 
 /// Returns the number of the page frame at `offset` in a BAR, or `EINVAL` if there is none.
-fn bar_frame(function: &pci::Device, bar: u32, offset: u64) -> Result<c_ulong> {
+fn bar_frame(start: u64, length: u64, offset: u64) -> Result<c_ulong> {
     let size = PAGE_SIZE as u64;
-    let start = function.resource_start(bar)?;
-    if offset / size >= function.resource_len(bar)? / size || (start | offset) % size != 0 {
+    if offset / size >= length / size || (start | offset) % size != 0 {
         return Err(EINVAL);
     }
     Ok(((start + offset) >> PAGE_SHIFT) as c_ulong)
@@ -119,5 +120,19 @@ impl Drop for SharedMemory {
     fn drop(&mut self) {
         // SAFETY: This owns the allocation. Pages that are still mapped stay until they are not.
         unsafe { bindings::vfree(self.words.as_ptr().cast()) }
+    }
+}
+
+#[kunit_tests(cxiverbs_rdma_mmap)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_whole_pages_of_a_bar_are_mapped() {
+        assert_eq!(bar_frame(0x10000, 0x2800, 0x1000), Ok(0x11));
+        for offset in [0x1001, 0x2000, u64::MAX - 0xfff] {
+            assert_eq!(bar_frame(0x10000, 0x2800, offset), Err(EINVAL));
+        }
+        assert_eq!(bar_frame(0x10800, 0x2000, 0), Err(EINVAL));
     }
 }

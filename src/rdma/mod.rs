@@ -2,11 +2,10 @@
 
 //! Safe abstractions over the RDMA core, for the driver of an RDMA device.
 //!
-//! A driver implements [`Driver`] for its device, [`Port`], and one trait for each kind of object:
-//! [`Pd`], [`Mr`], [`Cq`] and [`Qp`], and those that it has of [`Context`], [`Xrcd`], [`Mw`],
-//! [`Srq`] and [`Ah`]. [`Unsupported`] stands for the others, and a method that is left out gives
-//! `EOPNOTSUPP`. A [`Registration`] then makes the device known to the core. `samples/loopback` is
-//! a whole driver.
+//! A driver implements [`Driver`] for its device, [`Port`], and one trait for each kind of object
+//! that it has: [`Context`], [`Pd`], [`Xrcd`], [`Mr`], [`Mw`], [`Cq`], [`Qp`], [`Srq`] and [`Ah`].
+//! [`Unsupported`] stands for the others, and an operation that is left out gives `EOPNOTSUPP`. A
+//! [`Registration`] then makes the device known to the core. `samples/loopback` is a whole driver.
 //!
 //! - The core allocates each C object with room behind it. The driver's state is initialised in
 //!   that room, pinned, and dropped when the core destroys the object.

@@ -188,8 +188,6 @@ pub trait Port: Send + Sync {
 
 /// Adds the operations on ports to a device's table.
 pub(super) fn install<D: Driver>(ops: &mut bindings::ib_device_ops) {
-    // The core and its clients use the first entry of each table without a check.
-    const { assert!(D::Port::PKEYS != 0 && D::Port::GIDS != 0) };
     ops.get_port_immutable = callback(get_port_immutable::<D>);
     ops.query_port = callback(query_port::<D>);
     ops.modify_port = callback(modify_port::<D>);

@@ -57,6 +57,9 @@ impl<'bound, D: Driver> Registration<'bound, D> {
     /// Registers the device that `driver` makes. The core's clients use it before this returns.
     ///
     /// `parent` is any bound device. With [`Dma::Parent`], it does the device's DMA.
+    ///
+    /// Gives `EINVAL` for a prefix with a `%`, for no vector, port, P_Key or GID, and unless the
+    /// ports speak InfiniBand exactly if the node is a channel adapter.
     pub fn new(
         parent: &'bound Device<Bound>,
         identity: &Identity,
@@ -124,16 +127,7 @@ impl<D: Driver> IbDevice<D> {
         identity: &Identity,
         driver: impl FnOnce(DeviceEvents) -> Result<Arc<D>>,
     ) -> Result<Self> {
-        const {
-            // The core treats every port of a channel adapter as InfiniBand's, and no other.
-            let adapter = matches!(D::NODE_TYPE, NodeType::ChannelAdapter);
-            assert!(adapter == matches!(D::Port::PROTOCOL, Protocol::InfiniBand));
-            assert!(matches!(D::DMA, Dma::Parent) || cfg!(CONFIG_INFINIBAND_VIRT_DMA));
-        }
-        // The core uses the name as a format.
-        if identity.prefix.to_bytes().contains(&b'%') || identity.vectors == 0 {
-            return Err(EINVAL);
-        }
+        check::<D>(identity)?;
         let name = kernel::str::CString::try_from_fmt(fmt!("{}%d", identity.prefix))?;
         let mut this = Self::allocate(parent, identity, driver)?;
         let (raw, ops) = (this.raw.as_ptr().cast(), operations::<D>(this.object()));
@@ -227,6 +221,17 @@ impl<D: Driver> Drop for IbDevice<D> {
     }
 }
 
+/// Refuses what the core would take on trust.
+fn check<D: Driver>(identity: &Identity) -> Result {
+    let infiniband = D::Port::PROTOCOL == Protocol::InfiniBand;
+    // The core uses the name as a format, and its clients use the first entry of each table.
+    let valid = !identity.prefix.to_bytes().contains(&b'%')
+        && ![identity.vectors, D::Port::PKEYS, D::Port::GIDS].contains(&0)
+        && infiniband == (D::NODE_TYPE == NodeType::ChannelAdapter)
+        && (D::DMA == Dma::Parent || cfg!(CONFIG_INFINIBAND_VIRT_DMA));
+    valid.then_some(()).ok_or(EINVAL)
+}
+
 /// Returns the C structure, of which a `Device` is a transparent wrapper.
 fn raw_device(device: &Device<Bound>) -> *mut bindings::device {
     ptr::from_ref(device).cast_mut().cast()
@@ -256,4 +261,129 @@ fn operations<D: Driver>(device: &DeviceState<D>) -> bindings::ib_device_ops {
         counters::install::<D>(&mut ops);
     }
     ops
+}
+
+#[kunit_tests(cxiverbs_rdma_registration)]
+mod tests {
+    use kernel::faux;
+
+    use super::*;
+    use crate::rdma::{DeviceAttr, Gid, PortAttr, PortEvent, Unsupported};
+
+    const IDENTITY: Identity = Identity {
+        prefix: c"cxiverbs_test",
+        node_guid: 1,
+        description: [0; 64],
+        vectors: 1,
+    };
+
+    /// A device without objects, which is also the type of its ports.
+    #[derive(Clone, Copy)]
+    struct Empty<const PORTS: usize, const PKEYS: u16, const INFINIBAND: bool>;
+    type Valid = Empty<1, 1, false>;
+
+    impl<const PORTS: usize, const PKEYS: u16, const INFINIBAND: bool> Port
+        for Empty<PORTS, PKEYS, INFINIBAND>
+    {
+        const PROTOCOL: Protocol = match INFINIBAND {
+            true => Protocol::InfiniBand,
+            false => Protocol::Unspecified,
+        };
+        const PKEYS: u16 = PKEYS;
+        const GIDS: u16 = 1;
+
+        fn query(&self) -> Result<PortAttr> {
+            Ok(PortAttr::default())
+        }
+
+        fn gid(&self, _: usize) -> Result<Gid> {
+            Ok([1; 16])
+        }
+
+        fn pkey(&self, _: usize) -> Result<u16> {
+            Ok(0xffff)
+        }
+    }
+
+    #[vtable]
+    impl<const PORTS: usize, const PKEYS: u16, const INFINIBAND: bool> Driver
+        for Empty<PORTS, PKEYS, INFINIBAND>
+    {
+        type Port = Self;
+        type Context = Unsupported;
+        type Pd = Unsupported;
+        type Xrcd = Unsupported;
+        type Mr = Unsupported;
+        type Mw = Unsupported;
+        type Cq = Unsupported;
+        type Qp = Unsupported;
+        type Srq = Unsupported;
+        type Ah = Unsupported;
+
+        const NODE_TYPE: NodeType = NodeType::Unspecified;
+        const DMA: Dma = Dma::Virtual;
+
+        fn attributes(&self) -> DeviceAttr {
+            DeviceAttr::default()
+        }
+
+        fn ports(&self) -> &[Self] {
+            const { &[Self; PORTS] }
+        }
+    }
+
+    /// Returns the result of registering a device.
+    fn register<D: Driver>(driver: D, identity: Identity) -> Result {
+        let parent = faux::Registration::new(c"cxiverbs-registration-test", None)?;
+        let driver = |_| Ok(Arc::new(driver, GFP_KERNEL)?);
+        Registration::new(parent.as_ref().as_ref(), &identity, driver).map(drop)
+    }
+
+    #[test]
+    fn what_the_core_would_take_on_trust_is_checked() {
+        assert_eq!(register(Valid {}, IDENTITY), Ok(()));
+        let (prefix, vectors) = (c"%s", 0);
+        assert_eq!(
+            register(Valid {}, Identity { prefix, ..IDENTITY }),
+            Err(EINVAL)
+        );
+        assert_eq!(
+            register(
+                Valid {},
+                Identity {
+                    vectors,
+                    ..IDENTITY
+                }
+            ),
+            Err(EINVAL)
+        );
+        assert_eq!(register(Empty::<0, 1, false>, IDENTITY), Err(EINVAL));
+        assert_eq!(register(Empty::<1, 0, false>, IDENTITY), Err(EINVAL));
+        assert_eq!(register(Empty::<1, 1, true>, IDENTITY), Err(EINVAL));
+    }
+
+    #[test]
+    fn unbinding_ends_a_registration_that_was_never_dropped() -> Result {
+        let parent = faux::Registration::new(c"cxiverbs-registration-test", None)?;
+        let mut kept = None;
+        let registration = Registration::new(parent.as_ref().as_ref(), &IDENTITY, |events| {
+            kept = Some(events);
+            Ok(Arc::new(Valid {}, GFP_KERNEL)?)
+        })?;
+        // This is what forgetting it would leave, but can be freed afterwards.
+        let Registration { device, driver, .. } = registration;
+        let events = kept.ok_or(EINVAL)?;
+        // The core would index its table of ports with each of these.
+        for port in [0, 2, u32::MAX] {
+            events.port(port, PortEvent::Active);
+        }
+        assert!(events.0.try_access(|_| ()).is_some());
+
+        drop(parent);
+        assert!(device.try_access().is_none());
+        assert!(events.0.try_access(|_| ()).is_none());
+        events.fatal();
+        assert!(Arc::into_unique_or_drop(driver).is_some());
+        Ok(())
+    }
 }

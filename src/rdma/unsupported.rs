@@ -8,17 +8,20 @@
 use kernel::{prelude::*, sync::Arc};
 
 use super::{
-    Access, Ah, AhAttr, Context, Driver, FastReg, Keys, Mr, Mw, MwType, PostRecv, RecvList, Srq,
-    SrqAttr, SrqHandle, SrqInit, User, Xrcd,
+    Access, Ah, AhAttr, Arm, Completions, Context, Cq, CqAttr, CqHandle, Driver, FastReg, Keys, Mr,
+    Mw, MwType, Pd, Poll, PostRecv, PostSend, Qp, QpAttr, QpChange, QpHandle, QpInit, RecvList,
+    SendList, Srq, SrqAttr, SrqHandle, SrqInit, User, Xrcd,
 };
 
 /// Stands for a kind of object that a [`Driver`] lacks. Creating one gives `EOPNOTSUPP`.
 ///
 /// As [`Driver::Context`], it leaves the device to the kernel: there is no file for processes.
+///
+/// No such object ever exists, so only the functions that create one are ever called.
 #[derive(Clone, Copy)]
 pub struct Unsupported(());
 
-/// The initialiser of every such object. Since none exists, no other method is ever called.
+/// The result of an operation that a driver lacks.
 pub(super) const fn refused<T>() -> Result<T> {
     Err(EOPNOTSUPP)
 }
@@ -30,6 +33,15 @@ impl<D: Driver> Context<D> for Unsupported {
     const SUPPORTED: bool = false;
 
     fn open(_: &Arc<D>, (): ()) -> impl PinInit<Self, Error> {
+        refused()
+    }
+}
+
+impl<D: Driver> Pd<D> for Unsupported {
+    type Request = ();
+    type Response = ();
+
+    fn allocate(_: &Arc<D>, _: Option<User<'_, D, ()>>) -> impl PinInit<Self, Error> {
         refused()
     }
 }
@@ -62,6 +74,62 @@ impl<D: Driver> Mw<D> for Unsupported {
 
     fn rkey(&self) -> u32 {
         0
+    }
+}
+
+impl<D: Driver> Cq<D> for Unsupported {
+    type Request = ();
+    type Response = ();
+
+    fn create(
+        _: &Arc<D>,
+        _: Option<User<'_, D, ()>>,
+        _: CqAttr,
+        _: CqHandle,
+    ) -> impl PinInit<Self, Error> {
+        refused()
+    }
+}
+
+impl Poll for Unsupported {
+    fn poll(&self, _: &mut Completions<'_>) -> Result {
+        refused()
+    }
+
+    fn arm(&self, _: Arm) -> Result<bool> {
+        refused()
+    }
+}
+
+impl<D: Driver> Qp<D> for Unsupported {
+    type Request = ();
+    type Response = ();
+
+    fn create(
+        _: &Arc<D>,
+        _: Option<User<'_, D, ()>>,
+        _: QpInit<'_, D>,
+        _: QpHandle,
+    ) -> impl PinInit<Self, Error> {
+        refused()
+    }
+
+    fn number(&self) -> u32 {
+        0
+    }
+
+    fn modify(&self, _: &QpChange) -> Result {
+        refused()
+    }
+
+    fn query(&self) -> Result<QpAttr> {
+        refused()
+    }
+}
+
+impl<D: Driver> PostSend<D> for Unsupported {
+    fn post_send(&self, _: &mut SendList<'_, D>) -> Result {
+        refused()
     }
 }
 

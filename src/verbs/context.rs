@@ -12,7 +12,7 @@ use super::service::{ServiceClient, Services};
 use crate::os::caller;
 use crate::proto::regs;
 use crate::rdma::method::{Attr, Call, Method, Object};
-use crate::rdma::{self, BarPage};
+use crate::rdma::{self, Mapping};
 use crate::{abi, hw};
 
 /// The offsets in the device file of the only two pages that a process can map.
@@ -107,13 +107,13 @@ impl rdma::Context<Device> for Context {
         }
     }
 
-    fn page(&self, offset: u64) -> Result<BarPage> {
+    fn mapping(&self, offset: u64) -> Result<Mapping<'_>> {
         match offset {
-            DOORBELL_OFFSET => Ok(BarPage {
+            DOORBELL_OFFSET => Ok(Mapping::Bar {
                 bar: hw::DOORBELL_BAR,
                 offset: u64::from(self.group.index()) * regs::PAGE_SIZE as u64,
             }),
-            WAKE_OFFSET => Ok(BarPage {
+            WAKE_OFFSET => Ok(Mapping::Bar {
                 bar: hw::REGISTER_BAR,
                 offset: regs::WAKE as u64,
             }),

@@ -135,6 +135,8 @@ impl rdma::Driver for Device {
     type Srq = srq::Srq;
     type Ah = ah::Ah;
 
+    const NODE_TYPE: rdma::NodeType = rdma::NodeType::ChannelAdapter;
+    const DMA: rdma::Dma = rdma::Dma::Parent;
     const ABI_VERSION: u32 = abi::CXIVERBS_ABI_VERSION;
     const OBJECTS: &'static [method::Object<Self>] = &[Context::QUERY, service::OBJECT];
 

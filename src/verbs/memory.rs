@@ -7,7 +7,7 @@ use kernel::prelude::*;
 use super::{check_flags_and_reserved, require};
 use crate::proto::memory::{Access, HUGE_PAGE_SHIFT, MAX_LENGTH, SMALL_PAGE_SHIFT};
 use crate::proto::ring::{MAX_SLOTS, SLOT_SIZE};
-use crate::rdma::{self, Pinner, Right};
+use crate::rdma::{self, AccessFlag, UserMemory};
 use crate::{abi, hw};
 
 /// The sizes of the device's pages, ORed together.
@@ -16,12 +16,12 @@ pub(super) const PAGE_SIZES: usize = (1 << SMALL_PAGE_SHIFT) | (1 << HUGE_PAGE_S
 /// Converts verbs access flags to those of the device.
 pub(super) fn device_access(access: rdma::Access) -> Access {
     [
-        (Right::LocalWrite, Access::LOCAL_WRITE),
-        (Right::RemoteWrite, Access::REMOTE_WRITE),
-        (Right::RemoteRead, Access::REMOTE_READ),
-        (Right::RemoteAtomic, Access::REMOTE_ATOMIC),
-        (Right::Bind, Access::BIND),
-        (Right::FlushGlobal, Access::FLUSH_GLOBAL),
+        (AccessFlag::LocalWrite, Access::LOCAL_WRITE),
+        (AccessFlag::RemoteWrite, Access::REMOTE_WRITE),
+        (AccessFlag::RemoteRead, Access::REMOTE_READ),
+        (AccessFlag::RemoteAtomic, Access::REMOTE_ATOMIC),
+        (AccessFlag::Bind, Access::BIND),
+        (AccessFlag::FlushGlobal, Access::FLUSH_GLOBAL),
     ]
     .into_iter()
     .filter(|&(right, _)| access.contains(right))
@@ -32,7 +32,7 @@ pub(super) fn device_access(access: rdma::Access) -> Access {
 /// pinned until the table is dropped.
 pub(super) fn pin(
     nic: &hw::Nic,
-    memory: Pinner<'_>,
+    memory: UserMemory<'_>,
     address: u64,
     length: u64,
     access: rdma::Access,
@@ -54,7 +54,7 @@ pub(super) fn pin(
 /// Validates and pins a ring in a process's memory, which must have at least `min_slots`.
 pub(super) fn pin_ring(
     nic: &hw::Nic,
-    memory: Pinner<'_>,
+    memory: UserMemory<'_>,
     ring: &abi::cxiverbs_ring,
     min_slots: u32,
 ) -> Result<hw::Ring> {
@@ -62,7 +62,13 @@ pub(super) fn pin_ring(
     require((min_slots..=MAX_SLOTS).contains(&ring.slots))?;
     require(ring.addr % (1 << SMALL_PAGE_SHIFT) == 0)?;
     let length = u64::from(ring.slots) * SLOT_SIZE as u64;
-    let table = pin(nic, memory, ring.addr, length, Right::LocalWrite.into())?;
+    let table = pin(
+        nic,
+        memory,
+        ring.addr,
+        length,
+        AccessFlag::LocalWrite.into(),
+    )?;
     Ok(hw::Ring::new(table, ring.slots))
 }
 
@@ -70,7 +76,7 @@ pub(super) fn pin_ring(
 /// since a ring that is too small harms only its owner.
 pub(super) fn pin_command_ring(
     nic: &hw::Nic,
-    memory: Pinner<'_>,
+    memory: UserMemory<'_>,
     request: &abi::cxiverbs_ring,
 ) -> Result<hw::Ring> {
     // Room for one command, and the slot that stays free.

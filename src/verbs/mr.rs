@@ -17,7 +17,9 @@ use super::{check_flags_and_reserved, memory, require};
 use crate::proto::admin::MdKind;
 use crate::proto::key::{self, Key};
 use crate::proto::memory::{device_address, TABLE_ENTRIES};
-use crate::rdma::{self, Access, Details, Keys, Pinner, Range, Reregistration, Right, User};
+use crate::rdma::{
+    self, Access, AccessFlag, Details, Keys, Range, Reregistration, User, UserMemory,
+};
 use crate::{abi, hw, os};
 
 /// The registration flags that this driver knows.
@@ -39,7 +41,7 @@ impl UserRegion {
     /// Returns the attributes of the region's MD, or `EINVAL` if its addresses wrap around.
     fn spec(&self) -> Result<hw::MdSpec> {
         let Range { iova, length, .. } = self.range;
-        let base = if self.access.contains(Right::ZeroBased) {
+        let base = if self.access.contains(AccessFlag::ZeroBased) {
             0
         } else {
             iova
@@ -59,12 +61,15 @@ impl UserRegion {
     /// Returns whether the pages must be pinned for writing. The right to bind counts, since a
     /// window can allow writes that its region does not.
     fn needs_writable_pages(&self) -> bool {
-        let rights = Right::LocalWrite | Right::RemoteWrite | Right::RemoteAtomic | Right::Bind;
+        let rights = AccessFlag::LocalWrite
+            | AccessFlag::RemoteWrite
+            | AccessFlag::RemoteAtomic
+            | AccessFlag::Bind;
         self.access.contains_any(rights)
     }
 
     /// Pins the region's pages and builds their page table. An empty region has none.
-    fn pin(&self, domain: &Domain, pinner: Pinner<'_>) -> Result<Option<hw::PageTable>> {
+    fn pin(&self, domain: &Domain, pinner: UserMemory<'_>) -> Result<Option<hw::PageTable>> {
         let Range {
             address, length, ..
         } = self.range;
@@ -161,7 +166,7 @@ impl Region {
 
     /// Changes a process's region to another range, access or PD, keeping its keys. On failure the
     /// region is unchanged.
-    fn reregister(&mut self, pinner: Pinner<'_>, change: Reregistration<'_, Device>) -> Result {
+    fn reregister(&mut self, pinner: UserMemory<'_>, change: Reregistration<'_, Device>) -> Result {
         let old = self.user_region.ok_or(EINVAL)?;
         let range = change.range.unwrap_or(old.range);
         let new = UserRegion {

@@ -115,6 +115,7 @@ impl Port {
 }
 
 impl rdma::Port for Port {
+    const PROTOCOL: rdma::Protocol = rdma::Protocol::InfiniBand;
     const PKEYS: u16 = PKEYS as u16;
     const GIDS: u16 = GUIDS as u16;
 

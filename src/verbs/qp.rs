@@ -71,9 +71,9 @@ impl hw::Listener for QpHandle {
             NotificationKind::PteFatal => QpEvent::Fatal,
             NotificationKind::PteInvalidRequest => QpEvent::InvalidRequest,
             NotificationKind::PteAccess => QpEvent::AccessError,
-            NotificationKind::PteEstablished => QpEvent::Established,
-            NotificationKind::PteDrained => QpEvent::Drained,
-            NotificationKind::PteLastReceive => QpEvent::LastReceive,
+            NotificationKind::PteEstablished => QpEvent::CommunicationEstablished,
+            NotificationKind::PteDrained => QpEvent::SqDrained,
+            NotificationKind::PteLastReceive => QpEvent::LastWqeReached,
             _ => return,
         });
     }

@@ -8,7 +8,7 @@ use super::limits::{MAX_RD_ATOMIC, PORT};
 use super::{ah, memory, require};
 use crate::proto::admin::{PteAttributes, PteState, Transport};
 use crate::proto::{memory::Access, port::PKEYS};
-use crate::rdma::{QpAttr, QpChange, QpField, QpFields, QpState, QpType, Right};
+use crate::rdma::{AccessFlag, QpAttr, QpChange, QpField, QpFields, QpState, QpType};
 
 const MAX_TIMER: u8 = 31;
 const MAX_RETRIES: u8 = 7;
@@ -24,7 +24,7 @@ pub(super) fn reset_attributes(transport: Transport) -> QpAttr {
         // An RU QP works with these defaults. Its retries are finite, so that one unresponsive peer
         // cannot block sends to the others.
         Transport::Ru => QpAttr {
-            access: Right::RemoteWrite | Right::RemoteRead | Right::RemoteAtomic,
+            access: AccessFlag::RemoteWrite | AccessFlag::RemoteRead | AccessFlag::RemoteAtomic,
             timeout: 14,
             retry_cnt: 3,
             rnr_retry: 6,
@@ -41,15 +41,14 @@ pub(super) fn reset_attributes(transport: Transport) -> QpAttr {
 /// RU has the states of UD and the retry attributes of RC.
 fn ru_modify_is_ok(from: QpState, to: QpState, fields: QpFields) -> bool {
     let retries = QpField::Timeout | QpField::RetryCount | QpField::RnrRetry | QpField::MinRnrTimer;
-    let optional =
-        retries | QpField::Access | QpField::Qkey | QpField::SendPsn | QpField::ReceivePsn;
+    let optional = retries | QpField::Access | QpField::Qkey | QpField::SqPsn | QpField::RqPsn;
     // The RDMA core has no rules for RU, so those of UD are used, on adjusted fields. Remove the
     // `optional` ones, which RU accepts in any of these transitions. Add those that UD requires and
     // RU does not: the Q_Key to enter INIT, and the send PSN to enter RTS.
     let fields = match (from, to) {
         (_, QpState::Reset | QpState::Error) => fields,
         (QpState::Reset, _) => (fields & !optional) | QpField::Qkey,
-        (QpState::ReadyToReceive, _) => (fields & !optional) | QpField::SendPsn,
+        (QpState::ReadyToReceive, _) => (fields & !optional) | QpField::SqPsn,
         _ => fields & !optional,
     };
     QpType::Ud.allows(from, to, fields)
@@ -105,11 +104,11 @@ pub(super) fn to_device(attr: &QpAttr) -> Result<PteAttributes> {
 /// Implements the conversions between [`QpState`] and [`PteState`], whose variants have the same
 /// names.
 macro_rules! same_states {
-    ($($state:ident),*) => {
+    ($($qp:ident = $pte:ident),*) => {
         impl From<QpState> for PteState {
             fn from(state: QpState) -> Self {
                 match state {
-                    $(QpState::$state => Self::$state,)*
+                    $(QpState::$qp => Self::$pte,)*
                 }
             }
         }
@@ -117,7 +116,7 @@ macro_rules! same_states {
         impl From<PteState> for QpState {
             fn from(state: PteState) -> Self {
                 match state {
-                    $(PteState::$state => Self::$state,)*
+                    $(PteState::$pte => Self::$qp,)*
                 }
             }
         }
@@ -125,13 +124,13 @@ macro_rules! same_states {
 }
 
 same_states!(
-    Reset,
-    Init,
-    ReadyToReceive,
-    ReadyToSend,
-    Drained,
-    SendError,
-    Error
+    Reset = Reset,
+    Init = Init,
+    ReadyToReceive = ReadyToReceive,
+    ReadyToSend = ReadyToSend,
+    SqDrained = Drained,
+    SqError = SendError,
+    Error = Error
 );
 
 #[kunit_tests(cxiverbs_qp_state)]
@@ -171,7 +170,7 @@ mod tests {
         assert_eq!(go(QpState::Reset, init, none), Err(EINVAL));
         assert_eq!(go(QpState::Reset, init, port), Ok(init));
         assert_eq!(go(init, rtr, none), Ok(rtr));
-        assert_eq!(go(init, rtr, QpField::Peer.into()), Err(EINVAL));
+        assert_eq!(go(init, rtr, QpField::DestQpn.into()), Err(EINVAL));
         assert_eq!(go(init, rts, none), Err(EINVAL));
         assert_eq!(go(rtr, rts, none), Ok(rts));
         assert_eq!(go(rtr, rts, QpField::Timeout | QpField::RnrRetry), Ok(rts));
@@ -182,7 +181,7 @@ mod tests {
     #[test]
     fn values_out_of_range_are_refused() -> Result {
         let fields = QpField::Timeout | QpField::RetryCount | QpField::RnrRetry;
-        let fields = fields | QpField::SendPsn | QpField::MaxReads;
+        let fields = fields | QpField::SqPsn | QpField::MaxRdAtomic;
         let go = |edit: fn(&mut QpAttr)| {
             let mut values = state(Transport::Rc, QpState::ReadyToSend);
             (values.timeout, values.retry_cnt, values.rnr_retry) = (31, 7, 7);
@@ -207,7 +206,7 @@ mod tests {
     #[test]
     fn reset_forgets_the_peer() -> Result {
         let mut old = state(Transport::Rc, QpState::Error);
-        (old.dest_qp_num, old.access) = (5, Right::RemoteWrite.into());
+        (old.dest_qp_num, old.access) = (5, AccessFlag::RemoteWrite.into());
         let new = step(Transport::Rc, old, QpFields::empty(), QpAttr::default())?;
         assert_eq!((new.state, new.dest_qp_num), (QpState::Reset, 0));
         assert_eq!(to_device(&new)?.access, Access::NONE);

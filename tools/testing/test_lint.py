@@ -6,6 +6,7 @@ import re
 
 import pytest
 
+from support.modules import SAMPLE
 from support.programs import host
 from vm import build, kernels
 from vm.cache import CHECKOUT
@@ -55,8 +56,9 @@ def test_clippy_on_the_tools():
          cwd=TOOLS)
 
 
-def test_clippy_on_the_module():
-    host(*build.module_make(kernels.get("stock"), "module-clippy"), "CLIPPY=1",
+@pytest.mark.parametrize("flags", [[], [SAMPLE]], ids=["cxiverbs", "sample"])
+def test_clippy_on_the_module(flags):
+    host(*build.module_make(kernels.get("stock"), "module-clippy"), *flags, "CLIPPY=1",
          "KRUSTFLAGS=-Dwarnings", "KCFLAGS=-Werror")
 
 
@@ -96,7 +98,7 @@ def test_each_file_names_its_licence():
     def licence(name):
         if name.startswith("uapi/"):
             return UAPI_LICENCE
-        in_module = re.match(r"src/(?!proto/)|include/|Kbuild|Kconfig", name)
+        in_module = re.match(r"src/(?!proto/)|samples/|include/|Kbuild|Kconfig", name)
         return KERNEL_LICENCE if in_module else LICENCE
 
     exempt = re.compile(r"LICENSES/|COPYING|.*/data/|.*\.(lock|svg|png|json)$|.*\.gitignore$")

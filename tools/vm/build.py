@@ -20,7 +20,7 @@ from .kernels import Kernel, initramfs, stock
 CHECKOUT = cache.CHECKOUT
 PARTS = ["module", "siw", "provider", "sim", "ctl", "tests", "bench"]
 CRATES = {"sim": "cxi-sim", "ctl": "cxictl"}
-ALSO_COMPILED = {"sim": ["src/proto"], "ctl": ["uapi"]}
+ALSO_COMPILED = {"sim": ["src/proto", "tools/manpage"], "ctl": ["uapi", "tools/manpage"]}
 C_DIRECTORIES = {"provider": "tools/provider", "tests": "tools/testing/c", "bench": "tools/bench"}
 NOT_SOURCE = re.compile(r"/(target|fuzz|sim/tests)/")
 KEPT_PRODUCTS = 16

@@ -15,7 +15,7 @@ use crate::proto::layout::Layout;
 use crate::proto::ring::{Slot, SLOT_SIZE, SLOT_WORDS};
 use crate::proto::target::{DeviceBuffer, TargetCommand};
 use crate::proto::validate::PostedSend;
-use crate::rdma::{Remote, SendOp, SendWr, Sge, WcOpcode};
+use crate::rdma::{RemoteAddr, SendOp, SendWr, Sge, WcOpcode};
 use crate::verbs::{device::Device, memory, require};
 
 const SGES_PER_SLOT: usize = SLOT_WORDS / command::Sge::WORDS;
@@ -81,7 +81,7 @@ impl EncodedCommand {
         let end = self.len + usize::from(slots);
         let data = self.slots.get_mut(self.len..end).ok_or(EINVAL)?;
         self.len = end;
-        request.copy_inline(data.as_mut_bytes())
+        request.copy_data(data.as_mut_bytes())
     }
 
     /// Returns the slots that have been appended.
@@ -182,15 +182,9 @@ pub(super) struct SendEncoder {
     pub(super) eq: u16,
     pub(super) max_sge: u32,
     pub(super) max_inline: u32,
-    pub(super) signal_all: bool,
 }
 
 impl SendEncoder {
-    /// Returns whether `request` gets a work completion even if it succeeds.
-    pub(super) fn is_signaled(&self, request: &SendWr<'_, '_, Device>) -> bool {
-        self.signal_all || request.signaled()
-    }
-
     /// Returns whether the QP's transport supports `operation`.
     fn supports(&self, operation: &SendOp<'_, Device>) -> bool {
         match operation {
@@ -234,7 +228,7 @@ impl SendEncoder {
         let put = DmaCommand {
             command: Command::Put,
             slots: buffers.slots,
-            event_success_disable: !self.is_signaled(request),
+            event_success_disable: !request.signaled(),
             mode: buffers.mode,
             local_addr: buffers.addr,
             request_len: length,
@@ -245,7 +239,7 @@ impl SendEncoder {
             user_ptr: tag.into(),
             ..DmaCommand::default()
         };
-        let rdma = |command, remote: Remote| DmaCommand {
+        let rdma = |command, remote: RemoteAddr| DmaCommand {
             command,
             rdma: true,
             remote_offset: remote.addr,

@@ -20,7 +20,7 @@ mod send;
 pub(super) use self::{cq::KernelCq, qp::KernelQp, receive::ReceiveQueue};
 
 use crate::proto::code::{ReturnCode, Status};
-use crate::rdma::{Completion, Source, WcData, WcOpcode, WcStatus, WrId};
+use crate::rdma::{Completion, DatagramSource, WcData, WcOpcode, WcStatus, WrId};
 
 /// A work request that an event has completed, with the work completion to report for it.
 struct CompletedWr {
@@ -67,7 +67,7 @@ fn completion(opcode: WcOpcode, length: u32, status: Status, code: ReturnCode) -
         },
         length,
         data: WcData::None,
-        source: Source::default(),
+        source: DatagramSource::default(),
     }
 }
 

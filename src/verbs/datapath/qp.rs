@@ -56,7 +56,6 @@ impl KernelQp {
             eq: eq.index(),
             max_sge: max_send_sge,
             max_inline: max_inline_data,
-            signal_all: init.signal_all,
         };
         drop(eq);
         let sends = SendQueue::new(ring, txq.doorbell(), encoder, max_send_wr);

@@ -15,7 +15,7 @@ use crate::hw::{Cmdq, CommandRing, Doorbell, Pte};
 use crate::proto::admin::{CmdqKind, Transport};
 use crate::proto::code::{HeaderKind, Status};
 use crate::proto::{event::TargetEvent, key::Vni, validate::PostedReceive};
-use crate::rdma::{Completion, RecvList, Source, WcData, WcOpcode, WcStatus, WrId};
+use crate::rdma::{Completion, DatagramSource, RecvList, WcData, WcOpcode, WcStatus, WrId};
 
 /// An outstanding receive: its work request id, and the total length of its buffers.
 struct Request {
@@ -205,7 +205,7 @@ fn completion(event: &TargetEvent, length: u32) -> Completion {
             HeaderKind::Invalidate => WcData::Invalidated(header),
             HeaderKind::Plain | HeaderKind::Imm64 => WcData::None,
         },
-        source: Source {
+        source: DatagramSource {
             qpn: event.source,
             lid: event.initiator as u16,
             sl: event.sl,

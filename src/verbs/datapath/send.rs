@@ -41,7 +41,7 @@ impl State {
             let tag = self.requests.next_tag()?;
             let (opcode, posted) = encoder.encode(&request, tag, in_error, &mut command)?;
             self.ring.push(command.slots())?;
-            let signaled = encoder.is_signaled(&request);
+            let signaled = request.signaled();
             let id = request.accept();
             self.requests
                 .push(Request { id, opcode, posted }, signaled)?;

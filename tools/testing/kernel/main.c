@@ -2,8 +2,9 @@
 /*
  * A consumer in the kernel, for the verbs that none of Linux's own consumers exercises.
  *
- * Writing a case's name to /sys/module/cxi_test_consumer/parameters/run runs it on the first RDMA
- * device. The write fails if the case does, and the kernel's log says why.
+ * Writing a case's name to /sys/module/cxi_test_consumer/parameters/run runs it on the first CXI
+ * NIC, or if it starts with "loopback" on the sample driver's device. The write fails if the case
+ * does, and the kernel's log says why.
  */
 
 #include <linux/module.h>
@@ -18,19 +19,22 @@ static const struct {
 } cases[] = {
 	CASE(rc), CASE(uc), CASE(ud), CASE(atomics), CASE(inline_data), CASE(refusals),
 	CASE(exhaust), CASE(discard), CASE(discard_shared), CASE(time_teardown), CASE(fuzz),
+	CASE(loopback_send), CASE(loopback_errors), CASE(loopback_reset), CASE(loopback_absent),
 };
 
 /* Held while a case runs, so the device's removal waits for it. */
 static DEFINE_MUTEX(lock);
-static struct ib_device *chosen;
+static struct ib_device *nic, *sample;
 static struct rig rig;
 
 static int run(const char *name, const struct kernel_param *parameter)
 {
+	struct ib_device *chosen;
 	size_t i;
 	int err;
 
 	guard(mutex)(&lock);
+	chosen = strstarts(name, "loopback") ? sample : nic;
 	if (!chosen)
 		return -ENODEV;
 	for (i = 0; i < ARRAY_SIZE(cases); i++) {
@@ -46,18 +50,24 @@ static int run(const char *name, const struct kernel_param *parameter)
 static const struct kernel_param_ops run_ops = { .set = run };
 module_param_cb(run, &run_ops, NULL, 0200);
 
+static struct ib_device **place_of(struct ib_device *device)
+{
+	return device->node_type == RDMA_NODE_UNSPECIFIED ? &sample : &nic;
+}
+
 static int add_device(struct ib_device *device)
 {
 	guard(mutex)(&lock);
-	chosen = chosen ?: device;
+	if (!*place_of(device))
+		*place_of(device) = device;
 	return 0;
 }
 
 static void remove_device(struct ib_device *device, void *data)
 {
 	guard(mutex)(&lock);
-	if (chosen == device)
-		chosen = NULL;
+	if (*place_of(device) == device)
+		*place_of(device) = NULL;
 }
 
 static struct ib_client client = {

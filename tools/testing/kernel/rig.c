@@ -43,6 +43,16 @@ int rig_open(struct rig *rig, struct ib_device *device)
 	INIT_IB_EVENT_HANDLER(&rig->events, device, note_event);
 	ib_register_event_handler(&rig->events);
 
+	if (ib_uses_virt_dma(device)) {
+		cq.cqe = device->attrs.max_cqe;
+		rig->bytes = kzalloc(RIG_BYTES, GFP_KERNEL);
+		rig->dma = (uintptr_t)rig->bytes;
+		if (!rig->bytes)
+			return -ENOMEM;
+		return KEEP(rig->pd, ib_alloc_pd(device, 0)) ?:
+		       KEEP(rig->cq, ib_create_cq(device, NULL, NULL, NULL, &cq));
+	}
+
 	rig->bytes = dma_alloc_coherent(device->dma_device, RIG_BYTES, &rig->dma, GFP_KERNEL);
 	err = rig->bytes ? ib_query_port(device, PORT, &port) : -ENOMEM;
 	if (err)
@@ -76,7 +86,9 @@ void rig_close(struct rig *rig)
 		ib_destroy_cq(rig->cq);
 	if (rig->pd)
 		ib_dealloc_pd(rig->pd);
-	if (rig->bytes)
+	if (ib_uses_virt_dma(rig->device))
+		kfree(rig->bytes);
+	else if (rig->bytes)
 		dma_free_coherent(rig->device->dma_device, RIG_BYTES, rig->bytes, rig->dma);
 	ib_unregister_event_handler(&rig->events);
 }
@@ -197,6 +209,6 @@ void rig_request(struct rig *rig, struct ib_qp *qp, struct request *request,
 		request->atomic.rkey = rig->mr->rkey;
 	} else {
 		request->rdma.remote_addr = rig->dma + remote;
-		request->rdma.rkey = rig->mr->rkey;
+		request->rdma.rkey = rig->mr ? rig->mr->rkey : 0;
 	}
 }

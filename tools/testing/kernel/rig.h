@@ -40,7 +40,10 @@ struct rig {
 	dma_addr_t dma;
 };
 
-/* Makes a PD, a CQ, an SRQ, a region, and an address handle for the port itself. */
+/*
+ * Makes a PD, a CQ, an SRQ, a region, and an address handle for the port itself. For the sample
+ * driver, which has no DMA, it makes only the first two.
+ */
 int rig_open(struct rig *rig, struct ib_device *device);
 void rig_close(struct rig *rig);
 void rig_destroy_qps(struct rig *rig);
@@ -88,5 +91,9 @@ int case_discard(struct rig *rig);
 int case_discard_shared(struct rig *rig);
 int case_time_teardown(struct rig *rig);
 int case_fuzz(struct rig *rig);
+int case_loopback_send(struct rig *rig);
+int case_loopback_errors(struct rig *rig);
+int case_loopback_reset(struct rig *rig);
+int case_loopback_absent(struct rig *rig);
 
 #endif

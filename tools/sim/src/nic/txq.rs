@@ -201,7 +201,8 @@ impl Nic {
         if let Err(failure) = result {
             self.record_failure(initiator, header, failure);
         }
-        if !self.post_event(
+        if !self.post_pte_event(
+            initiator.pte,
             initiator.eq,
             &Event::Initiator(event).encode(),
             result.is_err(),
