@@ -49,6 +49,17 @@ def check_share(path: Path) -> Path:
     return path
 
 
+def git_directories() -> list[Path]:
+    """Returns where git keeps the checkout's history, if that is outside it, as for a worktree."""
+    pointer = cache.CHECKOUT / ".git"
+    if not pointer.is_file():
+        return []
+    own = cache.CHECKOUT / pointer.read_text().removeprefix("gitdir:").strip()
+    common = own / "commondir"
+    path = (own / common.read_text().strip() if common.exists() else own).resolve()
+    return [path] if (path / "objects").is_dir() else []
+
+
 def mirror(tree: Path, at: Path, needed: list[Path]) -> Iterator[str]:
     """Mounts `at` from `tree`, read-only, but so that the `needed` mount points can be made."""
     source = tree / at.relative_to("/")
@@ -101,7 +112,8 @@ def enter(argv: list[str], shared: list[Path], umask: int, grace: float,
     stage = prepare_stage(tree)
     build = CACHE / cache.build_directory().name
     directories = sorted({cache.CHECKOUT, *shared})
-    missing = [path for path in [CACHE, *directories]
+    history = git_directories()
+    missing = [path for path in [CACHE, *history, *directories]
                if not (tree / path.relative_to("/")).exists()]
     environment = {name: value for name, value in os.environ.items() if PASSED.fullmatch(name)} | {
         "PATH": PATH, "HOME": "/root", "LANG": "C.UTF-8", "CXIVM_CACHE": str(CACHE),
@@ -120,6 +132,8 @@ def enter(argv: list[str], shared: list[Path], umask: int, grace: float,
     command += ["--bind", str(library_index(stage, tree, environment[LAYER_PACKAGES])), LIBRARIES]
     for name in FROM_HOST:
         command += ["--ro-bind-try", name, name]
+    for path in history:
+        command += ["--ro-bind", str(path), str(path)]
     for path in directories:
         command += ["--bind", str(path), str(path)]
     command += ["--bind", str(cache.directory()), str(CACHE), "--chdir", os.getcwd(), "--", *argv]
