@@ -68,13 +68,16 @@ $(O)/examples/%.o: examples/%.c Makefile | $(HEADERS)
 $(EXAMPLES:%=$(O)/%): $(O)/cxidv_%: $(O)/examples/%.o $(O)/examples/common.o $(O)/libcxidv.so
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ -libverbs
 
-$(O)/tests/%: tests/%.c env.c env.h names.c names.h encode.h $(UAPI)/rdma/cxiverbs-hw.h
+# A test is compiled with the sources that it checks, under the sanitizers.
+$(O)/tests/variables: env.c names.c
+$(O)/tests/vectors: backlog.c poll.c wr.c
+$(O)/tests/%: tests/%.c $(wildcard *.h) $(UAPI)/rdma/cxiverbs-hw.h | $(HEADERS)
 	@mkdir -p $(@D)
-	$(COMPILE) -Wno-missing-field-initializers -fsanitize=address,undefined \
-		-fno-sanitize-recover -o $@ $< env.c names.c
+	$(COMPILE) -isystem $(RDMA_CORE_BUILD)/include -Wno-missing-field-initializers \
+		-fsanitize=address,undefined -fno-sanitize-recover -o $@ $(filter %.c,$^)
 
 check: $(O)/tests/vectors $(O)/tests/variables
-	$(O)/tests/vectors ../testing/data/le-vectors.tsv
+	$(O)/tests/vectors ../testing/data
 	$(O)/tests/variables
 
 install: all

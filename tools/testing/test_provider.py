@@ -23,8 +23,9 @@ def test_encoder_and_variables():
     variables = [f"{name}={value}" for name, value in rdma_core.ensure().items()]
     out = host("make", "-s", "-C", PROVIDER, f"O={build.output('provider')}", *variables,
                "check").stdout
-    rows = len((CHECKOUT / "tools/testing/data/le-vectors.tsv").read_text().splitlines()) - 1
-    assert f"{rows} rows match" in out
+    for kind in ["le", "command", "event"]:
+        vectors = CHECKOUT / f"tools/testing/data/{kind}-vectors.tsv"
+        assert f"{vectors.name}: {len(vectors.read_text().splitlines()) - 1} rows match" in out
     assert re.search(r"^([1-9]\d*) of \1 settings hold$", out, re.MULTILINE)
 
 
