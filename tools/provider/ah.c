@@ -6,7 +6,7 @@
 
 #include "cxiverbs.h"
 
-#define THE_PORT	1
+#define PORT_NUM	1
 #define NUM_GUIDS	8
 #define MAX_SL		15
 #define FLOW_LABEL_MASK	0xfffff
@@ -16,14 +16,14 @@ static struct ibv_ah *create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 	struct cxiv_context *ctx = to_cxiv_context(pd->context);
 	struct cxiv_ah *ah = NULL;
 
-	if (attr->port_num != THE_PORT || attr->sl > MAX_SL ||
+	if (attr->port_num != PORT_NUM || attr->sl > MAX_SL ||
 	    (attr->is_global && attr->grh.sgid_index >= NUM_GUIDS))
 		return cxiv_fail(EINVAL);
 
 	/* Entry 0 is the port's own GID. The others are empty until the subnet manager sets them. */
 	if (attr->is_global && attr->grh.sgid_index) {
 		struct ibv_gid_entry entry;
-		int err = ibv_query_gid_ex(pd->context, THE_PORT, attr->grh.sgid_index, &entry, 0);
+		int err = ibv_query_gid_ex(pd->context, PORT_NUM, attr->grh.sgid_index, &entry, 0);
 
 		if (err)
 			return cxiv_fail(err);

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-/* Attaching a region to one QP: the provider writes the list entry, and the device judges it. */
+/* Attaching a region to one QP: the provider writes the list entry, and the device checks it. */
 
 #include <time.h>
 
@@ -12,7 +12,8 @@
 			 CXI_LE_COMM_DISABLE)
 #define READ_WRITE	(IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE)
 
-static int verdict_errno(uint32_t code)
+/* Returns the errno value for the device's return code. */
+static int return_code_errno(uint32_t code)
 {
 	switch (code) {
 	case CXI_RC_OK:
@@ -30,7 +31,7 @@ static int verdict_errno(uint32_t code)
 	}
 }
 
-static time_t seconds(void)
+static time_t monotonic_seconds(void)
 {
 	struct timespec now;
 
@@ -39,10 +40,10 @@ static time_t seconds(void)
 }
 
 /* Waits until the device has executed all that the ring holds. */
-static int drain(const struct cxiv_cmdq *q)
+static int wait_until_empty(const struct cxiv_cmdq *q)
 {
 	struct cxi_cmdq_header *header = q->ring.cmdq;
-	time_t deadline = seconds() + TIMEOUT_SECONDS;
+	time_t deadline = monotonic_seconds() + TIMEOUT_SECONDS;
 	unsigned int spins = 0;
 
 	while (cxiv_read(header->rd_ptr) != header->wr_ptr) {
@@ -51,16 +52,17 @@ static int drain(const struct cxiv_cmdq *q)
 		if (++spins % SPINS)
 			continue;
 
-		if (seconds() > deadline)
+		if (monotonic_seconds() > deadline)
 			return ETIMEDOUT;
-		if (cxiv_device_crowded(&q->db))
+		if (cxiv_should_yield(&q->db))
 			cxiv_yield(&q->db);
 	}
 	udma_from_device_barrier();
 	return 0;
 }
 
-static int execute(struct cxiv_rq *rq, const struct cxiv_words *command, uint32_t *verdict)
+/* Submits one target command and waits for it. Gives the device's return code in verdict. */
+static int execute_command(struct cxiv_rq *rq, const struct cxiv_words *command, uint32_t *verdict)
 {
 	struct cxi_cmdq_header *header = rq->tgq.ring.cmdq;
 	union cxiv_slot *cursor;
@@ -69,28 +71,29 @@ static int execute(struct cxiv_rq *rq, const struct cxiv_words *command, uint32_
 
 	cxiv_lock(&rq->lock);
 
-	/* In an empty ring there is room, and a refusal can only be this command's. */
-	err = drain(&rq->tgq);
+	/* Once the ring is empty there is room, and any new refusal is of this command. */
+	err = wait_until_empty(&rq->tgq);
 	if (err)
 		goto out;
 
 	rejected = cxiv_read(header->rejected);
 	cursor = cxiv_cmdq_first_free(&rq->tgq);
 	cxiv_store(cxiv_cmdq_take(&rq->tgq, &cursor), command);
-	cxiv_cmdq_ring(&rq->tgq, cursor);
+	cxiv_cmdq_submit(&rq->tgq, cursor);
 	cxiv_wake(&rq->tgq.db);
 
-	err = drain(&rq->tgq);
+	err = wait_until_empty(&rq->tgq);
 	if (err)
 		goto out;
 
 	*verdict = cxiv_read(header->rejected) == rejected ? CXI_RC_OK : header->return_code;
-	err = verdict_errno(*verdict);
+	err = return_code_errno(*verdict);
 out:
 	cxiv_unlock(&rq->lock);
 	return err;
 }
 
+/* Checks that a region can be attached to a QP. Returns 0 or an errno value. */
 static int check_objects(struct ibv_qp *qp, struct ibv_mr *mr)
 {
 	if (!cxiv_is_ours(qp->context) || !cxiv_is_ours(mr->context) || !to_cxiv_mr(mr)->attr.key)
@@ -134,7 +137,7 @@ int cxidv_attach_mr(struct ibv_qp *qp, struct ibv_mr *ibmr, unsigned int access,
 
 	cxiv_set(&w, cxi_target_cmd, flags, REGION_FLAGS);
 	cxiv_set(&w, cxi_target_cmd, base, mr->iova);
-	return execute(&pte->rq, &w, verdict);
+	return execute_command(&pte->rq, &w, verdict);
 }
 
 int cxidv_detach_mr(struct ibv_qp *qp, struct ibv_mr *ibmr, uint32_t *verdict)
@@ -155,5 +158,5 @@ int cxidv_detach_mr(struct ibv_qp *qp, struct ibv_mr *ibmr, uint32_t *verdict)
 	/* Many keys share a buffer_id; the match bits tell them apart. */
 	cxiv_encode_unlink(&w, pte->index, mr->attr.key);
 	cxiv_set(&w, cxi_target_cmd, match_bits, mr->attr.wire_key);
-	return execute(&pte->rq, &w, verdict);
+	return execute_command(&pte->rq, &w, verdict);
 }

@@ -14,24 +14,29 @@
 /* The most events that are worth leaving in the ring. */
 #define SHORT_RING 256
 
+/* An event in a backlog, on the list of all events and on its bucket's list. */
 struct cxiv_backlog_entry {
 	union cxiv_slot event;
 	struct list_node by_age;
 	struct list_node by_owner;
 };
 
-/* Returns the list that has a PTE's events. It may have others' too, but seldom does. */
+/* Returns the hash bucket for a key from pte_key() or event_key(). */
 static struct list_head *bucket(const struct cxiv_cq *cq, uint32_t key)
 {
 	return &cq->backlog.buckets[key % cq->max_ptes];
 }
 
+/* Returns the hash key of a QP's or an SRQ's events: the QPN, or the SRQ's index. */
 static uint32_t pte_key(const struct cxiv_pte *pte)
 {
 	return pte->sq ? pte->endpoint : pte->index;
 }
 
-/* A receive belongs to the QP that it came through, unless its SRQ has a CQ, as in XRC. */
+/*
+ * Returns an event's hash key. A receive has the key of the QP that it came
+ * through, unless its SRQ has a CQ, as in XRC.
+ */
 static uint32_t event_key(const struct cxiv_cq *cq, const union cxiv_slot *event)
 {
 	bool initiator = cxiv_event_is_initiator(event);
@@ -70,6 +75,7 @@ static void fill_backlog(struct cxiv_cq *cq, uint32_t count)
 	}
 }
 
+/* Unlinks an entry from the backlog and frees it. */
 static void remove_entry(struct cxiv_backlog *backlog, struct cxiv_backlog_entry *entry)
 {
 	list_del(&entry->by_age);
@@ -92,6 +98,7 @@ bool cxiv_backlog_pop(struct cxiv_backlog *backlog, union cxiv_slot *event)
 	return true;
 }
 
+/* Frees a backlog and the events in it. */
 void cxiv_backlog_free(struct cxiv_backlog *backlog)
 {
 	union cxiv_slot event;
@@ -101,7 +108,7 @@ void cxiv_backlog_free(struct cxiv_backlog *backlog)
 	free(backlog->buckets);
 }
 
-/* Whether the event is one of pte's. If it holds a receive, that is given back. */
+/* Returns whether an event belongs to pte. If so, it frees the buffer_id of a receive. */
 static bool drop_event(struct cxiv_cq *cq, const union cxiv_slot *event,
 		       const struct cxiv_pte *pte)
 {
@@ -118,16 +125,17 @@ static bool drop_event(struct cxiv_cq *cq, const union cxiv_slot *event,
 		return false;
 
 	if (holder)
-		cxiv_pte_reap(holder, le16toh(event->target.buffer_id), &wr_id);
+		cxiv_pte_retire(holder, le16toh(event->target.buffer_id), &wr_id);
 	return true;
 }
 
+/* Returns the previous slot of the event ring, wrapping at its start. */
 static union cxiv_slot *event_before(const struct cxiv_cq *cq, union cxiv_slot *event)
 {
 	return (event == cq->ring.base + CXI_EQ_FIRST_SLOT ? cq->ring.end : event) - 1;
 }
 
-/* The other events move up to close the gaps, so that the room is free at once. */
+/* Removes a PTE's events from the ring, and moves the others up to close the gaps. */
 static void purge_ring(struct cxiv_cq *cq, const struct cxiv_pte *pte)
 {
 	union cxiv_slot *from, *to;
@@ -147,7 +155,7 @@ static void purge_ring(struct cxiv_cq *cq, const struct cxiv_pte *pte)
 		cxiv_event_consume(cq, cq->next);
 }
 
-/* Removes the unread events of a PTE that gets no more. */
+/* Removes the unread events of a QP or an SRQ that has been reset or destroyed. */
 void cxiv_cq_purge(struct cxiv_cq *cq, const struct cxiv_pte *pte)
 {
 	struct cxiv_backlog_entry *entry, *next;

@@ -65,6 +65,7 @@ static uint64_t read_clock(const struct cxi_wake_page *page)
 	return (uint64_t)later << 32 | (later == high ? low : 0);
 }
 
+/* ibv_query_rt_values_ex(): reads the device's clock. */
 static int query_rt_values(struct ibv_context *context, struct ibv_values_ex *values)
 {
 	const struct cxiv_doorbell *db = &to_cxiv_context(context)->db;
@@ -110,6 +111,7 @@ static const struct verbs_context_ops context_ops = {
 	.query_rt_values = query_rt_values,
 };
 
+/* Allocates a context that the kernel has not yet been asked about. */
 static struct cxiv_context *new_context(struct ibv_device *device, int cmd_fd)
 {
 	struct cxiv_context *ctx;
@@ -120,6 +122,7 @@ static struct cxiv_context *new_context(struct ibv_device *device, int cmd_fd)
 	return ctx;
 }
 
+/* Maps one of the context's device pages. Returns NULL on failure. */
 static void *map_page(struct cxiv_context *ctx, size_t size, uint64_t offset)
 {
 	void *page = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED,
@@ -128,8 +131,8 @@ static void *map_page(struct cxiv_context *ctx, size_t size, uint64_t offset)
 	return page == MAP_FAILED ? NULL : page;
 }
 
-/* Completes a context whose info the kernel has filled. */
-static int start_context(struct cxiv_context *ctx)
+/* Maps the doorbell pages and installs the verbs, once the kernel has filled ctx->info. */
+static int init_context(struct cxiv_context *ctx)
 {
 	struct ibv_device_attr_ex attr;
 	int err;
@@ -164,6 +167,7 @@ static int start_context(struct cxiv_context *ctx)
 	return 0;
 }
 
+/* Puts the service and the VNI to ask for in req: from attr, or else from the environment. */
 static int select_service(struct ibv_device *device, const struct cxidv_context_attr *attr,
 			  struct cxiverbs_alloc_ucontext *req)
 {
@@ -188,6 +192,7 @@ static int select_service(struct ibv_device *device, const struct cxidv_context_
 	return err;
 }
 
+/* Opens the device. private_data is the attributes of cxidv_open_device(), or NULL. */
 static struct verbs_context *alloc_context(struct ibv_device *device, int cmd_fd,
 					   void *private_data)
 {
@@ -209,7 +214,7 @@ static struct verbs_context *alloc_context(struct ibv_device *device, int cmd_fd
 		goto err_free;
 
 	ctx->info = resp.drv_payload;
-	err = start_context(ctx);
+	err = init_context(ctx);
 	if (err)
 		goto err_free;
 	return &ctx->vctx;
@@ -219,6 +224,7 @@ err_free:
 	return cxiv_fail(err);
 }
 
+/* ibv_import_device(): makes a context for a descriptor that is open already. */
 static struct verbs_context *import_context(struct ibv_device *device, int cmd_fd)
 {
 	DECLARE_COMMAND_BUFFER_LINK(attrs, UVERBS_OBJECT_DEVICE, UVERBS_METHOD_QUERY_CONTEXT, 1,
@@ -232,7 +238,7 @@ static struct verbs_context *import_context(struct ibv_device *device, int cmd_f
 	fill_attr_out_ptr(attrs, CXIVERBS_ATTR_QUERY_CONTEXT_RESP, &ctx->info);
 	err = ibv_cmd_query_context(&ctx->vctx.context, attrs);
 	if (!err)
-		err = start_context(ctx);
+		err = init_context(ctx);
 	if (err) {
 		free_context(&ctx->vctx.context);
 		return cxiv_fail(err);

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-/* Completion queues: their life, their size and their arming. */
+/* Creating, resizing, arming and destroying completion queues. */
 
 #include <stdlib.h>
 
@@ -38,7 +38,7 @@ static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context,
 	struct cxiv_create_cq cmd = {};
 	struct ibv_pd *pd = NULL;
 	struct cxiv_cq *cq;
-	bool alone;
+	bool single_threaded;
 	int err;
 
 	if (!check_comp_mask(attr->comp_mask,
@@ -67,9 +67,10 @@ static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context,
 	if (err)
 		goto err_free;
 
-	alone = (flags & IBV_CREATE_CQ_ATTR_SINGLE_THREADED) || cxiv_pd_single_threaded(pd);
-	cxiv_lock_init(&cq->lock, alone);
-	cxiv_lock_init(&cq->arm_lock, alone);
+	single_threaded = (flags & IBV_CREATE_CQ_ATTR_SINGLE_THREADED) ||
+			  cxiv_pd_single_threaded(pd);
+	cxiv_lock_init(&cq->lock, single_threaded);
+	cxiv_lock_init(&cq->arm_lock, single_threaded);
 	cq->next = cq->ring.base + CXI_EQ_FIRST_SLOT;
 	cq->ptes = ctx->ptes;
 	cq->max_ptes = ctx->info.max_ptes;
@@ -112,6 +113,7 @@ static int destroy_cq(struct ibv_cq *ibcq)
 	return 0;
 }
 
+/* ibv_resize_cq(): gives the device a new ring, which must have room for the unread events. */
 static int resize_cq(struct ibv_cq *ibcq, int cqe)
 {
 	struct cxiv_cq *cq = to_cxiv_cq(ibcq);
@@ -146,6 +148,7 @@ out:
 	return err;
 }
 
+/* ibv_req_notify_cq(): arms the CQ by changing a word in its ring's header. */
 static int req_notify_cq(struct ibv_cq *ibcq, int solicited_only)
 {
 	struct cxiv_cq *cq = to_cxiv_cq(ibcq);

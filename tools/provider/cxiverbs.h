@@ -2,11 +2,15 @@
 /*
  * The provider's objects.
  *
+ * A PTE (portal table entry) is the device's object behind a QP or an SRQ. A TXQ
+ * and a TGQ are its rings of transmit and of target commands, and an EQ is the
+ * ring of events behind a CQ. Each ring is an array of 64-byte slots.
+ *
  * The data path is inlined throughout: under emulation a return is an indirect
- * branch, and dear.
+ * branch, which is slow.
  *
  * Lock order: a context's pte_mutex, a CQ's lock, its arm_lock, a send or
- * receive queue's lock, a shared receive queue's reap_lock.
+ * receive queue's lock, a shared receive queue's retire_lock.
  */
 #ifndef CXIV_CXIVERBS_H
 #define CXIV_CXIVERBS_H
@@ -21,6 +25,7 @@
 #include "lock.h"
 #include "ring.h"
 
+/* An open device: its doorbell pages, what the kernel said of it, and its QPs and SRQs. */
 struct cxiv_context {
 	struct verbs_context vctx;
 	struct cxiv_doorbell db;
@@ -31,6 +36,7 @@ struct cxiv_context {
 	struct cxiv_pte **ptes;		/* by index, to find an event's queues */
 };
 
+/* A thread domain: a promise that only one thread uses the queues that are created in it. */
 struct cxiv_td {
 	struct ibv_td ibtd;
 	atomic_int users;
@@ -44,12 +50,14 @@ struct cxiv_pd {
 	struct ibv_parent_domain_init_attr parent;	/* all zero unless it is one */
 };
 
+/* A memory region, with the keys that cxidv_query_mr() reports. */
 struct cxiv_mr {
 	struct verbs_mr vmr;
 	struct cxidv_mr_attr attr;	/* all zero if it was imported */
 	uint64_t iova;
 };
 
+/* An address handle: the path, ready to be copied into a command's address slot. */
 struct cxiv_ah {
 	struct ibv_ah ibah;
 	union {
@@ -65,21 +73,22 @@ struct cxiv_backlog {
 	struct list_head *buckets;	/* the same, by QP or SRQ; NULL until the first use */
 };
 
+/* A completion queue: an event ring, and the state of polling it. */
 struct cxiv_cq {
 	struct verbs_cq vcq;
 	struct cxiv_lock lock;
-	union cxiv_slot *next;
+	union cxiv_slot *next;		/* the slot of the oldest unread event */
 	struct cxiv_ring ring;
 	struct cxiv_pte **ptes;
 	uint32_t max_ptes;
-	uint32_t idle_polls;
+	uint32_t idle_polls;		/* empty polls since the last event or yield */
 	struct cxiv_doorbell db;
 	uint32_t eq;
-	struct list_head senders;	/* the PTEs that report here */
-	struct list_head receivers;
+	struct list_head senders;	/* the PTEs whose sends complete here */
+	struct list_head receivers;	/* and those whose receives do */
 	struct cxiv_backlog backlog;
 	bool exposed;			/* the program may read the ring, so events stay in it */
-	bool flushing_receives;		/* for a device that is gone */
+	bool flushing_receives;		/* the device is gone, and receives are flushed next */
 
 	/* The current completion of an extended CQ, and what struct ibv_wc lacks. */
 	struct ibv_wc wc;
@@ -88,14 +97,17 @@ struct cxiv_cq {
 	uint32_t vni;
 	uint32_t dv_flags;
 
-	/* Keeps the ring while it is armed. The caller may hold lock, from ibv_start_poll(). */
+	/*
+	 * Keeps a resize from freeing the ring while the CQ is being armed. Arming
+	 * cannot take lock, which its caller may hold since ibv_start_poll().
+	 */
 	struct cxiv_lock arm_lock;
 };
 
 /* Requests that are written but not yet submitted. */
 struct cxiv_batch {
-	union cxiv_slot *cursor;
-	uint32_t head;
+	union cxiv_slot *cursor;	/* the next free slot */
+	uint32_t head;			/* the next request's number */
 	union cxiv_slot *cmd;		/* the latest request's first slot */
 	union cxiv_slot *address;	/* and its address slot, until that is filled */
 };
@@ -117,18 +129,19 @@ struct cxiv_sq {
 	uint32_t max_inline;
 	uint32_t forced_flags;		/* IBV_SEND_SIGNALED, with sq_sig_all */
 	uint16_t eq;
-	bool addressed;
+	bool addressed;			/* each request has an address slot: UD, RU and XRC */
 	struct cxiv_cmdq txq;
 
 	/* Between ibv_wr_start() and its end. */
 	struct cxiv_batch batch;
 	int err;
-	union cxiv_slot scratch;	/* takes the setters while there is no request */
+	union cxiv_slot scratch;	/* ibv_wr_set_*() write here if there is no request */
 };
 
 /* A command's user_ptr holds its number, and above that its enum ibv_wc_opcode. */
 #define CXIV_USER_PTR_OPCODE_SHIFT 32
 
+/* What the provider remembers of the receive that has one buffer_id. */
 struct cxiv_receive {
 	uint64_t wr_id;
 	bool posted;
@@ -136,23 +149,23 @@ struct cxiv_receive {
 
 /*
  * A receive queue. Receives complete in any order, so each takes a buffer_id
- * from a ring of free ones: the poster at posted, the poller returning it at
- * reaped. That needs no lock between them.
+ * from free_ids, a ring. Posting takes ids at the index posted, and polling
+ * returns them at the index retired, so the two need no common lock.
  */
 struct cxiv_rq {
 	struct cxiv_lock lock;
 	uint32_t posted;
-	uint32_t reaped;
+	uint32_t retired;
 	uint32_t max_wr;
 	uint32_t max_sge;
 	uint32_t mask;
 	uint16_t *free_ids;
 	struct cxiv_receive *receives;	/* by buffer_id */
 	struct cxiv_cmdq tgq;
-	struct cxiv_lock reap_lock;	/* of an SRQ, which several CQs can reap */
+	struct cxiv_lock retire_lock;	/* for an SRQ, whose receives several CQs retire */
 };
 
-/* What a QP and an SRQ have in common: all that an event leads to. */
+/* A portal table entry: the part of a QP or an SRQ that polling needs, found by its index. */
 struct cxiv_pte {
 	uint16_t index;
 	uint16_t vni;
@@ -165,12 +178,14 @@ struct cxiv_pte {
 	struct cxiv_rq rq;
 };
 
+/* A queue pair. Its receive queue is in pte. */
 struct cxiv_qp {
 	struct verbs_qp vqp;
 	struct cxiv_sq sq;
 	struct cxiv_pte pte;
 };
 
+/* A shared receive queue, basic or XRC. */
 struct cxiv_srq {
 	struct verbs_srq vsrq;
 	struct cxiv_pte pte;
@@ -187,13 +202,14 @@ struct cxiv_srq {
 #define to_cxiv_qp_ex(p)	container_of(p, struct cxiv_qp, vqp.qp_ex)
 #define to_cxiv_srq(p)		container_of(p, struct cxiv_srq, vsrq.srq)
 
-/* How a call that returns a pointer fails. */
+/* Sets errno and returns NULL, as a verb that returns a pointer does when it fails. */
 static inline void *cxiv_fail(int err)
 {
 	errno = err;
 	return NULL;
 }
 
+/* Whether a context belongs to this provider, and so may be cast to struct cxiv_context. */
 static inline bool cxiv_is_ours(struct ibv_context *context)
 {
 	return cxidv_is_supported(context->device);
@@ -207,6 +223,7 @@ extern const struct verbs_context_ops cxiv_pd_ops;
 struct cxiv_pd *cxiv_pd_get(struct ibv_pd *ibpd);
 void cxiv_pd_put(struct cxiv_pd *pd);
 
+/* Whether a PD, which may be NULL, is a parent domain with a thread domain. */
 static inline bool cxiv_pd_single_threaded(struct ibv_pd *ibpd)
 {
 	return ibpd && to_cxiv_pd(ibpd)->parent.td;

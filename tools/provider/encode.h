@@ -16,6 +16,7 @@
 #define CXIV_SLOT_WORDS		(CXI_SLOT_SIZE / sizeof(uint64_t))
 #define CXIV_SGES_PER_SLOT	(CXI_SLOT_SIZE / sizeof(struct cxi_sge))
 
+/* One 64-byte slot of a ring, in each of the formats that it can have. */
 union cxiv_slot {
 	__le64 word[CXIV_SLOT_WORDS];
 	struct cxi_dma_cmd dma;
@@ -35,6 +36,7 @@ struct cxiv_words {
 	((words)->word[offsetof(struct type, field) / sizeof(uint64_t)] |=	\
 	 (uint64_t)(value) << (offsetof(struct type, field) % sizeof(uint64_t) * 8))
 
+/* Writes a composed command to a slot, in little-endian order. */
 static __always_inline void cxiv_store(union cxiv_slot *slot, const struct cxiv_words *w)
 {
 	slot->word[0] = htole64(w->word[0]);
@@ -57,7 +59,7 @@ static __always_inline int cxiv_match_bits(uint64_t key, uint16_t vni, uint64_t 
 	return 0;
 }
 
-/* A buffer as Cassini names it. */
+/* A buffer as a list entry names it: a key with the LAC in its low bits, an address, a length. */
 struct cxiv_buffer {
 	uint64_t lkey64;
 	uint64_t start;
@@ -66,6 +68,7 @@ struct cxiv_buffer {
 
 /* What follows gives Cassini's list entries, to which callers add flags and extensions. */
 
+/* Composes an APPEND command, which adds a list entry to a PTE. */
 static __always_inline void cxiv_encode_append(struct cxiv_words *w, uint16_t pte, uint16_t flags,
 					       uint64_t match_bits, struct cxiv_buffer buffer)
 {
@@ -80,13 +83,14 @@ static __always_inline void cxiv_encode_append(struct cxiv_words *w, uint16_t pt
 	cxiv_set(w, cxi_target_cmd, match_bits, match_bits);
 }
 
+/* Composes the APPEND of a receive: an entry with key 0 that one message uses up. */
 static __always_inline void cxiv_encode_receive(struct cxiv_words *w, uint16_t pte, uint16_t vni,
 						struct cxiv_buffer buffer)
 {
 	cxiv_encode_append(w, pte, CXI_LE_OP_PUT | CXI_LE_USE_ONCE, vni, buffer);
 }
 
-/* ops is CXI_LE_OP_PUT, CXI_LE_OP_GET or both. */
+/* Composes the APPEND of a region. ops is CXI_LE_OP_PUT, CXI_LE_OP_GET or both. */
 static __always_inline int cxiv_encode_region(struct cxiv_words *w, uint16_t pte, uint64_t key,
 					      uint16_t vni, uint16_t ops, struct cxiv_buffer buffer)
 {
@@ -101,6 +105,7 @@ static __always_inline int cxiv_encode_region(struct cxiv_words *w, uint16_t pte
 	return 0;
 }
 
+/* Composes the UNLINK that removes a region's list entry. */
 static __always_inline void cxiv_encode_unlink(struct cxiv_words *w, uint16_t pte, uint64_t key)
 {
 	*w = (struct cxiv_words){};

@@ -82,7 +82,10 @@ static uint64_t parse_numbers(const char *text, uint32_t max, uint64_t position,
 	return count;
 }
 
-/* Whether a list has the like of 4,096, with so many digits at most before the separator. */
+/*
+ * Whether a list has what may be one number with a thousands separator, such as
+ * 4,096. Such a number has at most high_digits before the separator.
+ */
 static bool has_digit_group(const char *text, size_t high_digits)
 {
 	for (size_t at = 0; text[at]; at++) {
@@ -99,42 +102,44 @@ static bool has_digit_group(const char *text, size_t high_digits)
 }
 
 /* What SLINGSHOT_DEVICES says about one NIC. */
-struct listing {
+struct device_list {
 	uint64_t count;		/* of all the names; 0 if the list is malformed */
 	uint64_t position;	/* of the NIC's, or NOT_LISTED */
 	bool repeated;
 	bool unknown;		/* one is neither a NIC of this machine nor like cxi0 */
 };
 
-static struct listing parse_devices(const char *text, const struct cxiv_nics *nics,
-				    const char *device)
+/* Parses SLINGSHOT_DEVICES, and finds the position of device in it. */
+static struct device_list parse_devices(const char *text, const struct cxiv_nics *nics,
+					const char *device)
 {
-	struct listing listing = { .position = NOT_LISTED };
+	struct device_list list = { .position = NOT_LISTED };
 
-	for (text = skip_spaces(text); *text; listing.count++) {
+	for (text = skip_spaces(text); *text; list.count++) {
 		size_t length = strcspn(text, "," SPACES), number;
 		char name[CXIV_NAME_SIZE] = {};
 		const struct cxiv_nic *nic;
 
 		if (!length || length >= sizeof(name))
-			return (struct listing){};
+			return (struct device_list){};
 		memcpy(name, text, length);
 
 		nic = cxiv_find_nic(nics, name);
 		if (!nic) {
-			listing.unknown |= !cxiv_nic_number(name, &number);
+			list.unknown |= !cxiv_nic_number(name, &number);
 		} else if (!strcmp(nic->name, device)) {
-			listing.repeated = listing.position != NOT_LISTED;
-			listing.position = listing.count;
+			list.repeated = list.position != NOT_LISTED;
+			list.position = list.count;
 		}
 
 		text = skip_separator(text + length);
 		if (!text)
-			return (struct listing){};
+			return (struct device_list){};
 	}
-	return listing;
+	return list;
 }
 
+/* Records which variable is wrong and why, and returns EINVAL. */
 static int refuse(struct cxiv_selection *selection, const char *variable, const char *problem)
 {
 	selection->variable = variable;
@@ -147,7 +152,7 @@ int cxiv_select_from_env(const char *sysfs, const char *device, struct cxiv_sele
 	const char *services = getenv(SERVICES);
 	const char *devices = getenv(DEVICES);
 	const char *vnis = getenv(VNIS);
-	struct listing listing = { .count = 1 };
+	struct device_list list = { .count = 1 };
 	uint64_t num_services;
 
 	*selection = (struct cxiv_selection){};
@@ -162,31 +167,31 @@ int cxiv_select_from_env(const char *sysfs, const char *device, struct cxiv_sele
 		int err = cxiv_list_nics(sysfs, device, &nics);
 
 		if (!err)
-			listing = parse_devices(devices, &nics, device);
+			list = parse_devices(devices, &nics, device);
 		free(nics.nic);
 		if (err)
 			return err;
 	}
-	if (!listing.count)
+	if (!list.count)
 		return refuse(selection, DEVICES, "is not a list of device names");
 
 	if (!services)
 		return 0;
 
 	/* It may be this device's name, mistyped, and then its service would go unused. */
-	if (listing.position == NOT_LISTED && listing.unknown)
+	if (list.position == NOT_LISTED && list.unknown)
 		return refuse(selection, DEVICES, "has a name that no CXI NIC of this machine has");
-	if (listing.repeated)
+	if (list.repeated)
 		return refuse(selection, DEVICES, "lists this device twice");
 	if (has_digit_group(services, 3))
 		return refuse(selection, SERVICES, AMBIGUOUS);
 
-	num_services = parse_numbers(services, UINT32_MAX, listing.position, &selection->service_id);
+	num_services = parse_numbers(services, UINT32_MAX, list.position, &selection->service_id);
 	if (!num_services)
 		return refuse(selection, SERVICES, "is not a list of service ids");
-	if (num_services != listing.count)
+	if (num_services != list.count)
 		return refuse(selection, SERVICES, "must have one id for each device in " DEVICES);
-	if (listing.position == NOT_LISTED && !vnis)
+	if (list.position == NOT_LISTED && !vnis)
 		return refuse(selection, DEVICES, "does not list this device");
 	return 0;
 }

@@ -5,6 +5,7 @@
 
 #include <stdint.h>
 
+/* The service and the VNI that the SLINGSHOT_* variables select, or what is wrong with them. */
 struct cxiv_selection {
 	uint32_t service_id;	/* 0 if the environment names none */
 	uint32_t vni;		/* likewise */
@@ -12,7 +13,7 @@ struct cxiv_selection {
 	const char *problem;	/* and what is wrong with it */
 };
 
-/* Returns 0, ENOMEM or, with the variable and its problem, EINVAL. */
+/* Reads the variables for one device. Returns 0, ENOMEM or, naming the variable, EINVAL. */
 int cxiv_select_from_env(const char *sysfs, const char *device, struct cxiv_selection *selection);
 
 #endif

@@ -5,16 +5,19 @@
 
 #include "cxiverbs.h"
 
+/* Whether the device has written an event to this slot. */
 static __always_inline bool cxiv_event_valid(const union cxiv_slot *event)
 {
 	return cxiv_read(event->initiator.valid);
 }
 
+/* Returns an event's enum cxi_event_type. */
 static __always_inline unsigned int cxiv_event_type(const union cxiv_slot *event)
 {
 	return event->initiator.type >> CXI_EVENT_TYPE_SHIFT & CXI_EVENT_TYPE_MASK;
 }
 
+/* Whether an event completes a request of a send queue. */
 static __always_inline bool cxiv_event_is_initiator(const union cxiv_slot *event)
 {
 	unsigned int type = cxiv_event_type(event);
@@ -22,11 +25,13 @@ static __always_inline bool cxiv_event_is_initiator(const union cxiv_slot *event
 	return type == CXI_EVENT_ACK || type == CXI_EVENT_REPLY;
 }
 
+/* Whether an event completes a receive. */
 static __always_inline bool cxiv_event_is_receive(const union cxiv_slot *event)
 {
 	return cxiv_event_type(event) == CXI_EVENT_PUT;
 }
 
+/* Returns the next slot of the event ring, wrapping at its end. */
 static __always_inline union cxiv_slot *cxiv_event_after(const struct cxiv_cq *cq,
 							 union cxiv_slot *event)
 {
@@ -56,37 +61,38 @@ static __always_inline void cxiv_event_consume(struct cxiv_cq *cq, union cxiv_sl
 	cxiv_write(cq->ring.eq->rd_ptr, htole32(next - cq->ring.base));
 }
 
+/* Returns the QP or SRQ that an event's index names, or NULL if there is none. */
 static __always_inline struct cxiv_pte *cxiv_event_pte(const struct cxiv_cq *cq, __le16 index)
 {
 	return likely(le16toh(index) < cq->max_ptes) ? cxiv_read(cq->ptes[le16toh(index)]) : NULL;
 }
 
 /* Frees a receive's buffer_id and gives its wr_id. Returns false if it was not posted. */
-static __always_inline bool cxiv_rq_reap(struct cxiv_rq *rq, uint16_t id, uint64_t *wr_id)
+static __always_inline bool cxiv_rq_retire(struct cxiv_rq *rq, uint16_t id, uint64_t *wr_id)
 {
-	uint32_t reaped = rq->reaped;
+	uint32_t retired = rq->retired;
 
 	if (unlikely(id > rq->mask || !rq->receives[id].posted))
 		return false;
 
 	*wr_id = rq->receives[id].wr_id;
 	rq->receives[id].posted = false;
-	rq->free_ids[reaped & rq->mask] = id;
-	__atomic_store_n(&rq->reaped, reaped + 1, __ATOMIC_RELEASE);
+	rq->free_ids[retired & rq->mask] = id;
+	__atomic_store_n(&rq->retired, retired + 1, __ATOMIC_RELEASE);
 	return true;
 }
 
-/* The same for a QP's or an SRQ's. */
-static __always_inline bool cxiv_pte_reap(struct cxiv_pte *pte, uint16_t id, uint64_t *wr_id)
+/* Calls cxiv_rq_retire() for a QP or an SRQ, with the lock that an SRQ needs. */
+static __always_inline bool cxiv_pte_retire(struct cxiv_pte *pte, uint16_t id, uint64_t *wr_id)
 {
 	bool posted;
 
 	if (pte->sq)
-		return cxiv_rq_reap(&pte->rq, id, wr_id);
+		return cxiv_rq_retire(&pte->rq, id, wr_id);
 
-	cxiv_lock(&pte->rq.reap_lock);
-	posted = cxiv_rq_reap(&pte->rq, id, wr_id);
-	cxiv_unlock(&pte->rq.reap_lock);
+	cxiv_lock(&pte->rq.retire_lock);
+	posted = cxiv_rq_retire(&pte->rq, id, wr_id);
+	cxiv_unlock(&pte->rq.retire_lock);
 	return posted;
 }
 

@@ -5,6 +5,7 @@
 
 #include "cxiverbs.h"
 
+/* Returns a context's doorbell pages as cxidv describes them. */
 static struct cxidv_doorbell expose_doorbell(struct ibv_context *context)
 {
 	const struct cxiv_doorbell *db = &to_cxiv_context(context)->db;
@@ -12,11 +13,13 @@ static struct cxidv_doorbell expose_doorbell(struct ibv_context *context)
 	return (struct cxidv_doorbell){ .page = db->page, .wake = db->wake, .group = db->group };
 }
 
+/* Returns a ring's memory as cxidv describes it. */
 static struct cxidv_ring expose_ring(const struct cxiv_ring *ring)
 {
 	return (struct cxidv_ring){ .buf = ring->base, .slots = cxiv_ring_slots(ring) };
 }
 
+/* Returns a command ring, with its doorbell's number, as cxidv describes it. */
 static struct cxidv_ring expose_cmdq(const struct cxiv_cmdq *q)
 {
 	struct cxidv_ring ring = expose_ring(&q->ring);

@@ -22,17 +22,20 @@
 
 #define CXIV_LOCK_SPINS 128
 
+/* A spinlock. */
 struct cxiv_lock {
-	const char *alone;	/* points to non-zero while no other thread can come */
+	const char *single_threaded;	/* points to non-zero while only one thread can lock */
 	atomic_uint held;
 };
 
+/* Initialises a lock. single_threaded is the caller's promise that one thread uses it. */
 static inline void cxiv_lock_init(struct cxiv_lock *lock, bool single_threaded)
 {
-	lock->alone = single_threaded ? "\1" : CXIV_ONE_THREAD;
+	lock->single_threaded = single_threaded ? "\1" : CXIV_ONE_THREAD;
 	atomic_init(&lock->held, 0);
 }
 
+/* The slow path of cxiv_lock(): spins until it has the lock. */
 static __attribute__((noinline, cold, unused)) void cxiv_lock_wait(struct cxiv_lock *lock)
 {
 	unsigned int spins = 0;
@@ -47,8 +50,8 @@ static __attribute__((noinline, cold, unused)) void cxiv_lock_wait(struct cxiv_l
 
 static __always_inline void cxiv_lock(struct cxiv_lock *lock)
 {
-	/* A lone thread still marks the lock: it may start another before it unlocks. */
-	if (likely(*lock->alone))
+	/* The only thread still sets held, since it may start another before it unlocks. */
+	if (likely(*lock->single_threaded))
 		atomic_store_explicit(&lock->held, 1, memory_order_relaxed);
 	else if (unlikely(atomic_exchange_explicit(&lock->held, 1, memory_order_acquire)))
 		cxiv_lock_wait(lock);

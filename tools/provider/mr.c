@@ -5,6 +5,7 @@
 
 #include "cxiverbs.h"
 
+/* Records the keys and the device address that the kernel gave a region. */
 static void set_keys(struct cxiv_mr *mr, struct cxiverbs_reg_mr_resp resp)
 {
 	mr->attr.key = resp.key;
@@ -13,6 +14,7 @@ static void set_keys(struct cxiv_mr *mr, struct cxiverbs_reg_mr_resp resp)
 	mr->attr.device_addr = resp.device_addr;
 }
 
+/* Registers memory with the kernel, with the driver data in cmd. */
 static struct ibv_mr *register_mr(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
 				  int access, struct cxiv_reg_mr *cmd)
 {
@@ -43,6 +45,7 @@ static struct ibv_mr *reg_mr(struct ibv_pd *pd, void *addr, size_t length, uint6
 	return register_mr(pd, addr, length, iova, access, &cmd);
 }
 
+/* Checks the attributes of cxidv_reg_mr(), and turns them into the kernel's driver data. */
 static int encode_request(const struct cxidv_mr_init_attr *attr, struct cxiverbs_reg_mr *req)
 {
 	if (!check_comp_mask(attr->comp_mask, CXIDV_MR_INIT_ATTR_KEY | CXIDV_MR_INIT_ATTR_IOVA |

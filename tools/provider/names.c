@@ -20,6 +20,7 @@
 #define PREFIX		"cxi"
 #define FIRST_DOMAIN	"0000:"
 
+/* Whether a sysfs attribute of a PCI function, such as vendor, has the value id. */
 static bool has_id(const char *function, const char *attribute, unsigned int id)
 {
 	char path[PATH_MAX];
@@ -37,7 +38,7 @@ static bool has_id(const char *function, const char *attribute, unsigned int id)
 }
 
 /* Lists directory/subdirectory. One that cannot be read is empty. */
-static int list(const char *directory, const char *subdirectory, glob_t *entries)
+static int list_directory(const char *directory, const char *subdirectory, glob_t *entries)
 {
 	char pattern[PATH_MAX];
 
@@ -46,10 +47,11 @@ static int list(const char *directory, const char *subdirectory, glob_t *entries
 	return glob(pattern, GLOB_NOSORT, NULL, entries) == GLOB_NOSPACE ? ENOMEM : 0;
 }
 
-static int describe(const char *function, struct cxiv_nic *nic)
+/* Fills in a NIC's PCI address and name from its PCI function's directory in sysfs. */
+static int read_nic(const char *function, struct cxiv_nic *nic)
 {
 	glob_t devices;
-	int err = list(function, "infiniband", &devices);
+	int err = list_directory(function, "infiniband", &devices);
 
 	snprintf(nic->pci, sizeof(nic->pci), "%s", strrchr(function, '/') + 1);
 	if (devices.gl_pathc)
@@ -58,13 +60,15 @@ static int describe(const char *function, struct cxiv_nic *nic)
 	return err;
 }
 
+/* Orders NICs by PCI address, for qsort(). */
 static int compare_addresses(const void *a, const void *b)
 {
 	return strcmp(((const struct cxiv_nic *)a)->pci, ((const struct cxiv_nic *)b)->pci);
 }
 
-static const struct cxiv_nic *called(const struct cxiv_nics *nics, const char *name,
-				     int (*compare)(const char *, const char *))
+/* Returns the NIC whose RDMA device has a name, or NULL. */
+static const struct cxiv_nic *find_by_name(const struct cxiv_nics *nics, const char *name,
+					   int (*compare)(const char *, const char *))
 {
 	for (size_t i = 0; i < nics->count; i++)
 		if (!compare(nics->nic[i].name, name))
@@ -75,7 +79,7 @@ static const struct cxiv_nic *called(const struct cxiv_nics *nics, const char *n
 int cxiv_list_nics(const char *sysfs, const char *device, struct cxiv_nics *nics)
 {
 	glob_t functions;
-	int err = list(sysfs, "bus/pci/devices", &functions);
+	int err = list_directory(sysfs, "bus/pci/devices", &functions);
 
 	*nics = (struct cxiv_nics){ .nic = calloc(functions.gl_pathc + 1, sizeof(*nics->nic)) };
 	if (!nics->nic)
@@ -84,14 +88,14 @@ int cxiv_list_nics(const char *sysfs, const char *device, struct cxiv_nics *nics
 	for (size_t i = 0; !err && i < functions.gl_pathc; i++)
 		if (has_id(functions.gl_pathv[i], "vendor", CXI_PCI_VENDOR) &&
 		    has_id(functions.gl_pathv[i], "device", CXI_PCI_DEVICE))
-			err = describe(functions.gl_pathv[i], &nics->nic[nics->count++]);
+			err = read_nic(functions.gl_pathv[i], &nics->nic[nics->count++]);
 	globfree(&functions);
 	if (err)
 		return err;
 
 	qsort(nics->nic, nics->count, sizeof(*nics->nic), compare_addresses);
 	/* A container may hide the bus. */
-	if (!called(nics, device, strcmp))
+	if (!find_by_name(nics, device, strcmp))
 		snprintf(nics->nic[nics->count++].name, CXIV_NAME_SIZE, "%s", device);
 	return 0;
 }
@@ -109,17 +113,18 @@ bool cxiv_nic_number(const char *name, size_t *number)
 }
 
 /*
- * NIC N is the one that the kernel calls cxi_N. Once udev or an administrator
- * has renamed it, it is the one at that position on the bus.
+ * Returns the NIC that cxiN refers to, or NULL. That is the one called cxi_N
+ * or, once udev or an administrator has renamed it, the one at position N on
+ * the bus.
  */
-static const struct cxiv_nic *numbered(const struct cxiv_nics *nics, size_t number)
+static const struct cxiv_nic *find_by_number(const struct cxiv_nics *nics, size_t number)
 {
 	const struct cxiv_nic *nic;
 	char name[CXIV_NAME_SIZE];
 	size_t other;
 
 	snprintf(name, sizeof(name), PREFIX "_%zu", number);
-	nic = called(nics, name, strcmp);
+	nic = find_by_name(nics, name, strcmp);
 	if (nic || number >= nics->count)
 		return nic;
 
@@ -127,6 +132,7 @@ static const struct cxiv_nic *numbered(const struct cxiv_nics *nics, size_t numb
 	return *nic->pci && !cxiv_nic_number(nic->name, &other) ? nic : NULL;
 }
 
+/* Whether a NIC has a PCI address, from which the domain 0000 may be left out. */
 static bool has_address(const struct cxiv_nic *nic, const char *address)
 {
 	size_t skip = strlen(FIRST_DOMAIN);
@@ -144,6 +150,6 @@ const struct cxiv_nic *cxiv_find_nic(const struct cxiv_nics *nics, const char *n
 		if (has_address(&nics->nic[i], name))
 			return &nics->nic[i];
 
-	nic = called(nics, name, strcmp) ?: called(nics, name, strcasecmp);
-	return !nic && cxiv_nic_number(name, &number) ? numbered(nics, number) : nic;
+	nic = find_by_name(nics, name, strcmp) ?: find_by_name(nics, name, strcasecmp);
+	return !nic && cxiv_nic_number(name, &number) ? find_by_number(nics, number) : nic;
 }

@@ -8,12 +8,13 @@
 
 #define CXIV_NAME_SIZE 64
 
+/* One CXI NIC, as sysfs shows it. */
 struct cxiv_nic {
 	char name[CXIV_NAME_SIZE];	/* of its RDMA device; empty if it has none */
 	char pci[CXIV_NAME_SIZE];	/* its PCI address */
 };
 
-/* In the order of their PCI addresses. */
+/* The machine's CXI NICs, in the order of their PCI addresses. */
 struct cxiv_nics {
 	struct cxiv_nic *nic;		/* the caller frees it */
 	size_t count;

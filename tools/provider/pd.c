@@ -5,6 +5,7 @@
 
 #include "cxiverbs.h"
 
+/* Takes a reference to a PD, which then cannot be deallocated. */
 struct cxiv_pd *cxiv_pd_get(struct ibv_pd *ibpd)
 {
 	struct cxiv_pd *pd = to_cxiv_pd(ibpd);
@@ -13,6 +14,7 @@ struct cxiv_pd *cxiv_pd_get(struct ibv_pd *ibpd)
 	return pd;
 }
 
+/* Drops a reference to a PD, and frees it with the last. */
 void cxiv_pd_put(struct cxiv_pd *pd)
 {
 	if (atomic_fetch_sub(&pd->refs, 1) != 1)
@@ -25,6 +27,7 @@ void cxiv_pd_put(struct cxiv_pd *pd)
 	free(pd);
 }
 
+/* Allocates a PD's memory, with one reference. */
 static struct cxiv_pd *new_pd(void)
 {
 	struct cxiv_pd *pd = calloc(1, sizeof(*pd));

@@ -8,16 +8,20 @@
 
 #include "event.h"
 
-/* The empty polls in a row after which a crowded device is offered this CPU. */
+/* How many empty polls in a row come before a yield, when the device asks for yields. */
 #define YIELD_POLLS 64
 
+/* Returns a completion's vendor_err: the device's return code, or 0 on success. */
 static __always_inline uint32_t vendor_err(uint8_t status, uint8_t return_code)
 {
 	return status == IBV_WC_SUCCESS ? 0 : return_code;
 }
 
-/* Each of these consumes an event that is in the ring, and says if it completes a request. */
-
+/*
+ * Fills wc from a send queue's event, and retires the request. Returns false if
+ * the event names no outstanding request. With in_ring, the event's slot goes
+ * back to the device. With extended, the CQ also gets what wc lacks.
+ */
 static __always_inline bool complete_send(struct cxiv_cq *cq, union cxiv_slot *slot, bool in_ring,
 					  struct ibv_wc *wc, bool extended)
 {
@@ -58,6 +62,7 @@ static __always_inline bool complete_send(struct cxiv_cq *cq, union cxiv_slot *s
 	return true;
 }
 
+/* As complete_send(), for the event of a receive. */
 static __always_inline bool complete_receive(struct cxiv_cq *cq, union cxiv_slot *slot,
 					     bool in_ring, struct ibv_wc *wc, bool extended)
 {
@@ -94,9 +99,10 @@ static __always_inline bool complete_receive(struct cxiv_cq *cq, union cxiv_slot
 	if (in_ring)
 		cxiv_event_consume(cq, slot);
 
-	return likely(pte) && cxiv_pte_reap(pte, id, &wc->wr_id);
+	return likely(pte) && cxiv_pte_retire(pte, id, &wc->wr_id);
 }
 
+/* Makes a completion of any event, as complete_send() does. Returns false if it gives none. */
 static __always_inline bool complete(struct cxiv_cq *cq, union cxiv_slot *event, bool in_ring,
 				     struct ibv_wc *wc, bool extended)
 {
@@ -109,6 +115,7 @@ static __always_inline bool complete(struct cxiv_cq *cq, union cxiv_slot *event,
 	return false;
 }
 
+/* Gives the oldest completion in the CQ's backlog. Returns false if there is none. */
 static __attribute__((noinline, cold)) bool next_in_backlog(struct cxiv_cq *cq, struct ibv_wc *wc)
 {
 	union cxiv_slot event;
@@ -119,6 +126,7 @@ static __attribute__((noinline, cold)) bool next_in_backlog(struct cxiv_cq *cq, 
 	return false;
 }
 
+/* Gives the oldest completion, from the backlog or the ring. Returns false if there is none. */
 static __always_inline bool next_event(struct cxiv_cq *cq, struct ibv_wc *wc, bool extended)
 {
 	union cxiv_slot *event;
@@ -135,6 +143,7 @@ static __always_inline bool next_event(struct cxiv_cq *cq, struct ibv_wc *wc, bo
 	return false;
 }
 
+/* Retires the oldest outstanding send and gives its wr_id. Returns false if there is none. */
 static bool flush_send(struct cxiv_sq *sq, struct ibv_wc *wc)
 {
 	if (sq->tail == __atomic_load_n(&sq->head, __ATOMIC_ACQUIRE))
@@ -145,29 +154,33 @@ static bool flush_send(struct cxiv_sq *sq, struct ibv_wc *wc)
 	return true;
 }
 
+/* Retires an outstanding receive and gives its wr_id. Returns false if there is none. */
 static bool flush_receive(struct cxiv_rq *rq, struct ibv_wc *wc)
 {
 	uint32_t i, oldest;
 
-	if (rq->reaped == __atomic_load_n(&rq->posted, __ATOMIC_ACQUIRE))
+	if (rq->retired == __atomic_load_n(&rq->posted, __ATOMIC_ACQUIRE))
 		return false;
 
 	/* It is the oldest as long as receives have completed in order. */
-	oldest = rq->free_ids[rq->reaped & rq->mask];
+	oldest = rq->free_ids[rq->retired & rq->mask];
 	for (i = 0; i <= rq->mask; i++)
-		if (cxiv_rq_reap(rq, (oldest + i) & rq->mask, &wc->wr_id))
+		if (cxiv_rq_retire(rq, (oldest + i) & rq->mask, &wc->wr_id))
 			return true;
 	return false;
 }
 
-/* Turns a list so that it starts at node. The next search then passes no emptied queue again. */
-static void start_at(struct list_head *list, struct list_node *node)
+/* Rotates a list to start at node, so that the next search skips the queues found empty. */
+static void rotate_list(struct list_head *list, struct list_node *node)
 {
 	list_del(&list->n);
 	list_add_before(list, node, &list->n);
 }
 
-/* Flushes a request of the kind whose turn it is. Returns its QP, or NULL if there is none. */
+/*
+ * Retires one send, or one receive if flushing_receives is set, and returns its
+ * QP. If there is none, it switches to the other kind and returns NULL.
+ */
 static struct cxiv_pte *flush_any(struct cxiv_cq *cq, struct ibv_wc *wc)
 {
 	struct cxiv_pte *pte;
@@ -176,14 +189,14 @@ static struct cxiv_pte *flush_any(struct cxiv_cq *cq, struct ibv_wc *wc)
 		wc->opcode = IBV_WC_RECV;
 		list_for_each(&cq->receivers, pte, receiver)
 			if (pte->sq && flush_receive(&pte->rq, wc)) {
-				start_at(&cq->receivers, &pte->receiver);
+				rotate_list(&cq->receivers, &pte->receiver);
 				return pte;
 			}
 	} else {
 		wc->opcode = IBV_WC_SEND;
 		list_for_each(&cq->senders, pte, sender)
 			if (flush_send(pte->sq, wc)) {
-				start_at(&cq->senders, &pte->sender);
+				rotate_list(&cq->senders, &pte->sender);
 				return pte;
 			}
 	}
@@ -191,7 +204,10 @@ static struct cxiv_pte *flush_any(struct cxiv_cq *cq, struct ibv_wc *wc)
 	return NULL;
 }
 
-/* Completes a request in place of a device that is gone. As ever, an SRQ keeps its receives. */
+/*
+ * Gives the next completion once the device is gone: a last event, or else a
+ * flush error for an outstanding request. An SRQ's receives are not flushed.
+ */
 static __attribute__((noinline, cold)) bool flush_next(struct cxiv_cq *cq, struct ibv_wc *wc)
 {
 	struct cxiv_pte *pte;
@@ -214,13 +230,13 @@ static __attribute__((noinline, cold)) bool flush_next(struct cxiv_cq *cq, struc
 	return true;
 }
 
-/* Follows a poll that found nothing. Returns whether the device is gone. */
-static __always_inline bool idle(struct cxiv_cq *cq)
+/* Yields if the device asks and polls keep finding nothing. Returns whether it is gone. */
+static __always_inline bool handle_empty_poll(struct cxiv_cq *cq)
 {
 	if (unlikely(cxiv_device_gone(&cq->db)))
 		return true;
 
-	if (unlikely(cxiv_device_crowded(&cq->db)) && ++cq->idle_polls >= YIELD_POLLS) {
+	if (unlikely(cxiv_should_yield(&cq->db)) && ++cq->idle_polls >= YIELD_POLLS) {
 		cq->idle_polls = 0;
 		cxiv_yield(&cq->db);
 	}
@@ -235,17 +251,18 @@ static int poll_cq(struct ibv_cq *ibcq, int num_entries, struct ibv_wc *wc)
 	cxiv_lock(&cq->lock);
 	while (n < num_entries && next_event(cq, &wc[n], false))
 		n++;
-	if (!n && idle(cq))
+	if (!n && handle_empty_poll(cq))
 		while (n < num_entries && flush_next(cq, &wc[n]))
 			n++;
 	cxiv_unlock(&cq->lock);
 	return n;
 }
 
+/* Makes the next completion an extended CQ's current one. Returns ENOENT if there is none. */
 static __always_inline int poll_extended(struct cxiv_cq *cq, bool first)
 {
 	if (!next_event(cq, &cq->wc, true)) {
-		bool gone = first ? idle(cq) : cxiv_device_gone(&cq->db);
+		bool gone = first ? handle_empty_poll(cq) : cxiv_device_gone(&cq->db);
 
 		if (likely(!gone) || !flush_next(cq, &cq->wc))
 			return ENOENT;
@@ -351,6 +368,7 @@ uint32_t cxidv_wc_read_vni(struct ibv_cq_ex *cq)
 	return to_cxiv_cq_ex(cq)->vni;
 }
 
+/* Installs the calls that poll an extended CQ and read its current completion. */
 void cxiv_cq_set_poll_ops(struct ibv_cq_ex *ibcq)
 {
 	ibcq->start_poll = start_poll;

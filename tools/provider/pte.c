@@ -3,7 +3,8 @@
 
 #include "cxiverbs.h"
 
-static void leave_cq(struct cxiv_cq *cq, struct cxiv_pte *pte, struct list_node *node)
+/* Takes a PTE off one of a CQ's lists, and drops its unread events. cq may be NULL. */
+static void unlink_from_cq(struct cxiv_cq *cq, struct cxiv_pte *pte, struct list_node *node)
 {
 	if (!cq)
 		return;
@@ -14,21 +15,23 @@ static void leave_cq(struct cxiv_cq *cq, struct cxiv_pte *pte, struct list_node 
 	cxiv_unlock(&cq->lock);
 }
 
-static void join_cq(struct cxiv_cq *cq, struct list_head *list, struct list_node *node)
+/* Adds a PTE to a CQ's list of senders or of receivers. */
+static void link_to_cq(struct cxiv_cq *cq, struct list_head *list, struct list_node *node)
 {
 	cxiv_lock(&cq->lock);
 	list_add_tail(list, node);
 	cxiv_unlock(&cq->lock);
 }
 
-/* After this no poller can reach the PTE. */
-static void evict(struct cxiv_context *ctx, struct cxiv_pte *pte)
+/* Removes a PTE from its CQs and from the context's table, so that no poller can reach it. */
+static void unlink_pte(struct cxiv_context *ctx, struct cxiv_pte *pte)
 {
-	leave_cq(pte->send_cq, pte, &pte->sender);
-	leave_cq(pte->recv_cq, pte, &pte->receiver);
+	unlink_from_cq(pte->send_cq, pte, &pte->sender);
+	unlink_from_cq(pte->recv_cq, pte, &pte->receiver);
 	cxiv_write(ctx->ptes[pte->index], NULL);
 }
 
+/* Enters a new QP or SRQ in the context's table, at the index that the kernel gave it. */
 int cxiv_pte_add(struct cxiv_context *ctx, struct cxiv_pte *pte, uint32_t index)
 {
 	if (index >= ctx->info.max_ptes)
@@ -42,13 +45,13 @@ int cxiv_pte_add(struct cxiv_context *ctx, struct cxiv_pte *pte, uint32_t index)
 	 * waits for events to be acknowledged, perhaps by this very thread.
 	 */
 	if (ctx->ptes[index])
-		evict(ctx, ctx->ptes[index]);
+		unlink_pte(ctx, ctx->ptes[index]);
 
 	cxiv_write(ctx->ptes[index], pte);
 	if (pte->send_cq)
-		join_cq(pte->send_cq, &pte->send_cq->senders, &pte->sender);
+		link_to_cq(pte->send_cq, &pte->send_cq->senders, &pte->sender);
 	if (pte->recv_cq)
-		join_cq(pte->recv_cq, &pte->recv_cq->receivers, &pte->receiver);
+		link_to_cq(pte->recv_cq, &pte->recv_cq->receivers, &pte->receiver);
 
 	pthread_mutex_unlock(&ctx->pte_mutex);
 	return 0;
@@ -59,7 +62,7 @@ void cxiv_pte_remove(struct cxiv_context *ctx, struct cxiv_pte *pte)
 {
 	pthread_mutex_lock(&ctx->pte_mutex);
 	if (ctx->ptes[pte->index] == pte)
-		evict(ctx, pte);
+		unlink_pte(ctx, pte);
 	pthread_mutex_unlock(&ctx->pte_mutex);
 }
 

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-/* Queue pairs: their life and their states. */
+/* Creating, modifying, querying and destroying queue pairs. */
 
 #include <stdlib.h>
 
@@ -19,6 +19,7 @@
 #define QP_ATTRS (IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD | IBV_QP_INIT_ATTR_CREATE_FLAGS | \
 		  IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
 
+/* Returns the set of opcodes that a type of QP can post. IBV_QPT_DRIVER is RU. */
 static uint32_t transport_opcodes(enum ibv_qp_type type)
 {
 	switch (type) {
@@ -43,12 +44,13 @@ static uint64_t send_ops_flags(uint32_t opcodes)
 	       (opcodes & OP(ATOMIC_WRITE) ? IBV_QP_EX_WITH_ATOMIC_WRITE : 0);
 }
 
+/* Whether there is a CQ, and it belongs to this context. */
 static bool in_context(struct ibv_cq *cq, struct ibv_context *context)
 {
 	return cq && cq->context == context;
 }
 
-/* Also clears the parts of attr->cap that the QP will lack. */
+/* Checks a new QP's attributes, and clears the parts of attr->cap that the QP will lack. */
 static int check_attr(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
 {
 	uint32_t max_wr = to_cxiv_context(context)->info.max_qp_wr;
@@ -87,6 +89,7 @@ static int check_attr(struct ibv_context *context, struct ibv_qp_init_attr_ex *a
 	return 0;
 }
 
+/* Sets up a send queue, with a ring for max_send_wr of its largest request. */
 static int init_sq(struct cxiv_sq *sq, const struct ibv_qp_init_attr_ex *attr)
 {
 	enum ibv_qp_type type = attr->qp_type;
@@ -116,6 +119,7 @@ static int init_sq(struct cxiv_sq *sq, const struct ibv_qp_init_attr_ex *attr)
 			       cxiv_cmdq_size(max(sq->max_wr, 1U) * largest));
 }
 
+/* Sets up the send and receive queues that this type of QP has. */
 static int init_queues(struct cxiv_qp *qp, const struct ibv_qp_init_attr_ex *attr)
 {
 	int err;
@@ -134,6 +138,7 @@ static int init_queues(struct cxiv_qp *qp, const struct ibv_qp_init_attr_ex *att
 			    attr->cap.max_recv_sge);
 }
 
+/* Frees a QP's memory. The kernel must not have the QP. */
 static void free_qp(struct cxiv_qp *qp)
 {
 	cxiv_rq_free(&qp->pte.rq);
@@ -142,7 +147,7 @@ static void free_qp(struct cxiv_qp *qp)
 	free(qp);
 }
 
-/* The limits that posting enforces. */
+/* Returns the QP's limits, as posting enforces them. */
 static struct ibv_qp_cap qp_cap(const struct cxiv_qp *qp)
 {
 	return (struct ibv_qp_cap){
@@ -154,8 +159,10 @@ static struct ibv_qp_cap qp_cap(const struct cxiv_qp *qp)
 	};
 }
 
-static struct ibv_qp *create(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr,
-			     enum cxiverbs_qp_type driver_type)
+/* Creates a QP for ibv_create_qp_ex() or, with a driver_type, for cxidv_create_qp(). */
+static struct ibv_qp *create_qp_common(struct ibv_context *context,
+				       struct ibv_qp_init_attr_ex *attr,
+				       enum cxiverbs_qp_type driver_type)
 {
 	struct cxiv_context *ctx = to_cxiv_context(context);
 	struct ibv_qp_cap asked = attr->cap;
@@ -193,8 +200,8 @@ static struct ibv_qp *create(struct ibv_context *context, struct ibv_qp_init_att
 
 	qp->pte.vni = resp.vni;
 	qp->pte.endpoint = qp->vqp.qp.qp_num;
-	cxiv_cmdq_bind(&qp->sq.txq, &ctx->db, resp.txq_bell);
-	cxiv_cmdq_bind(&qp->pte.rq.tgq, &ctx->db, resp.tgq_bell);
+	cxiv_cmdq_set_doorbell(&qp->sq.txq, &ctx->db, resp.txq_bell);
+	cxiv_cmdq_set_doorbell(&qp->pte.rq.tgq, &ctx->db, resp.tgq_bell);
 	if (driver_type || comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) {
 		cxiv_qp_set_wr_ops(&qp->vqp.qp_ex);
 		qp->vqp.comp_mask |= VERBS_QP_EX;
@@ -216,7 +223,7 @@ static struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_in
 	if (attr->qp_type == IBV_QPT_DRIVER)
 		return cxiv_fail(EOPNOTSUPP);
 
-	return create(context, attr, CXIVERBS_QPT_NONE);
+	return create_qp_common(context, attr, CXIVERBS_QPT_NONE);
 }
 
 static struct ibv_qp *create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
@@ -246,7 +253,7 @@ struct ibv_qp *cxidv_create_qp(struct ibv_context *context, struct ibv_qp_init_a
 	if (attr->qp_type != IBV_QPT_DRIVER || cxi_attr->reserved)
 		return cxiv_fail(EINVAL);
 
-	return create(context, attr, CXIVERBS_QPT_RU);
+	return create_qp_common(context, attr, CXIVERBS_QPT_RU);
 }
 
 static struct ibv_qp *open_qp(struct ibv_context *context, struct ibv_qp_open_attr *attr)
@@ -307,7 +314,7 @@ static int query_qp(struct ibv_qp *ibqp, struct ibv_qp_attr *attr, int mask,
 	return 0;
 }
 
-/* The device orders only a message's last byte after the rest, which no flag can express. */
+/* Reports no ordering: the device writes only the last byte last, which no flag can express. */
 static int query_qp_data_in_order(struct ibv_qp *qp, enum ibv_wr_opcode op, uint32_t flags)
 {
 	return 0;

@@ -10,12 +10,13 @@
 
 #define RECEIVE_FLAGS (CXI_LE_LINK_DISABLE | CXI_LE_UNLINK_DISABLE | CXI_LE_NO_TRUNCATE)
 
-/* One slot is for the command that attaches or detaches a region. */
+/* Returns the slots of a receive queue's ring. One is for attaching or detaching a region. */
 uint32_t cxiv_rq_ring_size(uint32_t max_wr, uint32_t max_sge)
 {
 	return cxiv_cmdq_size(max_wr * (1 + cxiv_list_slots(max_sge)) + 1);
 }
 
+/* Refills free_ids with every buffer_id that is not posted. */
 static void list_free_ids(struct cxiv_rq *rq)
 {
 	uint32_t id, next = rq->posted;
@@ -25,7 +26,7 @@ static void list_free_ids(struct cxiv_rq *rq)
 			rq->free_ids[next++ & rq->mask] = id;
 }
 
-/* Makes sure of buffer_ids for max_wr receives. Posted ones keep theirs, so it never shrinks. */
+/* Grows the table of buffer_ids to hold max_wr receives. It never shrinks. */
 int cxiv_rq_reserve(struct cxiv_rq *rq, uint32_t max_wr)
 {
 	size_t count = roundup_pow_of_two(max(max_wr, 1U));
@@ -54,7 +55,7 @@ int cxiv_rq_reserve(struct cxiv_rq *rq, uint32_t max_wr)
 	return 0;
 }
 
-/* The caller calls cxiv_rq_free() even if this fails. */
+/* Allocates a receive queue's tables and ring. Call cxiv_rq_free() even if this fails. */
 int cxiv_rq_init(struct cxiv_rq *rq, struct ibv_pd *pd, uint64_t resource_type, uint32_t max_wr,
 		 uint32_t max_sge)
 {
@@ -64,22 +65,24 @@ int cxiv_rq_init(struct cxiv_rq *rq, struct ibv_pd *pd, uint64_t resource_type, 
 		return err;
 
 	cxiv_lock_init(&rq->lock, cxiv_pd_single_threaded(pd));
-	cxiv_lock_init(&rq->reap_lock, cxiv_pd_single_threaded(pd));
+	cxiv_lock_init(&rq->retire_lock, cxiv_pd_single_threaded(pd));
 	rq->max_wr = max_wr;
 	rq->max_sge = max_sge;
 	return cxiv_ring_alloc(&rq->tgq.ring, pd, resource_type,
 			       cxiv_rq_ring_size(max_wr, max_sge));
 }
 
+/* Forgets every posted receive, when the QP is reset. */
 void cxiv_rq_reset(struct cxiv_rq *rq)
 {
 	cxiv_lock(&rq->lock);
 	memset(rq->receives, 0, (rq->mask + 1) * sizeof(*rq->receives));
-	rq->reaped = rq->posted;
+	rq->retired = rq->posted;
 	list_free_ids(rq);
 	cxiv_unlock(&rq->lock);
 }
 
+/* Frees a receive queue's tables and ring. */
 void cxiv_rq_free(struct cxiv_rq *rq)
 {
 	cxiv_ring_free(&rq->tgq.ring);
@@ -87,6 +90,7 @@ void cxiv_rq_free(struct cxiv_rq *rq)
 	free(rq->free_ids);
 }
 
+/* Writes the APPEND command of one receive at the cursor, with its list of buffers. */
 static __always_inline void put_receive(struct cxiv_pte *pte, union cxiv_slot **cursor, uint16_t id,
 					const struct ibv_recv_wr *wr)
 {
@@ -114,6 +118,7 @@ static __always_inline void put_receive(struct cxiv_pte *pte, union cxiv_slot **
 	cxiv_store(slot, &w);
 }
 
+/* Posts receives to a QP or an SRQ, up to the first that fails. */
 static __always_inline int post(struct cxiv_pte *pte, struct ibv_recv_wr *wr,
 				struct ibv_recv_wr **bad_wr)
 {
@@ -129,7 +134,7 @@ static __always_inline int post(struct cxiv_pte *pte, struct ibv_recv_wr *wr,
 	for (posted = rq->posted; wr; wr = wr->next) {
 		if (unlikely((uint32_t)wr->num_sge > rq->max_sge))
 			err = EINVAL;
-		else if (unlikely(posted - __atomic_load_n(&rq->reaped, __ATOMIC_ACQUIRE) >=
+		else if (unlikely(posted - __atomic_load_n(&rq->retired, __ATOMIC_ACQUIRE) >=
 				  rq->max_wr))
 			err = ENOMEM;
 		if (unlikely(err)) {
@@ -144,7 +149,7 @@ static __always_inline int post(struct cxiv_pte *pte, struct ibv_recv_wr *wr,
 	}
 
 	__atomic_store_n(&rq->posted, posted, __ATOMIC_RELEASE);
-	cxiv_cmdq_ring(&rq->tgq, cursor);
+	cxiv_cmdq_submit(&rq->tgq, cursor);
 	cxiv_unlock(&rq->lock);
 	return err;
 }
@@ -166,7 +171,7 @@ static int post_recv(struct ibv_qp *ibqp, struct ibv_recv_wr *wr, struct ibv_rec
 	return err;
 }
 
-/* A sleeping device is left to sleep: it reads the ring when a message needs a receive. */
+/* ibv_post_srq_recv(). It does not wake the device, which reads the ring when a message comes. */
 static int post_srq_recv(struct ibv_srq *ibsrq, struct ibv_recv_wr *wr,
 			 struct ibv_recv_wr **bad_wr)
 {

@@ -7,12 +7,14 @@
 
 #include "cxiverbs.h"
 
+/* Returns the size of a ring's memory, in whole pages. */
 static size_t ring_bytes(uint32_t slots)
 {
 	return align((size_t)slots * CXI_SLOT_SIZE, getpagesize());
 }
 
-static void release(struct cxiv_ring *ring)
+/* Returns a ring's memory to the allocator that it came from, and drops its PD. */
+static void free_memory(struct cxiv_ring *ring)
 {
 	struct cxiv_pd *pd = ring->pd;
 
@@ -25,6 +27,7 @@ static void release(struct cxiv_ring *ring)
 	*ring = (struct cxiv_ring){};
 }
 
+/* Allocates a zeroed ring, from pd's allocator if it has one. pd may be NULL. */
 int cxiv_ring_alloc(struct cxiv_ring *ring, struct ibv_pd *pd, uint64_t resource_type,
 		    uint32_t slots)
 {
@@ -52,22 +55,24 @@ int cxiv_ring_alloc(struct cxiv_ring *ring, struct ibv_pd *pd, uint64_t resource
 	ring->resource_type = resource_type;
 
 	if (ibv_dontfork_range(buf, bytes)) {
-		release(ring);
+		free_memory(ring);
 		return ENOMEM;
 	}
 	return 0;
 }
 
+/* Frees a ring, if it was allocated. */
 void cxiv_ring_free(struct cxiv_ring *ring)
 {
 	if (!ring->base)
 		return;
 
 	ibv_dofork_range(ring->base, ring_bytes(cxiv_ring_slots(ring)));
-	release(ring);
+	free_memory(ring);
 }
 
-void cxiv_cmdq_bind(struct cxiv_cmdq *q, const struct cxiv_doorbell *db, uint16_t bell)
+/* Points a command ring at the byte of the doorbell page that the kernel assigned to it. */
+void cxiv_cmdq_set_doorbell(struct cxiv_cmdq *q, const struct cxiv_doorbell *db, uint16_t bell)
 {
 	bell %= CXI_BELLS;
 	q->db = *db;

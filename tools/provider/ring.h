@@ -21,6 +21,7 @@
 
 struct cxiv_pd;
 
+/* The memory of a command or event ring: an array of slots that begins with a header. */
 struct cxiv_ring {
 	union {
 		union cxiv_slot *base;	/* NULL if there is no ring */
@@ -36,11 +37,13 @@ int cxiv_ring_alloc(struct cxiv_ring *ring, struct ibv_pd *pd, uint64_t resource
 		    uint32_t slots);
 void cxiv_ring_free(struct cxiv_ring *ring);
 
+/* Returns the number of slots in a ring, with those of its header. */
 static inline uint32_t cxiv_ring_slots(const struct cxiv_ring *ring)
 {
 	return ring->end - ring->base;
 }
 
+/* Returns a ring's address and size as the kernel takes them. */
 static inline struct cxiverbs_ring cxiv_ring_abi(const struct cxiv_ring *ring)
 {
 	return (struct cxiverbs_ring){
@@ -49,6 +52,7 @@ static inline struct cxiverbs_ring cxiv_ring_abi(const struct cxiv_ring *ring)
 	};
 }
 
+/* The two device pages that a context maps, and the number of its resource group. */
 struct cxiv_doorbell {
 	struct cxi_doorbell_page *page;
 	struct cxi_wake_page *wake;
@@ -67,6 +71,7 @@ static __always_inline void cxiv_full_barrier(void)
 #endif
 }
 
+/* Whether the device has been removed or reset, after which it completes nothing. */
 static __always_inline bool cxiv_device_gone(const struct cxiv_doorbell *db)
 {
 	uint32_t state = le32toh(cxiv_read(db->page->state));
@@ -74,12 +79,13 @@ static __always_inline bool cxiv_device_gone(const struct cxiv_doorbell *db)
 	return state != CXI_DOORBELL_POLLED && state != CXI_DOORBELL_ASLEEP;
 }
 
-static __always_inline bool cxiv_device_crowded(const struct cxiv_doorbell *db)
+/* Whether the host is short of CPUs, so that the device wants pollers to call cxiv_yield(). */
+static __always_inline bool cxiv_should_yield(const struct cxiv_doorbell *db)
 {
 	return cxiv_read(db->page->crowded);
 }
 
-/* Has the device look at the bells that were rung, if it is not polling them. */
+/* Wakes the device if it has stopped polling the doorbell page. Call it after submitting. */
 static __always_inline void cxiv_wake(const struct cxiv_doorbell *db)
 {
 	cxiv_full_barrier();
@@ -87,7 +93,7 @@ static __always_inline void cxiv_wake(const struct cxiv_doorbell *db)
 		mmio_write32(&db->wake->wake, db->group);
 }
 
-/* Offers this CPU to the device. */
+/* Lets the host use this virtual CPU's core for the device's work. */
 static __always_inline void cxiv_yield(const struct cxiv_doorbell *db)
 {
 	mmio_write32(&db->wake->yield, db->group);
@@ -101,20 +107,21 @@ struct cxiv_cmdq {
 	struct cxiv_doorbell db;
 };
 
-void cxiv_cmdq_bind(struct cxiv_cmdq *q, const struct cxiv_doorbell *db, uint16_t bell);
+void cxiv_cmdq_set_doorbell(struct cxiv_cmdq *q, const struct cxiv_doorbell *db, uint16_t bell);
 
-/* Returns the size of a ring with room for so many slots of commands. */
+/* Returns the slots of a ring that holds command_slots, its header and one that stays free. */
 static inline uint32_t cxiv_cmdq_size(uint32_t command_slots)
 {
 	return CXI_CMDQ_FIRST_SLOT + command_slots + 1;
 }
 
-/* Returns the number of extension slots for a buffer of so many pieces. */
+/* Returns the extension slots for a list of num_sge buffers. A single buffer needs none. */
 static __always_inline uint32_t cxiv_list_slots(uint32_t num_sge)
 {
 	return num_sge > 1 ? DIV_ROUND_UP(num_sge, CXIV_SGES_PER_SLOT) : 0;
 }
 
+/* Returns the slot at which the next command goes. */
 static __always_inline union cxiv_slot *cxiv_cmdq_first_free(const struct cxiv_cmdq *q)
 {
 	return q->ring.base + le32toh(q->ring.cmdq->wr_ptr);
@@ -152,8 +159,9 @@ static __always_inline uint64_t cxiv_cmdq_put_list(const struct cxiv_cmdq *q,
 	return length;
 }
 
-/* Hands the device every slot before the cursor. */
-static __always_inline void cxiv_cmdq_ring(const struct cxiv_cmdq *q, const union cxiv_slot *cursor)
+/* Submits every slot before the cursor: advances the write pointer and rings the doorbell. */
+static __always_inline void cxiv_cmdq_submit(const struct cxiv_cmdq *q,
+					     const union cxiv_slot *cursor)
 {
 	struct cxi_cmdq_header *header = q->ring.cmdq;
 	uint32_t wr_ptr = cursor - q->ring.base;

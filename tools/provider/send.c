@@ -5,7 +5,7 @@
 
 #define NUM_OPCODES 32
 
-/* Gives the latest request the data that its first slot cannot name. */
+/* Adds a request's inline data or its list of buffers, which go in extension slots. */
 static __always_inline int put_data(struct cxiv_sq *sq, struct cxiv_batch *b,
 				    const struct ibv_send_wr *wr)
 {
@@ -28,6 +28,7 @@ static __always_inline int put_data(struct cxiv_sq *sq, struct cxiv_batch *b,
 	return 0;
 }
 
+/* Writes a request that moves data, with its destination and its buffers. */
 static __always_inline int put_transfer(struct cxiv_qp *qp, struct cxiv_batch *b,
 					const struct ibv_send_wr *wr, struct cxiv_transfer t)
 {
@@ -54,9 +55,10 @@ static __always_inline int put_transfer(struct cxiv_qp *qp, struct cxiv_batch *b
 	return likely(simple) ? 0 : put_data(sq, b, wr);
 }
 
-static __always_inline struct cxiv_transfer remote(const struct ibv_send_wr *wr,
-						   enum cxi_command command,
-						   enum ibv_wc_opcode completion)
+/* Returns the parameters of an RDMA WRITE or READ. */
+static __always_inline struct cxiv_transfer rdma_transfer(const struct ibv_send_wr *wr,
+							  enum cxi_command command,
+							  enum ibv_wc_opcode completion)
 {
 	return (struct cxiv_transfer){
 		.command = command,
@@ -67,7 +69,8 @@ static __always_inline struct cxiv_transfer remote(const struct ibv_send_wr *wr,
 	};
 }
 
-static __always_inline struct cxiv_transfer atomic(const struct ibv_send_wr *wr, bool add)
+/* Returns the parameters of a fetch-and-add, or else of a compare-and-swap. */
+static __always_inline struct cxiv_transfer atomic_transfer(const struct ibv_send_wr *wr, bool add)
 {
 	return (struct cxiv_transfer){
 		.command = CXI_CMD_FETCHING_ATOMIC,
@@ -81,6 +84,7 @@ static __always_inline struct cxiv_transfer atomic(const struct ibv_send_wr *wr,
 	};
 }
 
+/* Checks one work request and writes its command. Returns 0 or an errno value. */
 static __always_inline int put_request(struct cxiv_qp *qp, struct cxiv_batch *b,
 				       const struct ibv_send_wr *wr)
 {
@@ -95,15 +99,15 @@ static __always_inline int put_request(struct cxiv_qp *qp, struct cxiv_batch *b,
 
 	/* The commonest three get code of their own, with their constants folded in. */
 	if (opcode == IBV_WR_RDMA_WRITE)
-		return put_transfer(qp, b, wr, remote(wr, CXI_CMD_PUT, IBV_WC_RDMA_WRITE));
+		return put_transfer(qp, b, wr, rdma_transfer(wr, CXI_CMD_PUT, IBV_WC_RDMA_WRITE));
 	if (opcode == IBV_WR_SEND)
 		return put_transfer(qp, b, wr, t);
 	if (opcode == IBV_WR_RDMA_READ)
-		return put_transfer(qp, b, wr, remote(wr, CXI_CMD_GET, IBV_WC_RDMA_READ));
+		return put_transfer(qp, b, wr, rdma_transfer(wr, CXI_CMD_GET, IBV_WC_RDMA_READ));
 
 	switch (opcode) {
 	case IBV_WR_RDMA_WRITE_WITH_IMM:
-		t = remote(wr, CXI_CMD_PUT, IBV_WC_RDMA_WRITE);
+		t = rdma_transfer(wr, CXI_CMD_PUT, IBV_WC_RDMA_WRITE);
 		SWITCH_FALLTHROUGH;
 	case IBV_WR_SEND_WITH_IMM:
 		t.header_kind = CXI_HEADER_IMM32;
@@ -120,12 +124,13 @@ static __always_inline int put_request(struct cxiv_qp *qp, struct cxiv_batch *b,
 		return cxiv_put_bind(sq, b, wr->wr_id, wr->send_flags, wr->bind_mw.mw,
 				     IBV_MW_TYPE_2, wr->bind_mw.rkey, &wr->bind_mw.bind_info);
 	default:
-		t = atomic(wr, opcode == IBV_WR_ATOMIC_FETCH_AND_ADD);
+		t = atomic_transfer(wr, opcode == IBV_WR_ATOMIC_FETCH_AND_ADD);
 		break;
 	}
 	return put_transfer(qp, b, wr, t);
 }
 
+/* ibv_post_send(): submits the requests before the first that fails. */
 static int post_send(struct ibv_qp *ibqp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
 {
 	struct cxiv_qp *qp = to_cxiv_qp(ibqp);
@@ -133,7 +138,7 @@ static int post_send(struct ibv_qp *ibqp, struct ibv_send_wr *wr, struct ibv_sen
 	struct cxiv_batch b, good;
 	int err = 0;
 
-	if (unlikely(!cxiv_qp_takes_sends(qp))) {
+	if (unlikely(!cxiv_qp_can_send(qp))) {
 		*bad_wr = wr;
 		return EINVAL;
 	}
@@ -155,6 +160,7 @@ static int post_send(struct ibv_qp *ibqp, struct ibv_send_wr *wr, struct ibv_sen
 	return err;
 }
 
+/* ibv_bind_mw(): posts the bind of a type 1 window, which gets a new rkey. */
 static int bind_mw(struct ibv_qp *ibqp, struct ibv_mw *mw, struct ibv_mw_bind *bind)
 {
 	struct cxiv_qp *qp = to_cxiv_qp(ibqp);
@@ -163,7 +169,7 @@ static int bind_mw(struct ibv_qp *ibqp, struct ibv_mw *mw, struct ibv_mw_bind *b
 	struct cxiv_batch b;
 	int err = ENOMEM;
 
-	if (!cxiv_qp_takes_sends(qp) || !(sq->opcodes >> IBV_WR_BIND_MW & 1))
+	if (!cxiv_qp_can_send(qp) || !(sq->opcodes >> IBV_WR_BIND_MW & 1))
 		return EINVAL;
 
 	cxiv_lock(&sq->lock);

@@ -8,7 +8,7 @@
 
 #include "cxiverbs.h"
 
-/* What the requests that move data differ in. */
+/* The parameters of a SEND, WRITE, READ, atomic or flush, from which its command is written. */
 struct cxiv_transfer {
 	enum cxi_command command;
 	enum ibv_wc_opcode completion;
@@ -25,18 +25,20 @@ struct cxiv_transfer {
 	uint64_t operand;
 };
 
-/* The header_data of a 32-bit immediate: its bytes, in the order in which they are. */
+/* Returns the header_data for a 32-bit immediate, which keeps the order of its bytes. */
 static __always_inline uint64_t cxiv_imm32(__be32 imm)
 {
 	return le32toh((__force __le32)imm);
 }
 
-static __always_inline bool cxiv_qp_takes_sends(const struct cxiv_qp *qp)
+/* Whether a QP has a send queue, and is in RTS or a later state. */
+static __always_inline bool cxiv_qp_can_send(const struct cxiv_qp *qp)
 {
 	return qp->vqp.qp.state >= IBV_QPS_RTS && qp->vqp.qp.state != IBV_QPS_UNKNOWN &&
 	       qp->pte.sq;
 }
 
+/* Begins an empty batch at the end of the send queue. */
 static __always_inline void cxiv_batch_start(struct cxiv_sq *sq, struct cxiv_batch *b)
 {
 	b->cursor = cxiv_cmdq_first_free(&sq->txq);
@@ -44,19 +46,20 @@ static __always_inline void cxiv_batch_start(struct cxiv_sq *sq, struct cxiv_bat
 	b->address = NULL;
 }
 
+/* Whether the send queue, with the batch, has no room for another request. */
 static __always_inline bool cxiv_batch_full(const struct cxiv_sq *sq, const struct cxiv_batch *b)
 {
 	return b->head - __atomic_load_n(&sq->tail, __ATOMIC_ACQUIRE) >= sq->max_wr;
 }
 
-/* The caller unlocks the queue, then calls cxiv_wake(). */
+/* Gives the batch to the device. The caller then unlocks the queue and calls cxiv_wake(). */
 static __always_inline void cxiv_batch_submit(struct cxiv_sq *sq, const struct cxiv_batch *b)
 {
 	__atomic_store_n(&sq->head, b->head, __ATOMIC_RELEASE);
-	cxiv_cmdq_ring(&sq->txq, b->cursor);
+	cxiv_cmdq_submit(&sq->txq, b->cursor);
 }
 
-/* Adds what every command has, in the same place, and writes its first slot. */
+/* Adds the fields that all transmit commands share to w, and writes it as the next request. */
 static __always_inline void cxiv_put_command(struct cxiv_sq *sq, struct cxiv_batch *b,
 					     struct cxiv_words *w, uint64_t wr_id,
 					     unsigned int flags, enum ibv_wc_opcode completion)
@@ -131,9 +134,9 @@ static __always_inline void cxiv_put_address(struct cxiv_batch *b, struct ibv_ah
 	b->address = NULL;
 }
 
-/* Says that the latest request's buffer is in so many more extension slots. */
-static __always_inline void cxiv_extend(struct cxiv_batch *b, enum cxi_buffer_mode mode,
-					uint32_t slots, uint32_t length)
+/* Changes the latest request to say that its list or inline data is in extension slots. */
+static __always_inline void cxiv_set_extension(struct cxiv_batch *b, enum cxi_buffer_mode mode,
+					       uint32_t slots, uint32_t length)
 {
 	struct cxi_dma_cmd *cmd = &b->cmd->dma;
 
@@ -148,7 +151,7 @@ static __always_inline int cxiv_put_list(struct cxiv_sq *sq, struct cxiv_batch *
 {
 	uint64_t length = cxiv_cmdq_put_list(&sq->txq, &b->cursor, list, num_sge);
 
-	cxiv_extend(b, CXI_BUFFER_LIST, cxiv_list_slots(num_sge), length);
+	cxiv_set_extension(b, CXI_BUFFER_LIST, cxiv_list_slots(num_sge), length);
 	b->cmd->dma.lkey = htole32(num_sge);
 	return length > UINT32_MAX ? EINVAL : 0;
 }
@@ -191,17 +194,18 @@ static __always_inline int cxiv_put_inline(struct cxiv_sq *sq, struct cxiv_batch
 	return 0;
 }
 
-/* Gives the latest request the inline data at the cursor. */
+/* Ends the latest request's inline data, and moves the cursor past its total bytes. */
 static __always_inline void cxiv_end_inline(struct cxiv_sq *sq, struct cxiv_batch *b,
 					    uint32_t total)
 {
 	uint32_t slots = DIV_ROUND_UP(total, CXI_SLOT_SIZE);
 
-	cxiv_extend(b, CXI_BUFFER_INLINE, slots, total);
+	cxiv_set_extension(b, CXI_BUFFER_INLINE, slots, total);
 	while (slots--)
 		cxiv_cmdq_take(&sq->txq, &b->cursor);
 }
 
+/* Writes a request that invalidates a local key. */
 static __always_inline void cxiv_put_invalidate(struct cxiv_sq *sq, struct cxiv_batch *b,
 						uint64_t wr_id, unsigned int flags, uint32_t rkey)
 {
@@ -212,11 +216,11 @@ static __always_inline void cxiv_put_invalidate(struct cxiv_sq *sq, struct cxiv_
 	cxiv_put_command(sq, b, &w, wr_id, flags, IBV_WC_LOCAL_INV);
 }
 
-/* The device's rights have the numbers that verbs give them. */
+/* The rights that a window can have. The device numbers them as enum ibv_access_flags does. */
 #define CXIV_WINDOW_RIGHTS (CXI_ACCESS_REMOTE_WRITE | CXI_ACCESS_REMOTE_READ | \
 			    CXI_ACCESS_REMOTE_ATOMIC | CXI_ACCESS_FLUSH_GLOBAL)
 
-/* Only the low byte of rkey is the caller's to choose. */
+/* Writes a request that binds a memory window. Only the low byte of rkey is used. */
 static __always_inline int cxiv_put_bind(struct cxiv_sq *sq, struct cxiv_batch *b, uint64_t wr_id,
 					 unsigned int flags, const struct ibv_mw *mw,
 					 enum ibv_mw_type type, uint32_t rkey,

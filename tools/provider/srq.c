@@ -8,11 +8,13 @@
 #define SRQ_ATTRS (IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_XRCD | \
 		   IBV_SRQ_INIT_ATTR_CQ)
 
+/* Whether an SRQ can have room for max_wr receives. */
 static bool valid_size(struct ibv_context *context, uint32_t max_wr)
 {
 	return max_wr && max_wr <= to_cxiv_context(context)->info.max_srq_wr;
 }
 
+/* Frees an SRQ's memory. The kernel must not have the SRQ. */
 static void free_srq(struct cxiv_srq *srq)
 {
 	cxiv_rq_free(&srq->pte.rq);
@@ -62,7 +64,7 @@ static struct ibv_srq *create_srq_ex(struct ibv_context *context,
 	srq->vsrq.srq.pd = attr->pd;
 	srq->pte.vni = resp.vni;
 	srq->pte.recv_cq = type == IBV_SRQT_XRC ? to_cxiv_cq(attr->cq) : NULL;
-	cxiv_cmdq_bind(&rq->tgq, &ctx->db, resp.tgq_bell);
+	cxiv_cmdq_set_doorbell(&rq->tgq, &ctx->db, resp.tgq_bell);
 
 	err = cxiv_pte_add(ctx, &srq->pte, resp.pte);
 	if (!err)
@@ -99,7 +101,7 @@ static int destroy_srq(struct ibv_srq *ibsrq)
 	return 0;
 }
 
-/* The device takes in what the old ring holds, then moves to the start of the new one. */
+/* Gives an SRQ a new ring. The device first reads what is left in the old one. */
 static int resize_srq(struct ibv_srq *ibsrq, struct ibv_srq_attr *attr, int mask)
 {
 	struct cxiv_rq *rq = &to_cxiv_srq(ibsrq)->pte.rq;
@@ -110,9 +112,9 @@ static int resize_srq(struct ibv_srq *ibsrq, struct ibv_srq_attr *attr, int mask
 	if (!valid_size(ibsrq->context, attr->max_wr))
 		return EINVAL;
 
-	cxiv_lock(&rq->reap_lock);
+	cxiv_lock(&rq->retire_lock);
 	err = cxiv_rq_reserve(rq, attr->max_wr);
-	cxiv_unlock(&rq->reap_lock);
+	cxiv_unlock(&rq->retire_lock);
 	if (err)
 		return err;
 

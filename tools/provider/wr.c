@@ -8,11 +8,13 @@
 
 #include "send.h"
 
+/* Returns the send queue of an extended QP. */
 static __always_inline struct cxiv_sq *to_sq(struct ibv_qp_ex *ibqp)
 {
 	return &to_cxiv_qp_ex(ibqp)->sq;
 }
 
+/* Records the batch's first error, and keeps later setters from changing the ring. */
 static void fail(struct cxiv_sq *sq, int err)
 {
 	if (!sq->err)
@@ -20,6 +22,7 @@ static void fail(struct cxiv_sq *sq, int err)
 	sq->batch.cmd = &sq->scratch;
 }
 
+/* ibv_wr_start(): locks the send queue and begins a batch. */
 static void wr_start(struct ibv_qp_ex *ibqp)
 {
 	struct cxiv_sq *sq = to_sq(ibqp);
@@ -27,9 +30,10 @@ static void wr_start(struct ibv_qp_ex *ibqp)
 	cxiv_lock(&sq->lock);
 	cxiv_batch_start(sq, &sq->batch);
 	sq->batch.cmd = &sq->scratch;
-	sq->err = likely(cxiv_qp_takes_sends(to_cxiv_qp_ex(ibqp))) ? 0 : EINVAL;
+	sq->err = likely(cxiv_qp_can_send(to_cxiv_qp_ex(ibqp))) ? 0 : EINVAL;
 }
 
+/* ibv_wr_complete(): submits the batch unless it had an error, and unlocks. */
 static int wr_complete(struct ibv_qp_ex *ibqp)
 {
 	struct cxiv_sq *sq = to_sq(ibqp);
@@ -46,13 +50,14 @@ static int wr_complete(struct ibv_qp_ex *ibqp)
 	return 0;
 }
 
+/* ibv_wr_abort(): discards the batch, which the device has not seen. */
 static void wr_abort(struct ibv_qp_ex *ibqp)
 {
 	cxiv_unlock(&to_sq(ibqp)->lock);
 }
 
 /* Whether a request can be added. The one before it must have its destination. */
-static __always_inline bool admit(struct cxiv_sq *sq, enum ibv_wr_opcode opcode)
+static __always_inline bool can_add_request(struct cxiv_sq *sq, enum ibv_wr_opcode opcode)
 {
 	if (unlikely(!(sq->opcodes >> opcode & 1) || sq->batch.address))
 		fail(sq, EINVAL);
@@ -63,15 +68,17 @@ static __always_inline bool admit(struct cxiv_sq *sq, enum ibv_wr_opcode opcode)
 	return false;
 }
 
+/* Adds a request that moves data, as yet without its buffers or destination. */
 static __always_inline void build(struct ibv_qp_ex *ibqp, enum ibv_wr_opcode opcode,
 				  struct cxiv_transfer t)
 {
 	struct cxiv_sq *sq = to_sq(ibqp);
 
-	if (admit(sq, opcode))
+	if (can_add_request(sq, opcode))
 		cxiv_put_transfer(sq, &sq->batch, ibqp->wr_id, ibqp->wr_flags, &t);
 }
 
+/* Adds a SEND, with what its header_data holds. */
 static __always_inline void build_send(struct ibv_qp_ex *ibqp, enum ibv_wr_opcode opcode,
 				       enum cxi_header_kind kind, uint64_t header)
 {
@@ -83,6 +90,7 @@ static __always_inline void build_send(struct ibv_qp_ex *ibqp, enum ibv_wr_opcod
 	});
 }
 
+/* Adds a request that names a peer's memory by rkey and addr. */
 static __always_inline void build_rdma(struct ibv_qp_ex *ibqp, enum ibv_wr_opcode opcode,
 				       uint32_t rkey, uint64_t addr, struct cxiv_transfer t)
 {
@@ -195,7 +203,7 @@ static void wr_bind_mw(struct ibv_qp_ex *ibqp, struct ibv_mw *mw, uint32_t rkey,
 {
 	struct cxiv_sq *sq = to_sq(ibqp);
 
-	if (admit(sq, IBV_WR_BIND_MW) &&
+	if (can_add_request(sq, IBV_WR_BIND_MW) &&
 	    cxiv_put_bind(sq, &sq->batch, ibqp->wr_id, ibqp->wr_flags, mw, IBV_MW_TYPE_2, rkey,
 			  info))
 		fail(sq, EINVAL);
@@ -206,7 +214,7 @@ static void wr_local_inv(struct ibv_qp_ex *ibqp, uint32_t rkey)
 {
 	struct cxiv_sq *sq = to_sq(ibqp);
 
-	if (admit(sq, IBV_WR_LOCAL_INV))
+	if (can_add_request(sq, IBV_WR_LOCAL_INV))
 		cxiv_put_invalidate(sq, &sq->batch, ibqp->wr_id, ibqp->wr_flags, rkey);
 	sq->batch.cmd = &sq->scratch;
 }
@@ -240,7 +248,7 @@ static void wr_set_sge(struct ibv_qp_ex *ibqp, uint32_t lkey, uint64_t addr, uin
 }
 
 /* Whether the latest request can take extension slots. The ring has room for them only once. */
-static __always_inline bool extensible(struct cxiv_sq *sq)
+static __always_inline bool can_extend(struct cxiv_sq *sq)
 {
 	return le16toh(sq->batch.cmd->dma.flags) >> CXI_DMA_MODE_SHIFT == CXI_BUFFER_KEYED;
 }
@@ -249,7 +257,7 @@ static void wr_set_sge_list(struct ibv_qp_ex *ibqp, size_t num_sge, const struct
 {
 	struct cxiv_sq *sq = to_sq(ibqp);
 
-	if (unlikely(num_sge > sq->max_sge || !extensible(sq)))
+	if (unlikely(num_sge > sq->max_sge || !can_extend(sq)))
 		fail(sq, EINVAL);
 	else if (num_sge == 1)
 		wr_set_sge(ibqp, list->lkey, list->addr, list->length);
@@ -257,13 +265,14 @@ static void wr_set_sge_list(struct ibv_qp_ex *ibqp, size_t num_sge, const struct
 		fail(sq, EINVAL);
 }
 
+/* Copies the buffers into the ring, as the latest request's inline data. */
 static __always_inline void set_inline(struct cxiv_sq *sq, size_t num_buf,
 				       const struct ibv_data_buf *list)
 {
 	uint32_t total = 0;
 	size_t i;
 
-	if (unlikely(sq->batch.cmd->dma.command != CXI_CMD_PUT || !extensible(sq)))
+	if (unlikely(sq->batch.cmd->dma.command != CXI_CMD_PUT || !can_extend(sq)))
 		goto invalid;
 
 	for (i = 0; i < num_buf; i++)
@@ -318,6 +327,7 @@ void cxidv_wr_set_imm64(struct ibv_qp_ex *ibqp, uint64_t imm)
 	cmd->header_data = htole64(imm);
 }
 
+/* Installs the ibv_wr_* calls on a QP. */
 void cxiv_qp_set_wr_ops(struct ibv_qp_ex *ibqp)
 {
 	ibqp->wr_start = wr_start;

@@ -16,7 +16,7 @@
 
 #define PORT		1
 #define DEPTH		4
-#define PATIENCE_SECONDS 60
+#define TIMEOUT_SECONDS 60
 
 void check(int error, const char *what)
 {
@@ -31,6 +31,7 @@ void *check_ptr(void *result, const char *what)
 	return result;
 }
 
+/* Parses an option's number, from 1 to max. */
 static uint32_t parse_count(const char *text, uint32_t max)
 {
 	char *end;
@@ -80,6 +81,7 @@ struct options parse_options(int argc, char **argv, const char *purpose)
 	return options;
 }
 
+/* Opens the CXI device with this name, or the first if name is NULL. */
 static struct ibv_context *open_device(const char *name)
 {
 	struct ibv_device **list = check_ptr(ibv_get_device_list(NULL), "list the devices");
@@ -99,6 +101,7 @@ static struct ibv_context *open_device(const char *name)
 	errx(EXIT_FAILURE, "found no CXI device%s%s", name ? " named " : "", name ? name : "");
 }
 
+/* Opens the device, and creates an RU QP that is ready to send. */
 struct endpoint open_endpoint(const struct options *options)
 {
 	struct cxidv_qp_init_attr ru = { .qp_type = CXIDV_QPT_RU };
@@ -136,6 +139,7 @@ struct endpoint open_endpoint(const struct options *options)
 	return ep;
 }
 
+/* Creates the address handle for a peer's QP. */
 struct destination make_destination(const struct endpoint *ep, uint16_t lid, uint32_t qpn)
 {
 	struct ibv_ah_attr attr = { .dlid = lid, .port_num = PORT };
@@ -143,7 +147,7 @@ struct destination make_destination(const struct endpoint *ep, uint16_t lid, uin
 	return (struct destination){ check_ptr(ibv_create_ah(ep->pd, &attr), "create an AH"), qpn };
 }
 
-/* With no region, the receive has no buffer and takes only an immediate. */
+/* Posts a receive into mr. If mr is NULL, it has no buffer and takes only an immediate. */
 void post_receive(const struct endpoint *ep, struct ibv_mr *mr)
 {
 	struct ibv_sge sge = {};
@@ -154,9 +158,10 @@ void post_receive(const struct endpoint *ep, struct ibv_mr *mr)
 	check(ibv_post_recv(ep->qp, &wr, &bad), "post a receive");
 }
 
+/* Polls for the next completion, which must be a success. */
 struct completion wait_completion(const struct endpoint *ep)
 {
-	time_t deadline = time(NULL) + PATIENCE_SECONDS;
+	time_t deadline = time(NULL) + TIMEOUT_SECONDS;
 	struct ibv_poll_cq_attr attr = {};
 	struct ibv_cq_ex *cq = ep->cq;
 	struct completion done = {};
@@ -164,7 +169,7 @@ struct completion wait_completion(const struct endpoint *ep)
 
 	while ((error = ibv_start_poll(cq, &attr)) == ENOENT)
 		if (time(NULL) > deadline)
-			errx(EXIT_FAILURE, "the peer has been silent for %d s", PATIENCE_SECONDS);
+			errx(EXIT_FAILURE, "the peer has been silent for %d s", TIMEOUT_SECONDS);
 	check(error, "poll the CQ");
 
 	if (cq->status != IBV_WC_SUCCESS)
@@ -183,7 +188,8 @@ struct completion wait_completion(const struct endpoint *ep)
 	return done;
 }
 
-static FILE *meet(const struct options *options)
+/* Returns the TCP connection to the peer: a client connects, and a server accepts. */
+static FILE *open_tcp(const struct options *options)
 {
 	struct addrinfo *found, hints = {
 		.ai_flags = AI_PASSIVE,
@@ -210,9 +216,9 @@ static FILE *meet(const struct options *options)
 	return check_ptr(fdopen(fd, "r+"), "accept a client");
 }
 
-void announce(const struct options *options, const struct endpoint *ep)
+void send_qp_address(const struct options *options, const struct endpoint *ep)
 {
-	FILE *client = meet(options);
+	FILE *client = open_tcp(options);
 	struct ibv_port_attr port;
 
 	check(ibv_query_port(ep->context, PORT, &port), "query the port");
@@ -222,10 +228,11 @@ void announce(const struct options *options, const struct endpoint *ep)
 		err(EXIT_FAILURE, "cannot write to the client");
 }
 
-struct destination find_server(const struct options *options, const struct endpoint *ep)
+/* Asks the server for its LID and QPN, and checks that its options are the same. */
+struct destination receive_qp_address(const struct options *options, const struct endpoint *ep)
 {
 	unsigned int lid, qpn, size, iterations;
-	FILE *server = meet(options);
+	FILE *server = open_tcp(options);
 
 	if (fscanf(server, "%u %u %u %u", &lid, &qpn, &size, &iterations) != 4)
 		errx(EXIT_FAILURE, "the server did not say where its QP is");
@@ -236,6 +243,7 @@ struct destination find_server(const struct options *options, const struct endpo
 	return make_destination(ep, lid, qpn);
 }
 
+/* Returns the byte that the test data has at an offset. */
 static uint8_t pattern(size_t offset, uint64_t iteration)
 {
 	return offset + offset / 251 + iteration * 7 + 1;

@@ -1,10 +1,11 @@
 /* SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause */
-/* What the examples share: options, an RU QP, and a TCP connection for introductions. */
+/* What the examples share: options, an RU QP, and a TCP connection to find the peer. */
 #ifndef COMMON_H
 #define COMMON_H
 
 #include <infiniband/cxidv.h>
 
+/* An example's command line. */
 struct options {
 	const char *device;	/* NULL for the first */
 	const char *server;	/* NULL on the server */
@@ -13,6 +14,7 @@ struct options {
 	uint32_t iterations;
 };
 
+/* An open device with one RU QP, whose sends and receives complete on one CQ. */
 struct endpoint {
 	struct ibv_context *context;
 	struct ibv_pd *pd;
@@ -27,6 +29,7 @@ struct destination {
 	uint32_t qpn;
 };
 
+/* What the examples use of a work completion. lid and qpn are a message's sender. */
 struct completion {
 	enum ibv_wc_opcode opcode;
 	uint64_t imm;
@@ -45,11 +48,11 @@ struct destination make_destination(const struct endpoint *ep, uint16_t lid, uin
 void post_receive(const struct endpoint *ep, struct ibv_mr *mr);
 struct completion wait_completion(const struct endpoint *ep);
 
-/* The server waits for a client and tells it where its QP is. */
-void announce(const struct options *options, const struct endpoint *ep);
-struct destination find_server(const struct options *options, const struct endpoint *ep);
+/* The server waits for a client and tells it, over TCP, its LID and QPN. */
+void send_qp_address(const struct options *options, const struct endpoint *ep);
+struct destination receive_qp_address(const struct options *options, const struct endpoint *ep);
 
-/* Data that differs from one iteration to the next. */
+/* These write and check data that differs from one iteration to the next. */
 void write_pattern(uint8_t *buf, size_t size, uint64_t iteration);
 void check_pattern(const uint8_t *buf, size_t size, uint64_t iteration);
 

@@ -16,6 +16,7 @@
 
 #define KEY 0xc0ffee123456ULL
 
+/* The server: attaches a region to its QP, and checks what the client leaves in it. */
 static void serve(const struct options *options, const struct endpoint *ep)
 {
 	unsigned int remote = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
@@ -38,7 +39,7 @@ static void serve(const struct options *options, const struct endpoint *ep)
 	check(cxidv_attach_mr(ep->qp, mr, remote, NULL), "attach the region");
 
 	post_receive(ep, NULL);
-	announce(options, ep);
+	send_qp_address(options, ep);
 	done = wait_completion(ep);
 
 	/* From here on no peer can change the memory. */
@@ -58,12 +59,13 @@ static void transfer(const struct endpoint *ep, struct destination to, struct ib
 	wait_completion(ep);
 }
 
+/* The client: writes the server's region and reads it back, again and again. */
 static void access_server(const struct options *options, const struct endpoint *ep)
 {
 	void *buf = check_ptr(malloc(options->size), "allocate a buffer");
 	struct ibv_mr *mr = check_ptr(ibv_reg_mr(ep->pd, buf, options->size,
 						 IBV_ACCESS_LOCAL_WRITE), "register memory");
-	struct destination server = find_server(options, ep);
+	struct destination server = receive_qp_address(options, ep);
 
 	for (uint32_t i = 0; i < options->iterations; i++) {
 		write_pattern(buf, options->size, i);

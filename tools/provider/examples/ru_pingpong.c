@@ -14,6 +14,7 @@
 #define PING	(0x50494e47ULL << 32)
 #define PONG	(0x504f4e47ULL << 32)
 
+/* Allocates and registers a buffer. */
 static struct ibv_mr *new_buffer(const struct endpoint *ep, size_t size)
 {
 	void *buf = check_ptr(calloc(1, size), "allocate a buffer");
@@ -21,6 +22,7 @@ static struct ibv_mr *new_buffer(const struct endpoint *ep, size_t size)
 	return check_ptr(ibv_reg_mr(ep->pd, buf, size, IBV_ACCESS_LOCAL_WRITE), "register memory");
 }
 
+/* Sends mr, filled with the pattern for imm, with that 64-bit immediate. */
 static void send_to(const struct endpoint *ep, struct destination to, struct ibv_mr *mr,
 		    uint64_t imm)
 {
@@ -33,7 +35,7 @@ static void send_to(const struct endpoint *ep, struct destination to, struct ibv
 	check(ibv_wr_complete(ep->qpx), "post a send");
 }
 
-/* Waits for a message, and for as many sends, in whatever order they complete. */
+/* Waits for a message and for so many sends to complete, in any order, and checks its data. */
 static struct completion receive(const struct endpoint *ep, struct ibv_mr *mr, uint64_t imm,
 				 int sends)
 {
@@ -63,13 +65,13 @@ int main(int argc, char **argv)
 
 	post_receive(&ep, in);
 	if (options.server) {
-		peer = find_server(&options, &ep);
+		peer = receive_qp_address(&options, &ep);
 		for (uint32_t i = 0; i < options.iterations; i++) {
 			send_to(&ep, peer, out, PING | i);
 			last = receive(&ep, in, PONG | i, 1);
 		}
 	} else {
-		announce(&options, &ep);
+		send_qp_address(&options, &ep);
 		for (uint32_t i = 0; i < options.iterations; i++) {
 			last = receive(&ep, in, PING | i, i > 0);
 			if (!peer.ah)

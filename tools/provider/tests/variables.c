@@ -15,7 +15,7 @@
 static const struct row {
 	const char *vnis, *services, *devices;
 	uint32_t vni, service_id;
-	const char *blamed;
+	const char *at_fault;
 	const char *names[2];	/* of the device under test and of the NIC before it */
 } rows[] = {
 	{ .vni = 0 },
@@ -34,29 +34,29 @@ static const struct row {
 	{ .vnis = "0x1,024", .vni = 1 },
 	{ .vnis = "1, 024", .vni = 1 },
 
-	{ .vnis = "1,024", .blamed = VNIS },
-	{ .vnis = "4 096\r\n", .blamed = VNIS },
-	{ .vnis = "7,1,024-2000", .blamed = VNIS },
-	{ .vnis = "", .blamed = VNIS },
-	{ .vnis = " ", .blamed = VNIS },
-	{ .vnis = "0", .blamed = VNIS },
-	{ .vnis = "65536", .blamed = VNIS },
-	{ .vnis = "4294967338", .blamed = VNIS },
-	{ .vnis = "18446744073709551658", .blamed = VNIS },
-	{ .vnis = "-1", .blamed = VNIS },
-	{ .vnis = "+1", .blamed = VNIS },
-	{ .vnis = "0x", .blamed = VNIS },
-	{ .vnis = "42x", .blamed = VNIS },
-	{ .vnis = "4.2", .blamed = VNIS },
-	{ .vnis = "42,", .blamed = VNIS },
-	{ .vnis = ",42", .blamed = VNIS },
-	{ .vnis = "42,,43", .blamed = VNIS },
-	{ .vnis = "42,job", .blamed = VNIS },
-	{ .vnis = "42,0", .blamed = VNIS },
-	{ .vnis = "42-", .blamed = VNIS },
-	{ .vnis = "43-42", .blamed = VNIS },
-	{ .vnis = "1-2-3", .blamed = VNIS },
-	{ .vnis = "42-65536", .blamed = VNIS },
+	{ .vnis = "1,024", .at_fault = VNIS },
+	{ .vnis = "4 096\r\n", .at_fault = VNIS },
+	{ .vnis = "7,1,024-2000", .at_fault = VNIS },
+	{ .vnis = "", .at_fault = VNIS },
+	{ .vnis = " ", .at_fault = VNIS },
+	{ .vnis = "0", .at_fault = VNIS },
+	{ .vnis = "65536", .at_fault = VNIS },
+	{ .vnis = "4294967338", .at_fault = VNIS },
+	{ .vnis = "18446744073709551658", .at_fault = VNIS },
+	{ .vnis = "-1", .at_fault = VNIS },
+	{ .vnis = "+1", .at_fault = VNIS },
+	{ .vnis = "0x", .at_fault = VNIS },
+	{ .vnis = "42x", .at_fault = VNIS },
+	{ .vnis = "4.2", .at_fault = VNIS },
+	{ .vnis = "42,", .at_fault = VNIS },
+	{ .vnis = ",42", .at_fault = VNIS },
+	{ .vnis = "42,,43", .at_fault = VNIS },
+	{ .vnis = "42,job", .at_fault = VNIS },
+	{ .vnis = "42,0", .at_fault = VNIS },
+	{ .vnis = "42-", .at_fault = VNIS },
+	{ .vnis = "43-42", .at_fault = VNIS },
+	{ .vnis = "1-2-3", .at_fault = VNIS },
+	{ .vnis = "42-65536", .at_fault = VNIS },
 
 	/* The device is cxi_1. */
 	{ .services = "7", .service_id = 7 },
@@ -78,26 +78,27 @@ static const struct row {
 	{ NULL, "5,6", "r\xc3\xa9seau+1,a:b", .service_id = 5, .names = { "r\xc3\xa9seau+1", "a:b" } },
 	{ NULL, "5,6", "nic,NIC", .service_id = 6, .names = { "NIC", "nic" } },
 	{ NULL, "5,6", "cxi0,cxi1", .service_id = 5, .names = { "cxi_0", "cxi_1" } },
-	{ NULL, "5", "cxi1", .blamed = DEVICES, .names = { "ibp0s10", "cxi_1" } },
-	{ NULL, "5", "cxi1", .blamed = DEVICES, .names = { "cxi_5", "cxi_0" } },
+	{ NULL, "5", "cxi1", .at_fault = DEVICES, .names = { "ibp0s10", "cxi_1" } },
+	{ NULL, "5", "cxi1", .at_fault = DEVICES, .names = { "cxi_5", "cxi_0" } },
 
-	{ .services = "", .blamed = SERVICES },
-	{ .services = "0", .blamed = SERVICES },
-	{ .services = "4294967296", .blamed = SERVICES },
-	{ .services = "5,6", .blamed = SERVICES },
-	{ "42", "5", "cxi0,cxi1", .blamed = SERVICES },
-	{ "42", "1-4294967295,1-3", "cxi0,cxi1", .blamed = SERVICES },
-	{ "42", "5,six", "cxi1,cxi2", .blamed = SERVICES },
-	{ NULL, "5", "cxi0", .blamed = DEVICES },
-	{ "42", "1,024", "cxi0,cxi1", .blamed = SERVICES },
-	{ "42", "5", "cxi-1", .blamed = DEVICES },
-	{ "42", "5", "\"cxi1\"", .blamed = DEVICES },
-	{ "42", "5,6", "cxi1,cxi_1", .blamed = DEVICES },
-	{ "42", "5", "", .blamed = DEVICES },
-	{ "42", "5,6", "cxi0;cxi1", .blamed = DEVICES },
-	{ "42", "5,6", "cxi0,,cxi1", .blamed = DEVICES },
+	{ .services = "", .at_fault = SERVICES },
+	{ .services = "0", .at_fault = SERVICES },
+	{ .services = "4294967296", .at_fault = SERVICES },
+	{ .services = "5,6", .at_fault = SERVICES },
+	{ "42", "5", "cxi0,cxi1", .at_fault = SERVICES },
+	{ "42", "1-4294967295,1-3", "cxi0,cxi1", .at_fault = SERVICES },
+	{ "42", "5,six", "cxi1,cxi2", .at_fault = SERVICES },
+	{ NULL, "5", "cxi0", .at_fault = DEVICES },
+	{ "42", "1,024", "cxi0,cxi1", .at_fault = SERVICES },
+	{ "42", "5", "cxi-1", .at_fault = DEVICES },
+	{ "42", "5", "\"cxi1\"", .at_fault = DEVICES },
+	{ "42", "5,6", "cxi1,cxi_1", .at_fault = DEVICES },
+	{ "42", "5", "", .at_fault = DEVICES },
+	{ "42", "5,6", "cxi0;cxi1", .at_fault = DEVICES },
+	{ "42", "5,6", "cxi0,,cxi1", .at_fault = DEVICES },
 };
 
+/* Sets an environment variable, or unsets it if value is NULL. */
 static void set(const char *name, const char *value)
 {
 	if (value)
@@ -108,6 +109,7 @@ static void set(const char *name, const char *value)
 
 static char sysfs[32] = "/tmp/sysfs-XXXXXX";
 
+/* Runs a shell script, which must succeed. */
 static void shell(const char *script)
 {
 	if (system(script))
@@ -127,7 +129,8 @@ static void make_sysfs(const char *ours, const char *other)
 	      "add 0000:00:02.0 0x1000 foreign");
 }
 
-static bool holds(const struct row *row)
+/* Whether the row's variables select what it says, or are refused for the one at fault. */
+static bool check_row(const struct row *row)
 {
 	const char *device = row->names[0] ?: "cxi_1";
 	struct cxiv_selection got;
@@ -138,8 +141,8 @@ static bool holds(const struct row *row)
 	set(SERVICES, row->services);
 	set(DEVICES, row->devices);
 	if (cxiv_select_from_env(sysfs, device, &got))
-		return row->blamed && !strcmp(got.variable, row->blamed);
-	return !row->blamed && got.vni == row->vni && got.service_id == row->service_id;
+		return row->at_fault && !strcmp(got.variable, row->at_fault);
+	return !row->at_fault && got.vni == row->vni && got.service_id == row->service_id;
 }
 
 int main(void)
@@ -151,7 +154,7 @@ int main(void)
 	set("SYSFS", sysfs);
 
 	for (size_t i = 0; i < count; i++) {
-		if (holds(&rows[i]))
+		if (check_row(&rows[i]))
 			passed++;
 		else
 			printf("wrong for VNIs \"%s\", services \"%s\", devices \"%s\"\n",
