@@ -1,5 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-"""The host's end of a guest's agent: the commands that it runs, and the model's control socket."""
+"""The host's end of the agent, the program in a guest that runs commands for the host.
+
+The agent also relays the model's control socket, so that `cxi-sim` works in a guest.
+"""
 
 import contextlib
 import itertools
@@ -42,37 +45,43 @@ class Process:
 
     @property
     def stdout(self) -> str:
+        """What the command has written to its standard output so far."""
         return self.output[0].decode(errors="replace")
 
     @property
     def stderr(self) -> str:
+        """What the command has written to its standard error so far."""
         return self.output[1].decode(errors="replace")
 
     @property
     def lost(self) -> bool:
-        """Says that its guest died before it ended."""
+        """Whether the guest died before the command ended."""
         return (not self.agent.alive and not self.for_sink.unfinished_tasks
                 and self.returncode is None)
 
-    def tell(self, kind: Kind, value: int = 0, data: bytes = b"") -> None:
+    def send_frame(self, kind: Kind, value: int = 0, data: bytes = b"") -> None:
+        """Sends the agent a frame about this command."""
         self.agent.connection.send(Frame(kind, self.channel, value, data))
 
     def receive(self, frame: Frame) -> None:
+        """Handles a frame that the agent sent about this command."""
         if frame.kind == Kind.CREDIT:
             self.input_credit += frame.value
         elif self.sink:
             self.for_sink.put(frame)
         else:
-            self.take(frame)
+            self.consume(frame)
 
     def feed_sink(self) -> None:
+        """Runs in a thread of its own, and passes the queued frames to the sink."""
         while True:
-            self.take(self.for_sink.get())
+            self.consume(self.for_sink.get())
             with self.agent.changed:
                 self.for_sink.task_done()
                 self.agent.changed.notify_all()
 
-    def take(self, frame: Frame) -> None:
+    def consume(self, frame: Frame) -> None:
+        """Records the command's exit, or delivers its output and returns credit for more."""
         if frame.kind == Kind.EXIT:
             self.returncode = frame.value
             return
@@ -80,10 +89,10 @@ class Process:
         if not self.sink:
             self.output[stream].extend(frame.data)
         elif not self.sink(stream, frame.data):
-            self.tell(Kind.CLOSE, stream)
+            self.send_frame(Kind.CLOSE, stream)
         self.owed_credit += len(frame.data)
         if self.owed_credit >= frames.CHUNK:
-            self.tell(Kind.CREDIT, self.owed_credit)
+            self.send_frame(Kind.CREDIT, self.owed_credit)
             self.owed_credit = 0
 
     def send(self, data: bytes) -> None:
@@ -96,17 +105,19 @@ class Process:
                 if self.input_credit < len(chunk):
                     return
                 self.input_credit -= len(chunk)
-            self.tell(Kind.INPUT, data=chunk)
+            self.send_frame(Kind.INPUT, data=chunk)
 
     def kill(self, number: int = signal.SIGKILL) -> None:
         """Signals the command and what it started."""
-        self.tell(Kind.SIGNAL, number)
+        self.send_frame(Kind.SIGNAL, number)
 
     def describe(self, what: str) -> str:
+        """Returns a message that says `what` the command did, with the end of its output."""
         output = (self.stdout[-8000:] + self.stderr[-8000:]).rstrip()
         return f"{self.agent.name}: `{self.title}` {what}\n{output}".rstrip()
 
     def wait_until(self, happened: Callable[[], bool], timeout: float | None, what: str) -> None:
+        """Waits until `happened` is true. Fails if the command ends or times out first."""
         with self.agent.changed:
             self.agent.changed.wait_for(
                 lambda: happened() or self.returncode is not None or self.lost, timeout)
@@ -126,6 +137,7 @@ class Process:
 
     def wait(self, timeout: float | None = 60,
              check: bool = True) -> subprocess.CompletedProcess[str]:
+        """Waits for the command to end. With `check`, a status other than 0 is a failure."""
         self.wait_until(lambda: self.returncode is not None, timeout, "end")
         assert self.returncode is not None
         if check and self.returncode:
@@ -149,9 +161,11 @@ class Agent:
         threading.Thread(target=self.receive, daemon=True).start()
 
     def close(self) -> None:
+        """Closes the connection."""
         self.connection.close()
 
     def open_channel(self, receiver: Callable[[Frame], None]) -> int:
+        """Returns a new channel's number. The frames that come on it go to `receiver`."""
         channel = next(self.channels)
         self.receivers[channel] = receiver
         return channel
@@ -163,7 +177,7 @@ class Agent:
         self.processes[process.channel] = process
         flags = frames.SPAWN_CREDITS | frames.SPAWN_TERMINAL * (terminal_size is not None)
         words = b"".join(os.fsencode(word) + b"\0" for word in [directory, *argv])
-        process.tell(Kind.SPAWN, user, frames.SPAWN.pack(flags, terminal_size or 0) + words)
+        process.send_frame(Kind.SPAWN, user, frames.SPAWN.pack(flags, terminal_size or 0) + words)
         return process
 
     def forget_processes(self) -> None:
@@ -172,10 +186,12 @@ class Agent:
             del self.processes[channel], self.receivers[channel]
 
     def show_notices(self) -> None:
+        """Prints the guest's new messages for the user, such as where a core file is."""
         while not self.notices.empty():
             say(f"{self.name}: {self.notices.get()}")
 
     def receive(self) -> None:
+        """Runs in a thread of its own, and dispatches frames until the connection ends."""
         try:
             for frame in self.connection.receive():
                 with self.changed:
@@ -187,6 +203,7 @@ class Agent:
                 self.changed.notify_all()
 
     def dispatch(self, frame: Frame) -> None:
+        """Passes a frame to the command, or the client of the control socket, that it is for."""
         if frame.kind == Kind.READY:
             self.ready = True
         elif frame.kind == Kind.NOTICE:
@@ -211,6 +228,7 @@ class Agent:
             self.connection.send(Frame(Kind.CREDIT, frame.channel, len(frame.data)))
 
     def relay_replies(self, channel: int) -> None:
+        """Copies the model's replies to the guest's client of the control socket."""
         with contextlib.suppress(OSError):
             while data := self.control_clients[channel].recv(4096):
                 self.connection.send(Frame(Kind.INPUT, channel, data=data))

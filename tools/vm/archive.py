@@ -31,12 +31,14 @@ Stanza = email.message.Message
 
 
 class File(NamedTuple):
+    """A file of Debian's archive, and the hash that it must have."""
+
     path: str  # from the top of the archive
     sha256: str
 
 
 class Gone(Failure):
-    """The archive answered that it does not have something."""
+    """Debian's archive answered that it does not have a file or a release."""
 
 
 def mirror() -> str:
@@ -46,6 +48,7 @@ def mirror() -> str:
 
 
 def download(file: File, target: Path) -> None:
+    """Downloads a file and checks its hash. Raises Gone if the archive lacks it."""
     url = f"{mirror()}/{urllib.parse.quote(file.path, safe='/+')}"
     for _ in range(ATTEMPTS):
         try:
@@ -83,7 +86,7 @@ def apt_state(*sources: str) -> Iterator[list[str]]:
 
 @functools.cache
 def backports(kind: str) -> list[Stanza]:
-    """Returns what backports has now: its packages for "deb", and its sources for "deb-src"."""
+    """Returns the index of Debian's backports: packages for "deb", sources for "deb-src"."""
     with apt_state(f"{kind} {mirror()} {root.BACKPORTS} main") as options:
         index = subprocess.check_output(
             ["apt-get", *options, "indextargets", "--format", "$(FILENAME)"], text=True).split()
@@ -92,6 +95,8 @@ def backports(kind: str) -> list[Stanza]:
 
 
 def newest_first(stanzas: list[Stanza]) -> list[Stanza]:
+    """Sorts an index's entries by their Debian version."""
+
     def compare(a: Stanza, b: Stanza) -> int:
         older = subprocess.call(["dpkg", "--compare-versions", a["Version"], "gt", b["Version"]])
         return 1 if older else -1
@@ -100,6 +105,7 @@ def newest_first(stanzas: list[Stanza]) -> list[Stanza]:
 
 
 def binary_file(package: Stanza) -> File:
+    """Returns the .deb file of an entry in the index of packages."""
     return File(package["Filename"], package["SHA256"])
 
 

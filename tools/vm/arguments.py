@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-"""The command line's grammar."""
+"""Parsing and checking cxivm's command line."""
 
 import argparse
 import os
@@ -30,6 +30,8 @@ DEFAULT_CLUSTER = "default"
 
 
 def number(low: int, high: int) -> Callable[[str], int]:
+    """Returns an argparse type for a decimal number from `low` to `high`."""
+
     def parse(text: str) -> int:
         if not (text.strip().isdecimal() and low <= int(text) <= high):
             raise argparse.ArgumentTypeError(f"{text!r} is not a number from {low} to {high}")
@@ -43,6 +45,7 @@ def real_path(text: str) -> Path:
 
 
 def kernel_choice(text: str) -> str:
+    """Parses --kernel: the name of a kernel, or a directory."""
     if text.strip().lower() in kernels.NAMES:
         return text.strip().lower()
     if not (text and real_path(text).is_dir()):
@@ -52,6 +55,7 @@ def kernel_choice(text: str) -> str:
 
 
 def package_names(text: str) -> list[str]:
+    """Parses --packages: Debian packages, separated by commas or spaces."""
     names = text.lower().replace(",", " ").split()
     for name in names:
         if not re.fullmatch(r"[a-z0-9][a-z0-9+.-]+", name):
@@ -60,6 +64,7 @@ def package_names(text: str) -> list[str]:
 
 
 def kernel_words(text: str) -> str:
+    """Checks --append: words for the kernel's command line."""
     if text.count('"') % 2:
         raise argparse.ArgumentTypeError("a quote is not closed")
     if "--" in re.sub(r'"[^"]*"', "_", text).split():
@@ -70,6 +75,7 @@ def kernel_words(text: str) -> str:
 
 
 def cluster_name(text: str) -> str:
+    """Parses --name, which becomes the name of a directory."""
     name = text.strip().lower()
     if not re.fullmatch(r"[a-z0-9][a-z0-9_.-]{0,39}", name):
         raise argparse.ArgumentTypeError(
@@ -79,6 +85,7 @@ def cluster_name(text: str) -> str:
 
 
 def node_name(text: str) -> str:
+    """Parses a node, given as node0, 0 or all."""
     if text.strip().lower() == "all":
         return "all"
     if not (match := re.fullmatch(r"(?:node)?([0-9]{1,9})", text.strip().lower())):
@@ -87,6 +94,7 @@ def node_name(text: str) -> str:
 
 
 def add_cluster_options(parser: argparse.ArgumentParser, timed: str) -> None:
+    """Adds the options of an action that boots. `timed` says what --timeout covers."""
     add = parser.add_argument
     add("--nodes", type=number(1, MAX_PORTS), metavar="N", help="guests (1)")
     add("--cpus", type=number(1, MAX_CPUS), metavar="N", help="CPUs of each guest (1)")
@@ -107,7 +115,8 @@ def add_cluster_options(parser: argparse.ArgumentParser, timed: str) -> None:
     add("--gdb", action="store_true", help="debug node0's kernel, with the module's source")
 
 
-def grammar() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
+def make_parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
+    """Returns the parser of the whole command line, and that of each action."""
     parser = argparse.ArgumentParser(
         prog="cxivm", description="Builds cxiverbs and its environment, and boots guests.")
     parser.set_defaults(share=[], packages=[], kernel="stock", logs=None, pcap=None)
@@ -142,7 +151,7 @@ def grammar() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     return parser, actions
 
 
-def for_the_root(options: list[str]) -> list[str]:
+def resolve_paths(options: list[str]) -> list[str]:
     """Returns valid `options` with each path resolved."""
     resolvers: dict[str, Callable[[str], object]] = {
         "--share": real_path, "--pcap": real_path, "--logs": real_path, "--kernel": kernel_choice}
@@ -154,7 +163,7 @@ def for_the_root(options: list[str]) -> list[str]:
 
 def parse() -> argparse.Namespace:
     """Returns the options, with `command`, and in `words` what to run again inside the root."""
-    parser, actions = grammar()
+    parser, actions = make_parsers()
     words = sys.argv[1:]
     split = words.index("--") if "--" in words else len(words)
     arguments = parser.parse_args(words[:split], argparse.Namespace(command=words[split + 1:]))
@@ -178,5 +187,5 @@ def parse() -> argparse.Namespace:
             refuse("--sm needs a NIC and the module")
         if arguments.gdb and action == "shell":
             refuse("gdb and a shell each need a terminal: use `up --gdb` in one, `on 0` in another")
-    arguments.words = for_the_root(words[:split]) + words[split:]
+    arguments.words = resolve_paths(words[:split]) + words[split:]
     return arguments

@@ -20,17 +20,19 @@ from .kernels import Kernel, initramfs, stock
 CHECKOUT = cache.CHECKOUT
 PARTS = ["module", "siw", "provider", "sim", "ctl", "tests", "bench"]
 CRATES = {"sim": "cxi-sim", "ctl": "cxictl"}
-ALSO_COMPILED = {"sim": ["src/proto"], "ctl": ["uapi"]}
+SHARED_SOURCES = {"sim": ["src/proto"], "ctl": ["uapi"]}
 C_DIRECTORIES = {"provider": "tools/provider", "tests": "tools/testing/c", "bench": "tools/bench"}
 NOT_SOURCE = re.compile(r"/(target|fuzz|sim/tests)/")
 KEPT_PRODUCTS = 16
 
 
 def output(name: str) -> Path:
+    """Returns a path in this checkout's build directory."""
     return cache.build_directory() / name
 
 
 def modules_prefix(kernel: Kernel) -> Path:
+    """Returns the directory under which a kernel's modules are installed for guests."""
     return output(f"modules-{kernel.name}")
 
 
@@ -40,6 +42,7 @@ def modules_directory(kernel: Kernel) -> Path:
 
 
 def module_file(kernel: Kernel) -> Path:
+    """Returns the cxiverbs.ko that guests load."""
     return modules_directory(kernel) / "updates/cxiverbs.ko"
 
 
@@ -59,18 +62,23 @@ def module_make(kernel: Kernel, name: str, source: Path = CHECKOUT) -> list[str]
             *kernel.make_flags]
 
 
-def files(sources: Iterable[str]) -> list[Path]:
+def source_files(sources: Iterable[str]) -> list[Path]:
+    """Returns the files under `sources`, paths in the checkout, that a build depends on."""
     tops = [CHECKOUT / source for source in sources]
     return sorted(path for top in tops for path in [top, *top.rglob("*")]
                   if path.is_file() and not NOT_SOURCE.search(str(path.relative_to(CHECKOUT))))
 
 
 def refresh(name: str, sources: list[str], given: str, build: Callable[[], None]) -> None:
-    """Calls `build` unless it has succeeded with these `sources` and this `given` before."""
+    """Calls `build` if the part `name` is out of date.
+
+    It is out of date if a file under `sources` has changed since `build` last succeeded, or if
+    `given` has, a text that stands for its other inputs.
+    """
     stamp = output(f"{name}.stamp")
     with cache.locked(output(name), name):
         state = cache.digest([given, *(f"{path} {path.stat().st_mtime_ns}"
-                                       for path in files(sources))])
+                                       for path in source_files(sources))])
         if not stamp.exists() or stamp.read_text() != state:
             stamp.unlink(missing_ok=True)
             output(name).mkdir(exist_ok=True)
@@ -89,6 +97,7 @@ def identity(kernel: Kernel) -> str:
 
 
 def depmod(kernel: Kernel) -> None:
+    """Updates the index by which a guest's modprobe finds modules."""
     with cache.locked(modules_prefix(kernel) / "depmod", "the index of modules"):
         step.run("indexing the modules", ["depmod", "-b", modules_prefix(kernel), kernel.release])
 
@@ -123,6 +132,7 @@ def qemu() -> None:
 def guest(choice: str = "stock") -> None:
     """Builds what any guest needs: QEMU, the kernel, its own modules, and the agent."""
     def agent() -> None:
+        """Builds the agent and the other programs in tools/vm/guest."""
         step.run("building the guests' agent",
                  ["make", "-C", CHECKOUT / "tools/vm/guest", f"O={output('guest')}"])
 
@@ -131,21 +141,25 @@ def guest(choice: str = "stock") -> None:
     refresh("guest", ["tools/vm/guest"], "", agent)
 
 
-def product(name: str, sources: list[str], given: str, build: Callable[[], Path]) -> Path:
-    """Returns the file that `build` makes, or that any checkout made from the same text."""
-    def state() -> str:
+def cached_product(name: str, sources: list[str], given: str, build: Callable[[], Path]) -> Path:
+    """Returns the file that `build` makes, or a copy that was built from the same sources.
+
+    All checkouts share these copies, so a second checkout need not compile what the first has.
+    """
+    def source_digest() -> str:
+        """Returns a hash of the sources' contents and of `given`."""
         return cache.digest([given, *(f"{path.relative_to(CHECKOUT)} {path.read_bytes()!r}"
-                                      for path in files(sources))])
+                                      for path in source_files(sources))])
 
     products = cache.directory() / "products"
     products.mkdir(exist_ok=True)
-    before = state()
+    before = source_digest()
     kept = products / f"{name}-{before}"
     if kept.exists():
         kept.touch()
         return kept
     made = build()
-    if state() == before:
+    if source_digest() == before:
         install(made, kept)
     for old in sorted(products.glob(f"{name}-*"), key=os.path.getmtime)[:-KEPT_PRODUCTS]:
         old.unlink(missing_ok=True)
@@ -159,6 +173,8 @@ def install(source: Path, target: Path) -> None:
 
 
 def module(choice: str) -> None:
+    """Builds and installs cxiverbs.ko, unless the kernel has the driver built in."""
+
     def compile_module() -> Path:
         # With relative names of sources, the product suits any checkout.
         step.run("building the module", [
@@ -167,7 +183,8 @@ def module(choice: str) -> None:
         return output(name) / "cxiverbs.ko"
 
     def build() -> None:
-        install(product(name, sources, identity(kernel), compile_module), module_symbols(kernel))
+        built = cached_product(name, sources, identity(kernel), compile_module)
+        install(built, module_symbols(kernel))
         stripped = output(name) / "stripped/cxiverbs.ko"
         stripped.parent.mkdir(exist_ok=True)
         step.run("installing the module",
@@ -195,20 +212,24 @@ def siw(choice: str) -> None:
 
 
 def crate(part: str) -> None:
+    """Builds and installs one of the Rust programs: cxi-sim or cxictl."""
+
     def compile_crate() -> Path:
         step.run(f"building {name}",
                  ["cargo", "build", "--release", "--locked"], CHECKOUT / "tools" / part)
         return Path(os.environ["CARGO_TARGET_DIR"], "release", name)
 
     def build() -> None:
-        install(product(name, sources, rustc, compile_crate), Path("/usr/local/bin", name))
+        install(cached_product(name, sources, rustc, compile_crate), Path("/usr/local/bin", name))
 
     name, rustc = CRATES[part], debian.versions("rustc")
-    sources = ["tools/Cargo.toml", "tools/Cargo.lock", f"tools/{part}", *ALSO_COMPILED[part]]
+    sources = ["tools/Cargo.toml", "tools/Cargo.lock", f"tools/{part}", *SHARED_SOURCES[part]]
     refresh(part, sources, rustc, build)
 
 
 def c_part(part: str) -> None:
+    """Builds and installs one of the C parts: the provider, the tests or the benchmarks."""
+
     def build() -> None:
         step.run(f"building {part}", [
             "make", "-C", CHECKOUT / C_DIRECTORIES[part], step.JOBS, f"O={output(part)}",
@@ -220,7 +241,7 @@ def c_part(part: str) -> None:
 
 
 def index_libraries() -> None:
-    """Has this sandbox's index of libraries list those that the checkout has installed."""
+    """Updates the sandbox's ld.so.cache if it lacks a library that the checkout has installed."""
     index = Path(sandbox.LIBRARIES)
     if any(path.name.encode() not in index.read_bytes()
            for path in Path("/usr/local/lib").glob("lib*.so.[0-9]")):
@@ -233,7 +254,8 @@ def index_libraries() -> None:
 
 def parts(names: Iterable[str], choice: str = "stock") -> None:
     """Builds what is stale of some PARTS. `choice` is the kernel, as --kernel names it."""
-    def in_turn(builder: Callable[[str], None], group: Iterable[str]) -> None:
+    def build_group(builder: Callable[[str], None], group: Iterable[str]) -> None:
+        """Builds the wanted parts of a group, one after another."""
         for part in filter(wanted.__contains__, group):
             builder(part)
 
@@ -241,9 +263,9 @@ def parts(names: Iterable[str], choice: str = "stock") -> None:
     if wanted & set(C_DIRECTORIES):
         wanted.add("provider")
     step.together(
-        functools.partial(in_turn, lambda part: FOR_A_KERNEL[part](choice), FOR_A_KERNEL),
-        functools.partial(in_turn, crate, CRATES),
-        functools.partial(in_turn, c_part, C_DIRECTORIES))
+        functools.partial(build_group, lambda part: KERNEL_PARTS[part](choice), KERNEL_PARTS),
+        functools.partial(build_group, crate, CRATES),
+        functools.partial(build_group, c_part, C_DIRECTORIES))
 
 
-FOR_A_KERNEL = {"module": module, "siw": siw}
+KERNEL_PARTS = {"module": module, "siw": siw}

@@ -1,5 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-"""The cache outside the checkout: directories named by their inputs, finished exactly once."""
+"""The cache outside the checkout, and the errors and messages that all of cxivm uses.
+
+An entry of the cache is a directory that is named by a hash of its inputs and is built once.
+"""
 
 import contextlib
 import fcntl
@@ -15,9 +18,9 @@ from typing import ParamSpec
 DATA = Path(__file__).resolve().parent / "data"
 CHECKOUT = DATA.parents[2]
 FINISHED = ".finished"
-HURRIED_SECONDS = 0.5
+STALLED_WRITE_SECONDS = 0.5
 P = ParamSpec("P")
-hurried = False
+terminating = False
 thread_locks: dict[Path, threading.Lock] = {}
 
 
@@ -43,41 +46,51 @@ def write_all(descriptor: int, data: bytes) -> None:
             select.select([], [descriptor], [])
 
 
-def hurry() -> None:
-    """Notes that we have been told to end, so that a reader which has stalled must not hold us."""
-    global hurried
-    hurried = True
+def note_terminating() -> None:
+    """Records that a signal has told us to exit, so `call_blocking` stops waiting."""
+    global terminating
+    terminating = True
 
 
-def wait_for_reader(write: Callable[P, object], *args: P.args, **kwargs: P.kwargs) -> None:
-    """Calls `write`, which may wait for whoever reads our output. In a hurry, it is given up."""
+def call_blocking(write: Callable[P, object], *args: P.args, **kwargs: P.kwargs) -> None:
+    """Calls `write`, which blocks for as long as nobody reads our output.
+
+    If a signal tells us to exit, this returns without waiting for it.
+    """
     thread = threading.Thread(target=write, args=args, kwargs=kwargs, daemon=True)
     thread.start()
-    thread.join(HURRIED_SECONDS)
-    while thread.is_alive() and not hurried:
-        thread.join(HURRIED_SECONDS)
+    thread.join(STALLED_WRITE_SECONDS)
+    while thread.is_alive() and not terminating:
+        thread.join(STALLED_WRITE_SECONDS)
 
 
 def say(text: str) -> None:
+    """Prints a message for the user on standard error."""
+
     def write() -> None:
         with contextlib.suppress(OSError):
             write_all(2, f"cxivm: {text}\n".encode(errors="surrogateescape"))
 
-    wait_for_reader(write)
+    call_blocking(write)
 
 
 @functools.cache
 def say_once(text: str) -> None:
+    """Prints a message, unless this process has printed it before."""
     say(text)
 
 
 def digest(inputs: list[str]) -> str:
+    """Returns a short hash of `inputs`, for use in a file's name."""
     return hashlib.sha256("\0".join(inputs).encode(errors="surrogateescape")).hexdigest()[:12]
 
 
 @contextlib.contextmanager
 def locked(path: Path, what: str) -> Iterator[None]:
-    """Excludes other runs from `path`. The lock goes with the process, however that ends."""
+    """Holds a lock on `path` against other threads and processes, which may wait for it.
+
+    `what` names the thing for the message that they print. The kernel frees the lock if we die.
+    """
     with thread_locks.setdefault(path, threading.Lock()), open(f"{path}.lock", "w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -88,7 +101,7 @@ def locked(path: Path, what: str) -> Iterator[None]:
 
 
 def entry(name: str, inputs: list[str], build: Callable[[Path], None]) -> Path:
-    """Returns the directory for `name` and `inputs`, calling `build` on it unless it is finished.
+    """Returns the cache's directory for `name` and `inputs`, and has `build` fill it once.
 
     The mark of completion is written last, so `build` may find what an interrupted call left.
     """

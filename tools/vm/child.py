@@ -8,19 +8,19 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from .cache import Failure
-from .step import BOUND
+from .step import DIE_WITH_PARENT
 
 START_SECONDS = 60
 
 
 class Child(subprocess.Popen[bytes]):
-    """A process that cannot outlive the thread that started it, with its output in a file."""
+    """A process on the host with its output in a file. It dies with the thread that started it."""
 
     def __init__(self, argv: Sequence[str | Path], log: Path | int, name: str = "") -> None:
         """`log` is a file's name, or a descriptor, which is closed here."""
         self.name, self.log_path = name or str(argv[0]), log
         with open(log, "wb") as output:
-            super().__init__([*BOUND, *argv], stdin=subprocess.PIPE, stdout=output,
+            super().__init__([*DIE_WITH_PARENT, *argv], stdin=subprocess.PIPE, stdout=output,
                              stderr=output, start_new_session=True)
 
     @property
@@ -30,6 +30,7 @@ class Child(subprocess.Popen[bytes]):
             return file.read()
 
     def wait_until(self, started: Callable[[], bool]) -> None:
+        """Polls until `started` is true. Fails if the process exits or takes too long."""
         deadline = time.monotonic() + START_SECONDS
         while not started():
             if self.poll() is not None or time.monotonic() > deadline:

@@ -21,23 +21,24 @@ from .options import Options
 TIMED_OUT = 124
 # What a make that calls cxivm would otherwise pass on to the builds here.
 MAKE_VARIABLES = ["MAKEFLAGS", "MFLAGS", "MAKELEVEL", "DESTDIR", "LIBDIR", "PREFIX"]
-# Tells the `cxivm up` in a supervisor's sandbox that it is the one to boot.
+# Set for the second `cxivm up`, inside the supervisor's sandbox, which boots the cluster.
 SUPERVISED = "CXIVM_SUPERVISED"
-# What ending a cluster may take, after its command has had its grace.
+# The time allowed for stopping a cluster, after the time that its command has to exit.
 POWER_OFF_SECONDS = 15
 
 
-def end(status: int, message: str = "") -> NoReturn:
-    """Ends us from a signal's handler. A second signal does not interrupt the cleaning up."""
-    for ending in signals.ENDINGS:
-        signal.signal(ending, signal.SIG_IGN)
-    cache.hurry()
+def exit_from_signal(status: int, message: str = "") -> NoReturn:
+    """Exits from a signal handler, and ignores further signals so that cleaning up finishes."""
+    for number in signals.TERMINATING:
+        signal.signal(number, signal.SIG_IGN)
+    cache.note_terminating()
     if message:
         cache.say(message)
     sys.exit(status)
 
 
 def shared_directories(arguments: Namespace) -> list[Path]:
+    """Returns the host's directories that the build root and the guests must see."""
     paths = [Path.cwd(), *arguments.share]
     if arguments.pcap:
         paths.append(arguments.pcap.parent)
@@ -59,6 +60,7 @@ def enter(arguments: Namespace, shares: list[Path], umask: int,
 
 
 def up(arguments: Namespace, shares: list[Path], umask: int) -> int:
+    """Does `cxivm up` on the host: starts the process that keeps the cluster running."""
     # These may ask for a password, and the supervisor has no terminal.
     host.check_can_enter()
     root.ensure()
@@ -84,6 +86,7 @@ def build_for(arguments: Namespace) -> None:
 
 
 def boot(arguments: Namespace, shares: list[Path]) -> int:
+    """Boots the cluster of `run`, `shell` or `up`, does that action, and returns its status."""
     sim = ["--trace"] * arguments.trace
     if arguments.pcap:
         sim += ["--pcap", str(arguments.pcap)]
@@ -94,8 +97,8 @@ def boot(arguments: Namespace, shares: list[Path]) -> int:
         raise Failure(f"CXIVM_ACCEL is {options.accel!r}, neither tcg nor kvm")
 
     if arguments.timeout:
-        signal.signal(signal.SIGALRM,
-                      lambda *_: end(TIMED_OUT, f"timed out after {arguments.timeout} s"))
+        message = f"timed out after {arguments.timeout} s"
+        signal.signal(signal.SIGALRM, lambda *_: exit_from_signal(TIMED_OUT, message))
         signal.alarm(arguments.timeout)
     if arguments.action == "up":
         record = Record(arguments.name)
@@ -108,6 +111,7 @@ def boot(arguments: Namespace, shares: list[Path]) -> int:
 
 
 def execute(command: list[str], umask: int) -> int:
+    """Replaces this process with `command`. If it cannot, returns the status that a shell would."""
     for ignored_by_python in [signal.SIGPIPE, signal.SIGXFSZ]:
         signal.signal(ignored_by_python, signal.SIG_DFL)
     os.umask(umask)
@@ -118,7 +122,8 @@ def execute(command: list[str], umask: int) -> int:
         return 127 if isinstance(error, FileNotFoundError) else 126
 
 
-def in_the_root(arguments: Namespace, shares: list[Path], umask: int) -> int:
+def run_in_root(arguments: Namespace, shares: list[Path], umask: int) -> int:
+    """Does the part of an action that runs inside the build root."""
     if arguments.action == "build":
         build.parts(arguments.parts or build.PARTS, arguments.kernel)
         return 0
@@ -140,7 +145,8 @@ def in_the_root(arguments: Namespace, shares: list[Path], umask: int) -> int:
     return boot(arguments, shares)
 
 
-def act(arguments: Namespace, umask: int) -> int:
+def dispatch(arguments: Namespace, umask: int) -> int:
+    """Does the action, on the host or by entering the build root, and returns its status."""
     if arguments.action == "on":
         return commands.on(arguments.name, arguments.node, arguments.command)
     if arguments.action == "status":
@@ -148,7 +154,7 @@ def act(arguments: Namespace, umask: int) -> int:
     if arguments.action == "down":
         return commands.down(arguments.name)
     if arguments.action == "gdb":
-        state = commands.usable(arguments.name)[1]
+        state = commands.require_up(arguments.name)[1]
         if state["checkout"] != str(cache.CHECKOUT):
             raise Failure(f"cluster {arguments.name} has the module of {state['checkout']}: "
                           "use that checkout's cxivm")
@@ -156,11 +162,12 @@ def act(arguments: Namespace, umask: int) -> int:
     shares = shared_directories(arguments)
     if arguments.action == "up" and SUPERVISED not in os.environ:
         return up(arguments, shares, umask)
-    return (in_the_root if sandbox.entered() else enter)(arguments, shares, umask)
+    return (run_in_root if sandbox.entered() else enter)(arguments, shares, umask)
 
 
 def main() -> int:
-    # A standard stream that was closed must not become one of our own files.
+    """Runs cxivm, and returns its exit status."""
+    # Fill any closed standard stream with /dev/null, or a file of ours would get its number.
     while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(spare, True)
     os.close(spare)
@@ -169,12 +176,12 @@ def main() -> int:
         os.environ.pop(name, None)
     # Every user of a guest must be able to read what is built and set up.
     umask = os.umask(0o022)
-    for ending in signals.ENDINGS:
-        if signal.getsignal(ending) != signal.SIG_IGN:
-            signal.signal(ending, lambda caught, _: end(128 + caught))
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, signals.PASSED)
+    for number in signals.TERMINATING:
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda caught, _: exit_from_signal(128 + caught))
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, signals.FORWARDED)
     try:
-        return act(arguments, umask)
+        return dispatch(arguments, umask)
     except (Failure, OSError) as error:
         cache.say(str(error))
         return 1

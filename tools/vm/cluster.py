@@ -35,7 +35,7 @@ class Cluster(contextlib.ExitStack):
         return len(self.nodes)
 
     def start_fabric(self, show: bool = False) -> None:
-        """With `show`, what the model says is copied to our standard error."""
+        """Starts the Ethernet switch and the model. With `show`, the model's output is printed."""
         switch = Child(["vde_switch", "--sock", self.directory / "switch", "--numports", "128"],
                        self.directory / "switch.log")
         self.callback(switch.stop)
@@ -44,6 +44,7 @@ class Cluster(contextlib.ExitStack):
         switch.wait_until((self.directory / "switch/ctl").exists)
 
     def power_on(self) -> None:
+        """Starts every guest, and waits until each one's agent answers."""
         for node in self.nodes:
             self.callback(node.kill)
             node.power_on()
@@ -51,17 +52,19 @@ class Cluster(contextlib.ExitStack):
             node.wait_for_boot()
 
     def boot(self) -> None:
+        """Starts every guest, loads the module, and waits until the ports are active."""
         self.power_on()
         self.bring_up(self.nodes)
 
     def start_sim(self, show: bool) -> None:
+        """Starts the model, and waits until QEMU can connect to it."""
         self.control.parent.mkdir(mode=0o700)
         sim = self.sim = Model(self.options, self.control.parent, show)
         self.callback(sim.stop, grace=2)
         sim.wait_until(lambda: sim.serving)
 
     def sim_ending(self) -> str | None:
-        """Says how the model ended, if it has."""
+        """Returns a message with the model's status and output if it has exited, else None."""
         if self.sim and self.sim.poll() is not None:
             return f"cxi-sim ended with status {self.sim.returncode}\n{self.sim.log[-4000:]}"
         return None
@@ -72,6 +75,7 @@ class Cluster(contextlib.ExitStack):
             return
 
         def script(node: Node) -> str:
+            """Returns the shell commands that bring up one node. node0 also starts OpenSM."""
             if not self.options.sm:
                 return "modprobe cxiverbs; cxivm-port active"
             manager = "" if node.index else "[ -e /run/opensm.pid ] || cxivm-sm start; "

@@ -17,6 +17,7 @@ def versions(*packages: str) -> str:
 
 
 def installed() -> set[str]:
+    """Returns the names of the packages that are installed."""
     listing = subprocess.check_output(
         ["dpkg-query", "-Wf", "${db:Status-Status} ${Package}\n"], text=True)
     return {line.split()[1] for line in listing.splitlines() if line.startswith("installed ")}

@@ -22,12 +22,14 @@ AFTER_FAILURE_SECONDS = 30
 
 
 class Outcome(NamedTuple):
+    """How a command on some nodes ended."""
+
     status: int  # of the first command that failed
-    ending: int  # the signal that told us to end, or 0
+    terminated_by: int  # the signal that told us to end, or 0
 
 
 def in_background() -> bool:
-    """Says that reading our input would stop us, as it is another job's terminal."""
+    """Says whether we are a background job, which reading the terminal would suspend."""
     try:
         return os.tcgetpgrp(0) != os.getpgrp()
     except OSError:
@@ -35,12 +37,14 @@ def in_background() -> bool:
 
 
 def terminal_size() -> int:
+    """Returns our terminal's size as the agent takes it: rows << 16 | columns."""
     columns, rows = os.get_terminal_size(0)
     return rows << 16 | columns
 
 
 @contextlib.contextmanager
 def raw_terminal() -> Iterator[None]:
+    """Puts our terminal in raw mode for a while, so that every key reaches the guest."""
     saved = termios.tcgetattr(0)
     try:
         tty.setraw(0, termios.TCSANOW)
@@ -51,7 +55,7 @@ def raw_terminal() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def handling(numbers: Set[signal.Signals], handler: Callable[[int], None]) -> Iterator[None]:
+def signal_handlers(numbers: Set[signal.Signals], handler: Callable[[int], None]) -> Iterator[None]:
     """Handles these signals for a while, apart from those that we were started ignoring."""
     before = {number: signal.signal(number, lambda caught, _: handler(caught))
               for number in numbers if signal.getsignal(number) != signal.SIG_IGN}
@@ -63,6 +67,7 @@ def handling(numbers: Set[signal.Signals], handler: Callable[[int], None]) -> It
 
 
 def forward_input(processes: list[Process]) -> None:
+    """Copies our standard input to the commands, and then closes theirs."""
     with contextlib.suppress(OSError):
         while not in_background() and select.select([0], [], []):
             if not (data := os.read(0, frames.CHUNK)):
@@ -83,19 +88,22 @@ class Command:
         self.processes = [
             agent.spawn(argv, 0, argv[0], printer, directory, terminal_size() if terminal else None)
             for agent, printer in zip(agents, self.printers)]
-        self.status, self.ending, self.deadline = 0, 0, float("inf")
+        self.status, self.terminated_by, self.deadline = 0, 0, float("inf")
 
-    def pass_signal(self, number: int) -> None:
+    def forward_signal(self, number: int) -> None:
+        """Sends a signal on to the commands. One that terminates also starts their deadline."""
         for process in self.processes:
             process.kill(number)
-        if number in signals.ENDINGS and not self.ending:
-            self.ending, self.deadline = number, time.monotonic() + signals.GRACE_SECONDS
-            cache.hurry()
+        if number in signals.TERMINATING and not self.terminated_by:
+            self.terminated_by, self.deadline = number, time.monotonic() + signals.GRACE_SECONDS
+            cache.note_terminating()
 
     def resize(self, _: int) -> None:
-        self.processes[0].tell(frames.Kind.RESIZE, terminal_size())
+        """Tells the guest our terminal's new size."""
+        self.processes[0].send_frame(frames.Kind.RESIZE, terminal_size())
 
-    def note_end(self, process: Process) -> None:
+    def record_exit(self, process: Process) -> None:
+        """Reports that the command has ended on one node, and keeps the first failure."""
         if process.lost:
             say(f"{process.agent.name} died")
         elif process.returncode and len(self.processes) > 1:
@@ -105,14 +113,15 @@ class Command:
             self.deadline = min(self.deadline, time.monotonic() + AFTER_FAILURE_SECONDS)
 
     def wait(self, with_input: bool) -> Outcome:
+        """Waits until the command has ended on every node, or kills it at the deadline."""
         running = list(self.processes)
         with contextlib.ExitStack() as stack:
             for printer in self.printers:
                 stack.callback(printer.finish)
-            stack.enter_context(handling(signals.PASSED, self.pass_signal))
+            stack.enter_context(signal_handlers(signals.FORWARDED, self.forward_signal))
             if self.terminal:
                 stack.enter_context(raw_terminal())
-                stack.enter_context(handling({signal.SIGWINCH}, self.resize))
+                stack.enter_context(signal_handlers({signal.SIGWINCH}, self.resize))
             if with_input:
                 threading.Thread(target=forward_input, args=[self.processes], daemon=True).start()
             for process in [] if with_input else running:
@@ -124,15 +133,15 @@ class Command:
                     process.agent.show_notices()
                 for process in ended:
                     running.remove(process)
-                    self.note_end(process)
+                    self.record_exit(process)
 
         for process in running:
             process.kill()
             say(f"killing the command on {process.agent.name}, " + (
-                f"{signals.GRACE_SECONDS} s after {signal.Signals(self.ending).name}"
-                if self.ending else f"{AFTER_FAILURE_SECONDS} s after the first failure"))
-            self.status = self.status or 128 + self.ending
+                f"{signals.GRACE_SECONDS} s after {signal.Signals(self.terminated_by).name}"
+                if self.terminated_by else f"{AFTER_FAILURE_SECONDS} s after the first failure"))
+            self.status = self.status or 128 + self.terminated_by
         if error := next((printer.error for printer in self.printers if printer.error), None):
             say(f"cannot write the command's output: {error.strerror}")
             self.status = 1
-        return Outcome(self.status, self.ending)
+        return Outcome(self.status, self.terminated_by)

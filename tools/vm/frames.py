@@ -18,6 +18,8 @@ WINDOW = 8 * CHUNK
 
 
 class Kind(enum.IntEnum):
+    """What a frame means. guest/frame.h describes each."""
+
     READY = 0
     SPAWN = 1
     INPUT = 2
@@ -33,6 +35,8 @@ class Kind(enum.IntEnum):
 
 
 class Frame(NamedTuple):
+    """One message to or from an agent. Its channel says which command it is about."""
+
     kind: Kind
     channel: int = 0
     value: int = 0
@@ -40,7 +44,11 @@ class Frame(NamedTuple):
 
 
 class Connection:
-    """Sending never waits, so any thread or signal handler may send. Credits bound the queue."""
+    """A socket that carries frames.
+
+    Sending only queues a frame, so any thread or signal handler may send. Flow control by credits
+    bounds the queue.
+    """
 
     def __init__(self, stream: socket.socket) -> None:
         self.stream = stream
@@ -49,11 +57,13 @@ class Connection:
         self.sender.start()
 
     def send(self, frame: Frame) -> None:
+        """Queues a frame for sending."""
         self.outgoing.put(frame)
 
     def transmit(self) -> None:
+        """Runs in a thread of its own, and writes the queued frames to the socket."""
         while frame := self.outgoing.get():
-            # Whoever waits for an answer learns from the receiving side that the peer has gone.
+            # A failed write is ignored: `receive` also ends when the peer has gone.
             with contextlib.suppress(OSError):
                 self.stream.sendall(HEADER.pack(*frame[:3], len(frame.data)) + frame.data)
 
@@ -70,6 +80,7 @@ class Connection:
         self.sender.join(1)
 
     def close(self) -> None:
+        """Closes the socket, without waiting for queued frames."""
         self.outgoing.put(None)
         with contextlib.suppress(OSError):
             self.stream.shutdown(socket.SHUT_RDWR)

@@ -11,7 +11,7 @@ from pathlib import Path
 from . import build, cache, kernels
 from .agent import Agent
 from .cluster import Cluster
-from .step import BOUND
+from .step import DIE_WITH_PARENT
 
 PROBE_SOURCE = "src/driver.rs"
 LIST_SECTIONS = ["sh", "-c", "! cd /sys/module/cxiverbs/sections 2>/dev/null || grep -r ."]
@@ -41,9 +41,10 @@ def probe_line() -> int:
 
 
 @contextlib.contextmanager
-def from_probe(cluster: Cluster) -> Iterator[None]:
+def debug_from_probe(cluster: Cluster) -> Iterator[None]:
     """Gives our terminal to gdb, which stops node0 where the driver probes its first NIC."""
     def resume_after_gdb() -> None:
+        """Lets the guest run on once gdb has exited."""
         debugger.wait()
         with contextlib.suppress(OSError, ValueError):
             node.monitor.execute("cont")
@@ -57,7 +58,7 @@ def from_probe(cluster: Cluster) -> Iterator[None]:
     argv = command(node.agent, kernels.get(cluster.options.kernel), node.directory / "gdb")
     steps = [f"tbreak {PROBE_SOURCE}:{probe_line()}"] * bool(load) + [f"shell touch {attached}"]
     argv += [f"--eval-command={step}" for step in steps + ["continue"] * bool(load)]
-    with subprocess.Popen([*BOUND, *argv]) as debugger:
+    with subprocess.Popen([*DIE_WITH_PARENT, *argv]) as debugger:
         try:
             # Ctrl-C is for gdb.
             signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from .cache import Failure, say
 
-# For each package, a program or a file of it.
+# Packages, each with a program or a file that shows that it is installed.
 TO_ENTER = {"bubblewrap": "bwrap"}
 TO_BOOTSTRAP = {
     "mmdebstrap": "mmdebstrap",
@@ -24,6 +24,7 @@ TO_BOOTSTRAP_UNPRIVILEGED = {"uidmap": "newuidmap"}
 
 @functools.cache
 def update_lists(*apt: str) -> None:
+    """Runs `apt-get update`, once."""
     subprocess.run([*apt, "update"], stdout=2)
 
 
@@ -43,22 +44,23 @@ def install(packages: dict[str, str]) -> None:
     raise Failure("ask this machine's administrator to install " + " ".join(missing))
 
 
-def as_root() -> list[str]:
+def root_user_options() -> list[str]:
     """Returns bubblewrap's options for being root in the sandbox."""
     return "--unshare-user --uid 0 --gid 0 --cap-add ALL".split() if os.geteuid() else []
 
 
 def has_one_id() -> bool:
-    """Says that we are in the namespace of a user who is not root, where no other id exists."""
+    """Says whether our user namespace maps only one user id, as when cxivm is not run by root."""
     return Path("/proc/self/uid_map").read_text().split()[2:] == ["1"]
 
 
 def check_can_enter() -> None:
+    """Fails, with advice, unless this host can run the sandbox. Installs bubblewrap if need be."""
     if platform.machine() != "x86_64":
         raise Failure(f"the root and the guests are for x86-64, not {platform.machine()}")
     install(TO_ENTER)
-    probe = subprocess.run(["bwrap", *as_root(), "--unshare-pid", "--ro-bind", "/", "/", "true"],
-                           stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+    trial = ["bwrap", *root_user_options(), "--unshare-pid", "--ro-bind", "/", "/", "true"]
+    probe = subprocess.run(trial, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
     if probe.returncode:
         raise Failure(
             f"cannot make namespaces ({probe.stderr.strip()}). A container must be privileged. A "
@@ -67,6 +69,7 @@ def check_can_enter() -> None:
 
 
 def check_can_bootstrap() -> None:
+    """Fails, with advice, unless this user can build the Debian root. Installs the tools for it."""
     if not os.geteuid():
         install(TO_BOOTSTRAP)
         return

@@ -15,13 +15,14 @@ REPORT = re.compile(
     r"|irq \d+: nobody cared|bad: scheduling)"
     rf"|^<[0-7]>{TIME}kmemleak: (\d+ new suspected memory leak"
     r"|Kernel memory leak detector disabled)")
-# A process has a name of its own choice, of up to 15 bytes, and the kernel starts lines with it.
+# Lines that start with a process's name, of up to 15 bytes. A process can call itself "BUG", so
+# these are not reports.
 NAMES_A_PROCESS = re.compile(
     rf"^<\d>{TIME}.{{0,15}}($|\[\d+\]| \(\d+\)| invoked oom-killer"
     r"|: page allocation (failure|stall)|: vmalloc error|\) total-vm|,pid=| (Not t|T)ainted)")
 COMPLAINT = re.compile(r"^<[0-4]>.*(cxiverbs|cxi_\d)")
-# The module is external. And the RDMA core opens a port to the subnet manager just before it can
-# answer, so it may drop a request, which the manager repeats.
+# Any external module taints the kernel. And the RDMA core opens a port to the subnet manager just
+# before it can answer, so it may drop a request, which the manager repeats.
 HARMLESS = re.compile(r"taints kernel|Unable to find port agent")
 
 

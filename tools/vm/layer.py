@@ -17,7 +17,10 @@ NO_SERVICES = "#!/bin/sh\nexit 101\n"
 
 
 def missing(names: Iterable[str]) -> set[str]:
-    """Returns the packages that this sandbox lacks. A layer also knows the virtual ones."""
+    """Returns those of the named packages that this sandbox lacks.
+
+    A virtual package counts as present if the sandbox's layer was built with its name.
+    """
     absent = set(names) - set(os.environ.get(sandbox.LAYER_PACKAGES, "").split())
     return absent and absent - debian.installed()
 
@@ -33,6 +36,7 @@ def mount(at: Path, layers: str) -> None:
 
 
 def install(path: Path, names: list[str]) -> None:
+    """Installs packages into the upper directory of an overlay on the root, under `path`."""
     for name in ["upper", "work"]:
         shutil.rmtree(path / name, ignore_errors=True)
         (path / name).mkdir()

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-"""The model's process. What it prints comes through a pipe, since a trace has no end."""
+"""The process of cxi-sim. Its output comes through a pipe, since a trace would fill a file."""
 
 import collections
 import contextlib
@@ -16,8 +16,10 @@ KEPT_LINES = 200
 
 
 class Model(Child):
+    """A running `cxi-sim serve`, with a NIC for each of the cluster's."""
+
     def __init__(self, options: Options, sockets: Path, show: bool) -> None:
-        """Starts it and waits until it serves. With `show`, what it then says is copied to us."""
+        """Starts it, with its sockets in `sockets`. With `show`, its output is printed."""
         self.last_lines: collections.deque[bytes] = collections.deque(maxlen=KEPT_LINES)
         self.serving = False
         pipe, output = os.pipe()
@@ -29,6 +31,7 @@ class Model(Child):
         self.reader.start()
 
     def read(self, pipe: int, copy: Path | None, show: bool) -> None:
+        """Runs in a thread of its own: keeps the model's last lines, and copies each to `copy`."""
         printer = Printer("cxi-sim: ")
         with open(pipe, "rb") as lines, open(copy or os.devnull, "wb", buffering=0) as file:
             for line in lines:
@@ -48,5 +51,6 @@ class Model(Child):
         return b"".join(self.last_lines.copy()).decode(errors="replace")
 
     def stop(self, grace: float = 0) -> None:
+        """Ends the model, and waits until its last output has been read."""
         super().stop(grace)
-        cache.wait_for_reader(self.reader.join)
+        cache.call_blocking(self.reader.join)

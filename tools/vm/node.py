@@ -34,10 +34,10 @@ btl_tcp_if_include = eth0
 
 
 def fence_defaults(nics: int) -> dict[str, str]:
-    """Returns the variables that keep UCX from a fence which it has only for mlx5.
+    """Returns the variables that make UCX use its weak fence: its strong one needs mlx5.
 
-    Its other, weak fence orders one QP. That is enough with one NIC. With several, UCX's older
-    protocols keep one-sided operations to one QP for a peer, and so choose the weak fence.
+    The weak fence orders one QP, which is enough with one NIC. With several, UCX's older protocols
+    keep one-sided operations to one QP for a peer, and so choose the weak fence.
     """
     return {"UCX_FENCE_MODE": "weak"} if nics == 1 else {"UCX_PROTO_ENABLE": "n"}
 
@@ -52,6 +52,7 @@ def srp_target_id(nic: int) -> int:
 
 
 def etc_files(options: Options, index: int) -> dict[str, str]:
+    """Returns the files that node `index` has in /etc, by their paths there."""
     nodes = range(options.nodes)
     hosts = ["127.0.0.1 localhost", *(f"10.0.0.{n + 1} node{n}" for n in nodes)]
     if options.sm:
@@ -70,6 +71,8 @@ def etc_files(options: Options, index: int) -> dict[str, str]:
 
 
 class Node:
+    """One guest of a cluster: its QEMU, the connection to its agent, and its console."""
+
     def __init__(self, options: Options, index: int, cluster: Path) -> None:
         self.options, self.index, self.cluster = options, index, cluster
         self.name = f"node{index}"
@@ -108,6 +111,7 @@ class Node:
         (self.directory / "node").write_bytes(os.fsencode("\n".join(map(shlex.join, lines))))
 
     def power_on(self) -> None:
+        """Starts the guest's file server and QEMU, without waiting for it to boot."""
         self.write_settings()
         first = self.index * self.options.nics
         nics = [self.cluster / f"sim/nic{first + n}.sock" for n in range(self.options.nics)]
@@ -129,7 +133,7 @@ class Node:
         self.connect()
 
     def pin(self) -> None:
-        """Keeps polling virtual CPUs off each other's cores, where there is none to spare."""
+        """Pins each virtual CPU to a core, if asked to or if there are as many cores as CPUs."""
         cores = sorted(os.sched_getaffinity(0))
         if self.options.pin or self.options.nodes * self.options.cpus == len(cores):
             for cpu in self.monitor.execute("query-cpus-fast"):
@@ -137,11 +141,13 @@ class Node:
                 os.sched_setaffinity(cpu["thread-id"], {cores[number % len(cores)]})
 
     def connect(self) -> None:
+        """Connects to the agent's serial port."""
         self.agent = Agent(self.name, self.qemu.connect(self.directory / "agent"),
                            self.cluster / "sim/control.sock")
         self.running.callback(self.agent.close)
 
     def wait_for_boot(self) -> None:
+        """Waits until the agent says that it is ready."""
         agent = self.agent
         with agent.changed:
             agent.changed.wait_for(lambda: agent.ready or not agent.alive, BOOT_SECONDS)
@@ -149,12 +155,12 @@ class Node:
             raise Failure(f"{self.name} did not boot\n{self.log[-4000:]}{self.qemu.log}".rstrip())
 
     def kill(self) -> None:
-        """Cuts the power."""
+        """Kills QEMU, which to the guest is a loss of power."""
         self.killed = True
         self.running.close()
 
     def reset(self) -> None:
-        """Presses the reset button. The virtual machine stays connected to the model."""
+        """Resets the virtual machine and waits for it to boot. It stays connected to the model."""
         self.monitor.execute("stop")
         self.agent.close()
         self.monitor.execute("set-action", reboot="reset")
@@ -166,11 +172,12 @@ class Node:
 
     @property
     def alive(self) -> bool:
+        """Whether the guest is running: it has not been killed, and has not crashed."""
         return not self.killed and self.agent.alive
 
     def start(self, command: str | Sequence[str], user: int = 0, interactive: bool = False,
               sink: Sink | None = None) -> Process:
-        """Starts a list of words, or a string with `bash -e`. Only if interactive has it input."""
+        """Starts a list of words, or a string with `bash -e`. Only `interactive` gets input."""
         if isinstance(command, str):
             process = self.agent.spawn(["bash", "-ec", command], user, command, sink)
         else:
@@ -181,6 +188,7 @@ class Node:
 
     def run(self, command: str | Sequence[str], timeout: float = 60, user: int = 0,
             check: bool = True) -> subprocess.CompletedProcess[str]:
+        """Runs a command as `start` does, waits for it, and returns its result."""
         return self.start(command, user).wait(timeout, check)
 
     @property
@@ -195,7 +203,7 @@ class Node:
         self.qemu.wait_until(lambda: mark in self.log)
 
     def scan_for_leaks(self) -> None:
-        """Has the debug kernel log the memory that it has lost."""
+        """Runs kmemleak on the debug kernel, and copies its findings to the kernel's log."""
         # An object is reported once it is five seconds old, and unchanged since the last scan.
         self.run(f"echo scan >{KMEMLEAK}; sleep 5; echo scan >{KMEMLEAK}\n"
                  f"while read -r line; do echo \"<3>$line\" >/dev/kmsg; done <{KMEMLEAK}", 600)

@@ -12,6 +12,8 @@ MAX_NICS = 8
 
 @dataclasses.dataclass(frozen=True)
 class Options:
+    """The settings of a cluster. Most are the options of `cxivm run` with the same names."""
+
     nodes: int = 1
     cpus: int = 1
     memory: int = 2048  # MiB
@@ -30,4 +32,5 @@ class Options:
     cores: Path | None = None  # one of the shares, for core files; else the working directory
 
     def log_file(self, name: str) -> Path | None:
+        """Returns the file in which to keep the log called `name`, if logs are kept."""
         return self.logs and self.logs / f"{name}.log"

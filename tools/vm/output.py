@@ -13,17 +13,18 @@ MAX_LINE = 64 << 20
 
 
 class Printer:
-    """A sink for one command's output. With a prefix, it copies whole lines."""
+    """Copies one command's output to ours. With a prefix, it puts that before each line."""
 
     lock = threading.Lock()
 
     def __init__(self, prefix: str = "") -> None:
         self.prefix = prefix.encode()
         self.partial = (bytearray(), bytearray())
-        # Output that was lost, other than to a reader which has had enough.
+        # Why a write failed, unless it was only that the reader closed its pipe.
         self.error: OSError | None = None
 
     def __call__(self, stream: int, data: bytes) -> bool:
+        """Writes `data` to stream 0 (stdout) or 1 (stderr). Returns False if that fails."""
         if self.prefix:
             data = self.whole_lines(self.partial[stream], data)
         try:
@@ -46,14 +47,15 @@ class Printer:
         return self.prefix + lines + b"\n"
 
     def finish(self) -> None:
+        """Prints any last line that has no newline."""
         for stream, rest in enumerate(self.partial):
             if rest:
-                cache.wait_for_reader(self, stream, b"\n")
+                cache.call_blocking(self, stream, b"\n")
 
 
 @contextlib.contextmanager
 def following(path: Path, prefix: str = "") -> Iterator[None]:
-    """Copies what is written to `path` to our standard error."""
+    """Copies what is appended to the file `path` to our standard error, as `tail -f` does."""
     def follow() -> None:
         printer = Printer(prefix)
         with file:
@@ -68,4 +70,4 @@ def following(path: Path, prefix: str = "") -> Iterator[None]:
         yield
     finally:
         done.set()
-        cache.wait_for_reader(thread.join)
+        cache.call_blocking(thread.join)

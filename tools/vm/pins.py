@@ -23,22 +23,28 @@ SNAPSHOT_ADVICE = (f"Set CXIVM_MIRROR to a snapshot of Debian's archive as it wa
 
 @dataclasses.dataclass(frozen=True)
 class Release:
+    """A version of Linux or QEMU, and the file in Debian's archive for each of its parts."""
+
     version: str
     files: dict[str, File]
 
 
 @dataclasses.dataclass(frozen=True)
 class Fetched:
+    """A release whose files have been downloaded."""
+
     version: str
     directory: Path  # has a file for each part, under the part's name
 
 
 def pinned(name: str) -> Release:
+    """Returns the release that pins.toml names."""
     parts = dict(PINS[name])
     return Release(parts.pop("version"), {part: File(*file) for part, file in parts.items()})
 
 
 def in_series(version: str) -> bool:
+    """Says whether a Debian version of Linux is of the series that the driver is written for."""
     return bool(re.match(rf"{re.escape(SERIES)}(\.\d+)?-", version))
 
 
@@ -78,6 +84,8 @@ def qemu_binaries() -> Iterator[Release]:
 
 
 def fetch(release: Release) -> Fetched:
+    """Downloads a release's files, unless the cache has them."""
+
     def download(path: Path) -> None:
         for part, file in release.files.items():
             archive.download(file, path / part)
@@ -87,6 +95,7 @@ def fetch(release: Release) -> Fetched:
 
 
 def first_available(releases: Iterable[Release]) -> Release | None:
+    """Returns the first release that can be downloaded, if any can."""
     for release in releases:
         try:
             fetch(release)
@@ -102,6 +111,7 @@ def choose(name: str, title: str, others: Callable[[], Iterator[Release]]) -> Fe
     Raises Gone if there is none.
     """
     def decide(path: Path) -> None:
+        """Picks the release, and records the choice in the cache."""
         cache.say(f"fetching {title} {pin.version}")
         chosen = first_available([pin]) or first_available(others())
         if not chosen:

@@ -22,7 +22,7 @@ KERNEL_ARGUMENTS = [
     "no_timer_check tsc=reliable rcupdate.rcu_cpu_stall_timeout=120 nowatchdog",
     # TCG does not see the model write a page. Clearing the page first drops code translated there.
     "init_on_alloc=1",
-    # gdb needs the addresses of the build. A guest has nothing to hide from its own users.
+    # gdb needs the kernel at its link address. A test guest needs no CPU mitigations.
     "nokaslr mitigations=off",
     "hugepages=64 8250.nr_uarts=1 kunit.filter_glob=none",
 ]
@@ -31,6 +31,7 @@ MAX_APPEND = 1024
 
 
 def escape(path: Path) -> str:
+    """Returns a path as the value of a QEMU option, in which commas are doubled."""
     return str(path).replace(",", ",,")
 
 
@@ -76,7 +77,7 @@ def command(options: Options, index: int, directory: Path, console: Path, nics: 
 
 
 class Monitor:
-    """A QMP session."""
+    """A connection to QEMU's monitor, which speaks QMP."""
 
     def __init__(self, connection: socket.socket) -> None:
         with connection:
@@ -84,6 +85,7 @@ class Monitor:
         self.execute("qmp_capabilities")
 
     def execute(self, name: str, **arguments: str) -> Any:
+        """Runs a QMP command, and returns its result."""
         self.stream.write(json.dumps({"execute": name, "arguments": arguments}).encode())
         self.stream.flush()
         for line in self.stream:

@@ -10,6 +10,7 @@ CMAKE = ["cmake", "-GNinja", "-DNO_PYVERBS=1", "-DNO_MAN_PAGES=1"]
 
 
 def configure(path: Path) -> None:
+    """Fetches rdma-core's source, and generates the headers that a provider needs."""
     cache.say("fetching and configuring the source of rdma-core")
     debian.unpack_source("rdma-core", root.SUITE, path / "src")
     shutil.rmtree(path / "build", ignore_errors=True)

@@ -24,23 +24,26 @@ LIBRARIES = "/etc/ld.so.cache"
 FROM_HOST = ["/etc/resolv.conf", "/etc/hosts", "/etc/ssl/certs/ca-certificates.crt"]
 SCRATCH = ["/tmp", "/var/tmp", "/run", "/root"]
 RESERVED = ["/usr/bin", "/usr/lib", "/usr/local", "/etc", "/dev", "/proc", "/sys", "/run"]
-PASSED = re.compile(r"(?i:(https?|all|no)_proxy)|TERM|NO_COLOR|CXI.*|SLINGSHOT_.*|RUST_.*")
+# The host's environment variables that the sandbox inherits.
+INHERITED = re.compile(r"(?i:(https?|all|no)_proxy)|TERM|NO_COLOR|CXI.*|SLINGSHOT_.*|RUST_.*")
 # Names the packages of the layer that a sandbox has.
 LAYER_PACKAGES = "CXIVM_LAYER"
 
 
 class Layer(NamedTuple):
-    """The root with some more packages."""
+    """An overlay on the root, in which some more packages are installed."""
 
     tree: Path
     packages: list[str]
 
 
 def entered() -> bool:
+    """Says whether this process runs inside the sandbox."""
     return "CXI_BUILD" in os.environ
 
 
 def check_share(path: Path) -> Path:
+    """Returns the real path of a directory to share. Fails if it would hide part of the root."""
     path = Path(os.path.realpath(path))
     if not path.is_dir():
         raise cache.Failure(f"cannot share {path}: not a directory")
@@ -60,20 +63,24 @@ def git_directories() -> list[Path]:
     return [path] if (path / "objects").is_dir() else []
 
 
-def mirror(tree: Path, at: Path, needed: list[Path]) -> Iterator[str]:
-    """Mounts `at` from `tree`, read-only, but so that the `needed` mount points can be made."""
+def read_only_mounts(tree: Path, at: Path, needed: list[Path]) -> Iterator[str]:
+    """Yields bubblewrap's options that mount the directory `at` of `tree` read-only.
+
+    A directory above one of the `needed` mount points is mounted child by child, so that the mount
+    point can be created in it.
+    """
     source = tree / at.relative_to("/")
     if source.is_symlink():
         yield from ["--symlink", os.readlink(source), str(at)]
     elif any(path.is_relative_to(at) for path in needed):
         yield from ["--dir", str(at)]
         for child in sorted(source.iterdir()):
-            yield from mirror(tree, at / child.name, needed)
+            yield from read_only_mounts(tree, at / child.name, needed)
     else:
         yield from ["--ro-bind", str(source), str(at)]
 
 
-def claim(build: Path) -> None:
+def register_build_directory(build: Path) -> None:
     """Marks a new build directory as this checkout's, and removes those whose checkout is gone."""
     for other in cache.directory().glob("build-*"):
         if (other / "checkout").is_symlink() and not (other / "checkout").exists():
@@ -84,9 +91,10 @@ def claim(build: Path) -> None:
 
 
 def prepare_stage(tree: Path) -> Path:
+    """Returns the checkout's stage: the directories that it installs into, such as /usr/local."""
     stage = cache.build_directory() / "stage"
     if not (stage / "libraries").exists():
-        claim(stage.parent)
+        register_build_directory(stage.parent)
         (stage / "usr/local").mkdir(parents=True, exist_ok=True)
         (stage / "etc/libibverbs.d").mkdir(parents=True, exist_ok=True)
         # libibverbs loads every provider named here, which is slow on an emulated CPU.
@@ -115,15 +123,17 @@ def enter(argv: list[str], shared: list[Path], umask: int, grace: float,
     history = git_directories()
     missing = [path for path in [CACHE, *history, *directories]
                if not (tree / path.relative_to("/")).exists()]
-    environment = {name: value for name, value in os.environ.items() if PASSED.fullmatch(name)} | {
+    inherited = {name: value for name, value in os.environ.items() if INHERITED.fullmatch(name)}
+    environment = inherited | {
         "PATH": PATH, "HOME": "/root", "LANG": "C.UTF-8", "CXIVM_CACHE": str(CACHE),
         "CXI_BUILD": str(build), "CARGO_HOME": str(CACHE / "cargo"),
         "CARGO_TARGET_DIR": str(build / "cargo"), "PYTHONPYCACHEPREFIX": str(CACHE / "pycache"),
         LAYER_PACKAGES: " ".join(layer.packages) if layer else "",
     }
 
-    command = ["bwrap", "--die-with-parent", "--unshare-pid", "--unshare-ipc", *host.as_root()]
-    command += mirror(tree, Path("/"), missing)
+    command = ["bwrap", "--die-with-parent", "--unshare-pid", "--unshare-ipc"]
+    command += host.root_user_options()
+    command += read_only_mounts(tree, Path("/"), missing)
     command += ["--dev", "/dev", "--dev-bind-try", "/dev/kvm", "/dev/kvm", "--proc", "/proc"]
     for name in SCRATCH:
         command += ["--perms", "1777" if name.endswith("tmp") else "755", "--tmpfs", name]

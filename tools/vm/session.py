@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-"""The life of a cluster around some work: `cxivm run`, `cxivm shell` and `cxivm up` have one."""
+"""Booting a cluster, doing some work on it and checking it, for `run`, `shell` and `up`."""
 
 import contextlib
 import os
@@ -14,22 +14,25 @@ from .options import Options
 
 def run(cluster: Cluster, argv: list[str]) -> int:
     """Runs `argv` on every node, and returns the status of the first that fails."""
-    status, ending = foreground.Command([node.agent for node in cluster.nodes], argv).wait(False)
-    if ending:
-        raise SystemExit(128 + ending)
+    command = foreground.Command([node.agent for node in cluster.nodes], argv)
+    status, terminated_by = command.wait(with_input=False)
+    if terminated_by:
+        raise SystemExit(128 + terminated_by)
     return status
 
 
 def shell(cluster: Cluster) -> int:
+    """Runs an interactive shell on node0, and returns its status."""
     terminal = os.isatty(0) and not foreground.in_background()
-    status, ending = foreground.Command([cluster[0].agent], ["bash"], terminal=terminal).wait(True)
-    if ending:
-        raise SystemExit(128 + ending)
+    command = foreground.Command([cluster[0].agent], ["bash"], terminal=terminal)
+    status, terminated_by = command.wait(with_input=True)
+    if terminated_by:
+        raise SystemExit(128 + terminated_by)
     return status
 
 
 def check_logs(cluster: Cluster) -> bool:
-    """Shows any report in the kernels' logs, and the driver's complaints. True if no report."""
+    """Prints the kernels' bug reports and the driver's warnings. True if there is no report."""
     clean = True
     for node in cluster.nodes:
         log = node.log
@@ -45,15 +48,18 @@ def check_logs(cluster: Cluster) -> bool:
 
 def hold(options: Options, work: Callable[[Cluster], int], console: bool,
          directory: Path | None = None, debug: bool = False) -> int:
-    """Boots a cluster, does `work` with it, and checks that its kernels and model are sound."""
-    with Cluster(options, directory) as cluster, contextlib.ExitStack() as beside:
+    """Boots a cluster, calls `work` with it, and powers it off.
+
+    Returns the status of `work`, or 1 if that is 0 but a kernel reported a bug or the model exited.
+    """
+    with Cluster(options, directory) as cluster, contextlib.ExitStack() as attached:
         for node in cluster.nodes if console else []:
-            beside.enter_context(output.following(node.console, f"{node.name}: "))
+            attached.enter_context(output.following(node.console, f"{node.name}: "))
         try:
             cluster.start_fabric(show=bool(options.sim) or console)
             cluster.power_on()
             if debug:
-                beside.enter_context(gdb.from_probe(cluster))
+                attached.enter_context(gdb.debug_from_probe(cluster))
             cluster.bring_up(cluster.nodes)
             status = work(cluster)
             for node in cluster.nodes:
@@ -64,8 +70,8 @@ def hold(options: Options, work: Callable[[Cluster], int], console: bool,
                 elif node.qemu.log:
                     say(f"QEMU of {node.name} said:\n{node.qemu.log.rstrip()}")
         finally:
-            sound = check_logs(cluster)
+            healthy = check_logs(cluster)
             if ending := cluster.sim_ending():
                 say(ending)
-                sound = False
-        return status or int(not sound)
+                healthy = False
+        return status or int(not healthy)

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-"""Passing signals into a sandbox, which bubblewrap does not do: it dies, and takes all with it."""
+"""Forwarding signals into a sandbox. Bubblewrap would instead die, and kill what is in it."""
 
 import contextlib
 import os
@@ -8,9 +8,9 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-ENDINGS = {signal.SIGHUP, signal.SIGINT, signal.SIGTERM}
-PASSED = ENDINGS | {signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2}
-# How long a command has to end after one of the ENDINGS.
+TERMINATING = {signal.SIGHUP, signal.SIGINT, signal.SIGTERM}
+FORWARDED = TERMINATING | {signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2}
+# How long a command has to end after one of the TERMINATING signals.
 GRACE_SECONDS = 5
 # The code of a signal that a terminal sent, to all of its foreground process group.
 SI_KERNEL = 0x80
@@ -18,7 +18,10 @@ SUPERVISOR_NAME = b"cxivm-sandbox"
 
 
 def descendants_in_our_group(ancestor: int) -> Iterator[int]:
-    """Leaves out what is in an inner sandbox, since its own supervisor passes the signal on."""
+    """Yields the descendants of a process that are in our process group.
+
+    It leaves out what is in an inner sandbox, since that one's supervisor forwards signals itself.
+    """
     children: dict[int, list[tuple[int, int, bool]]] = {}
     for stat in Path("/proc").glob("[0-9]*/stat"):
         with contextlib.suppress(OSError):
@@ -42,17 +45,17 @@ def supervise(argv: list[str], environment: dict[str, str], grace: float) -> int
     them. The sandbox is killed if it still runs `grace` seconds after being told to end.
     """
     Path("/proc/self/comm").write_bytes(SUPERVISOR_NAME)
-    awaited = PASSED | {signal.SIGCHLD}
+    awaited = FORWARDED | {signal.SIGCHLD}
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
-    child = os.posix_spawnp(argv[0], argv, environment, setsigmask=PASSED)
-    deadline, ending = float("inf"), 0
+    child = os.posix_spawnp(argv[0], argv, environment, setsigmask=FORWARDED)
+    deadline, terminated_by = float("inf"), 0
     while not (ended := os.waitpid(child, os.WNOHANG))[0]:
         if time.monotonic() > deadline:
             os.kill(child, signal.SIGKILL)
             os.waitpid(child, 0)
-            return 128 + ending
-        caught = signal.sigtimedwait(awaited, 0.2) if ending else signal.sigwaitinfo(awaited)
+            return 128 + terminated_by
+        caught = signal.sigtimedwait(awaited, 0.2) if terminated_by else signal.sigwaitinfo(awaited)
         # Ctrl-C has reached the command already, and may not be meant to end it: it may be a shell.
         if not caught or caught.si_signo == signal.SIGCHLD or (
                 caught.si_code == SI_KERNEL and caught.si_signo != signal.SIGHUP):
@@ -61,7 +64,7 @@ def supervise(argv: list[str], environment: dict[str, str], grace: float) -> int
             with contextlib.suppress(OSError):
                 os.kill(pid, caught.si_signo)
         ignored = signal.getsignal(caught.si_signo) == signal.SIG_IGN
-        if caught.si_signo in ENDINGS and not ending and not ignored:
-            deadline, ending = time.monotonic() + grace, caught.si_signo
+        if caught.si_signo in TERMINATING and not terminated_by and not ignored:
+            deadline, terminated_by = time.monotonic() + grace, caught.si_signo
     status = os.waitstatus_to_exitcode(ended[1])
     return 128 - status if status < 0 else status

@@ -19,8 +19,8 @@ from .cache import Failure, say
 PROGRESS_SECONDS = 20
 SHOWN_LINES = 200
 JOBS = f"-j{len(os.sched_getaffinity(0))}"
-# Starts a program that cannot outlive the thread that started it.
-BOUND = ["setpriv", "--pdeathsig", "KILL"]
+# Put before a command, this has the kernel kill it when the thread that started it ends.
+DIE_WITH_PARENT = ["setpriv", "--pdeathsig", "KILL"]
 POLL_SECONDS = 0.2
 T = TypeVar("T")
 # Set while `together` waits for its other jobs to stop, after one has failed or a signal has come.
@@ -28,19 +28,20 @@ cancelled = threading.Event()
 
 
 class Cancelled(Exception):
-    """A step was stopped because one beside it failed."""
+    """A step was stopped because another that ran in parallel failed."""
 
 
 def run(title: str, argv: Sequence[str | Path], cwd: Path | None = None) -> None:
-    """Runs `argv`. `title` says what it does, as in "building X"."""
+    """Runs a build command, whose output is shown if it fails. `title` is like "building X"."""
     start = time.monotonic()
     with tempfile.TemporaryFile("a+", errors="replace") as log:
         def output() -> str:
+            """Returns what the command has printed so far."""
             log.seek(0)
             return log.read()
 
-        with subprocess.Popen([*BOUND, *argv], cwd=cwd, stdin=subprocess.DEVNULL, stdout=log,
-                              stderr=log, start_new_session=True) as process:
+        with subprocess.Popen([*DIE_WITH_PARENT, *argv], cwd=cwd, stdin=subprocess.DEVNULL,
+                              stdout=log, stderr=log, start_new_session=True) as process:
             try:
                 shown = start
                 while process.poll() is None:
@@ -62,7 +63,7 @@ def run(title: str, argv: Sequence[str | Path], cwd: Path | None = None) -> None
 
 
 def together(*jobs: Callable[[], T]) -> list[T]:
-    """Runs jobs side by side, as the steps of one often leave cores idle."""
+    """Runs jobs in parallel and returns their results. If one fails, the others are stopped."""
     outermost = threading.current_thread() is threading.main_thread()
     try:
         with ThreadPoolExecutor(len(jobs) or 1) as pool:

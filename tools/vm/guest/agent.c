@@ -31,16 +31,17 @@
 
 #define RELAYED_CHANNELS 0x80000000
 #define MAX_CHANNELS 1024
-/* More than a terminal holds: it cannot be asked, as a pipe can. */
+/* More than a terminal's buffer holds. Unlike a pipe, it cannot say how much is unread. */
 #define TERMINAL_BYTES 131072
 
+/* A command that the agent runs, or a client of the control socket that it relays. */
 struct channel {
 	uint32_t id;
 	uint32_t flags;		/* enum spawn_flags */
 	pid_t pid;		/* 0 for a relayed socket */
 	bool running;
 	struct streams streams;
-	long credit;		/* for output */
+	long credit;		/* the bytes of output that may still be sent */
 	char *pending;		/* input that has not been written yet */
 	size_t pending_size;
 	bool input_ended;
@@ -53,7 +54,7 @@ static struct channel channels[MAX_CHANNELS];
 static int channel_count;
 
 /* Forwards one read of an output stream, and closes the stream at its end. */
-static ssize_t forward(struct channel *ch, int stream)
+static ssize_t forward_output(struct channel *ch, int stream)
 {
 	char data[FRAME_CHUNK];
 	ssize_t size = read(ch->streams.output[stream], data, sizeof(data));
@@ -69,6 +70,7 @@ static ssize_t forward(struct channel *ch, int stream)
 	return size;
 }
 
+/* Sends the host the lines that have been written to the FIFO of notices. */
 static void forward_notices(void)
 {
 	char data[FRAME_CHUNK];
@@ -88,7 +90,7 @@ static void report_exit(struct channel *ch, int status)
 		if (!(ch->flags & SPAWN_TERMINAL))
 			ioctl(ch->streams.output[stream], FIONREAD, &left);
 		while (left > 0 && ch->streams.output[stream] >= 0) {
-			size = forward(ch, stream);
+			size = forward_output(ch, stream);
 			left = size > 0 ? left - size : 0;
 		}
 	}
@@ -98,7 +100,8 @@ static void report_exit(struct channel *ch, int status)
 	frame_send(peer, FRAME_EXIT, ch->id, status, NULL, 0);
 }
 
-static void reap(int children)
+/* Reports the exit of each command that has ended. children is the signalfd of SIGCHLD. */
+static void reap_children(int children)
 {
 	struct signalfd_siginfo info;
 	int status;
@@ -113,7 +116,7 @@ static void reap(int children)
 }
 
 /* Writes what the command will take of its input. Once it has closed that, the rest is dropped. */
-static void feed(struct channel *ch)
+static void write_input(struct channel *ch)
 {
 	ssize_t done = write(ch->streams.input, ch->pending, ch->pending_size);
 
@@ -135,6 +138,7 @@ static void feed(struct channel *ch)
 	}
 }
 
+/* Adds data to a channel's pending input. No data marks the end of the input. */
 static void queue_input(struct channel *ch, const char *data, size_t size)
 {
 	if (size) {
@@ -146,9 +150,10 @@ static void queue_input(struct channel *ch, const char *data, size_t size)
 	} else {
 		ch->input_ended = true;
 	}
-	feed(ch);
+	write_input(ch);
 }
 
+/* Starts a command on a new channel, or reports why it cannot. */
 static void spawn(const struct frame *frame, struct spawn *request)
 {
 	struct channel ch = { .id = frame->channel, .running = true, .credit = FRAME_WINDOW };
@@ -166,6 +171,7 @@ static void spawn(const struct frame *frame, struct spawn *request)
 	frame_send(peer, FRAME_EXIT, ch.id, 126, NULL, 0);
 }
 
+/* Signals a command's process group. */
 static void send_signal(struct channel *ch, int number)
 {
 	/* A command that has only just started has no group of its own yet. */
@@ -173,7 +179,8 @@ static void send_signal(struct channel *ch, int number)
 		kill(ch->pid, number);
 }
 
-static void deliver(struct channel *ch, const struct frame *frame, const char *data)
+/* Acts on a frame for a channel that exists. */
+static void handle_channel_frame(struct channel *ch, const struct frame *frame, const char *data)
 {
 	switch (frame->kind) {
 	case FRAME_INPUT:
@@ -196,7 +203,8 @@ static void deliver(struct channel *ch, const struct frame *frame, const char *d
 	}
 }
 
-static void receive(void)
+/* Reads one frame from the peer and acts on it. Exits when the connection ends. */
+static void receive_frame(void)
 {
 	struct frame frame;
 	char *data = frame_receive(peer, &frame);
@@ -207,10 +215,11 @@ static void receive(void)
 		spawn(&frame, (struct spawn *)data);
 	for (int n = 0; n < channel_count; n++)
 		if (channels[n].id == frame.channel)
-			deliver(&channels[n], &frame, data);
+			handle_channel_frame(&channels[n], &frame, data);
 	free(data);
 }
 
+/* Accepts a client of the control socket, and tells the host of its channel. */
 static void accept_client(void)
 {
 	static uint32_t id = RELAYED_CHANNELS;
@@ -226,6 +235,7 @@ static void accept_client(void)
 	frame_send(peer, FRAME_CONNECT, id++, 0, NULL, 0);
 }
 
+/* Whether a channel has nothing more to send or to receive. */
 static bool is_finished(const struct channel *ch)
 {
 	/* A client that has stopped writing still waits for its reply. */
@@ -233,6 +243,7 @@ static bool is_finished(const struct channel *ch)
 	       (ch->pid || ch->streams.input < 0);
 }
 
+/* Frees the channels that are finished. */
 static void remove_finished(void)
 {
 	for (int n = channel_count; n--;) {
@@ -245,7 +256,7 @@ static void remove_finished(void)
 }
 
 /* Fills in three descriptors to poll: the channel's input and its two outputs. */
-static void watch(const struct channel *ch, struct pollfd *fds)
+static void fill_pollfds(const struct channel *ch, struct pollfd *fds)
 {
 	bool may_send = !(ch->flags & SPAWN_CREDITS) || ch->credit > 0;
 
@@ -256,6 +267,7 @@ static void watch(const struct channel *ch, struct pollfd *fds)
 		};
 }
 
+/* Serves the connection in peer until it ends. */
 static void serve(void)
 {
 	static struct pollfd fds[POLL_CHANNELS + 3 * MAX_CHANNELS];
@@ -274,8 +286,8 @@ static void serve(void)
 		fds[POLL_CONTROL] = (struct pollfd){ control, POLLIN, 0 };
 		fds[POLL_NOTICES] = (struct pollfd){ notices, POLLIN, 0 };
 		for (int n = 0; n < channel_count; n++) {
-			watch(&channels[n], &fds[POLL_CHANNELS + 3 * n]);
-			/* rsh counts no credit. It is alone on its connection, which can wait. */
+			fill_pollfds(&channels[n], &fds[POLL_CHANNELS + 3 * n]);
+			/* rsh has no flow control, so stop reading. It has the connection alone. */
 			if (channels[n].pending_size > FRAME_WINDOW)
 				fds[POLL_PEER].fd = -1;
 		}
@@ -286,22 +298,23 @@ static void serve(void)
 			const struct pollfd *ready = &fds[POLL_CHANNELS + 3 * n];
 
 			if (ready[0].revents)
-				feed(&channels[n]);
+				write_input(&channels[n]);
 			for (int stream = 0; stream < 2; stream++)
 				if (ready[1 + stream].revents)
-					forward(&channels[n], stream);
+					forward_output(&channels[n], stream);
 		}
 		if (fds[POLL_NOTICES].revents)
 			forward_notices();
 		if (fds[POLL_CHILDREN].revents)
-			reap(children);
+			reap_children(children);
 		if (fds[POLL_CONTROL].revents)
 			accept_client();
 		if (fds[POLL_PEER].revents)
-			receive();
+			receive_frame();
 	}
 }
 
+/* Returns a stream socket that listens at an address. */
 static int listen_on(const void *address, socklen_t size)
 {
 	int fd = socket(*(const sa_family_t *)address, SOCK_STREAM | SOCK_CLOEXEC, 0);
@@ -311,6 +324,7 @@ static int listen_on(const void *address, socklen_t size)
 	return fd;
 }
 
+/* Accepts connections from other guests' rsh, and forks a server for each. */
 static void serve_guests(int listener)
 {
 	signal(SIGCHLD, SIG_IGN);

@@ -28,7 +28,7 @@ void terminal_resize(int terminal, uint32_t size)
 	ioctl(terminal, TIOCSWINSZ, &(struct winsize){ size >> 16, size & 0xffff, 0, 0 });
 }
 
-/* Fills in both ends of the three standard streams. */
+/* Makes a pipe for each standard stream. ours are the agent's ends, theirs the command's. */
 static int open_pipes(int *ours[3], int theirs[3])
 {
 	for (int n = 0; n < 3; n++) {
@@ -42,6 +42,7 @@ static int open_pipes(int *ours[3], int theirs[3])
 	return 0;
 }
 
+/* Makes a pseudo-terminal for the standard streams, with the same ends as open_pipes(). */
 static int open_terminal(int *ours[3], int theirs[3], uint32_t size)
 {
 	int master = posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC);
@@ -59,6 +60,7 @@ static int open_terminal(int *ours[3], int theirs[3], uint32_t size)
 	return *ours[STDIN_FILENO] < 0 ? -1 : 0;
 }
 
+/* Switches this process to a user, and to that user's group and home. */
 static void become_user(uid_t uid)
 {
 	char home[32];
@@ -70,6 +72,7 @@ static void become_user(uid_t uid)
 		err(126, "cannot run as user %u", uid);
 }
 
+/* Runs in the child: sets up its streams, user and directory, and executes the command. */
 static void become_command(const struct frame *frame, struct spawn *spawn, const int streams[3])
 {
 	char *directory = spawn->words, *end = (char *)spawn + frame->size;

@@ -15,7 +15,9 @@ struct streams {
 
 /* Starts what a FRAME_SPAWN asks for, in a session of its own. Returns -1 and sets errno if not. */
 pid_t command_start(const struct frame *frame, struct spawn *spawn, struct streams *ours);
+/* Sets a terminal's size, which is rows << 16 | columns. */
 void terminal_resize(int terminal, uint32_t size);
+/* Closes *fd unless it is -1, and sets it to -1. */
 void close_stream(int *fd);
 
 #endif

@@ -7,6 +7,7 @@
 
 #include "frame.h"
 
+/* Reads exactly size bytes. Returns false at an error or at the end of the file. */
 static bool read_all(int fd, void *data, size_t size)
 {
 	for (ssize_t done; size; data += done, size -= done) {

@@ -16,6 +16,7 @@
  */
 #define FRAME_WINDOW (8 * FRAME_CHUNK)
 
+/* What a frame means, and whether it goes to the agent or comes from it. */
 enum frame_kind {
 	FRAME_READY,	/* from the agent, once */
 	FRAME_SPAWN,	/* to it: the value is the user, the data are a struct spawn */
@@ -31,6 +32,7 @@ enum frame_kind {
 	FRAME_NOTICE,	/* from it: lines for the user, such as where a core file is */
 };
 
+/* The header of a message. size bytes of data follow it. */
 struct frame {
 	uint32_t kind;
 	uint32_t channel;
@@ -38,11 +40,13 @@ struct frame {
 	uint32_t size;
 };
 
+/* How a command is to be run. */
 enum spawn_flags {
 	SPAWN_TERMINAL = 1,	/* the command gets a terminal, and has one output stream */
 	SPAWN_CREDITS = 2,	/* its output waits for credit */
 };
 
+/* The data of FRAME_SPAWN: the command to run. */
 struct spawn {
 	uint32_t flags;
 	uint32_t terminal_size;	/* rows << 16 | columns */
@@ -50,7 +54,9 @@ struct spawn {
 	char words[];
 };
 
+/* Writes all size bytes. Returns false at an error. */
 bool write_all(int fd, const void *data, size_t size);
+/* Sends one frame with its data. Any thread may call it. */
 void frame_send(int fd, enum frame_kind kind, uint32_t channel, uint32_t value,
 		const void *data, size_t size);
 /* Returns the frame's data, which the caller frees, or NULL at the connection's end. */

@@ -17,6 +17,7 @@
 
 static int agent;
 
+/* Runs in a thread of its own, and sends our standard input to the command. */
 static void *forward_input(void *unused)
 {
 	char data[FRAME_CHUNK];
@@ -28,6 +29,7 @@ static void *forward_input(void *unused)
 	return unused;
 }
 
+/* Connects to the agent of another node. */
 static void connect_to(const char *node)
 {
 	struct addrinfo hints = { .ai_family = AF_INET }, *found;

@@ -32,7 +32,7 @@ def get(choice: str, to_boot: bool = True) -> Kernel:
                            f"For Debian's own: {pins.SNAPSHOT_ADVICE}")
             return own.ensure("fast")
     if not stock.is_headers(Path(choice)):
-        return tree.examine(Path(choice), to_boot)
+        return tree.load(Path(choice), to_boot)
     if to_boot:
         raise Failure(f"{choice} has a kernel's headers, and no kernel to boot")
     return stock.prepare(Path(choice))

@@ -15,6 +15,8 @@ def read_config(path: Path) -> dict[str, str]:
 
 @dataclasses.dataclass(frozen=True)
 class Kernel:
+    """A kernel that modules are built for and, if it has an image, that guests can boot."""
+
     name: str  # part of the name of all that is built for it
     tree: Path  # what external modules are built against
     image: Path | None
@@ -23,8 +25,10 @@ class Kernel:
 
     @property
     def release(self) -> str:
+        """What `uname -r` prints on it."""
         return (self.tree / "include/config/kernel.release").read_text().strip()
 
     @property
     def config(self) -> dict[str, str]:
+        """The options of its configuration, without the CONFIG_ prefix."""
         return read_config(self.tree / ".config")

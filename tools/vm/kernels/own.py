@@ -19,6 +19,8 @@ def patches() -> list[Path]:
 
 
 def patched_source() -> Path:
+    """Returns a copy of Debian's source of Linux with our patches applied."""
+
     def apply(path: Path) -> None:
         shutil.rmtree(path)
         path.mkdir()
@@ -38,6 +40,7 @@ def patched_source() -> Path:
 
 
 def ensure(flavour: str) -> Kernel:
+    """Returns the `fast` or the `debug` kernel, and builds it if the cache lacks it."""
     lines = [line for name in FRAGMENTS[flavour]
              for line in (cache.DATA / name).read_text().splitlines() if "CONFIG_" in line]
 

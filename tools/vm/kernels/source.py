@@ -18,6 +18,8 @@ APPLY_SERIES = """
 
 
 def unpack(fetched: pins.Fetched) -> Path:
+    """Returns the tree of a downloaded source package, with Debian's patches applied."""
+
     def build(path: Path) -> None:
         title = f"unpacking Linux {fetched.version}"
         cache.say(title)

@@ -64,7 +64,7 @@ def prepare(headers: Path) -> Kernel:
 
 
 def ensure() -> Kernel:
-    """Raises Gone if the archive has no kernel of the series."""
+    """Returns Debian's kernel, fetching it if need be. Raises Gone if the archive has none."""
     def unpack_headers(path: Path) -> None:
         step.run("unpacking Debian's kernel",
                  ["dpkg-deb", "--extract", packages.directory / "headers", path])

@@ -30,7 +30,8 @@ def require(name: str, config: dict[str, str], built_in: list[str], either: list
                       f"{cache.DATA / 'guest.config'} has all that a guest can use")
 
 
-def examine(tree: Path, to_boot: bool) -> Kernel:
+def load(tree: Path, to_boot: bool) -> Kernel:
+    """Returns the kernel that was built in `tree`, having checked that it can be used."""
     if not (tree / ".config").exists():
         raise Failure(f"{tree} has no .config: name the directory in which a kernel was built")
     config = read_config(tree / ".config")

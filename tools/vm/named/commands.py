@@ -20,17 +20,21 @@ DOWN_SECONDS = 30
 
 
 def become_supervisor(cluster: Record, claimed: int, enter: Callable[[], int]) -> NoReturn:
+    """Detaches this process, creates the cluster's record, and runs the cluster by `enter`.
+
+    It writes a byte to the descriptor `claimed` once the record is its own.
+    """
     status = 1
     try:
         os.setsid()
         for number in [signal.SIGINT, signal.SIGTERM]:
             signal.signal(number, signal.SIG_DFL)
-        cluster.claim()
+        cluster.create()
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         for stream in [1, 2]:
             os.dup2(os.open(cluster.log, os.O_WRONLY | os.O_APPEND), stream)
         os.write(claimed, b"y")
-        # Our caller's caller may wait for the end of a pipe that it gave us.
+        # Close inherited pipes, or whoever ran `cxivm up` might wait for their end for ever.
         for name in os.listdir("/proc/self/fd"):
             with contextlib.suppress(OSError):
                 if int(name) > 2 and os.get_inheritable(int(name)):
@@ -43,7 +47,7 @@ def become_supervisor(cluster: Record, claimed: int, enter: Callable[[], int]) -
 
 
 def up(name: str, enter: Callable[[], int]) -> int:
-    """Leaves a supervisor that calls `enter`, and waits until the cluster can be used."""
+    """Starts a background supervisor that calls `enter`, and waits until the cluster is up."""
     cluster = Record(name)
     claim, claimed = os.pipe()
     if not (supervisor := os.fork()):
@@ -59,13 +63,14 @@ def up(name: str, enter: Callable[[], int]) -> int:
                 time.sleep(0.05)
     finally:
         if not cluster.state_file.exists():
-            end(cluster)
-    say(f"cluster {name} is up: try {cluster.hint('on all')[:-1]} -- ibv_devinfo`, "
-        f"and end it with {cluster.hint('down')}")
+            stop_supervisor(cluster)
+    say(f"cluster {name} is up: try {cluster.command_hint('on all')[:-1]} -- ibv_devinfo`, "
+        f"and end it with {cluster.command_hint('down')}")
     return 0
 
 
-def end(cluster: Record) -> None:
+def stop_supervisor(cluster: Record) -> None:
+    """Ends a cluster by signalling its supervisor, and removes its record."""
     for number in [signal.SIGTERM, signal.SIGKILL]:
         if (supervisor := cluster.supervisor()) is None:
             break
@@ -81,50 +86,53 @@ def end(cluster: Record) -> None:
 
 
 def down(name: str) -> int:
+    """Does `cxivm down`: shows what the kernels reported, and ends the cluster."""
     cluster = Record(name)
     if not cluster.path.exists():
-        say(absent(name))
+        say(not_found_message(name))
         return 0
     for node in cluster.state()["nodes"]:
         for report in node["reports"][:1]:
             say(f"the kernel of {node['name']} had reported: {report}")
-    end(cluster)
+    stop_supervisor(cluster)
     return 0
 
 
-def absent(name: str) -> str:
+def not_found_message(name: str) -> str:
+    """Returns the message for a cluster that does not exist, naming those that do."""
     others = ", ".join(record.names())
     return f"no cluster is called {name}" + f"; there are: {others}" * bool(others)
 
 
-def usable(name: str) -> tuple[Record, dict[str, Any]]:
-    """Returns a cluster that is up, and its state."""
+def require_up(name: str) -> tuple[Record, dict[str, Any]]:
+    """Returns a cluster's record and state. Fails, saying why, unless it is up."""
     cluster = Record(name)
     if not cluster.path.exists():
-        raise Failure(f"{absent(name)}. Start it with {cluster.hint('up')}")
+        raise Failure(f"{not_found_message(name)}. Start it with {cluster.command_hint('up')}")
     state = cluster.state()
     if state["state"] == "starting":
         raise Failure(f"cluster {name} is still starting")
     if state["state"] != "up":
         raise Failure(f"cluster {name} has crashed: see {cluster.log}, and remove it with "
-                      f"{cluster.hint('down')}")
+                      f"{cluster.command_hint('down')}")
     return cluster, state
 
 
 def connect(name: str, node: str) -> list[Agent]:
     """Connects to one node, or to `all`."""
-    cluster, state = usable(name)
+    cluster, state = require_up(name)
     nodes = [each for each in state["nodes"] if node in ["all", each["name"]]]
     if not nodes:
         raise Failure(f"cluster {name} has no {node}: its last is {state['nodes'][-1]['name']}")
     if dead := [each["name"] for each in nodes if each["state"] != "up"]:
-        raise Failure(f"{', '.join(dead)} died: see {cluster.hint('status')}")
+        raise Failure(f"{', '.join(dead)} died: see {cluster.command_hint('status')}")
     return [Agent(each["name"], cluster.connect(each["name"])) for each in nodes]
 
 
 def on(name: str, node: str, argv: list[str]) -> int:
+    """Does `cxivm on`: runs a command, or else a shell, on one node or on all."""
     agents = connect(name, node)
-    shared = any(Path.cwd().is_relative_to(share) for share in usable(name)[1]["shares"])
+    shared = any(Path.cwd().is_relative_to(share) for share in require_up(name)[1]["shares"])
     terminal = (node != "all" and os.isatty(0) and os.isatty(1) and os.isatty(2)
                 and not foreground.in_background())
     command = foreground.Command(agents, argv or ["bash"], os.getcwd() * shared, terminal)
@@ -135,13 +143,14 @@ def on(name: str, node: str, argv: list[str]) -> int:
 
 
 def describe(state: dict[str, Any]) -> Iterator[str]:
+    """Yields the lines that `cxivm status` prints for one cluster."""
     cluster = Record(state["name"])
     if state["state"] == "up":
         yield f"{cluster.name}: up, {state['kernel']} kernel, in {state['directory']}"
     elif state["state"] == "starting":
         yield f"{cluster.name}: starting"
     else:
-        yield f"{cluster.name}: crashed; see {cluster.log}, then run {cluster.hint('down')}"
+        yield f"{cluster.name}: crashed; see {cluster.log}, then run {cluster.command_hint('down')}"
     if state.get("model"):
         yield f"  model: {'up' if state['model'] == 'up' else 'died'}"
     for node in state["nodes"]:
@@ -151,6 +160,7 @@ def describe(state: dict[str, Any]) -> Iterator[str]:
 
 
 def status(name: str | None, as_json: bool) -> int:
+    """Does `cxivm status`, for one cluster or for all."""
     states = [Record(each).state() for each in record.names() if name in [None, each]]
     if as_json:
         text = json.dumps({"clusters": states}, indent=2)
@@ -159,5 +169,5 @@ def status(name: str | None, as_json: bool) -> int:
     if text or not name:
         cache.write_all(1, os.fsencode(text or "no cluster is up") + b"\n")
     if name and not states:
-        raise Failure(absent(name))
+        raise Failure(not_found_message(name))
     return 0

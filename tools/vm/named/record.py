@@ -18,31 +18,35 @@ FLOCK = struct.Struct("hhqqi4x")
 
 
 def directory() -> Path:
+    """Returns the directory that holds every named cluster's record."""
     path = cache.directory() / "clusters"
     path.mkdir(exist_ok=True)
     return path
 
 
 def names() -> list[str]:
+    """Returns the names of the clusters that have a record, running or not."""
     return sorted(path.name for path in directory().iterdir() if path.is_dir())
 
 
 class Record:
+    """The files through which other cxivm processes find and use a named cluster."""
+
     def __init__(self, name: str) -> None:
         self.name, self.path = name, directory() / name
         self.lock, self.log = self.path / "lock", self.path / "log"
         self.state_file = self.path / "state.json"
 
-    def hint(self, action: str) -> str:
-        """Returns the command that does `action` to this cluster."""
+    def command_hint(self, action: str) -> str:
+        """Returns the cxivm command that does `action` to this cluster, for a message."""
         return f"`cxivm {action}{f' --name {self.name}' * (self.name != 'default')}`"
 
-    def claim(self) -> None:
-        """Makes the record anew, locked until this process ends."""
+    def create(self) -> None:
+        """Creates the record afresh, and locks it until this process ends."""
         with cache.locked(directory(), "a cluster's record"):
             if self.supervisor() is not None:
-                raise Failure(f"cluster {self.name} is up already: end it with {self.hint('down')}"
-                              ", or give this one another --name")
+                raise Failure(f"cluster {self.name} is up already: end it with "
+                              f"{self.command_hint('down')}, or give this one another --name")
             shutil.rmtree(self.path, ignore_errors=True)
             self.path.mkdir(mode=0o700)
             fcntl.lockf(os.open(self.lock, os.O_WRONLY | os.O_CREAT), fcntl.LOCK_EX)
@@ -65,6 +69,7 @@ class Record:
         return None if kind == fcntl.F_UNLCK else int(pid)
 
     def publish(self, state: dict[str, Any]) -> None:
+        """Replaces the state file in one step, so that no reader sees half of it."""
         new = self.state_file.with_suffix(".new")
         new.write_text(json.dumps(state))
         new.rename(self.state_file)
@@ -83,9 +88,11 @@ class Record:
         return state
 
     def socket_of(self, node: str) -> Path:
+        """Returns the socket through which `cxivm on` reaches a node."""
         return self.path / f"{node}.sock"
 
     def connect(self, node: str) -> socket.socket:
+        """Connects to a node's socket."""
         # The cache's path may be longer than a socket's address can be.
         descriptor = os.open(self.socket_of(node), os.O_PATH)
         try:

@@ -1,5 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-"""A named cluster from the inside: it relays its clients to the nodes, and publishes its state."""
+"""The server inside a named cluster's sandbox.
+
+It relays each `cxivm on` to a node's agent, and publishes the cluster's state.
+"""
 
 import contextlib
 import os
@@ -31,22 +34,25 @@ def last_build() -> int:
 
 
 class Client:
-    """One connection of `cxivm on`. Its channels get numbers of their own at the agent."""
+    """One connection of `cxivm on`. Its channels are renumbered, since clients share an agent."""
 
     def __init__(self, agent: Agent, stream: socket.socket) -> None:
         self.agent, self.connection = agent, frames.Connection(stream)
         self.channels: dict[int, int] = {}
         self.ended: set[int] = set()
 
-    def open_channel(self, theirs: int) -> None:
+    def open_channel(self, client_channel: int) -> None:
+        """Opens a channel at the agent, whose frames go to one of the client's channels."""
+
         def to_client(frame: Frame) -> None:
             if frame.kind == Kind.EXIT:
                 self.ended.add(frame.channel)
-            self.connection.send(frame._replace(channel=theirs))
+            self.connection.send(frame._replace(channel=client_channel))
 
-        self.channels[theirs] = self.agent.open_channel(to_client)
+        self.channels[client_channel] = self.agent.open_channel(to_client)
 
     def relay(self) -> None:
+        """Passes the client's frames to the agent until it disconnects, and then cleans up."""
         agent = self.agent
         agent.notice_receivers.append(self.connection.send)
         for frame in self.connection.receive():
@@ -57,7 +63,7 @@ class Client:
         agent.notice_receivers.remove(self.connection.send)
         for channel in self.channels.values():
             del agent.receivers[channel]
-            # The command has lost its user. What an ended one left running goes on.
+            # Hang up on a command that still runs. What an ended one left running goes on.
             if channel not in self.ended:
                 agent.connection.send(Frame(Kind.SIGNAL, channel, signal.SIGHUP))
             agent.connection.send(Frame(Kind.INPUT, channel))
@@ -78,6 +84,7 @@ class Server:
         threading.Thread(target=self.accept, daemon=True).start()
 
     def accept(self) -> None:
+        """Runs in a thread of its own, and starts another for each client."""
         while True:
             client = Client(self.node.agent, self.listener.accept()[0])
             self.clients.add(client)
@@ -89,11 +96,12 @@ class Server:
             threading.Thread(target=self.serve, args=[client], daemon=True).start()
 
     def serve(self, client: Client) -> None:
+        """Relays one client's frames, and then forgets the client."""
         client.relay()
         self.clients.discard(client)
 
     def poll(self) -> dict[str, Any]:
-        """Returns the node's state. If it has died, its clients learn so."""
+        """Returns the node's state. If it has died, its clients are disconnected."""
         node = self.node
         node.agent.show_notices()
         for client in [] if node.alive else list(self.clients):
