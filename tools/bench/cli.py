@@ -58,7 +58,7 @@ def measure(runs: list[tuple[str, Group, Results]]) -> int:
             return 0
 
         try:
-            status |= session.hold(options, work, console=False)
+            status |= session.with_cluster(options, work, console=False)
         except (Failure, pytest.fail.Exception) as error:
             say(str(error))
             status = 1

@@ -102,12 +102,12 @@ def boot(arguments: Namespace, shares: list[Path]) -> int:
         signal.alarm(arguments.timeout)
     if arguments.action == "up":
         record = Record(arguments.name)
-        return session.hold(options, lambda cluster: serve.serve(cluster, record),
-                            arguments.console, record.path)
+        return session.with_cluster(options, lambda cluster: serve.serve(cluster, record),
+                                    arguments.console, record.path)
     if arguments.action == "shell":
-        return session.hold(options, session.shell, arguments.console)
-    return session.hold(options, lambda cluster: session.run(cluster, arguments.command),
-                        arguments.console, debug=arguments.gdb)
+        return session.with_cluster(options, session.shell, arguments.console)
+    return session.with_cluster(options, lambda cluster: session.run(cluster, arguments.command),
+                                arguments.console, debug=arguments.gdb)
 
 
 def execute(command: list[str], umask: int) -> int:

@@ -63,7 +63,7 @@ class Cluster(contextlib.ExitStack):
         self.callback(sim.stop, grace=2)
         sim.wait_until(lambda: sim.serving)
 
-    def sim_ending(self) -> str | None:
+    def sim_exit_message(self) -> str | None:
         """Returns a message with the model's status and output if it has exited, else None."""
         if self.sim and self.sim.poll() is not None:
             return f"cxi-sim ended with status {self.sim.returncode}\n{self.sim.log[-4000:]}"

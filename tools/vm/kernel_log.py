@@ -20,7 +20,7 @@ REPORT = re.compile(
 NAMES_A_PROCESS = re.compile(
     rf"^<\d>{TIME}.{{0,15}}($|\[\d+\]| \(\d+\)| invoked oom-killer"
     r"|: page allocation (failure|stall)|: vmalloc error|\) total-vm|,pid=| (Not t|T)ainted)")
-COMPLAINT = re.compile(r"^<[0-4]>.*(cxiverbs|cxi_\d)")
+DRIVER_WARNING = re.compile(r"^<[0-4]>.*(cxiverbs|cxi_\d)")
 # Any external module taints the kernel. And the RDMA core opens a port to the subnet manager just
 # before it can answer, so it may drop a request, which the manager repeats.
 HARMLESS = re.compile(r"taints kernel|Unable to find port agent")
@@ -32,10 +32,10 @@ def reports(log: str) -> list[str]:
             if REPORT.search(line) and not NAMES_A_PROCESS.search(line)]
 
 
-def complaints(log: str) -> list[str]:
+def driver_warnings(log: str) -> list[str]:
     """Returns the driver's own warnings and errors, apart from the harmless ones."""
     return [line for line in log.splitlines()
-            if COMPLAINT.search(line) and not HARMLESS.search(line)]
+            if DRIVER_WARNING.search(line) and not HARMLESS.search(line)]
 
 
 def excerpt(log: str, line: str, length: int = 100) -> str:

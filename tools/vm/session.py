@@ -39,15 +39,15 @@ def check_logs(cluster: Cluster) -> bool:
         if reports := kernel_log.reports(log):
             say(f"the kernel of {node.name} reported:\n{kernel_log.excerpt(log, reports[0])}")
             clean = False
-        complaints = [] if reports else kernel_log.complaints(log)[:20]
+        driver_warnings = [] if reports else kernel_log.driver_warnings(log)[:20]
         printer = output.Printer(f"{node.name}: ")
-        printer.partial[1].extend("\n".join(complaints).encode())
+        printer.partial[1].extend("\n".join(driver_warnings).encode())
         printer.finish()
     return clean
 
 
-def hold(options: Options, work: Callable[[Cluster], int], console: bool,
-         directory: Path | None = None, debug: bool = False) -> int:
+def with_cluster(options: Options, work: Callable[[Cluster], int], console: bool,
+                 directory: Path | None = None, debug: bool = False) -> int:
     """Boots a cluster, calls `work` with it, and powers it off.
 
     Returns the status of `work`, or 1 if that is 0 but a kernel reported a bug or the model exited.
@@ -71,7 +71,7 @@ def hold(options: Options, work: Callable[[Cluster], int], console: bool,
                     say(f"QEMU of {node.name} said:\n{node.qemu.log.rstrip()}")
         finally:
             healthy = check_logs(cluster)
-            if ending := cluster.sim_ending():
-                say(ending)
+            if message := cluster.sim_exit_message():
+                say(message)
                 healthy = False
         return status or int(not healthy)

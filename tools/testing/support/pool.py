@@ -68,14 +68,14 @@ class SharedCluster(Cluster):
         for node in self.nodes:
             whole = node.log
             log, self.seen[node.index] = whole[self.seen[node.index]:], len(whole)
-            lines = [line for line in kernel_log.reports(log) + kernel_log.complaints(log)
+            lines = [line for line in kernel_log.reports(log) + kernel_log.driver_warnings(log)
                      if not any(re.search(pattern, line) for pattern in expected)]
             if lines:
                 found.append(f"{node.name} logged:\n{kernel_log.excerpt(log, lines[0])}")
             elif not node.alive and not node.killed:
                 found.append(f"{node.name} died:\n{log[-2000:]}{node.qemu.log}")
-        if ending := self.sim_ending():
-            found.append(ending)
+        if message := self.sim_exit_message():
+            found.append(message)
         if found:
             self.discard()
         return found
