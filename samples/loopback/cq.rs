@@ -2,13 +2,8 @@
 
 //! A completion queue. A message waits here, and reaches its buffers when the consumer polls.
 
-#![forbid(unsafe_code)]
-
-use kernel::{
-    new_spinlock_irq,
-    prelude::*,
-    sync::{Arc, SpinLockIrq},
-};
+use kernel::sync::{Arc, SpinLockIrq};
+use kernel::{new_spinlock_irq, prelude::*};
 
 use crate::device::{Device, MAX_DEPTH};
 use crate::rdma::{self, Arm, Completion, Completions, CqAttr, CqHandle, QpHandle, User};

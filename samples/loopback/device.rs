@@ -2,16 +2,9 @@
 
 //! The device, its port, and the objects that have next to no state.
 
-#![forbid(unsafe_code)]
-
-use kernel::{
-    device::{Bound, Device as Parent},
-    prelude::*,
-    sync::{
-        atomic::{Atomic, Relaxed},
-        Arc,
-    },
-};
+use kernel::device::{Bound, Device as Parent};
+use kernel::sync::atomic::{Atomic, Relaxed};
+use kernel::{prelude::*, sync::Arc};
 
 use crate::rdma::{self, Access, AccessFlag, DeviceAttr, Mapping, PortAttr, SharedMemory};
 use crate::rdma::{Unsupported, User};
@@ -23,7 +16,6 @@ pub(crate) const MAX_DEPTH: u32 = 256;
 pub(crate) const MAX_SGE: u32 = 4;
 /// The greatest length of a message. Each is copied in atomic context.
 pub(crate) const MAX_MESSAGE: u32 = 4096;
-
 /// A GUID that is marked as locally administered.
 const GUID: u64 = 0x0200_0000_0000_0001;
 
@@ -42,13 +34,11 @@ pub(crate) fn register(parent: &Parent<Bound>) -> Result {
         description: [0; 64],
         vectors: 1,
     };
-    rdma::Registration::new_until_unbind(parent, &identity, |_events| {
-        let device = Device {
-            statistics: SharedMemory::new(1)?,
-            next_qpn: Atomic::new(2),
-        };
-        Ok(Arc::new(device, GFP_KERNEL)?)
-    })
+    let device = Device {
+        statistics: SharedMemory::new(1)?,
+        next_qpn: Atomic::new(2),
+    };
+    rdma::Registration::new_until_unbind(parent, &identity, |_| Ok(Arc::new(device, GFP_KERNEL)?))
 }
 
 impl Device {
@@ -59,9 +49,7 @@ impl Device {
 
     /// Counts a message in the page that processes can map.
     pub(crate) fn count_message(&self) {
-        if let Some(messages) = self.statistics.words().first() {
-            messages.add(1, Relaxed);
-        }
+        self.statistics.words()[0].add(1, Relaxed);
     }
 }
 
@@ -146,10 +134,8 @@ impl rdma::Context<Device> for Context {
     }
 
     fn mapping(&self, offset: u64) -> Result<Mapping<'_>> {
-        match offset {
-            0 => Ok(Mapping::Memory(&self.0.statistics)),
-            _ => Err(EINVAL),
-        }
+        let page = Mapping::Memory(&self.0.statistics);
+        (offset == 0).then_some(page).ok_or(EINVAL)
     }
 }
 

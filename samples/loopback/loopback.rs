@@ -13,8 +13,11 @@ mod os {
 #[path = "../../src/rdma/mod.rs"]
 pub mod rdma;
 
+#[forbid(unsafe_code)]
 mod cq;
+#[forbid(unsafe_code)]
 mod device;
+#[forbid(unsafe_code)]
 mod qp;
 
 use kernel::{faux, prelude::*};
@@ -27,14 +30,12 @@ module! {
 }
 
 /// The module. The RDMA device lasts as long as its parent, which no bus has.
-struct Loopback {
-    _parent: faux::Registration,
-}
+struct Loopback(#[expect(dead_code, reason = "only dropped")] faux::Registration);
 
 impl kernel::Module for Loopback {
     fn init(_: &'static ThisModule) -> Result<Self> {
         let parent = faux::Registration::new(c"rdma-loopback", None)?;
         device::register(parent.as_ref().as_ref())?;
-        Ok(Self { _parent: parent })
+        Ok(Self(parent))
     }
 }

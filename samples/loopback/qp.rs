@@ -2,13 +2,8 @@
 
 //! An RC queue pair that is its own peer. A SEND is carried out while it is posted.
 
-#![forbid(unsafe_code)]
-
-use kernel::{
-    new_spinlock_irq,
-    prelude::*,
-    sync::{Arc, SpinLockIrq},
-};
+use kernel::sync::{Arc, SpinLockIrq};
+use kernel::{new_spinlock_irq, prelude::*};
 
 use crate::cq::{Entry, Queue};
 use crate::device::{Device, MAX_DEPTH, MAX_MESSAGE, MAX_SGE};
@@ -39,9 +34,8 @@ impl Qp {
         let mut state = self.state.lock();
         let result = change(&mut state);
         if state.attr.state == QpState::Error {
-            for receive in state.receives.drain_all() {
-                self.fail_receive(receive, WcStatus::Flushed);
-            }
+            let flush = |receive| self.fail_receive(receive, WcStatus::Flushed);
+            state.receives.drain_all().for_each(flush);
         }
         drop(state);
         self.recv_cq.notify();
@@ -51,8 +45,8 @@ impl Qp {
 
     fn fail_receive(&self, receive: VirtualRecv, status: WcStatus) {
         let completion = Completion::new(status, WcOpcode::Receive, 0);
-        self.recv_cq
-            .add(&self.handle, Entry::Plain(receive.into_id(), completion));
+        let entry = Entry::Plain(receive.into_id(), completion);
+        self.recv_cq.add(&self.handle, entry);
     }
 
     /// Gives a SEND's data to the oldest receive, and returns how the SEND ends.
@@ -64,15 +58,14 @@ impl Qp {
         let mut data = KVec::from_elem(0, length as usize, GFP_ATOMIC)?;
         request.copy_data(&mut data)?;
         // Nothing can post a receive meanwhile, so there is no point in retrying.
-        let Ok(receive) = state.receives.remove(0) else {
+        let Ok(to) = state.receives.remove(0) else {
             return Ok(WcStatus::RnrExceeded);
         };
-        if length > receive.length() {
-            self.fail_receive(receive, WcStatus::LocalLength);
+        if length > to.length() {
+            self.fail_receive(to, WcStatus::LocalLength);
             return Ok(WcStatus::RemoteInvalid);
         }
-        self.recv_cq
-            .add(&self.handle, Entry::Message(receive, data));
+        self.recv_cq.add(&self.handle, Entry::Message(to, data));
         self.device.count_message();
         Ok(WcStatus::Success)
     }
@@ -90,8 +83,7 @@ impl rdma::Qp<Device> for Qp {
     ) -> impl PinInit<Self, Error> {
         pin_init::pin_init_scope(move || {
             // A process has no CQ, and so no QP.
-            let (QpType::Rc, Some(send), Some(recv)) = (init.kind, init.send_cq, init.recv_cq)
-            else {
+            let (QpType::Rc, Some((send, recv))) = (init.kind, init.send_cq.zip(init.recv_cq)) else {
                 return Err(EOPNOTSUPP);
             };
             let size = init.capacity;
@@ -176,9 +168,8 @@ impl rdma::PostRecv for Qp {
                 if state.receives.len() == state.receives.capacity() {
                     return Err(ENOMEM);
                 }
-                state
-                    .receives
-                    .push_within_capacity(request.accept_virtual()?)?;
+                let receive = request.accept_virtual()?;
+                state.receives.push_within_capacity(receive)?;
             }
             Ok(())
         })

@@ -4,10 +4,11 @@
 import pytest
 
 from support import consumer, modules
-from support.fixtures import on_each_kernel
 from support.programs import client_server
 from vm.cache import CHECKOUT
 
+pytestmark = pytest.mark.parametrize("kernel", [
+    "stock", pytest.param("debug", marks=pytest.mark.cluster(kernel="debug"))])
 COUNT = f"python3 {CHECKOUT}/tools/testing/guest/loopback.py"
 
 
@@ -18,13 +19,11 @@ def sample(node):
     node.run("! test -e /sys/module/rdma_loopback || rmmod rdma_loopback")
 
 
-@on_each_kernel
 @pytest.mark.parametrize("case", ["errors", "reset", "absent"])
 def test_case(node, kernel, sample, case):
     assert consumer.run_case(node, f"loopback_{case}") == []
 
 
-@on_each_kernel
 def test_both_drivers_carry_traffic_and_unload(node, cluster, kernel, sample):
     links = node.run("rdma link").stdout
     assert "link loop0/1 state ACTIVE" in links and "link cxi_0/1" in links

@@ -24,25 +24,27 @@ CXIVM = str(CHECKOUT / "tools/cxivm")
 FROM_A_HOST = ["env", "-u", "CXI_BUILD", CXIVM]
 
 
-def traces() -> tuple[set[str], str, list[Path], list[Path]]:
+def traces() -> set[str | Path]:
     """Returns the processes, mounts, sockets and run directories that exist."""
     processes = set()
     for status in Path("/proc").glob("[0-9]*/stat"):
         with contextlib.suppress(OSError):
             name, _, rest = status.read_text().rpartition(")")
             processes |= set() if rest.startswith(" Z") else {name}
-    sockets = list(filter(Path.is_socket, Path("/tmp").rglob("*")))
-    return processes, Path("/proc/mounts").read_text(), sockets, list(Path("/run").iterdir())
+    sockets = filter(Path.is_socket, Path("/tmp").rglob("*"))
+    mounts = Path("/proc/self/mountinfo").read_text().splitlines()
+    return {*processes, *mounts, *sockets, *Path("/run").iterdir()}
 
 
 @contextlib.contextmanager
 def leaving_nothing() -> Iterator[None]:
+    """Fails if the block leaves any trace. What an earlier test left dying may go meanwhile."""
     before = traces()
     yield
     deadline = time.monotonic() + 10
-    while traces() != before and time.monotonic() < deadline:
+    while traces() - before and time.monotonic() < deadline:
         time.sleep(0.1)
-    assert traces() == before
+    assert traces() - before == set()
 
 
 @contextlib.contextmanager

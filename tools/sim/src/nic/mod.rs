@@ -38,7 +38,7 @@ use vm_memory::MmapRegion;
 
 pub(crate) use buffer::Buffer;
 pub use doorbell::POLL_TIME;
-pub use fault::Fault;
+pub use fault::{Fault, FuzzTarget};
 pub(crate) use list::ReceiveClaim;
 pub(crate) use request::{CompletionError, Message, Operation, PendingWrite, Work, WorkRequest};
 pub(crate) use responder::{MessageHeader, Target, TransferError};

@@ -4,9 +4,9 @@
 
 use std::sync::atomic::Ordering;
 
-use cxi_sim::nic::Fault;
+use cxi_sim::nic::{Fault, FuzzTarget};
 use cxi_sim::proto::admin::{AdminStatus, DomainRevoke, EqResize, PteState, Transport};
-use cxi_sim::proto::code::Status;
+use cxi_sim::proto::code::{Status, TrafficClass};
 use cxi_sim::proto::command::DmaCommand;
 use cxi_sim::proto::event::Event;
 use cxi_sim::proto::layout::Layout;
@@ -167,4 +167,27 @@ fn a_notification_waits_for_a_nic_that_has_left_the_bus() {
     bed.fabric.inject(0, Fault::Clear);
     bed.run(MILLISECOND);
     assert_eq!(raised(&bed), 1);
+}
+
+#[test]
+fn the_fuzzer_corrupts_the_send_completions_of_the_kernel_only() {
+    for privileged in [false, true] {
+        let mut bed = Bed::new(2);
+        let left = bed.job_with(0, 42, privileged, TrafficClass::BestEffort);
+        let right = bed.job(1, 42);
+        let (a, b) = bed.pair(left, right, Transport::Rc);
+        let (from, to) = (bed.register(left, 0x111, 8), bed.register(right, 0x222, 8));
+        let fault = Fault::Fuzz {
+            reports: FuzzTarget::Events,
+            one_in: 1,
+            seed: 1,
+        };
+        bed.fabric.inject(0, fault);
+        bed.append(&b, b.receive(&to, 8));
+        bed.post(&a, &[a.send(&from, 8).encode()]);
+        bed.run(50 * MILLISECOND);
+        let intact = matches!(bed.events(&a)[..], [Event::Initiator(event)]
+            if (event.status, event.mlength, event.pte) == (Status::Success, 8, a.index));
+        assert_eq!(intact, !privileged);
+    }
 }
