@@ -83,7 +83,8 @@ impl rdma::Qp<Device> for Qp {
     ) -> impl PinInit<Self, Error> {
         pin_init::pin_init_scope(move || {
             // A process has no CQ, and so no QP.
-            let (QpType::Rc, Some((send, recv))) = (init.kind, init.send_cq.zip(init.recv_cq)) else {
+            let (QpType::Rc, Some((send, recv))) = (init.kind, init.send_cq.zip(init.recv_cq))
+            else {
                 return Err(EOPNOTSUPP);
             };
             let size = init.capacity;

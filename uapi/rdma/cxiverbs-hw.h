@@ -102,7 +102,7 @@ enum cxi_buffer_mode {
 	CXI_BUFFER_INLINE = 3,		/* The data is in extension slots. */
 };
 
-/* Ext: what header_data holds. */
+/* Ext: whether a message's header_data holds immediate data or a key to invalidate. */
 enum cxi_header_kind {
 	CXI_HEADER_PLAIN = 0,		/* Nothing that verbs report. */
 	CXI_HEADER_IMM32 = 1,		/* An immediate in its first four bytes. */

@@ -5,8 +5,10 @@
 use std::sync::atomic::Ordering;
 
 use cxi_sim::nic::{Fault, FuzzTarget};
-use cxi_sim::proto::admin::{AdminStatus, DomainRevoke, EqResize, PteState, Transport};
-use cxi_sim::proto::code::{Status, TrafficClass};
+use cxi_sim::proto::admin::{
+    AdminStatus, DomainRevoke, EqResize, PteState, TrafficClass, Transport,
+};
+use cxi_sim::proto::code::Status;
 use cxi_sim::proto::command::DmaCommand;
 use cxi_sim::proto::event::Event;
 use cxi_sim::proto::layout::Layout;
