@@ -148,6 +148,7 @@ pub(super) fn install<D: Driver>(ops: &mut bindings::ib_device_ops) {
     ops.destroy_ah = callback(destroy_ah::<D>);
 }
 
+/// Creates an address handle.
 fn create_ah<D: Driver>(
     new: New<'_, AhObject<D>>,
     init: &bindings::rdma_ah_init_attr,
@@ -159,6 +160,7 @@ fn create_ah<D: Driver>(
     new.init(state, |_, _| Ok(())).map(drop)
 }
 
+/// Returns the address that a handle was made from.
 fn query_ah<D: Driver>(
     ah: &AhObject<D>,
     result: &mut MaybeUninit<bindings::rdma_ah_attr>,
@@ -167,6 +169,7 @@ fn query_ah<D: Driver>(
     Ok(())
 }
 
+/// Destroys an address handle.
 fn destroy_ah<D: Driver>(ah: Owned<'_, AhObject<D>>, _flags: u32) -> Result {
     ah.destroy();
     Ok(())

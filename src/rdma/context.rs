@@ -92,6 +92,7 @@ pub(super) fn install<D: Driver>(ops: &mut bindings::ib_device_ops) {
     }
 }
 
+/// Opens a context for a process.
 fn alloc_ucontext<D: Driver>(new: New<'_, ContextObject<D>>, udata: Udata<'_>) -> Result {
     let device = new.device()?;
     let request = udata.request()?;
@@ -104,10 +105,12 @@ fn alloc_ucontext<D: Driver>(new: New<'_, ContextObject<D>>, udata: Udata<'_>) -
     Ok(())
 }
 
+/// Closes a context.
 fn dealloc_ucontext<D: Driver>(context: Owned<'_, ContextObject<D>>) {
     context.destroy();
 }
 
+/// Describes a context to a process that imports it.
 fn query_ucontext<D: Driver>(context: &ContextObject<D>, attrs: Attributes<'_, D>) -> Result {
     context.driver.query(&Call::new(attrs)?)
 }
@@ -116,6 +119,7 @@ fn query_ucontext<D: Driver>(context: &ContextObject<D>, attrs: Attributes<'_, D
 /// the pages that `rdma_user_mmap_io` mapped, so there is nothing to do.
 fn disassociate_ucontext<D: Driver>(_context: &ContextObject<D>) {}
 
+/// Maps what the driver has at the offset that a process asks for.
 fn mmap<D: Driver>(context: &ContextObject<D>, vma: &Opaque<bindings::vm_area_struct>) -> Result {
     // SAFETY: The area is valid, and the process's memory map is locked.
     let index = unsafe { bindings::vma_pgoff(vma.get()) };

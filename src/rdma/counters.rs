@@ -40,6 +40,7 @@ pub(super) fn install<D: Driver>(ops: &mut bindings::ib_device_ops) {
     ops.get_hw_stats = callback(get_hw_stats::<D>);
 }
 
+/// Allocates the core's record of a port's counters.
 fn alloc_hw_port_stats<D: Driver>(
     device: &DeviceObject<D>,
     _number: u32,

@@ -209,6 +209,7 @@ pub(super) fn install<D: Driver>(ops: &mut bindings::ib_device_ops) {
     ops.fill_res_cq_entry = callback(fill_res_cq_entry::<D>);
 }
 
+/// Creates a CQ, for a process or for the kernel.
 fn create_cq<D: Driver>(
     new: New<'_, CqObject<D>>,
     init: &bindings::ib_cq_init_attr,
@@ -236,6 +237,7 @@ fn create_cq<D: Driver>(
     Ok(())
 }
 
+/// Resizes a process's CQ.
 fn resize_user_cq<D: Driver>(cq: &CqObject<D>, entries: c_uint, caller: Caller<'_, D>) -> Result {
     let user = caller.user()?.ok_or(EOPNOTSUPP)?;
     let size: c_int = entries.try_into()?;
@@ -253,6 +255,7 @@ fn pre_destroy_cq<D: Driver>(cq: &CqObject<D>) -> Result {
     Ok(())
 }
 
+/// Destroys a CQ, once no event is under way.
 fn destroy_cq<D: Driver>(cq: Owned<'_, CqObject<D>>, udata: Udata<'_>) -> Result {
     udata.none()?;
     cq.handle.0.revoke();
@@ -260,6 +263,7 @@ fn destroy_cq<D: Driver>(cq: Owned<'_, CqObject<D>>, udata: Udata<'_>) -> Result
     Ok(())
 }
 
+/// Fills a consumer's array with completions, and returns their number.
 fn poll_cq<D: Driver>(cq: &CqObject<D>, room: c_int, array: WcArray<'_>) -> Result<c_int> {
     // SAFETY: The CQ is live, and the consumer passes an array with room for that many completions.
     let mut out = unsafe { Completions::new(cq.as_raw(), array, room) };
@@ -269,7 +273,7 @@ fn poll_cq<D: Driver>(cq: &CqObject<D>, room: c_int, array: WcArray<'_>) -> Resu
     }
 }
 
-/// Returns 1 if the consumer asks to be told of completions that were waiting already, and any were.
+/// Arms a CQ. Returns 1 if the consumer asks about completions that are waiting already, and any are.
 pub(super) fn req_notify_cq<D: Driver>(cq: &CqObject<D>, flags: u32) -> Result<c_int> {
     let waiting = cq
         .driver
@@ -280,6 +284,7 @@ pub(super) fn req_notify_cq<D: Driver>(cq: &CqObject<D>, flags: u32) -> Result<c
     Ok((waiting && flags & bindings::IB_CQ_REPORT_MISSED_EVENTS != 0).into())
 }
 
+/// Adds the driver's details of a CQ to a reply to `rdma resource`.
 fn fill_res_cq_entry<D: Driver>(details: Details, cq: &CqObject<D>) -> Result {
     details.nest(|details| cq.driver.describe(details))
 }

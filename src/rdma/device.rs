@@ -254,6 +254,7 @@ pub(super) fn install<D: Driver>(ops: &mut bindings::ib_device_ops) {
     ops.get_dev_fw_str = callback(get_dev_fw_str::<D>);
 }
 
+/// Lets the device raise events, just before the core tells its clients of it.
 fn enable_driver<D: Driver>(device: &DeviceObject<D>) -> Result {
     // SAFETY: The core has set up the caches that events update, and the registration revokes the
     // pointer before it unregisters the device.
@@ -261,6 +262,7 @@ fn enable_driver<D: Driver>(device: &DeviceObject<D>) -> Result {
     Ok(())
 }
 
+/// Returns the device's capabilities and limits.
 fn query_device<D: Driver>(
     device: &DeviceObject<D>,
     result: &mut MaybeUninit<bindings::ib_device_attr>,
@@ -270,6 +272,7 @@ fn query_device<D: Driver>(
     udata.none()
 }
 
+/// Sets the node description.
 fn modify_device<D: Driver>(
     device: &DeviceObject<D>,
     mask: c_int,
@@ -300,6 +303,7 @@ pointer_parameters! {
     [] *mut c_char => VersionText<'_>;
 }
 
+/// Writes the firmware's version as text.
 fn get_dev_fw_str<D: Driver>(device: &DeviceObject<D>, text: VersionText<'_>) {
     let version = device.driver.attributes().fw_ver;
     let [major, minor, patch] = [32, 16, 0].map(|shift| c_uint::from((version >> shift) as u16));

@@ -12,17 +12,23 @@
 #include "rdma_device.h"
 #include "rdma_restrack.h"
 
+/*
+ * Each of these three operations takes an enum. kCFI would refuse the core's call of a Rust
+ * function, which takes an integer there, so the core calls a trampoline and that calls Rust.
+ */
 int HELPER(req_notify_cq_trampoline)(struct ib_cq *cq, enum ib_cq_notify_flags flags)
 {
 	return to_rust_ib_device(cq->device)->req_notify_cq(cq, flags);
 }
 
+/* The trampoline for modify_srq, whose mask is an enum. */
 int HELPER(modify_srq_trampoline)(struct ib_srq *srq, struct ib_srq_attr *attr,
 				  enum ib_srq_attr_mask mask, struct ib_udata *udata)
 {
 	return to_rust_ib_device(srq->device)->modify_srq(srq, attr, mask, udata);
 }
 
+/* The trampoline for alloc_mr, whose type is an enum. */
 struct ib_mr *HELPER(alloc_mr_trampoline)(struct ib_pd *pd, enum ib_mr_type type, u32 max_pages)
 {
 	return to_rust_ib_device(pd->device)->alloc_mr(pd, type, max_pages);

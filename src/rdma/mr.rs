@@ -225,6 +225,7 @@ fn create<D: Driver>(
     Ok(raw)
 }
 
+/// Registers a process's memory.
 fn reg_user_mr<D: Driver>(
     pd: &PdObject<D>,
     address: u64,
@@ -247,7 +248,7 @@ fn reg_user_mr<D: Driver>(
     create::<D>(mr, |mr, _| caller.respond(&mr.response()))
 }
 
-/// Returns null, which tells the core that the region was changed in place.
+/// Changes a region. Returns null, which tells the core that the region was changed in place.
 #[expect(
     clippy::too_many_arguments,
     reason = "they are those of the C operation"
@@ -283,10 +284,12 @@ fn rereg_user_mr<D: Driver>(
     Ok(core::ptr::null_mut())
 }
 
+/// Makes a region of all memory.
 fn get_dma_mr<D: Driver>(pd: &PdObject<D>, access: c_int) -> Result<*mut bindings::ib_mr> {
     create::<D>(D::Mr::dma(pd, Access::from_raw(access)?), |_, _| Ok(()))
 }
 
+/// Makes a region for fast registration.
 pub(super) fn alloc_mr<D: Driver>(
     pd: &PdObject<D>,
     kind: u32,
@@ -309,6 +312,8 @@ fn check_fast_reg_key(lkey: u32, virtual_lkey: Option<u32>) -> Result {
     }
 }
 
+/// Sets the pages of a region for fast registration, and returns the number of entries used.
+///
 /// # Safety
 ///
 /// `raw` is a live region of a `D`. `list` has that many mapped entries, and `offset` is null or
@@ -352,6 +357,7 @@ fn track_again<D: Driver>(mr: &Owned<'_, MrObject<D>>) {
     }
 }
 
+/// Frees a region, unless the driver refuses.
 fn dereg_mr<D: Driver>(mr: Owned<'_, MrObject<D>>, udata: Udata<'_>) -> Result {
     if let Err(error) = udata.none().and_then(|()| mr.driver.deregister()) {
         track_again(&mr);
@@ -363,6 +369,7 @@ fn dereg_mr<D: Driver>(mr: Owned<'_, MrObject<D>>, udata: Udata<'_>) -> Result {
     Ok(())
 }
 
+/// Adds the driver's details of a region to a reply to `rdma resource`.
 fn fill_res_mr_entry<D: Driver>(details: Details, mr: &MrObject<D>) -> Result {
     details.nest(|details| mr.driver.describe(details))
 }

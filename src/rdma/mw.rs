@@ -61,6 +61,7 @@ pub(super) fn install<D: Driver>(ops: &mut bindings::ib_device_ops) {
     ops.dealloc_mw = callback(dealloc_mw::<D>);
 }
 
+/// Allocates a window.
 fn alloc_mw<D: Driver>(new: New<'_, MwObject<D>>, udata: Udata<'_>) -> Result {
     udata.none()?;
     let state = D::Mw::allocate(new.pd()?, new.fields().type_.try_into()?);
@@ -71,6 +72,7 @@ fn alloc_mw<D: Driver>(new: New<'_, MwObject<D>>, udata: Udata<'_>) -> Result {
     Ok(())
 }
 
+/// Frees a window.
 fn dealloc_mw<D: Driver>(mw: Owned<'_, MwObject<D>>) -> Result {
     mw.destroy();
     Ok(())

@@ -112,12 +112,14 @@ pub(super) fn install<D: Driver>(ops: &mut bindings::ib_device_ops) {
     ops.dealloc_xrcd = callback(destroy::<XrcdObject<D>>);
 }
 
+/// Allocates a PD.
 fn alloc_pd<D: Driver>(new: New<'_, PdObject<D>>, caller: Caller<'_, D>) -> Result {
     let state = D::Pd::allocate(new.driver()?, caller.user()?);
     new.init(state, |pd, _| caller.respond(&pd.response()))?;
     Ok(())
 }
 
+/// Allocates an XRC domain.
 fn alloc_xrcd<D: Driver>(new: New<'_, XrcdObject<D>>, caller: Caller<'_, D>) -> Result {
     let context = caller.user::<()>()?.map(|user| user.context);
     let state = D::Xrcd::allocate(new.driver()?, context);

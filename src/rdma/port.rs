@@ -196,6 +196,7 @@ pub(super) fn install<D: Driver>(ops: &mut bindings::ib_device_ops) {
     ops.process_mad = callback(process_mad::<D>);
 }
 
+/// Returns what never changes of a port: its protocol and the sizes of its tables.
 fn get_port_immutable<D: Driver>(
     _: &DeviceObject<D>,
     _number: u32,
@@ -214,6 +215,7 @@ fn get_port_immutable<D: Driver>(
     Ok(())
 }
 
+/// Returns a port's attributes.
 fn query_port<D: Driver>(
     device: &DeviceObject<D>,
     number: u32,
@@ -249,6 +251,7 @@ fn query_port<D: Driver>(
     Ok(())
 }
 
+/// Changes a port's capability mask, or resets a counter.
 fn modify_port<D: Driver>(
     device: &DeviceObject<D>,
     number: u32,
@@ -265,6 +268,7 @@ fn modify_port<D: Driver>(
     })
 }
 
+/// Returns an entry of a port's GID table.
 fn query_gid<D: Driver>(
     device: &DeviceObject<D>,
     number: u32,
@@ -279,6 +283,7 @@ fn query_gid<D: Driver>(
     Ok(())
 }
 
+/// Returns an entry of a port's P_Key table.
 fn query_pkey<D: Driver>(
     device: &DeviceObject<D>,
     number: u32,
@@ -299,6 +304,7 @@ pointer_parameters! {
     [] *mut bindings::ib_mad => &mut MaybeUninit<Mad>;
 }
 
+/// Shows a MAD to the port, and returns flags that say what became of it.
 #[expect(
     clippy::too_many_arguments,
     reason = "they are those of the C operation"

@@ -217,6 +217,7 @@ fn check_number(kind: QpType, number: u32) -> Result<u32> {
     allowed.contains(&number).then_some(number).ok_or(EINVAL)
 }
 
+/// Creates a QP.
 fn create_qp<D: Driver>(
     new: New<'_, QpObject<D>>,
     attr: &bindings::ib_qp_init_attr,
@@ -276,6 +277,7 @@ fn create_qp<D: Driver>(
     Ok(())
 }
 
+/// Changes a QP's state and attributes.
 fn modify_qp<D: Driver>(
     qp: &QpObject<D>,
     attr: &Opaque<bindings::ib_qp_attr>,
@@ -297,6 +299,7 @@ fn modify_qp<D: Driver>(
     Ok(())
 }
 
+/// Returns a QP's attributes, and those that it was created with.
 fn query_qp<D: Driver>(
     qp: &QpObject<D>,
     attr: &mut MaybeUninit<bindings::ib_qp_attr>,
@@ -323,6 +326,7 @@ fn query_qp<D: Driver>(
     Ok(())
 }
 
+/// Destroys a QP, once no event or completion is under way.
 fn destroy_qp<D: Driver>(qp: Owned<'_, QpObject<D>>, udata: Udata<'_>) -> Result {
     udata.none()?;
     qp.handle.raw.revoke();
@@ -334,14 +338,17 @@ crate::os::callback::pointer_parameters! {
     [] *mut bindings::ib_gid => &Gid;
 }
 
+/// Adds a QP to a multicast group.
 fn attach_mcast<D: Driver>(qp: &QpObject<D>, gid: &Gid, lid: u16) -> Result {
     qp.driver.attach(gid, lid)
 }
 
+/// Takes a QP out of a multicast group.
 fn detach_mcast<D: Driver>(qp: &QpObject<D>, gid: &Gid, lid: u16) -> Result {
     qp.driver.detach(gid, lid)
 }
 
+/// Posts send requests to a QP.
 fn post_send<D: Driver>(
     qp: &QpObject<D>,
     requests: WrList<'_, bindings::ib_send_wr>,
@@ -353,6 +360,7 @@ fn post_send<D: Driver>(
     list.requests.finish(result, bad)
 }
 
+/// Posts receives to a QP.
 fn post_recv<D: Driver>(
     qp: &QpObject<D>,
     requests: WrList<'_, bindings::ib_recv_wr>,
@@ -366,6 +374,7 @@ fn post_recv<D: Driver>(
     list.requests.finish(result, bad)
 }
 
+/// Adds the driver's details of a QP to a reply to `rdma resource`.
 fn fill_res_qp_entry<D: Driver>(details: Details, qp: &QpObject<D>) -> Result {
     details.nest(|details| qp.driver.describe(details))
 }

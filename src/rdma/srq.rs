@@ -167,6 +167,7 @@ pub(super) fn install<D: Driver>(ops: &mut bindings::ib_device_ops) {
     ops.fill_res_srq_entry = callback(fill_res_srq_entry::<D>);
 }
 
+/// Creates an SRQ.
 fn create_srq<D: Driver>(
     new: New<'_, SrqObject<D>>,
     attr: &Opaque<bindings::ib_srq_init_attr>,
@@ -211,6 +212,7 @@ fn create_srq<D: Driver>(
     Ok(())
 }
 
+/// Changes an SRQ's size or limit.
 pub(super) fn modify_srq<D: Driver>(
     srq: &SrqObject<D>,
     attr: &Opaque<bindings::ib_srq_attr>,
@@ -232,6 +234,7 @@ pub(super) fn modify_srq<D: Driver>(
     srq.driver.modify(user, max_wr, limit)
 }
 
+/// Returns an SRQ's size and limit.
 fn query_srq<D: Driver>(
     srq: &SrqObject<D>,
     result: &mut MaybeUninit<bindings::ib_srq_attr>,
@@ -245,6 +248,7 @@ fn query_srq<D: Driver>(
     Ok(())
 }
 
+/// Destroys an SRQ, once no event is under way.
 fn destroy_srq<D: Driver>(srq: Owned<'_, SrqObject<D>>, udata: Udata<'_>) -> Result {
     udata.none()?;
     srq.handle.0.revoke();
@@ -252,6 +256,7 @@ fn destroy_srq<D: Driver>(srq: Owned<'_, SrqObject<D>>, udata: Udata<'_>) -> Res
     Ok(())
 }
 
+/// Posts receives to an SRQ.
 fn post_srq_recv<D: Driver>(
     srq: &SrqObject<D>,
     requests: WrList<'_, bindings::ib_recv_wr>,
@@ -264,6 +269,7 @@ fn post_srq_recv<D: Driver>(
     list.requests.finish(result, bad)
 }
 
+/// Adds the driver's details of a SRQ to a reply to `rdma resource`.
 fn fill_res_srq_entry<D: Driver>(details: Details, srq: &SrqObject<D>) -> Result {
     details.nest(|details| srq.driver.describe(details))
 }

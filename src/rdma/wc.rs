@@ -251,6 +251,7 @@ impl Completion {
         }
     }
 
+    /// Returns the C form, for the request `wr_id` of `qp`.
     fn to_raw(self, qp: *mut bindings::ib_qp, wr_id: u64, port_num: u32) -> bindings::ib_wc {
         let (mut flags, imm_data) = match self.data {
             WcData::None => (0, 0),
