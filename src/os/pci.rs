@@ -54,7 +54,8 @@ impl Device {
                 true => bindings::pci_set_master,
                 false => bindings::pci_clear_master,
             };
-            // SAFETY: The device is bound to this driver, and the lock serializes the change.
+            // SAFETY: The device is bound to this driver, and the lock serializes its own changes.
+            // The PCI core makes its own only while the driver is suspended or unbound.
             unsafe { set(as_raw(&self.pdev)) };
             Ok(())
         })

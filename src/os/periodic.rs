@@ -65,8 +65,8 @@ impl<T: Task> Periodic<T> {
     where
         T: 'static,
     {
-        // SAFETY: The task borrows nothing. Even if the result is forgotten, unbinding drops it,
-        // and a driver's devices are unbound before its module is unloaded.
+        // SAFETY: The task borrows nothing. Even if the result is forgotten, unbinding drops it.
+        // As for all the kernel crate's managed resources, that comes before the module is unloaded.
         Devres::new(device, unsafe { Self::new_borrowing(task, class) })
     }
 

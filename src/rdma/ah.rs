@@ -156,7 +156,7 @@ fn create_ah<D: Driver>(
 ) -> Result {
     // SAFETY: The core passes on the address that the consumer has filled in.
     let attr = unsafe { AhAttr::read(init.ah_attr) };
-    let state = D::Ah::create(new.pd()?, &attr).map(|ah| (ah, attr));
+    let state = D::Ah::create(&new.pd()?.driver, &attr).map(|ah| (ah, attr));
     new.init(state, |_, _| Ok(())).map(drop)
 }
 

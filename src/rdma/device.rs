@@ -167,6 +167,8 @@ pub trait Driver: Sized + Send + Sync + 'static {
 #[pin_data]
 pub(super) struct DeviceState<D> {
     pub(super) driver: Arc<D>,
+    /// The number of ports that the core knows.
+    pub(super) num_ports: u32,
     pub(super) events: DeviceEvents,
     /// The device, for as long as a [`super::Umem`] can be released.
     pub(super) for_umem: Arc<RevocablePtr<bindings::ib_device>>,

@@ -2,7 +2,7 @@
 
 //! What a device can do, and its limits.
 
-use kernel::impl_flags;
+use kernel::{impl_flags, prelude::*};
 
 use super::{bindings, c_enum};
 
@@ -74,13 +74,18 @@ macro_rules! device_attr {
 
         impl DeviceAttr {
             pub(super) fn to_raw(self) -> bindings::ib_device_attr {
-                bindings::ib_device_attr {
+                let mut raw = bindings::ib_device_attr {
                     sys_image_guid: self.sys_image_guid.to_be(),
                     device_cap_flags: self.capabilities.into(),
                     atomic_cap: self.atomicity as u32,
                     $($field: self.$field,)*
                     ..Default::default()
-                }
+                };
+                // The core divides by these.
+                raw.max_send_sge = raw.max_send_sge.max(1);
+                raw.max_sge_rd = raw.max_sge_rd.max(1);
+                raw.max_fast_reg_page_list_len = raw.max_fast_reg_page_list_len.max(1);
+                raw
             }
         }
     };
@@ -149,4 +154,22 @@ device_attr! {
     timestamp_mask: u64,
     /// The frequency of timestamps, in kHz.
     hca_core_clock: u64,
+}
+
+#[kunit_tests(cxiverbs_rdma_device_attr)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_divisor_is_zero() {
+        let raw = DeviceAttr::default().to_raw();
+        assert_eq!(
+            [
+                raw.max_send_sge,
+                raw.max_sge_rd,
+                raw.max_fast_reg_page_list_len
+            ],
+            [1; 3]
+        );
+    }
 }

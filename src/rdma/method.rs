@@ -117,7 +117,7 @@ pub trait Handler<D: Driver> {
 
 /// The declaration of a method.
 #[repr(transparent)]
-pub struct Method<D>(bindings::uverbs_method_def, PhantomData<D>);
+pub struct Method<D>(bindings::uverbs_method_def, PhantomData<fn(D) -> D>);
 
 impl<D: Driver> Method<D> {
     /// Declares a method of one of the driver's objects.
@@ -148,7 +148,7 @@ impl<D: Driver> Method<D> {
 }
 
 /// The declaration of an object, which here is only a name for a group of methods.
-pub struct Object<D>(bindings::uverbs_object_def, PhantomData<D>);
+pub struct Object<D>(bindings::uverbs_object_def, PhantomData<fn(D) -> D>);
 
 impl<D: Driver> Object<D> {
     /// Declares one of the driver's own.

@@ -53,8 +53,7 @@ impl Mapping<'_> {
     ) -> Result {
         to_result(match self {
             Self::Bar { bar, offset } => {
-                let function: &pci::Device = parent.try_into()?;
-                let (start, length) = (function.resource_start(bar)?, function.resource_len(bar)?);
+                let (start, length) = bar_range(parent, bar)?;
                 let frame = bar_frame(start, length, offset)?;
                 // SAFETY: The page lies in a BAR of the parent. The core checks that the area is
                 // one shared page, and unmaps it before the device is unregistered.
@@ -66,6 +65,17 @@ impl Mapping<'_> {
                 bindings::remap_vmalloc_range(vma, memory.words.as_ptr().cast(), 0)
             },
         })
+    }
+}
+
+/// Returns the physical address and the length of a BAR that has been assigned an address.
+fn bar_range(parent: &Device, bar: u32) -> Result<(u64, u64)> {
+    /// Higher numbers are those of the ROM and of other functions' BARs.
+    const BARS: u32 = 6;
+    let function: &pci::Device = parent.try_into()?;
+    match function.resource_start(bar)? {
+        start if start != 0 && bar < BARS => Ok((start, function.resource_len(bar)?)),
+        _ => Err(EINVAL),
     }
 }
 
@@ -134,5 +144,13 @@ mod tests {
             assert_eq!(bar_frame(0x10000, 0x2800, offset), Err(EINVAL));
         }
         assert_eq!(bar_frame(0x10800, 0x2000, 0), Err(EINVAL));
+    }
+
+    #[test]
+    fn only_a_pci_function_has_bars() -> Result {
+        let parent = kernel::faux::Registration::new(c"cxiverbs-mmap-test", None)?;
+        let parent: &Device<kernel::device::Bound> = parent.as_ref().as_ref();
+        assert_eq!(bar_range(parent, 0), Err(EINVAL));
+        Ok(())
     }
 }

@@ -19,8 +19,9 @@
 //! An operation may sleep unless its documentation says otherwise, and may run concurrently with
 //! any other that takes `&self`.
 //!
-//! As elsewhere in the kernel crate, two things are left to the driver: not to sleep where it must
-//! not, and what it tells its device to do with memory.
+//! As elsewhere in the kernel crate, three things are left to the driver: not to sleep where it must
+//! not, what it tells its device to do with memory, and not to leak the parent device beyond the
+//! unloading of its module.
 //!
 //! The examples assume `use kernel::{prelude::*, sync::Arc};` and all of this module.
 //!
@@ -37,6 +38,7 @@ mod device_attr;
 pub mod method;
 mod mmap;
 mod mr;
+mod multicast;
 mod mw;
 mod object;
 mod pd;

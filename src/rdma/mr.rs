@@ -139,8 +139,11 @@ pub trait Mr<D: Driver>: Sized + Send + Sync {
         refused()
     }
 
-    /// Prepares for the region to be dropped. After an error it stays.
-    fn deregister(&self) -> Result {
+    /// Prepares for the region to be dropped, or refuses because a window is bound to it.
+    ///
+    /// The core does not survive a region that stays for good. So an error keeps the region only if
+    /// `window_may_exist`: if its PD has had a window at any time since the call began.
+    fn deregister(&self, _window_may_exist: &dyn Fn() -> bool) -> Result {
         Ok(())
     }
 
@@ -244,7 +247,7 @@ fn reg_user_mr<D: Driver>(
         length,
         iova,
     };
-    let mr = D::Mr::register(pd, user, range, Access::from_raw(access)?);
+    let mr = D::Mr::register(&pd.driver, user, range, Access::from_raw(access)?);
     create::<D>(mr, |mr, _| caller.respond(&mr.response()))
 }
 
@@ -271,7 +274,7 @@ fn rereg_user_mr<D: Driver>(
             length,
             iova,
         }),
-        pd: changes(bindings::IB_MR_REREG_PD).then_some(&**pd),
+        pd: changes(bindings::IB_MR_REREG_PD).then_some(&pd.driver),
         access: changes(bindings::IB_MR_REREG_ACCESS)
             .then(|| Access::from_raw(access))
             .transpose()?,
@@ -286,7 +289,9 @@ fn rereg_user_mr<D: Driver>(
 
 /// Makes a region of all memory.
 fn get_dma_mr<D: Driver>(pd: &PdObject<D>, access: c_int) -> Result<*mut bindings::ib_mr> {
-    create::<D>(D::Mr::dma(pd, Access::from_raw(access)?), |_, _| Ok(()))
+    create::<D>(D::Mr::dma(&pd.driver, Access::from_raw(access)?), |_, _| {
+        Ok(())
+    })
 }
 
 /// Makes a region for fast registration.
@@ -298,7 +303,7 @@ pub(super) fn alloc_mr<D: Driver>(
     if kind != bindings::IB_MR_TYPE_MEM_REG {
         return Err(EOPNOTSUPP);
     }
-    create::<D>(D::Mr::allocate(pd, max_pages), |_, keys| {
+    create::<D>(D::Mr::allocate(&pd.driver, max_pages), |_, keys| {
         check_fast_reg_key(keys.lkey, pd.virtual_lkey())
     })
 }
@@ -357,9 +362,22 @@ fn track_again<D: Driver>(mr: &Owned<'_, MrObject<D>>) {
     }
 }
 
+/// Returns a driver's `result` of deregistering a region, if a window can explain an error.
+fn refusal(result: Result, window_may_exist: bool) -> Result {
+    result.or_else(|error| if window_may_exist { Err(error) } else { Ok(()) })
+}
+
 /// Frees a region, unless the driver refuses.
 fn dereg_mr<D: Driver>(mr: Owned<'_, MrObject<D>>, udata: Udata<'_>) -> Result {
-    if let Err(error) = udata.none().and_then(|()| mr.driver.deregister()) {
+    // SAFETY: The region keeps its PD live, and no other operation is changing which that is.
+    let pd = unsafe { PdObject::<D>::from_nullable((*mr.as_raw()).pd) };
+    let window_may_exist = pd.map(|pd| pd.windows.existence_check());
+    let window_may_exist = || window_may_exist.as_ref().is_some_and(|check| check());
+    let deregister = || mr.driver.deregister(&window_may_exist);
+    if let Err(error) = udata
+        .none()
+        .and_then(|()| refusal(deregister(), window_may_exist()))
+    {
         track_again(&mr);
         return Err(error);
     }
@@ -393,5 +411,11 @@ mod tests {
         assert_eq!(check_fast_reg_key(0x1ff, Some(0x100)), Err(EINVAL));
         assert_eq!(check_fast_reg_key(0x200, Some(0x100)), Ok(()));
         assert_eq!(check_fast_reg_key(0x100, None), Ok(()));
+    }
+
+    #[test]
+    fn only_a_window_keeps_a_region() {
+        assert_eq!(refusal(Err(EBUSY), true), Err(EBUSY));
+        assert_eq!(refusal(Err(EBUSY), false), Ok(()));
     }
 }

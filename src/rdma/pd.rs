@@ -6,6 +6,7 @@ use kernel::{prelude::*, sync::Arc};
 
 use super::{
     bindings,
+    mw::WindowCount,
     object::{New, Object, Owned},
     udata::{Caller, Udata},
     Dma, Driver, DriverData, User,
@@ -89,7 +90,15 @@ pub trait Xrcd<D: Driver>: Sized + Send + Sync {
     fn allocate(device: &Arc<D>, context: Option<&D::Context>) -> impl PinInit<Self, Error>;
 }
 
-pub(super) type PdObject<D> = Object<D, bindings::ib_pd, <D as Driver>::Pd>;
+/// What follows the C PD.
+#[pin_data]
+pub(super) struct PdState<T> {
+    #[pin]
+    pub(super) driver: T,
+    pub(super) windows: WindowCount,
+}
+
+pub(super) type PdObject<D> = Object<D, bindings::ib_pd, PdState<<D as Driver>::Pd>>;
 pub(super) type XrcdObject<D> = Object<D, bindings::ib_xrcd, <D as Driver>::Xrcd>;
 
 impl<D: Driver> PdObject<D> {
@@ -114,8 +123,12 @@ pub(super) fn install<D: Driver>(ops: &mut bindings::ib_device_ops) {
 
 /// Allocates a PD.
 fn alloc_pd<D: Driver>(new: New<'_, PdObject<D>>, caller: Caller<'_, D>) -> Result {
-    let state = D::Pd::allocate(new.driver()?, caller.user()?);
-    new.init(state, |pd, _| caller.respond(&pd.response()))?;
+    let (driver, user) = (new.driver()?, caller.user()?);
+    let state = try_pin_init!(PdState {
+        driver <- D::Pd::allocate(driver, user),
+        windows: WindowCount::new(),
+    });
+    new.init(state, |pd, _| caller.respond(&pd.driver.response()))?;
     Ok(())
 }
 

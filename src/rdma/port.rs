@@ -83,7 +83,7 @@ pub struct PortAttr {
     pub qkey_violations: u32,
     /// Its base LID.
     pub lid: u16,
-    /// The number of path bits in its LIDs.
+    /// The number of path bits in its LIDs, from 0 to 7.
     pub lmc: u8,
     /// The subnet manager's LID.
     pub sm_lid: u16,
@@ -238,7 +238,8 @@ fn query_port<D: Driver>(
         bad_pkey_cntr: attr.pkey_violations,
         qkey_viol_cntr: attr.qkey_violations,
         lid: attr.lid.into(),
-        lmc: attr.lmc,
+        // The core shifts by it.
+        lmc: attr.lmc & 7,
         sm_lid: attr.sm_lid.into(),
         sm_sl: attr.sm_sl,
         max_vl_num: attr.max_vl_num,

@@ -4,10 +4,15 @@
 
 use core::mem::MaybeUninit;
 
-use kernel::{prelude::*, sync::Arc, types::Opaque};
+use kernel::{
+    prelude::*,
+    sync::{atomic::Atomic, new_mutex, Arc, Mutex},
+    types::Opaque,
+};
 
 use super::{
     bindings, c_enum, cq,
+    multicast::McastGroups,
     object::{New, Object, Owned},
     pd::XrcdObject,
     queue::{QpQueues, WorkQueue},
@@ -17,8 +22,8 @@ use super::{
     udata::{Caller, Udata},
     unsupported::refused,
     wr::{BadWr, WrList},
-    Details, Driver, DriverData, Gid, PostRecv, PostSend, QpAttr, QpCapacity, QpChange, QpState,
-    QpType, RecvList, SendList, User,
+    Details, Driver, DriverData, Gid, PostRecv, PostSend, QpAttr, QpCapacity, QpChange, QpType,
+    RecvList, SendList, User,
 };
 use crate::os::callback::callback;
 
@@ -117,20 +122,24 @@ pub trait Qp<D: Driver>: Sized + Send + Sync {
     }
 
     /// Changes it. After an error it is as it was.
+    ///
+    /// A consumer frees its requests even if it could not reset or drain the QP. So if a change to
+    /// the reset or the error state fails, none of them completes any more. The same holds for one
+    /// queue of a QP in error, if the driver refuses a request without buffers, as draining posts.
     fn modify(&self, change: &QpChange) -> Result;
 
     /// Returns its attributes.
     fn query(&self) -> Result<QpAttr>;
 
     /// Adds it to a multicast group. It is a UD QP, and the GID is a multicast GID.
+    ///
+    /// A QP has at most [`super::DeviceAttr::max_mcast_grp`] attachments, and several may have one GID.
     fn attach(&self, _gid: &Gid, _lid: u16) -> Result {
         refused()
     }
 
-    /// Undoes one `attach` with the same arguments. A QP that stays attached cannot be destroyed.
-    fn detach(&self, _gid: &Gid, _lid: u16) -> Result {
-        refused()
-    }
+    /// Takes it out of a group, when each `attach` with this GID has been undone.
+    fn detach(&self, _gid: &Gid) {}
 
     /// Lists the driver's details of it.
     fn describe(&self, _details: &mut Details) -> Result {
@@ -189,6 +198,9 @@ struct QpData<T> {
     driver: T,
     handle: QpHandle,
     capacity: bindings::ib_qp_cap,
+    #[pin]
+    groups: Mutex<McastGroups>,
+    max_groups: u32,
 }
 
 type QpObject<D> = Object<D, bindings::ib_qp, QpData<<D as Driver>::Qp>>;
@@ -244,7 +256,7 @@ fn create_qp<D: Driver>(
     let pd = new.pd().ok();
     let init = QpInit {
         kind,
-        pd: pd.map(|pd| &**pd),
+        pd: pd.map(|pd| &pd.driver),
         xrcd: xrcd.map(|xrcd| &**xrcd),
         send_cq,
         recv_cq,
@@ -253,12 +265,14 @@ fn create_qp<D: Driver>(
         signal_all: attr.sq_sig_type == bindings::IB_SIGNAL_ALL_WR,
     };
     let (driver, user) = (new.driver()?, caller.user()?);
+    let max_groups = driver.attributes().max_mcast_grp;
     let queues = pin_init!(QpQueues {
         send <- WorkQueue::new(),
         recv <- WorkQueue::new(),
         srq: srq.map(|srq| srq.queue),
         kind,
         signal_all: init.signal_all,
+        in_error: Atomic::new(false),
         virtual_lkey: pd.and_then(|pd| pd.virtual_lkey()),
     });
     let handle = QpHandle {
@@ -269,6 +283,8 @@ fn create_qp<D: Driver>(
         driver <- D::Qp::create(driver, user, init, handle.clone()),
         handle: handle,
         capacity: attr.cap,
+        groups <- new_mutex!(McastGroups::default()),
+        max_groups: max_groups,
     });
     new.init(state, |qp, fields| {
         fields.qp_num = check_number(kind, qp.driver.number())?;
@@ -290,13 +306,11 @@ fn modify_qp<D: Driver>(
     udata.none()?;
     // SAFETY: The caller has set the attributes in the mask.
     let change = unsafe { QpChange::read(attr.get(), mask as u32) }?;
-    qp.driver.modify(&change)?;
-    if change.state() == Some(QpState::Reset) {
-        // The consumer may now free the requests that have not completed.
-        qp.handle.queues.send.reset();
-        qp.handle.queues.recv.reset();
+    let result = qp.driver.modify(&change);
+    if let Some(state) = change.state() {
+        qp.handle.queues.note_change(state, result.is_ok());
     }
-    Ok(())
+    result
 }
 
 /// Returns a QP's attributes, and those that it was created with.
@@ -340,12 +354,18 @@ crate::os::callback::pointer_parameters! {
 
 /// Adds a QP to a multicast group.
 fn attach_mcast<D: Driver>(qp: &QpObject<D>, gid: &Gid, lid: u16) -> Result {
-    qp.driver.attach(gid, lid)
+    qp.groups
+        .lock()
+        .attach(gid, lid, qp.max_groups, || qp.driver.attach(gid, lid))
 }
 
 /// Takes a QP out of a multicast group.
 fn detach_mcast<D: Driver>(qp: &QpObject<D>, gid: &Gid, lid: u16) -> Result {
-    qp.driver.detach(gid, lid)
+    let mut groups = qp.groups.lock();
+    if groups.detach(gid, lid)? {
+        qp.driver.detach(gid);
+    }
+    Ok(())
 }
 
 /// Posts send requests to a QP.
@@ -357,6 +377,10 @@ fn post_send<D: Driver>(
     // SAFETY: The consumer is posting the requests to this QP, of a `D`.
     let mut list = unsafe { SendList::new(requests, &qp.handle.queues) };
     let result = qp.driver.post_send(&mut list);
+    let queues = &qp.handle.queues;
+    if list.peek().is_some_and(|refused| refused.length() == Ok(0)) {
+        queues.note_refused_drain(&queues.send);
+    }
     list.requests.finish(result, bad)
 }
 
@@ -371,6 +395,12 @@ fn post_recv<D: Driver>(
     // SAFETY: The consumer is posting the requests to this QP, whose PD has that key.
     let mut list = unsafe { RecvList::new(requests, queue, queues.virtual_lkey) };
     let result = qp.driver.post_recv(&mut list);
+    if list
+        .peek()
+        .is_some_and(|refused| refused.buffers().is_ok_and(<[_]>::is_empty))
+    {
+        queues.note_refused_drain(&queues.recv);
+    }
     list.requests.finish(result, bad)
 }
 

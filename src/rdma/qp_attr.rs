@@ -282,3 +282,23 @@ impl QpType {
         unsafe { bindings::ib_modify_qp_is_ok(from as u32, to as u32, self as u32, fields.0) }
     }
 }
+
+#[kunit_tests(cxiverbs_rdma_qp_attr)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_the_layer_lacks_is_refused() {
+        let attr = bindings::ib_qp_attr::default();
+        // SAFETY: Every attribute is initialised.
+        let error = |mask| unsafe { QpChange::read(&attr, mask) }.err();
+        assert_eq!(error(bindings::IB_QP_STATE), None);
+        for mask in [
+            bindings::IB_QP_ALT_PATH,
+            bindings::IB_QP_CAP,
+            bindings::IB_QP_RATE_LIMIT,
+        ] {
+            assert_eq!(error(mask), Some(EOPNOTSUPP));
+        }
+    }
+}

@@ -15,7 +15,7 @@ use kernel::{
     },
 };
 
-use super::{bindings, Completion, QpType, WcData, WcOpcode, WcStatus};
+use super::{bindings, Completion, QpState, QpType, WcData, WcOpcode, WcStatus};
 
 /// The bytes at the start of a datagram's buffer that are kept for its global route header.
 pub const GRH_SIZE: u32 = size_of::<bindings::ib_grh>() as u32;
@@ -79,7 +79,7 @@ impl WrId {
             _ => length <= self.length,
         };
         let extras_fit = match completion.data {
-            WcData::None => opcode != WcOpcode::ReceiveWrite,
+            WcData::None => true,
             WcData::Immediate(_) => matches!(opcode, WcOpcode::Receive | WcOpcode::ReceiveWrite),
             WcData::Invalidated(_) => opcode == WcOpcode::Receive && !kind.is_datagram(),
         } && (kind.is_datagram() || !completion.source.grh);
@@ -128,12 +128,12 @@ impl WorkQueue {
     }
 
     /// Lets none of the requests that have been accepted complete.
-    pub(super) fn reset(&self) {
+    fn reset(&self) {
         *self.oldest.lock() = self.posted.load(Relaxed);
     }
 }
 
-/// The queues of a QP, and what never changes of it.
+/// The queues of a QP, and what their requests depend on.
 #[pin_data]
 pub(super) struct QpQueues {
     #[pin]
@@ -147,6 +147,30 @@ pub(super) struct QpQueues {
     pub(super) signal_all: bool,
     /// The key under which an address is a virtual one, if the device has [`super::Dma::Virtual`].
     pub(super) virtual_lkey: Option<u32>,
+    /// Its consumer has moved it to the error state, perhaps to drain it.
+    pub(super) in_error: Atomic<bool>,
+}
+
+impl QpQueues {
+    /// Notes the consumer's attempt to move the QP to `state`. After a reset, and after a failure
+    /// to reset or flush the QP, the consumer may free the requests that have not completed.
+    pub(super) fn note_change(&self, state: QpState, succeeded: bool) {
+        if succeeded {
+            self.in_error.store(state == QpState::Error, Relaxed);
+        }
+        if state == QpState::Reset || (state == QpState::Error && !succeeded) {
+            self.send.reset();
+            self.recv.reset();
+        }
+    }
+
+    /// Notes that the driver has refused a request without buffers for one of the queues. If that
+    /// was the marker of `ib_drain_qp`, the consumer now frees its requests without waiting.
+    pub(super) fn note_refused_drain(&self, queue: &WorkQueue) {
+        if self.in_error.load(Relaxed) {
+            queue.reset();
+        }
+    }
 }
 
 #[kunit_tests(cxiverbs_rdma_queue)]
@@ -195,6 +219,10 @@ mod tests {
         };
         let (empty, small) = (request(Some(Receive), 0), request(Some(Receive), 64));
         assert_eq!(told(&empty, QpType::Rc, write), (Success, 3000));
+        assert_eq!(
+            told(&empty, QpType::Rc, success(ReceiveWrite, 8)),
+            (Success, 8)
+        );
         assert_eq!(told(&small, QpType::Rc, write), (LocalLength, 0));
         assert_eq!(told(&empty, QpType::Gsi, write), (General, 0));
     }
@@ -213,5 +241,23 @@ mod tests {
         let failed = Completion::new(WcStatus::Flushed, Receive, u32::MAX);
         let id = request(Some(Receive), 8);
         assert_eq!(told(&id, QpType::Rc, failed), (WcStatus::Flushed, 0));
+    }
+
+    #[test]
+    fn only_a_message_has_immediate_data_an_invalidation_or_a_header() {
+        let status = |opcode, kind, data, grh| {
+            let mut completion = Completion {
+                data,
+                ..success(opcode, 40)
+            };
+            completion.source.grh = grh;
+            told(&request(Some(opcode), 40), kind, completion).0
+        };
+        let (immediate, invalidated) = (WcData::Immediate(1), WcData::Invalidated(1));
+        assert_eq!(status(Receive, QpType::Ud, immediate, true), Success);
+        assert_eq!(status(Receive, QpType::Rc, invalidated, false), Success);
+        assert_eq!(status(Send, QpType::Rc, immediate, false), General);
+        assert_eq!(status(Receive, QpType::Ud, invalidated, false), General);
+        assert_eq!(status(Receive, QpType::Rc, WcData::None, true), General);
     }
 }

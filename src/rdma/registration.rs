@@ -90,12 +90,17 @@ impl<'bound, D: Driver> Registration<'bound, D> {
         &self.driver
     }
 
-    /// Sends a subnet management packet that needs no response, such as a trap, by LID.
+    /// Sends a subnet management packet that needs no response, such as a trap, by LID. A port
+    /// that the device lacks gives `EINVAL`.
     ///
     /// It waits for the core's MAD layer, so the caller holds no lock that a port's operations take.
     pub fn send_smp(&self, to: AhAttr, mad: &Mad) -> Result {
         let device = self.device.access(self.parent)?;
-        // SAFETY: The device is registered while it is borrowed, and begins with its `ib_device`.
+        if !(1..=device.object().num_ports).contains(&to.port) {
+            return Err(EINVAL);
+        }
+        // SAFETY: The device is registered while it is borrowed, begins with its `ib_device`, and
+        // has that port.
         unsafe { smp::send(device.raw.as_ptr().cast(), to, mad) }
     }
 }
@@ -157,20 +162,22 @@ impl<D: Driver> IbDevice<D> {
         let allocated = ScopeGuard::new(|| unsafe { bindings::ib_dealloc_device(ib) });
 
         let events = DeviceEvents(RevocablePtr::new(ib)?);
+        let driver_state = driver(events.clone())?;
+        let ports = u8::try_from(driver_state.ports().len())?;
         let state = try_pin_init!(DeviceState {
             counters: counters::descriptions::<D>()?,
             definitions: method::definitions::<D>()?,
             for_umem: RevocablePtr::new(ib)?,
             parent: <&Device>::into(parent),
             description_lock <- new_mutex!(()),
-            driver: driver(events.clone())?,
+            driver: driver_state,
+            num_ports: ports.into(),
             events: events,
         });
         // SAFETY: The core allocated that size, nothing else knows the device, and `drop` destroys
         // the state before it frees the memory.
         let new: New<'_, DeviceObject<D>> = unsafe { FromRaw::from_raw(raw.as_ptr()) };
         let state = new.init(state, |state, device| {
-            let ports = u8::try_from(state.driver.ports().len())?;
             device.req_notify_cq = callback(cq::req_notify_cq::<D>);
             device.modify_srq = callback(srq::modify_srq::<D>);
             device.alloc_mr = callback(mr::alloc_mr::<D>);
@@ -277,10 +284,11 @@ mod tests {
         vectors: 1,
     };
 
-    /// A device without objects, which is also the type of its ports.
+    /// A device without objects, which is also the type of its ports. They have half as many GIDs
+    /// as P_Keys.
     #[derive(Clone, Copy)]
     struct Empty<const PORTS: usize, const PKEYS: u16, const INFINIBAND: bool>;
-    type Valid = Empty<1, 1, false>;
+    type Valid = Empty<1, 2, false>;
 
     impl<const PORTS: usize, const PKEYS: u16, const INFINIBAND: bool> Port
         for Empty<PORTS, PKEYS, INFINIBAND>
@@ -290,7 +298,7 @@ mod tests {
             false => Protocol::Unspecified,
         };
         const PKEYS: u16 = PKEYS;
-        const GIDS: u16 = 1;
+        const GIDS: u16 = PKEYS / 2;
 
         fn query(&self) -> Result<PortAttr> {
             Ok(PortAttr::default())
@@ -357,9 +365,10 @@ mod tests {
             ),
             Err(EINVAL)
         );
-        assert_eq!(register(Empty::<0, 1, false>, IDENTITY), Err(EINVAL));
+        assert_eq!(register(Empty::<0, 2, false>, IDENTITY), Err(EINVAL));
         assert_eq!(register(Empty::<1, 0, false>, IDENTITY), Err(EINVAL));
-        assert_eq!(register(Empty::<1, 1, true>, IDENTITY), Err(EINVAL));
+        assert_eq!(register(Empty::<1, 2, true>, IDENTITY), Err(EINVAL));
+        assert_eq!(register(Empty::<1, 1, false>, IDENTITY), Err(EINVAL));
     }
 
     #[test]
@@ -370,6 +379,11 @@ mod tests {
             kept = Some(events);
             Ok(Arc::new(Valid {}, GFP_KERNEL)?)
         })?;
+        let nowhere = AhAttr {
+            port: u32::MAX,
+            ..AhAttr::default()
+        };
+        assert_eq!(registration.send_smp(nowhere, &[0; 256]), Err(EINVAL));
         // This is what forgetting it would leave, but can be freed afterwards.
         let Registration { device, driver, .. } = registration;
         let events = kept.ok_or(EINVAL)?;

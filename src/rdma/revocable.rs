@@ -117,6 +117,8 @@ impl<C> RevocablePtr<C> {
 mod tests {
     use core::cell::Cell;
 
+    use kernel::time::{delay::fsleep, Delta};
+
     use super::*;
 
     /// Returns a published pointer.
@@ -159,6 +161,28 @@ mod tests {
         pointer.access_serialized(interrupted);
         assert_eq!(calls.get(), 3);
         pointer.revoke();
+        Ok(())
+    }
+
+    #[test]
+    fn revoking_waits_for_a_user() -> Result {
+        let (pointer, revoked) = (published()?, Arc::pin_init(Completion::new(), GFP_KERNEL)?);
+        let returned = Arc::new(Atomic::new(false), GFP_KERNEL)?;
+        let shared = (pointer.clone(), revoked.clone(), returned.clone());
+        let early = pointer.try_access(|_| -> Result<bool> {
+            kernel::workqueue::system_long().try_spawn(GFP_KERNEL, move || {
+                shared.0.revoke();
+                shared.2.store(true, Release);
+                shared.1.complete_all();
+            })?;
+            while pointer.try_access(|_| ()).is_some() {
+                fsleep(Delta::from_millis(1));
+            }
+            fsleep(Delta::from_millis(20));
+            Ok(returned.load(Acquire))
+        });
+        assert_eq!(early, Some(Ok(false)));
+        revoked.wait_for_completion();
         Ok(())
     }
 }

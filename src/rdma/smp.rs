@@ -16,10 +16,10 @@ use super::{bindings, AhAttr, Mad};
 ///
 /// # Safety
 ///
-/// `device` stays registered during the call.
+/// `device` stays registered during the call, and has the port that `to` names.
 pub(super) unsafe fn send(device: *mut bindings::ib_device, to: AhAttr, mad: &Mad) -> Result {
-    // SAFETY: The device is registered. An agent that only sends needs no registration request, no
-    // receive handler and no context.
+    // SAFETY: The device is registered and has the port. An agent that only sends needs no
+    // registration request, no receive handler and no context.
     let agent = from_err_ptr(unsafe {
         bindings::ib_register_mad_agent(
             device,

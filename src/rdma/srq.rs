@@ -190,7 +190,7 @@ fn create_srq<D: Driver>(
     // SAFETY: The consumer has set the size.
     let (max_wr, max_sge) = unsafe { ((*attr.get()).attr.max_wr, (*attr.get()).attr.max_sge) };
     let init = SrqInit {
-        pd: &**pd,
+        pd: &pd.driver,
         xrc,
         max_wr,
         max_sge,

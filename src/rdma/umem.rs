@@ -105,13 +105,23 @@ impl Umem {
 
 impl Drop for Umem {
     fn drop(&mut self) {
-        let released = self.device.try_access(|_| {
-            // SAFETY: This owns the memory. During the access its device is valid, and the parent
-            // bound.
-            unsafe { bindings::ib_umem_release(self.raw.as_ptr()) }
-        });
-        kernel::warn_on!(released.is_none());
+        // SAFETY: By the invariants, this owns the memory, which that device pinned.
+        kernel::warn_on!(!unsafe { release(&self.device, self.raw) });
     }
+}
+
+/// Unpins and frees memory, unless its device is gone. Returns whether it did.
+///
+/// # Safety
+///
+/// Unless `device` has been revoked, it pinned `raw`, which is not used again.
+unsafe fn release(
+    device: &RevocablePtr<bindings::ib_device>,
+    raw: NonNull<bindings::ib_umem>,
+) -> bool {
+    // SAFETY: By the caller's promise. During the access the device is valid, and its parent bound.
+    let release = |_| unsafe { bindings::ib_umem_release(raw.as_ptr()) };
+    device.try_access(release).is_some()
 }
 
 /// The bus addresses of the pages of a [`Umem`], in order.
@@ -143,3 +153,18 @@ impl Iterator for Blocks<'_> {
 }
 
 impl ExactSizeIterator for Blocks<'_> {}
+
+#[kunit_tests(cxiverbs_rdma_umem)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn memory_that_outlives_its_device_is_left_alone() -> Result {
+        let device = RevocablePtr::new(core::ptr::null_mut())?;
+        device.revoke();
+        // SAFETY: The device has been revoked.
+        let released = unsafe { release(&device, NonNull::dangling()) };
+        assert!(!released);
+        Ok(())
+    }
+}

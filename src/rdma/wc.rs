@@ -282,11 +282,11 @@ impl Completion {
 
 #[kunit_tests(cxiverbs_rdma_completions)]
 mod tests {
-    use kernel::sync::Arc;
+    use kernel::sync::{atomic::Atomic, Arc};
 
     use super::*;
     use crate::rdma::queue::{QpQueues, QueueId, WorkQueue};
-    use crate::rdma::{revocable::RevocablePtr, QpType};
+    use crate::rdma::{revocable::RevocablePtr, QpState, QpType, Sge};
 
     /// The addresses of two CQs, which are only ever compared.
     const SEND_CQ: *mut bindings::ib_cq = ptr::without_provenance_mut(8);
@@ -309,6 +309,7 @@ mod tests {
                 kind: QpType::Rc,
                 signal_all: false,
                 virtual_lkey: None,
+                in_error: Atomic::new(false),
             });
             let handle = QpHandle {
                 raw: RevocablePtr::new(&raw mut *raw)?,
@@ -324,18 +325,23 @@ mod tests {
             request(queue.id, queue.next_sequence())
         }
 
-        /// Returns whether pushing `id` gives a completion to a poll of `cq` with that much room.
-        fn completes_in(&self, cq: *mut bindings::ib_cq, room: bool, id: WrId) -> bool {
+        /// Returns the status of what `push` gives to a poll of `cq`, with room for it or without.
+        fn poll(
+            cq: *mut bindings::ib_cq,
+            room: bool,
+            push: impl FnOnce(&mut Completions<'_>),
+        ) -> Option<u32> {
             let mut wc = bindings::ib_wc::default();
             // SAFETY: The array has room for one completion.
             let mut out =
                 unsafe { Completions::new(cq, WcArray(&mut wc, PhantomData), room.into()) };
-            out.push(
-                &self.handle,
-                id,
-                Completion::new(WcStatus::Flushed, WcOpcode::Send, 0),
-            );
-            out.count() == 1
+            push(&mut out);
+            (out.count() == 1).then_some(wc.status)
+        }
+
+        fn completes_in(&self, cq: *mut bindings::ib_cq, room: bool, id: WrId) -> bool {
+            let flushed = Completion::new(WcStatus::Flushed, WcOpcode::Send, 0);
+            Self::poll(cq, room, |out| out.push(&self.handle, id, flushed)).is_some()
         }
 
         fn completes(&self, id: WrId) -> bool {
@@ -368,7 +374,7 @@ mod tests {
     fn a_request_does_not_complete_after_a_reset_or_destruction() -> Result {
         let qp = TestQp::new()?;
         let before = qp.post_send();
-        qp.handle.queues.send.reset();
+        qp.handle.queues.note_change(QpState::Reset, true);
         let (after, last) = (qp.post_send(), qp.post_send());
         assert_eq!([before, after].map(|id| qp.completes(id)), [false, true]);
         qp.handle.raw.revoke();
@@ -393,6 +399,49 @@ mod tests {
         assert!(!other.completes_in(RECV_CQ, true, request(srq, 0)));
         assert!(!qp.completes_in(SEND_CQ, true, request(srq, 0)));
         assert!(qp.completes_in(RECV_CQ, true, request(srq, 0)));
+        Ok(())
+    }
+
+    #[test]
+    fn a_request_does_not_complete_after_a_failed_drain() -> Result {
+        let qp = TestQp::new()?;
+        let queues = &qp.handle.queues;
+        let [first, second] = [(); 2].map(|()| qp.post_send());
+        queues.note_refused_drain(&queues.send);
+        queues.note_change(QpState::Error, true);
+        assert!(qp.completes(first));
+        queues.note_refused_drain(&queues.send);
+        assert!(!qp.completes(second));
+        let third = qp.post_send();
+        queues.note_change(QpState::Error, false);
+        assert!(!qp.completes(third));
+        Ok(())
+    }
+
+    #[test]
+    fn a_message_that_is_too_long_is_not_copied() -> Result {
+        let (qp, mut bytes) = (TestQp::new()?, [0u8; 4]);
+        let sge = Sge {
+            addr: (&raw mut bytes) as u64,
+            length: 3,
+            lkey: 0,
+        };
+        let deliver = |message: &[u8]| -> Result<_> {
+            let queue = &qp.handle.queues.recv;
+            let mut id = request(queue.id, queue.next_sequence());
+            (id.opcode, id.length) = (Some(WcOpcode::Receive), sge.length);
+            let receive = VirtualRecv {
+                id,
+                buffers: KVec::from_elem(sge, 1, GFP_KERNEL)?,
+            };
+            let done = Completion::new(WcStatus::Success, WcOpcode::Receive, 0);
+            Ok(TestQp::poll(RECV_CQ, true, |out| {
+                out.push_message(&qp.handle, receive, message, done)
+            }))
+        };
+        assert_eq!(deliver(b"abcd")?, Some(bindings::IB_WC_LOC_LEN_ERR));
+        assert_eq!(deliver(b"ef")?, Some(bindings::IB_WC_SUCCESS));
+        assert_eq!(&bytes, b"ef\0\0");
         Ok(())
     }
 }

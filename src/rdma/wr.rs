@@ -91,3 +91,31 @@ impl<W> WrList<'_, W> {
         result.and(Err(EINVAL))
     }
 }
+
+#[kunit_tests(cxiverbs_rdma_wr)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_post_succeeds_exactly_if_every_request_was_accepted() {
+        let (request, mut bad) = (0u8, MaybeUninit::uninit());
+        let mut finish = |first, result| WrList(first, PhantomData).finish(result, &mut bad);
+        assert_eq!(finish(core::ptr::null(), Err(EIO)), Ok(()));
+        assert_eq!(finish(&request, Err(EIO)), Err(EIO));
+        assert_eq!(finish(&request, Ok(())), Err(EINVAL));
+    }
+
+    #[test]
+    fn a_device_with_dma_has_no_virtual_addresses() {
+        let buffers = [Sge {
+            addr: 8,
+            length: 8,
+            lkey: 0,
+        }];
+        let keys = [None, Some(1), Some(0)];
+        assert_eq!(
+            keys.map(|key| are_virtual(&buffers, key)),
+            [false, false, true]
+        );
+    }
+}

@@ -8,7 +8,6 @@ use super::check_flags_and_reserved;
 use super::context::Context;
 use super::device::Device;
 use super::limits::{Account, VerbsObject};
-use super::mw::WindowCount;
 use super::quota::Charge;
 use super::service::{DomainRegistration, Revoke};
 use crate::rdma::{self, Details, User};
@@ -23,7 +22,6 @@ pub(super) struct Domain {
     _registration: DomainRegistration,
     pub(super) hw: Arc<hw::Domain>,
     pub(super) account: Account,
-    pub(super) windows: WindowCount,
     _charge: Charge,
     /// Keeps the context's resource group charged, since an XRC domain can outlive the context.
     _group_charge: Arc<Option<Charge>>,
@@ -40,7 +38,6 @@ impl Domain {
             _registration: grant.register_domain(hw.clone())?,
             hw,
             account,
-            windows: WindowCount::new(),
             _charge: charge,
             _group_charge: owner.group_charge.clone(),
         };

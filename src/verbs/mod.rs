@@ -24,7 +24,6 @@ mod key;
 mod limits;
 mod memory;
 mod mr;
-mod multicast;
 mod mw;
 mod port;
 mod qp;

@@ -238,9 +238,8 @@ impl rdma::Mr<Device> for Mr {
         self.region.lock().reregister(user.memory, change)
     }
 
-    fn deregister(&self) -> Result {
-        let Region { md, domain, .. } = &mut *self.region.lock();
-        md.destroy(domain.windows.existence_check())
+    fn deregister(&self, window_may_exist: &dyn Fn() -> bool) -> Result {
+        self.region.lock().md.destroy(window_may_exist)
     }
 
     fn keys(&self) -> Keys {

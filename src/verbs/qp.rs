@@ -12,7 +12,6 @@ use super::datapath::KernelQp;
 use super::device::Device;
 use super::domain::Domain;
 use super::limits::{VerbsObject, MAX_INLINE, MAX_QP_WR, MAX_SGE};
-use super::multicast::McastGroups;
 use super::quota::Charge;
 use super::service::Resource;
 use super::{check_flags_and_reserved, memory, qp_state, require};
@@ -61,8 +60,6 @@ pub(crate) struct Qp {
     /// The attributes as last set. The device may have moved the QP to an error state since.
     #[pin]
     attr: Mutex<QpAttr>,
-    #[pin]
-    mcast_groups: Mutex<McastGroups>,
 }
 
 impl hw::Listener for QpHandle {
@@ -257,7 +254,6 @@ impl rdma::Qp<Device> for Qp {
             let (kind, transport) = (init.kind, layout.transport);
             Ok(try_pin_init!(Self {
                 attr <- new_mutex!(qp_state::reset_attributes(transport)),
-                mcast_groups <- new_mutex!(McastGroups::default()),
                 queues,
                 domain,
                 kind,
@@ -310,12 +306,13 @@ impl rdma::Qp<Device> for Qp {
         self.with_current_state(*attr)
     }
 
-    fn attach(&self, gid: &Gid, lid: u16) -> Result {
-        self.mcast_groups.lock().attach(&self.queues.pte, gid, lid)
+    fn attach(&self, gid: &Gid, _lid: u16) -> Result {
+        self.queues.pte.multicast(*gid, true)
     }
 
-    fn detach(&self, gid: &Gid, lid: u16) -> Result {
-        self.mcast_groups.lock().detach(&self.queues.pte, gid, lid)
+    fn detach(&self, gid: &Gid) {
+        // If a failing device refuses, the PTE still leaves the group when it is destroyed.
+        let _ = self.queues.pte.multicast(*gid, false);
     }
 
     fn describe(&self, details: &mut Details) -> Result {

@@ -56,6 +56,7 @@ int case_loopback_send(struct rig *rig)
 	CHECK(qp && !ib_post_recv(qp, &receive, NULL));
 	CHECK(!ib_req_notify_cq(rig->cq, IB_CQ_NEXT_COMP) && events == 0);
 	CHECK(!post_send(rig, qp, 2, 1000) && events == 1);
+	CHECK(ib_req_notify_cq(rig->cq, IB_CQ_NEXT_COMP | IB_CQ_REPORT_MISSED_EVENTS) == 1);
 	CHECK(!completes(rig, 1, IB_WC_SUCCESS, 1000) && !completes(rig, 2, IB_WC_SUCCESS, 1000));
 	CHECK(!memcmp(received, rig->bytes, 300) && !memchr_inv(received + 300, 0, 100));
 	CHECK(!memcmp(received + 400, rig->bytes + 300, 700) && !memchr_inv(received + 1100, 0, 200));
