@@ -185,11 +185,14 @@ fn the_fuzzer_corrupts_the_send_completions_of_the_kernel_only() {
             seed: 1,
         };
         bed.fabric.inject(0, fault);
-        bed.append(&b, b.receive(&to, 8));
-        bed.post(&a, &[a.send(&from, 8).encode()]);
-        bed.run(50 * MILLISECOND);
-        let intact = matches!(bed.events(&a)[..], [Event::Initiator(event)]
-            if (event.status, event.mlength, event.pte) == (Status::Success, 8, a.index));
+        // One corruption may hit only a field that is not compared here.
+        let intact = (0..16).all(|_| {
+            bed.append(&b, b.receive(&to, 8));
+            bed.post(&a, &[a.send(&from, 8).encode()]);
+            bed.run(50 * MILLISECOND);
+            matches!(bed.events(&a)[..], [Event::Initiator(event)]
+                if (event.status, event.mlength, event.pte) == (Status::Success, 8, a.index))
+        });
         assert_eq!(intact, !privileged);
     }
 }
