@@ -6,6 +6,7 @@ import errno
 import mmap
 import os
 import struct
+from collections.abc import Callable
 from pathlib import Path
 
 GET_CONTEXT, ALLOC_PD, ALLOC_MW = 0, 3, 14
@@ -24,11 +25,12 @@ def main() -> None:
     device = os.open(f"/dev/infiniband/{entry.name}", os.O_RDWR)
     command(device, GET_CONTEXT, b"", 8)
     pd = command(device, ALLOC_PD, b"", 4)
-    for expected, attempt in [
+    refused: list[tuple[int, Callable[[], object]]] = [
         (errno.EOPNOTSUPP, lambda: command(device, ALLOC_MW, pd + struct.pack("I", 1), 8)),
         (errno.EINVAL, lambda: mmap.mmap(device, 2 * mmap.PAGESIZE)),
         (errno.EINVAL, lambda: mmap.mmap(device, mmap.PAGESIZE, offset=mmap.PAGESIZE)),
-    ]:
+    ]
+    for expected, attempt in refused:
         try:
             attempt()
         except OSError as error:
