@@ -19,6 +19,9 @@ pub const ENTRY_SIZE: usize = 2 * MESSAGE_WORDS * 8;
 /// The greatest size of the queue.
 pub const MAX_ENTRIES: u32 = 256;
 
+/// The most READs and atomics that a PTE can have unanswered, as initiator or as target.
+pub const MAX_READ_DEPTH: u8 = 128;
+
 /// The body of a request or a reply.
 pub type Body = [u64; MESSAGE_WORDS - 1];
 
@@ -145,7 +148,7 @@ codes! {
         ReadyToReceive = 2,
         /// It also transmits.
         ReadyToSend = 3,
-        /// SQ Drained: it finishes the request that it has begun and starts no other.
+        /// SQ Drained: it finishes the requests that it has begun and starts no other.
         Drained = 4,
         /// SQ Error: it accepts messages and flushes transmit commands.
         SendError = 5,
@@ -378,7 +381,7 @@ layout! {
     }
 
     /// A PTE's path, keys and retry settings: the attributes of Modify QP.
-    struct PteAttributes[48] {
+    struct PteAttributes[56] {
         /// Connected transports: the path to the peer.
         av: AddressVector = 0:256,
         /// Connected transports: the peer's endpoint.
@@ -397,10 +400,18 @@ layout! {
         rnr_retry: u8 = 360:3,
         /// InfiniBand's code for how long peers wait before those.
         min_rnr_timer: u8 = 368:5,
+        /// The path MTU: 128 bytes times 2 to this power, from 1 to 5. A driver for version 1.1
+        /// gives 0: then the MTU is 4096, the device agrees PSNs with the peer, READs have no
+        /// limit, and every request is fenced.
+        mtu: u8 = 376:3,
+        /// The READs and atomics that it may have unanswered, up to 128. 0 counts as 1.
+        initiator_depth: u8 = 384:8,
+        /// The READs and atomics that its peer may have unanswered, likewise.
+        responder_resources: u8 = 392:8,
     }
 
     /// Sets a PTE's state and all its attributes. From `Error` it goes only to `Reset` or `Error`.
-    struct PteModify[56] {
+    struct PteModify[72] {
         /// The PTE, which is not shared.
         pte: u16 = 0:16,
         /// The new state.
@@ -409,8 +420,16 @@ layout! {
         keep_state: bool = 24:1,
         /// Notify when the transmit queue has drained.
         notify_drained: bool = 25:1,
+        /// Set the PSN of the next packet that it sends. No request may be under way.
+        set_send_psn: bool = 26:1,
+        /// Set the PSN that it expects next.
+        set_receive_psn: bool = 27:1,
         /// The new attributes.
-        attributes: PteAttributes = 64:384,
+        attributes: PteAttributes = 64:448,
+        /// The packet sequence number (PSN) for `set_send_psn`.
+        send_psn: u32 = 512:24,
+        /// The PSN for `set_receive_psn`.
+        receive_psn: u32 = 544:24,
     }
 
     /// Reads a PTE's state.

@@ -11,7 +11,7 @@ codes! {
         Padding = 0x00,
         /// Does nothing.
         Noop = 0x07,
-        /// Waits for earlier commands, which every command does here.
+        /// Holds later commands back until all earlier ones have completed.
         Fence = 0x17,
         /// SEND or WRITE.
         Put = 0x15,

@@ -78,7 +78,7 @@ layout! {
         rdma: bool = 235:1,
         /// Ext: the target's event is solicited.
         solicited: bool = 236:1,
-        /// Ext: wait for earlier commands, as all do.
+        /// Ext: wait until earlier READs and atomics have completed.
         fence: bool = 237:1,
         /// Ext: the first extension slot is an `AddressSlot`.
         addressed: bool = 238:1,
@@ -162,7 +162,7 @@ layout! {
         dlid: u16 = 160:16,
         /// The service level.
         sl: u8 = 176:4,
-        /// Datagrams carry a global route header.
+        /// Packets carry a global route header.
         grh: bool = 184:1,
         /// With `grh`, the traffic class.
         traffic_class: u8 = 192:8,

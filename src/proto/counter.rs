@@ -36,9 +36,9 @@ counters! {
     RxMessages = c"rx_messages",
     /// Their bytes.
     RxBytes = c"rx_bytes",
-    /// Attempts that found no receive.
+    /// RNR NAKs after which a request was sent again.
     TxRnrRetries = c"tx_rnr_retries",
-    /// Attempts that did not reach their target.
+    /// Times that a queue went back to send again, after a timeout or a missing packet.
     TxRetries = c"tx_retries",
     /// Requests that failed for lack of a receive.
     TxRnrExceeded = c"tx_rnr_exceeded",
@@ -104,4 +104,16 @@ counters! {
     CmdqsInUse = c"cmdqs_in_use",
     /// List entries that PTEs have reserved.
     LesInUse = c"les_in_use",
+    /// Request packets that were sent again.
+    TxRetransmissions = c"tx_retransmissions",
+    /// Times that no acknowledgement came within the ACK timeout.
+    TxAckTimeouts = c"tx_ack_timeouts",
+    /// Missing packets that a sequence error NAK, or a gap in the responses, made known.
+    TxSequenceErrors = c"tx_sequence_errors",
+    /// Gaps in the PSNs of arriving requests.
+    RxSequenceErrors = c"rx_sequence_errors",
+    /// Request packets that arrived again.
+    RxDuplicates = c"rx_duplicates",
+    /// Packets whose destination GID is not one of the port's.
+    RxWrongGid = c"rx_wrong_gid",
 }

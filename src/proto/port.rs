@@ -79,7 +79,7 @@ layout! {
     struct PortCountersQuery[0] {}
 
     /// The port's counters since the device was reset.
-    struct PortCounters[96] {
+    struct PortCounters[104] {
         /// Bytes sent, with headers.
         xmit_bytes: u64 = 0:64,
         /// Bytes received, with headers.
@@ -92,7 +92,7 @@ layout! {
         multicast_xmit_packets: u64 = 256:64,
         /// Multicast packets received.
         multicast_rcv_packets: u64 = 320:64,
-        /// Packets not sent because the port was not active.
+        /// Packets that had no route, found the port not active, or were lost on the link.
         xmit_discards: u64 = 384:64,
         /// Times that the link went down.
         link_downed: u64 = 448:64,
@@ -102,5 +102,9 @@ layout! {
         qkey_violations: u64 = 576:64,
         /// Subnet management packets dropped.
         vl15_dropped: u64 = 640:64,
+        /// Packets received with a wrong checksum.
+        rcv_errors: u64 = 704:64,
+        /// Microseconds in which a packet waited for credits.
+        xmit_wait: u64 = 768:64,
     }
 }

@@ -25,8 +25,8 @@ pub(super) const MAX_CQE: u32 = 1 << 18;
 pub(super) const MAX_SGE: u32 = crate::proto::command::MAX_SGE as u32;
 /// The most bytes of inline data in a work request.
 pub(super) const MAX_INLINE: u32 = crate::proto::command::MAX_INLINE as u32;
-/// The most outstanding READs and atomics of a QP. The device keeps no state for them.
-pub(super) const MAX_RD_ATOMIC: u8 = 128;
+/// The most outstanding READs and atomics of a QP.
+pub(super) const MAX_RD_ATOMIC: u8 = crate::proto::admin::MAX_READ_DEPTH;
 /// The most address handles of a context. The provider keeps and counts them.
 pub(super) const MAX_AH: u32 = 1 << 16;
 /// The number of the only port.

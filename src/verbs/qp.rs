@@ -18,8 +18,8 @@ use super::{check_flags_and_reserved, memory, qp_state, require};
 use crate::proto::admin::{CmdqKind, PteModify, PteState, Transport};
 use crate::proto::{notify::NotificationKind, validate::PteSettings};
 use crate::rdma::{
-    self, Details, Gid, QpAttr, QpChange, QpEvent, QpHandle, QpInit, QpState, QpType, RecvList,
-    SendList, User,
+    self, Details, Gid, QpAttr, QpChange, QpEvent, QpField, QpHandle, QpInit, QpState, QpType,
+    RecvList, SendList, User,
 };
 use crate::{abi, hw};
 
@@ -288,6 +288,7 @@ impl rdma::Qp<Device> for Qp {
             result => result?,
         };
         let new = qp_state::apply_change(self.kind, self.transport, old, change)?;
+        let connects = |psn| self.transport != Transport::Ru && change.fields().contains(psn);
         self.queues.modify(PteModify {
             state: new.state.into(),
             // If the state is not to change, do not set it: the device may have just moved the QP
@@ -295,6 +296,11 @@ impl rdma::Qp<Device> for Qp {
             keep_state: new.state == old.state && !stops(new.state),
             notify_drained: change.notify_drained,
             attributes: qp_state::to_device(&new)?,
+            // Verbs gives a PSN 32 bits, of which the low 24 count. An RU QP's are the device's.
+            set_send_psn: connects(QpField::SqPsn),
+            set_receive_psn: connects(QpField::RqPsn),
+            send_psn: new.sq_psn,
+            receive_psn: new.rq_psn,
             ..Default::default()
         })?;
         *attr = new;

@@ -8,7 +8,7 @@ use super::limits::{MAX_RD_ATOMIC, PORT};
 use super::{ah, memory, require};
 use crate::proto::admin::{PteAttributes, PteState, Transport};
 use crate::proto::{memory::Access, port::PKEYS};
-use crate::rdma::{AccessFlag, QpAttr, QpChange, QpField, QpFields, QpState, QpType};
+use crate::rdma::{AccessFlag, Mtu, QpAttr, QpChange, QpField, QpFields, QpState, QpType};
 
 const MAX_TIMER: u8 = 31;
 const MAX_RETRIES: u8 = 7;
@@ -79,8 +79,7 @@ pub(super) fn apply_change(
     Ok(new)
 }
 
-/// Converts a QP's attributes to those of its PTE. The device does not use PSNs, the MTU or the
-/// limits on READs.
+/// Converts a QP's attributes to those of its PTE.
 pub(super) fn to_device(attr: &QpAttr) -> Result<PteAttributes> {
     let mut access = memory::device_access(attr.access);
     // Applications set the right to FLUSH only on regions, not on QPs. A FLUSH acts on what the
@@ -98,6 +97,10 @@ pub(super) fn to_device(attr: &QpAttr) -> Result<PteAttributes> {
         retry_count: attr.retry_cnt,
         rnr_retry: attr.rnr_retry,
         min_rnr_timer: attr.min_rnr_timer,
+        // Unconnected QPs have no path, and use the port's MTU.
+        mtu: attr.path_mtu.unwrap_or(Mtu::Bytes4096) as u8,
+        initiator_depth: attr.max_rd_atomic,
+        responder_resources: attr.max_dest_rd_atomic,
     })
 }
 

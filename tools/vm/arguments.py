@@ -110,6 +110,9 @@ def add_cluster_options(parser: argparse.ArgumentParser, timed: str) -> None:
     add("--console", action="store_true", help="show the kernels' messages as they come")
     add("--trace", action="store_true", help="show what the model does")
     add("--pcap", type=real_path, metavar="FILE", help="capture management traffic")
+    add("--pcap-data", action="store_true", help="capture all other packets in that file too")
+    add("--snaplen", type=number(0, 1 << 20), metavar="BYTES",
+        help="keep only so much of each captured packet")
     add("--logs", type=real_path, metavar="DIR",
         help="keep each node's console, and the logs of the model and OpenSM")
     add("--gdb", action="store_true", help="debug node0's kernel, with the module's source")
@@ -185,6 +188,8 @@ def parse() -> argparse.Namespace:
             refuse(f"the switch has {MAX_PORTS} ports, too few for these nodes and NICs")
         if arguments.sm and (arguments.nics == 0 or not arguments.load):
             refuse("--sm needs a NIC and the module")
+        if (arguments.pcap_data or arguments.snaplen) and not arguments.pcap:
+            refuse("--pcap-data and --snaplen need --pcap")
         if arguments.gdb and action == "shell":
             refuse("gdb and a shell each need a terminal: use `up --gdb` in one, `on 0` in another")
     arguments.words = resolve_paths(words[:split]) + words[split:]

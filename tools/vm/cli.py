@@ -89,7 +89,8 @@ def boot(arguments: Namespace, shares: list[Path]) -> int:
     """Boots the cluster of `run`, `shell` or `up`, does that action, and returns its status."""
     sim = ["--trace"] * arguments.trace
     if arguments.pcap:
-        sim += ["--pcap", str(arguments.pcap)]
+        sim += ["--pcap", str(arguments.pcap), "--snaplen", str(arguments.snaplen or 0)]
+        sim += ["--pcap-data"] * arguments.pcap_data
     given = {field.name: value for field in dataclasses.fields(Options)
              if (value := getattr(arguments, field.name, None)) is not None}
     options = Options(**given, shares=tuple(shares), sim=tuple(sim))

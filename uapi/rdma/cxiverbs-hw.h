@@ -78,7 +78,7 @@ struct cxi_cmdq_header {
 enum cxi_command {
 	CXI_CMD_PADDING = 0x00,		/* Fills a slot and does nothing. */
 	CXI_CMD_NOOP = 0x07,		/* Does nothing. */
-	/* Waits for earlier commands, which every command does here. */
+	/* Holds later commands back until all earlier ones have completed. */
 	CXI_CMD_FENCE = 0x17,
 	CXI_CMD_PUT = 0x15,		/* SEND or WRITE. */
 	CXI_CMD_GET = 0x25,		/* READ. */
@@ -127,7 +127,7 @@ struct cxi_sge {
 	__le32 lkey;			/* The MD. */
 };
 
-#define CXI_AV_GRH		(1 << 0)	/* Datagrams carry a global route header. */
+#define CXI_AV_GRH		(1 << 0)	/* Packets carry a global route header. */
 
 /* Ext: the path to a port. */
 struct cxi_av {

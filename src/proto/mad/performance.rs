@@ -18,6 +18,7 @@ pub const PORT_COUNTERS: u16 = 0x12;
 pub const PORT_COUNTERS_EXTENDED: u16 = 0x1d;
 
 const EXTENDED_WIDTH: u16 = 1 << 9;
+const XMIT_WAIT: u16 = 1 << 12;
 
 layout! {
     order = BigEndian;
@@ -34,17 +35,20 @@ layout! {
         response_time: u8 = 59:5,
     }
 
-    /// The PortSelect and CounterSelect fields, which begin PortCounters and PortCountersExtended.
-    struct CounterSelect[4] {
+    /// The fields of PortCounters and PortCountersExtended that select a port and counters.
+    struct CounterSelect[19] {
         /// The port.
         port: u8 = 8:8,
         /// In a Set: the counters to clear.
         counters: u16 = 16:16,
+        /// Likewise, in PortCounters only: CounterSelect2.
+        more_counters: u8 = 144:8,
     }
 }
 
-/// One counter of an attribute: its bit in [`CounterSelect::counters`], its first bit, its width,
-/// and the function that computes it from the device's counts.
+/// One counter of an attribute: its bit in [`CounterSelect::counters`] (from 16 on, in
+/// `more_counters`), its first bit, its width, and the function that computes it from the device's
+/// counts.
 struct CounterField(u8, usize, usize, fn(&PortCounters) -> u64);
 
 /// Returns the packets sent, unicast and multicast.
@@ -63,14 +67,16 @@ fn rcv_packets(counts: &PortCounters) -> u64 {
 
 /// The counters of PortCounters, but for errors that cannot happen here. Data counts in 32-bit
 /// words.
-const BASIC: [CounterField; 7] = [
+const BASIC: [CounterField; 9] = [
     CounterField(2, 56, 8, |counts| counts.link_downed),
+    CounterField(3, 64, 16, |counts| counts.rcv_errors),
     CounterField(6, 112, 16, |counts| counts.xmit_discards),
     CounterField(11, 176, 16, |counts| counts.vl15_dropped),
     CounterField(12, 192, 32, |counts| counts.xmit_bytes / 4),
     CounterField(13, 224, 32, |counts| counts.rcv_bytes / 4),
     CounterField(14, 256, 32, xmit_packets),
     CounterField(15, 288, 32, rcv_packets),
+    CounterField(16, 320, 32, |counts| counts.xmit_wait),
 ];
 
 /// The counters of PortCountersExtended.
@@ -103,7 +109,7 @@ pub fn serve<'a>(
         CLASS_PORT_INFO if !request.is_set() => ClassPortInfo {
             base_version: VERSION,
             class_version: VERSION,
-            capabilities: EXTENDED_WIDTH,
+            capabilities: EXTENDED_WIDTH | XMIT_WAIT,
             response_time: RESPONSE_TIME,
         }
         .encode(output),
@@ -114,11 +120,14 @@ pub fn serve<'a>(
                 PORT_COUNTERS => (&BASIC, &mut baselines.basic),
                 _ => (&EXTENDED, &mut baselines.extended),
             };
+            // In PortCountersExtended, a counter then overwrites `more_counters`.
             selection.encode(output);
+            let selected =
+                u32::from(selection.counters) | (u32::from(selection.more_counters) << 16);
             for (&CounterField(bit, first, width, count), baselines) in
                 counters.iter().zip(baselines)
             {
-                if request.is_set() && (selection.counters >> bit) & 1 != 0 {
+                if request.is_set() && (selected >> bit) & 1 != 0 {
                     *baselines = count(&counts);
                 }
                 let value = count(&counts).saturating_sub(*baselines);

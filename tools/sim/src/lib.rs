@@ -28,10 +28,13 @@
 
 #![deny(clippy::print_stderr)]
 
+pub mod capture;
 pub mod engine;
 pub mod fabric;
+pub mod link;
 pub mod memory;
 pub mod nic;
+pub mod packet;
 #[path = "../../../src/proto/mod.rs"]
 pub mod proto;
 pub mod switch;

@@ -1,65 +1,123 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The NICs and the switch between them, driven through plain memory and a clock that is passed in.
+//! The NICs, their links and the switch, driven through plain memory and a clock that is passed in.
 //!
-//! Command queues are served by deficit round robin. A queue's *turn* lasts until it has used up
-//! its *quantum*, a number of bytes that depends on its traffic class. A message that is longer
-//! than that moves in several *pieces*, one in each turn.
+//! Command queues and responders are served by deficit round robin. Each one's *turn* lasts until
+//! it has used up its *quantum*, a number of bytes that depends on its traffic class. A message that
+//! is longer than that moves in several bursts, one in each turn.
 
-mod datagram;
-mod transfer;
-mod transmit;
+mod credits;
+mod forward;
+mod management;
+mod timers;
+mod turn;
 
+use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
 use std::sync::Arc;
 
 use vm_memory::MmapRegion;
 
-use crate::memory::{Memory, Span};
-use crate::nic::{Fault, Nic, Trace};
+use crate::capture::Capture;
+use crate::link::Link;
+use crate::memory::Memory;
+use crate::nic::{Fault, Nic, ResponderId, Scratch, Sender, Trace};
+use crate::packet::Packet;
 use crate::proto::counter::Counter;
 use crate::proto::regs;
 use crate::switch::{Switch, SwitchEvent};
+use timers::{TimedEvent, Timers};
 
-/// The bytes that each request is charged against its queue's quantum, on top of its payload.
-const REQUEST_COST: u64 = 2 << 10;
+/// The most timed events that one poll deals with.
+const EVENTS_PER_POLL: usize = 256;
 
-/// The NICs and their switch. Methods take a NIC's number, from 0, and times in nanoseconds.
+/// Names a capture that a fabric is writing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct CaptureId(u64);
+
+/// The NICs, their links and their switch. Methods take a NIC's number, from 0, which is also its
+/// link's, and times in nanoseconds.
 pub struct Fabric {
     nics: Vec<Nic>,
+    links: Vec<Link>,
     switch: Switch,
+    now: u64,
     /// When the switch next has something to do.
     switch_deadline: Option<u64>,
-    /// The NIC and PTE that had the last turn.
-    last_turn: Option<(usize, u16)>,
+    timers: Timers,
+    parked: credits::Parked,
+    /// For each NIC, the bursts that have crossed its link while it was stalled.
+    held: Vec<VecDeque<forward::InFlight>>,
+    captures: BTreeMap<CaptureId, Capture>,
+    captures_started: u64,
+
+    /// The LID and QP number of the requester that had the last turn.
+    last_turn: Option<(u16, u32)>,
     /// Until when queues count as competing, and so get the shorter quantum.
     contended_until: u64,
-    /// How many receives the current request has been compared with, without a match.
-    receives_searched: usize,
-    /// Scratch space for the two ends of a transfer, and for a datagram.
-    local: Vec<Span>,
-    remote: Vec<Span>,
-    payload: Vec<u8>,
+    /// The responders, with their NICs, that have just been given something to send.
+    prompt_responders: Vec<(usize, ResponderId)>,
+    /// What the latest burst has cost its receivers, and the NIC that it has stalled.
+    receive_cost: u64,
+    stalled_target: Option<usize>,
+    scratch: Scratch,
 }
 
 impl Fabric {
     /// Creates a NIC for each of `doorbells`, which are the memory behind their BAR2.
     pub fn new(switch: Switch, doorbells: Vec<Arc<MmapRegion>>) -> Self {
-        let nics = doorbells
+        let nics: Vec<_> = doorbells
             .into_iter()
             .enumerate()
             .map(|(number, bar)| Nic::new(number, bar))
             .collect();
         Self {
+            links: nics.iter().map(|_| Link::default()).collect(),
+            held: nics.iter().map(|_| VecDeque::new()).collect(),
             nics,
             switch,
+            now: 0,
             switch_deadline: Some(0),
+            timers: Timers::default(),
+            parked: credits::Parked::default(),
+            captures: BTreeMap::new(),
+            captures_started: 0,
             last_turn: None,
             contended_until: 0,
-            receives_searched: 0,
-            local: Vec::new(),
-            remote: Vec::new(),
-            payload: Vec::new(),
+            prompt_responders: Vec::new(),
+            receive_cost: 0,
+            stalled_target: None,
+            scratch: Scratch::default(),
+        }
+    }
+
+    /// Starts to write packets to a capture.
+    pub fn start_capture(&mut self, capture: Capture) -> CaptureId {
+        self.captures_started += 1;
+        let id = CaptureId(self.captures_started);
+        self.captures.insert(id, capture);
+        id
+    }
+
+    /// Returns how many captures it is writing.
+    pub fn captures(&self) -> usize {
+        self.captures.len()
+    }
+
+    /// Ends a capture.
+    pub fn stop_capture(&mut self, id: CaptureId) {
+        self.captures.remove(&id);
+    }
+
+    /// Returns a NIC's link, to see or change what it does to packets.
+    pub fn link(&mut self, nic: usize) -> &mut Link {
+        &mut self.links[nic]
+    }
+
+    /// Gives a NIC a packet as if it had crossed its link, unless the NIC is stalled.
+    pub fn deliver(&mut self, nic: usize, packet: &Packet) {
+        if !self.nics[nic].is_stalled() && self.arrive(nic, packet).is_ok() {
+            self.serve_prompt_responders(&mut None);
         }
     }
 
@@ -80,7 +138,7 @@ impl Fabric {
     /// Detaches a NIC's guest: drops its DMA mappings and injected faults, and resets the NIC.
     pub fn disconnect(&mut self, nic: usize) {
         self.nics[nic].interrupt = None;
-        self.nics[nic].memory = Memory::default();
+        self.nics[nic].memory = Arc::default();
         self.nics[nic].inject(Fault::Clear);
         self.reset(nic);
     }
@@ -99,12 +157,13 @@ impl Fabric {
 
     /// Allows or forbids a NIC's DMA.
     pub fn set_bus_master(&mut self, nic: usize, enabled: bool) {
-        self.nics[nic].memory.bus_master = enabled;
+        self.memory(nic).bus_master = enabled;
     }
 
     /// Returns a NIC's DMA mappings.
     pub fn memory(&mut self, nic: usize) -> &mut Memory {
-        &mut self.nics[nic].memory
+        Arc::get_mut(&mut self.nics[nic].memory)
+            .expect("no packet outlasts a poll with a reference")
     }
 
     /// Records that a NIC's [`Vmm`](crate::memory::Vmm) has done the oldest write that it was
@@ -157,28 +216,35 @@ impl Fabric {
         self.nics[nic].reads_all_ones()
     }
 
-    /// Sets the NICs' clocks.
+    /// Sets the clock.
     pub fn set_time(&mut self, now: u64) {
+        self.now = now;
         for nic in &mut self.nics {
             nic.now = now;
         }
     }
 
-    /// Does a bounded amount of work for each NIC, and says whether any queue had some.
+    /// Does a bounded amount of work for each NIC and for the links, and says whether there was any.
     pub fn poll(&mut self, now: u64) -> bool {
         self.set_time(now);
-        let mut worked = false;
+        // Responses go first, so that no ACK timeout expires for one that is waiting to be taken.
+        let mut worked = self.run_timers() | self.serve_parked();
+        for nic in 0..self.nics.len() {
+            if !self.held[nic].is_empty() {
+                self.release_held(nic);
+                self.serve_prompt_responders(&mut None);
+            }
+            if let Some(id) = self.nics[nic].next_responder() {
+                self.take_turn(nic, Sender::Responder(id));
+                worked = true;
+            }
+        }
         for nic in 0..self.nics.len() {
             if self.nics[nic].run_admin(&mut self.switch) {
                 self.switch_deadline = Some(0);
             }
             for cmdq in self.nics[nic].next_turns().into_iter().flatten() {
-                // The turn before this one may have stalled the NIC.
-                if self.nics[nic].is_stalled() {
-                    self.nics[nic].requeue(cmdq, None);
-                } else {
-                    self.take_turn(nic, cmdq);
-                }
+                self.take_turn(nic, Sender::Requester(cmdq));
                 worked = true;
             }
         }
@@ -188,10 +254,29 @@ impl Fabric {
         while let Some(event) = self.switch.next_event() {
             match event {
                 SwitchEvent::PortChanged(nic) => self.nics[nic].notify_port(),
-                SwitchEvent::Deliver(packet) => self.deliver_management(packet),
+                SwitchEvent::Deliver(packet) => self.send_management(packet),
             }
         }
         worked
+    }
+
+    /// Deals with timed events that are due, and says whether there were any.
+    #[inline]
+    fn run_timers(&mut self) -> bool {
+        for done in 0..EVENTS_PER_POLL {
+            match self.timers.pop_due(self.now) {
+                Some((time, TimedEvent::Arrive(in_flight))) => {
+                    self.finish_crossing(in_flight, time)
+                }
+                Some((_, TimedEvent::Resume(nic, sender))) => self.resume(nic, sender),
+                None if done == 0 => return false,
+                None => break,
+            }
+        }
+        while let Some((nic, id)) = self.prompt_responders.pop() {
+            self.take_turn(nic, Sender::Responder(id));
+        }
+        true
     }
 
     /// Whether some NIC sees its doorbells only if [`Fabric::poll`] keeps being called.
@@ -201,10 +286,14 @@ impl Fabric {
 
     /// Returns when [`Fabric::poll`] must next be called even if no doorbell is rung.
     pub fn deadline(&self) -> Option<u64> {
+        let mut nics = self.nics.iter().zip(&self.held);
+        let released = nics.any(|(nic, held)| !held.is_empty() && !nic.is_stalled());
         self.nics
             .iter()
             .filter_map(Nic::deadline)
             .chain(self.switch_deadline)
+            .chain(self.timers.deadline())
+            .chain((released || self.can_unpark()).then_some(0))
             .min()
     }
 

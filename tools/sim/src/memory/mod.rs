@@ -4,10 +4,9 @@
 
 mod span;
 
-use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::Arc;
 
 use vm_memory::{AtomicAccess, Bytes, MmapRegion, VolatileMemory, VolatileSlice};
@@ -27,7 +26,7 @@ pub(crate) struct DmaFault;
 
 /// The virtual machine monitor, such as QEMU: what the model needs of the program that runs a
 /// guest.
-pub trait Vmm: Send {
+pub trait Vmm: Send + Sync {
     /// Starts to write memory that may hold code. An emulated CPU runs translations of its code,
     /// and drops them only when it sees the write.
     ///
@@ -84,7 +83,7 @@ pub struct Memory {
     /// Without one, executable memory is written like any other.
     vmm: Option<Box<dyn Vmm>>,
     /// The writes that the VMM has been given and has not finished.
-    pending_writes: Cell<usize>,
+    pending_writes: AtomicUsize,
 }
 
 impl Memory {
@@ -227,7 +226,7 @@ impl Memory {
     /// pending.
     fn post_write(&self, addr: u64, data: &[u8]) {
         if let Some(vmm) = &self.vmm {
-            self.pending_writes.set(self.pending_writes.get() + 1);
+            self.pending_writes.fetch_add(1, Ordering::Relaxed);
             vmm.write(addr, data.to_vec());
         }
     }
@@ -235,13 +234,13 @@ impl Memory {
     /// Whether the VMM has yet to finish a write that it was asked for.
     #[inline]
     pub(crate) fn has_pending_writes(&self) -> bool {
-        self.pending_writes.get() != 0
+        self.pending_writes.load(Ordering::Relaxed) != 0
     }
 
     /// Records that the VMM has finished its oldest pending write.
-    pub(crate) fn finish_write(&mut self) {
-        self.pending_writes
-            .set(self.pending_writes.get().saturating_sub(1));
+    pub(crate) fn finish_write(&self) {
+        let fewer = |pending: usize| pending.checked_sub(1);
+        let _ = (self.pending_writes).fetch_update(Ordering::Relaxed, Ordering::Relaxed, fewer);
     }
 
     /// Reads an aligned word with acquire ordering.

@@ -181,20 +181,20 @@ impl<'a> ScatterList<'a> {
         Ok(())
     }
 
-    /// Copies `len` bytes at `offset` to the same offset of `to`. The last becomes visible last.
+    /// Copies `len` bytes at `start` to `to_start` of `to`. The last becomes visible last.
     pub(crate) fn copy_to(
         &self,
+        start: u64,
         to: &ScatterList,
-        mut offset: u64,
+        to_start: u64,
         len: u64,
     ) -> Result<(), CopyFault> {
-        let end = offset + len;
-        let run_at = |offset| {
+        let run_at = |done| {
             let from = self
-                .contiguous_slice(offset, end - offset, false)
+                .contiguous_slice(start + done, len - done, false)
                 .map_err(|_| CopyFault::Source)?;
             let to = to
-                .contiguous_slice(offset, from.len() as u64, true)
+                .contiguous_slice(to_start + done, from.len() as u64, true)
                 .map_err(|_| CopyFault::Destination)?;
             Ok((from, to))
         };
@@ -203,20 +203,20 @@ impl<'a> ScatterList<'a> {
         }
         if to.needs_vmm() {
             let mut bytes = vec![0; len as usize];
-            self.read_at(offset, &mut bytes)
+            self.read(start, &mut bytes)
                 .map_err(|_| CopyFault::Source)?;
             return to
-                .write_through_vmm(offset, &bytes)
+                .write_through_vmm(to_start, &bytes)
                 .map_err(|_| CopyFault::Destination);
         }
-        let (mut from, mut to) = run_at(offset)?;
+        let ((mut from, mut to), mut done) = (run_at(0)?, 0);
         loop {
-            offset += to.len() as u64;
-            if offset == end {
+            done += to.len() as u64;
+            if done == len {
                 return copy_last_byte_last(from, to).map_err(|_| CopyFault::Destination);
             }
             // The CPU does not prefetch across pages, so the next ones are asked for in advance.
-            let next = run_at(offset)?;
+            let next = run_at(done)?;
             prefetch(&next.0);
             prefetch(&next.1);
             from.copy_to_volatile_slice(to);
@@ -225,30 +225,25 @@ impl<'a> ScatterList<'a> {
     }
 
     /// Copies `bytes` to `offset`. The last becomes visible last.
-    pub(crate) fn write(&self, mut offset: u64, bytes: &mut [u8]) -> Result<(), DmaFault> {
+    pub(crate) fn write(&self, mut offset: u64, mut bytes: &[u8]) -> Result<(), DmaFault> {
         if self.needs_vmm() {
             return self.write_through_vmm(offset, bytes);
         }
-        let mut from = VolatileSlice::from(bytes);
-        while !from.is_empty() {
-            let to = self.contiguous_slice(offset, from.len() as u64, true)?;
-            if to.len() == from.len() {
-                return copy_last_byte_last(from, to);
+        while let Some((&last, body)) = bytes.split_last() {
+            let to = self.contiguous_slice(offset, bytes.len() as u64, true)?;
+            if to.len() == bytes.len() {
+                to.copy_from(body);
+                fence(Ordering::Release);
+                return (to.store(last, body.len(), Ordering::Release)).map_err(|_| DmaFault);
             }
-            from.copy_to_volatile_slice(to);
-            offset += to.len() as u64;
-            from = from.offset(to.len()).map_err(|_| DmaFault)?;
+            to.copy_from(bytes);
+            (offset, bytes) = (offset + to.len() as u64, &bytes[to.len()..]);
         }
         Ok(())
     }
 
-    /// Fills `bytes` from the start.
-    pub(crate) fn read(&self, bytes: &mut [u8]) -> Result<(), DmaFault> {
-        self.read_at(0, bytes)
-    }
-
     /// Fills `bytes` from `offset` on.
-    fn read_at(&self, offset: u64, bytes: &mut [u8]) -> Result<(), DmaFault> {
+    pub(crate) fn read(&self, offset: u64, bytes: &mut [u8]) -> Result<(), DmaFault> {
         let mut done = 0;
         while done < bytes.len() {
             let from =

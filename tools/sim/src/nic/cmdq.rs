@@ -3,6 +3,7 @@
 //! Command queues: creating them, and reading commands from their rings.
 
 use super::admin::{require, AdminResult};
+use super::requester::SendWindow;
 use super::ring::{Ring, RingError};
 use super::schedule::QueueState;
 use super::txq::Txq;
@@ -120,6 +121,7 @@ impl Nic {
     /// Executes `CmdqCreate`: gives a PTE its TXQ or TGQ.
     pub(super) fn create_cmdq(&mut self, request: CmdqCreate) -> AdminResult {
         let CmdqCreate { cmdq, kind, eq, .. } = request;
+        let connection = self.next_connection();
         let pte = self.ptes.lookup_mut(request.pte)?;
         let (group, class) = (pte.profile.group, pte.profile.class);
         require(pte.transport != Transport::XrcTarget, AdminStatus::Invalid)?;
@@ -153,7 +155,7 @@ impl Nic {
                 pte.txq = Some(Txq {
                     ring,
                     eq,
-                    unfinished: None,
+                    window: SendWindow::new(0, connection),
                     deficit: 0,
                 });
                 self.eqs.update(eq, |eq| eq.refcount += 1);

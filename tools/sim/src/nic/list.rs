@@ -26,7 +26,7 @@ impl ListEntry {
     }
 }
 
-/// Reserves a receive for the message that is filling it piece by piece. Dropping it frees the
+/// Reserves a receive for the message that is filling it packet by packet. Dropping it frees the
 /// receive for other messages.
 #[derive(Default)]
 pub(crate) struct ReceiveClaim(Arc<()>);

@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! One NIC: the objects that its driver has created, and all that it does without another NIC.
+//! One NIC: the objects that its driver has created, and its ends of the transport.
 //!
 //! The guest is not trusted. Whatever is read from its memory is read once, and the copy is
 //! checked. Objects refer to each other by index and count their users, so that no index dangles.
 
+mod accept;
 mod admin;
 mod buffer;
 mod cmdq;
@@ -18,9 +19,11 @@ mod md;
 mod multicast;
 mod notify;
 mod object_table;
+mod path;
 mod pte;
 mod registers;
 mod request;
+mod requester;
 mod responder;
 mod ring;
 mod schedule;
@@ -40,12 +43,15 @@ pub(crate) use buffer::Buffer;
 pub use doorbell::POLL_TIME;
 pub use fault::{Fault, FuzzTarget};
 pub(crate) use list::ReceiveClaim;
-pub(crate) use request::{CompletionError, Message, Operation, PendingWrite, Work, WorkRequest};
-pub(crate) use responder::{MessageHeader, Target, TransferError};
+pub(crate) use path::{Burst, Scratch};
+pub(crate) use request::CompletionError;
+pub(crate) use requester::Step;
+pub(crate) use responder::ResponderId;
+pub(crate) use schedule::Sender;
 pub(crate) use trace::{trace, Trace};
 pub(crate) use txq::Initiator;
 
-use crate::memory::Memory;
+use crate::memory::{Memory, Span};
 use crate::proto::admin::DeviceInfo;
 use crate::proto::counter::Counter;
 use crate::proto::regs;
@@ -88,10 +94,13 @@ impl IndexMut<Counter> for Counters {
 pub(crate) struct Nic {
     // What outlasts a reset.
     pub(crate) number: usize,
-    pub(crate) memory: Memory,
+    /// It is shared only while packets that refer to it are delivered.
+    pub(crate) memory: Arc<Memory>,
     pub(crate) trace: Trace,
     pub(crate) interrupt: Option<Box<dyn FnMut(usize) + Send>>,
     faults: fault::Faults,
+    /// The latest number given to a run of PSNs. Peers may remember those from before a reset.
+    connections: u32,
 
     /// The time of whatever the NIC is doing, in nanoseconds.
     pub(crate) now: u64,
@@ -115,6 +124,13 @@ pub(crate) struct Nic {
     multicast: BTreeMap<[u8; 16], BTreeSet<u16>>,
     /// The latest serial number given to a PTE or a region entry. Unlike indices, none is reused.
     serial: u64,
+    peers: responder::Peers,
+
+    /// The work that arriving packets have caused beyond their own copy, as bytes to charge their
+    /// sender. The fabric takes it.
+    pub(crate) receive_cost: u64,
+    /// Scratch space for the memory that an arriving packet goes to.
+    spans: Vec<Span>,
 }
 
 impl Nic {
@@ -122,10 +138,11 @@ impl Nic {
     pub(crate) fn new(number: usize, doorbells: Arc<MmapRegion>) -> Self {
         Self {
             number,
-            memory: Memory::default(),
+            memory: Arc::default(),
             trace: Trace::default(),
             interrupt: None,
             faults: fault::Faults::default(),
+            connections: 0,
             now: 0,
             counters: Counters([0; Counter::COUNT]),
             fatal: false,
@@ -143,6 +160,9 @@ impl Nic {
             endpoints: BTreeMap::new(),
             multicast: BTreeMap::new(),
             serial: 0,
+            peers: responder::Peers::default(),
+            receive_cost: 0,
+            spans: Vec::new(),
         }
     }
 
@@ -157,6 +177,7 @@ impl Nic {
         self.trace = old.trace;
         self.interrupt = old.interrupt;
         self.faults = old.faults;
+        self.connections = old.connections;
         self.now = old.now;
         self.set_oversubscribed(old.doorbells.is_oversubscribed());
     }
@@ -173,7 +194,7 @@ impl Nic {
 
     /// Whether the NIC executes commands now: it is running and not stalled.
     #[inline]
-    fn is_executing(&self) -> bool {
+    pub(crate) fn is_executing(&self) -> bool {
         self.is_running() && !self.is_stalled()
     }
 

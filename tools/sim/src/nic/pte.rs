@@ -6,6 +6,7 @@ use super::admin::{require, AdminResult};
 use super::cmdq::CommandRing;
 use super::group::CommProfile;
 use super::list::PteLists;
+use super::responder::Responder;
 use super::txq::Txq;
 use super::{Nic, LIMITS};
 use crate::proto::admin::{
@@ -15,14 +16,6 @@ use crate::proto::counter::Counter;
 
 /// The most receives that one PTE can hold: one for each `buffer_id`.
 const MAX_RECEIVES: u32 = 1 << 16;
-
-impl Transport {
-    /// Whether it is UD, or one of the two management transports that are built on UD.
-    #[inline]
-    pub(crate) fn is_datagram(self) -> bool {
-        matches!(self, Self::Ud | Self::Smi | Self::Gsi)
-    }
-}
 
 /// A portal table entry: the NIC's state for one QP or SRQ.
 pub(super) struct Pte {
@@ -49,6 +42,18 @@ pub(super) struct Pte {
     pub(super) lists: PteLists,
     pub(super) txq: Option<Txq>,
     pub(super) tgq: Option<CommandRing>,
+    /// A connected PTE's responder, once it has been given a PSN or a packet.
+    pub(super) responder: Option<Box<Responder>>,
+    /// It is in error because it has refused a request, and repeats its responses up to that NAK.
+    pub(super) repeats_nak: bool,
+}
+
+impl Pte {
+    /// Whether its transmit commands complete as flushed.
+    #[inline]
+    pub(super) fn is_flushing(&self) -> bool {
+        matches!(self.state, PteState::SendError | PteState::Error)
+    }
 }
 
 impl Nic {
@@ -89,6 +94,8 @@ impl Nic {
             lists: PteLists::new(receives),
             txq: None,
             tgq: None,
+            responder: None,
+            repeats_nak: false,
         };
         self.ptes.insert(request.pte, pte)?;
         if !is_shared {

@@ -5,7 +5,8 @@
 use std::fmt;
 
 use super::cmdq::RawCommand;
-use super::{Buffer, Initiator, ReceiveClaim};
+use super::{Buffer, Initiator};
+use crate::packet::Kind;
 use crate::proto::admin::Transport;
 use crate::proto::code::{BufferMode, Command, HeaderKind, ReturnCode, Status};
 use crate::proto::command::{
@@ -73,72 +74,52 @@ fn check(condition: bool, code: ReturnCode, why: &'static str) -> Result<(), Com
     }
 }
 
-/// What a message does at its target: the verbs operation that its command stands for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Operation {
-    /// A PUT without the RDMA mark.
-    Send,
-    Write,
-    Read,
-    Atomic {
-        slot: AtomicSlot,
-        fetch: bool,
-    },
-    Flush,
-}
-
-/// A request that goes to a peer, such as a SEND or a READ, and how far it has got.
-pub(crate) struct Message {
-    pub(crate) operation: Operation,
-    pub(crate) command: DmaCommand,
+/// A request that goes to a peer, such as a SEND or a READ.
+pub(super) struct Message {
+    /// What its packets do.
+    pub(super) kind: Kind,
+    pub(super) command: DmaCommand,
+    /// An atomic's second slot.
+    pub(super) atomic: AtomicSlot,
     /// The destination: from the command if the transport is unconnected, and otherwise from the
     /// PTE.
-    pub(crate) address: AddressSlot,
-    pub(crate) buffer: Buffer,
-
-    /// The bytes moved so far, and the receive that they went to.
-    pub(crate) bytes_done: u64,
-    pub(crate) claim: Option<ReceiveClaim>,
-    /// Since when the target has been out of reach.
-    pub(crate) unreachable_since: Option<u64>,
-    pub(crate) rnr_retries: u32,
-    /// The piece that a VMM is still writing, which the message waits for.
-    pub(crate) pending_write: Option<PendingWrite>,
-}
-
-/// A piece of a message that goes to executable memory, and that a VMM has yet to finish writing.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct PendingWrite {
-    /// The NIC that it has stalled.
-    pub(crate) nic: usize,
-    /// No piece follows.
-    pub(crate) last: bool,
-    /// When its queue goes on, once the piece is written.
-    pub(crate) resume_at: Option<u64>,
+    pub(super) address: AddressSlot,
+    pub(super) buffer: Buffer,
 }
 
 impl Message {
     /// Returns the number of bytes that the message moves, which for a flush is 0.
     #[inline]
-    pub(crate) fn payload(&self) -> u64 {
-        match self.operation {
-            Operation::Flush => 0,
+    pub(super) fn payload(&self) -> u64 {
+        match self.kind {
+            Kind::Flush => 0,
             _ => self.command.request_len.into(),
+        }
+    }
+
+    /// Returns the bytes that travel as the payloads of its packets, or of their responses.
+    #[inline]
+    pub(super) fn data_len(&self) -> u32 {
+        match self.kind {
+            Kind::Send | Kind::Write | Kind::ReadRequest => self.command.request_len,
+            _ => 0,
         }
     }
 }
 
-/// What a valid transmit command asks for: nothing, a change to a key, or a message to a peer.
-pub(crate) enum Work {
+/// What a valid transmit command asks for.
+pub(super) enum Work {
     Noop,
+    /// Nothing further begins until all before it have completed.
+    Fence,
     Key(KeyCommand),
     Message(Message),
 }
 
 /// A decoded transmit command, kept from when it is fetched until it completes.
-pub(crate) struct WorkRequest {
-    pub(crate) header: CommandHeader,
-    pub(crate) work: Result<Work, CompletionError>,
+pub(super) struct WorkRequest {
+    pub(super) header: CommandHeader,
+    pub(super) work: Result<Work, CompletionError>,
 }
 
 impl WorkRequest {
@@ -165,13 +146,13 @@ impl fmt::Display for WorkRequest {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match &self.work {
             Ok(Work::Message(Message {
-                operation,
+                kind,
                 command,
                 address,
                 ..
             })) => write!(
                 f,
-                "{operation:?} of {} bytes to lid {} endpoint {}, match bits {:#x}, address {:#x}",
+                "{kind:?} of {} bytes to lid {} endpoint {}, match bits {:#x}, address {:#x}",
                 command.request_len,
                 address.av.dlid,
                 address.endpoint,
@@ -183,7 +164,9 @@ impl fmt::Display for WorkRequest {
                 "{:?}, match bits {:#x}, {} bytes at {:#x}",
                 key.command, key.match_bits, key.length, key.base
             ),
-            Ok(Work::Noop) | Err(_) => write!(f, "command {:#04x}", self.header.command),
+            Ok(Work::Noop | Work::Fence) | Err(_) => {
+                write!(f, "command {:#04x}", self.header.command)
+            }
         }
     }
 }
@@ -201,7 +184,8 @@ fn decode_work(
         "the command is unknown",
     ))?;
     let allowed = match command {
-        Command::Padding | Command::Noop | Command::Fence => return Ok(Work::Noop),
+        Command::Padding | Command::Noop => return Ok(Work::Noop),
+        Command::Fence => return Ok(Work::Fence),
         Command::Append | Command::Unlink => false,
         Command::Put => true,
         Command::Get | Command::Atomic | Command::FetchingAtomic | Command::Flush => {
@@ -252,15 +236,23 @@ fn decode_message(raw: &RawCommand, initiator: &Initiator) -> Result<Message, Co
     let mut next_slot = || {
         let (slot, later) = rest.split_at_checked(SLOT_WORDS).ok_or(invalid)?;
         rest = later;
-        Ok(slot)
+        Ok::<_, CompletionError>(slot)
     };
 
-    let operation = match command.command {
-        Command::Put if command.rdma => Operation::Write,
-        Command::Put => Operation::Send,
-        Command::Get => Operation::Read,
-        Command::Flush => Operation::Flush,
-        _ => decode_atomic(&command, next_slot()?)?,
+    let mut atomic = AtomicSlot::default();
+    let kind = match command.command {
+        Command::Put if command.rdma => Kind::Write,
+        Command::Put => Kind::Send,
+        Command::Get => Kind::ReadRequest,
+        Command::Flush => Kind::Flush,
+        _ => {
+            atomic = decode_atomic(&command, next_slot()?)?;
+            match atomic.op {
+                AtomicOp::Sum => Kind::FetchAdd,
+                AtomicOp::Swap if command.command == Command::Atomic => Kind::AtomicWrite,
+                AtomicOp::Swap | AtomicOp::CompareSwap => Kind::CompareSwap,
+            }
+        }
     };
     let given = if command.addressed {
         Some(AddressSlot::decode(next_slot()?).ok_or(invalid)?)
@@ -271,7 +263,7 @@ fn decode_message(raw: &RawCommand, initiator: &Initiator) -> Result<Message, Co
 
     let datagram = initiator.transport.is_datagram();
     check(
-        !datagram || operation == Operation::Send,
+        !datagram || kind == Kind::Send,
         ReturnCode::OpViolation,
         "a datagram can only be a SEND",
     )?;
@@ -279,7 +271,7 @@ fn decode_message(raw: &RawCommand, initiator: &Initiator) -> Result<Message, Co
         HeaderKind::Plain => true,
         HeaderKind::Imm32 | HeaderKind::Imm64 => command.command == Command::Put,
         HeaderKind::Invalidate => {
-            operation == Operation::Send && !datagram && initiator.transport != Transport::Ru
+            kind == Kind::Send && !datagram && initiator.transport != Transport::Ru
         }
     };
     check(
@@ -288,9 +280,7 @@ fn decode_message(raw: &RawCommand, initiator: &Initiator) -> Result<Message, Co
         "the operation cannot carry this header",
     )?;
     let len = u64::from(command.request_len);
-    if operation != Operation::Flush
-        && command.request_len > if datagram { MTU } else { MAX_MESSAGE }
-    {
+    if kind != Kind::Flush && command.request_len > if datagram { MTU } else { MAX_MESSAGE } {
         return Err(CompletionError {
             status: Status::LocalLength,
             code: ReturnCode::Dropped,
@@ -298,11 +288,9 @@ fn decode_message(raw: &RawCommand, initiator: &Initiator) -> Result<Message, Co
         });
     }
 
-    let buffer = match operation {
-        Operation::Flush => Buffer::List(Box::default()),
-        Operation::Atomic { fetch: false, .. } if command.mode != BufferMode::Device => {
-            Buffer::List(Box::default())
-        }
+    let buffer = match command.command {
+        Command::Flush => Buffer::List(Box::default()),
+        Command::Atomic if command.mode != BufferMode::Device => Buffer::List(Box::default()),
         _ => {
             let inline_fits = command.mode != BufferMode::Inline || command.command == Command::Put;
             Buffer::decode(
@@ -318,20 +306,16 @@ fn decode_message(raw: &RawCommand, initiator: &Initiator) -> Result<Message, Co
         }
     };
     Ok(Message {
-        operation,
+        kind,
+        atomic,
         command,
         address,
         buffer,
-        bytes_done: 0,
-        claim: None,
-        unreachable_since: None,
-        rnr_retries: 0,
-        pending_write: None,
     })
 }
 
 /// Decodes an atomic's second slot, and checks that the device supports the operation.
-fn decode_atomic(command: &DmaCommand, slot: &[u64]) -> Result<Operation, CompletionError> {
+fn decode_atomic(command: &DmaCommand, slot: &[u64]) -> Result<AtomicSlot, CompletionError> {
     if command.request_len != 8 {
         return Err(CompletionError {
             status: Status::LocalLength,
@@ -339,7 +323,7 @@ fn decode_atomic(command: &DmaCommand, slot: &[u64]) -> Result<Operation, Comple
             why: "an atomic has 8 bytes",
         });
     }
-    let slot = AtomicSlot::decode(slot)
+    AtomicSlot::decode(slot)
         .filter(|slot| {
             slot.operand_type == ATOMIC_TYPE_U64
                 && (slot.op != AtomicOp::CompareSwap || slot.cswap_op == 0)
@@ -347,11 +331,7 @@ fn decode_atomic(command: &DmaCommand, slot: &[u64]) -> Result<Operation, Comple
         .ok_or(CompletionError::malformed(
             ReturnCode::AmoInvalOpError,
             "the device lacks this atomic",
-        ))?;
-    Ok(Operation::Atomic {
-        slot,
-        fetch: command.command == Command::FetchingAtomic,
-    })
+        ))
 }
 
 /// Returns a message's destination, from the command's address slot and the PTE's attributes.

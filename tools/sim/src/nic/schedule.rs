@@ -1,14 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Round-robin scheduling of a NIC's command queues. Idle queues cost nothing.
+//! Round-robin scheduling of a NIC's command queues and responders. Idle queues cost nothing.
 
 use std::collections::{BTreeSet, VecDeque};
 
-use super::{Nic, LIMITS};
+use super::{Nic, ResponderId, LIMITS};
 use crate::proto::admin::TrafficClass;
 use crate::proto::regs::doorbell::BELLS;
 
-/// The command queues that are waiting for a turn or for a time.
+/// One of the things in a NIC that send packets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Sender {
+    /// The TXQ with this index.
+    Requester(u16),
+    Responder(ResponderId),
+}
+
+/// The command queues and responders that are waiting for a turn or for a time.
 #[derive(Default)]
 pub(super) struct Schedule {
     /// Low-latency queues that have just been rung.
@@ -17,21 +25,31 @@ pub(super) struct Schedule {
     ready: VecDeque<u16>,
     /// Queues whose turn ran out. They go behind those rung meanwhile.
     unfinished: Vec<u16>,
-    /// The TXQs that wait to try a request again, by time.
+    /// The TXQs that wait for an ACK timeout or an RNR timer, by time.
     timers: BTreeSet<(u64, u16)>,
+    /// The TXQ whose turn it is, and whether a response has come for it since it last looked.
+    running: Option<u16>,
+    answered: bool,
+    /// The responders that have more to send, in round-robin order.
+    responders: VecDeque<ResponderId>,
     /// When to try again to write the notifications that did not fit into their queues.
     pub(super) retry_notifications: Option<u64>,
     /// Scratch space for the group and number of each doorbell that a poll finds rung.
     rung: Vec<(u16, u16)>,
 }
 
-/// Whether a command queue is idle, waiting for its turn, or delayed until a time.
+/// What a command queue is waiting for.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum QueueState {
     #[default]
+    /// A doorbell or a response.
     Idle,
+    /// Its turn.
     Ready,
+    /// Either of those, or this time.
     Delayed(u64),
+    /// The fabric, which has no credits for it or is pacing it.
+    Parked,
 }
 
 impl Nic {
@@ -44,10 +62,8 @@ impl Nic {
         self.doorbells.poll(self.now, &mut self.schedule.rung);
         while let Some((group, bell)) = self.schedule.rung.pop() {
             for cmdq in (bell..LIMITS.cmdqs as u16).step_by(BELLS.into()) {
-                if self.cmdqs.get(cmdq).is_some_and(|context| {
-                    context.group == group && context.state == QueueState::Idle
-                }) {
-                    self.make_ready(cmdq);
+                if (self.cmdqs.get(cmdq)).is_some_and(|context| context.group == group) {
+                    self.wake(cmdq);
                 }
             }
         }
@@ -80,6 +96,70 @@ impl Nic {
         turns
     }
 
+    /// Returns the responder whose turn it is.
+    #[inline]
+    pub(crate) fn next_responder(&mut self) -> Option<ResponderId> {
+        if self.is_executing() {
+            self.schedule.responders.pop_front()
+        } else {
+            None
+        }
+    }
+
+    /// Records whose turn it is.
+    #[inline]
+    pub(crate) fn set_running(&mut self, cmdq: Option<u16>) {
+        (self.schedule.running, self.schedule.answered) = (cmdq, false);
+    }
+
+    /// Says whether a response has come for the TXQ whose turn it is, since this was last asked.
+    #[inline]
+    pub(crate) fn take_answered(&mut self) -> bool {
+        std::mem::take(&mut self.schedule.answered)
+    }
+
+    /// Makes a command queue look at its ring and its requests again, unless it is parked.
+    #[inline]
+    pub(super) fn wake(&mut self, cmdq: u16) {
+        if self.schedule.running == Some(cmdq) {
+            self.schedule.answered = true;
+        } else if (self.cmdqs.get(cmdq)).is_some_and(|it| it.state != QueueState::Parked) {
+            self.make_ready(cmdq);
+        }
+    }
+
+    /// Leaves a sender, at the end of its turn, without another until [`Nic::unpark`].
+    pub(crate) fn park(&mut self, sender: Sender) {
+        if let Sender::Requester(cmdq) = sender {
+            self.change_state(cmdq, QueueState::Idle, QueueState::Parked);
+        }
+    }
+
+    /// Says whether a sender that was parked may now have a turn. A queue may not if a change of
+    /// its state has scheduled it meanwhile.
+    pub(crate) fn unpark(&mut self, sender: Sender) -> bool {
+        match sender {
+            Sender::Requester(cmdq) => {
+                self.change_state(cmdq, QueueState::Parked, QueueState::Idle)
+            }
+            Sender::Responder(_) => true,
+        }
+    }
+
+    /// Gives a queue state `to` if it has state `from`, and says whether it had.
+    fn change_state(&mut self, cmdq: u16, from: QueueState, to: QueueState) -> bool {
+        let context = self.cmdqs.get_mut(cmdq).filter(|it| it.state == from);
+        context.map(|context| context.state = to).is_some()
+    }
+
+    /// Schedules another turn for a sender that has more to do, after the others.
+    pub(crate) fn requeue_sender(&mut self, sender: Sender) {
+        match sender {
+            Sender::Requester(cmdq) => self.requeue(cmdq, None),
+            Sender::Responder(id) => self.schedule.responders.push_back(id),
+        }
+    }
+
     /// Queues a command queue for a turn, cancelling any delay.
     pub(super) fn make_ready(&mut self, cmdq: u16) {
         let Some(context) = self.cmdqs.get_mut(cmdq) else {
@@ -88,7 +168,7 @@ impl Nic {
         match std::mem::replace(&mut context.state, QueueState::Ready) {
             QueueState::Ready => return,
             QueueState::Delayed(time) => drop(self.schedule.timers.remove(&(time, cmdq))),
-            QueueState::Idle => {}
+            QueueState::Idle | QueueState::Parked => {}
         }
         match context.class {
             TrafficClass::LowLatency => self.schedule.urgent.push_back(cmdq),
@@ -97,7 +177,7 @@ impl Nic {
     }
 
     /// Schedules another turn for a queue that has more to do: after the others, or at time `at`.
-    pub(crate) fn requeue(&mut self, cmdq: u16, at: Option<u64>) {
+    pub(super) fn requeue(&mut self, cmdq: u16, at: Option<u64>) {
         let Some(context) = self
             .cmdqs
             .get_mut(cmdq)
@@ -116,7 +196,7 @@ impl Nic {
     pub(super) fn unschedule(&mut self, cmdq: u16, state: QueueState) {
         let schedule = &mut self.schedule;
         match state {
-            QueueState::Idle => {}
+            QueueState::Idle | QueueState::Parked => {}
             QueueState::Delayed(time) => drop(schedule.timers.remove(&(time, cmdq))),
             QueueState::Ready => {
                 schedule.urgent.retain(|other| *other != cmdq);
@@ -136,7 +216,8 @@ impl Nic {
         let schedule = &self.schedule;
         let ready = !(schedule.urgent.is_empty()
             && schedule.ready.is_empty()
-            && schedule.unfinished.is_empty());
+            && schedule.unfinished.is_empty()
+            && schedule.responders.is_empty());
         let timer = schedule.timers.first().map(|timer| timer.0);
         [
             ready.then_some(0),

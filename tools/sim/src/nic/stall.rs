@@ -3,7 +3,7 @@
 //! Waiting for the VMM to write executable memory.
 //!
 //! Those writes finish later, like posted writes on a bus. Until they have, the NIC is *stalled*:
-//! it executes no command, accepts no message and holds back its events. So nothing that the guest
+//! it executes no command, gives no credits for packets and holds back its events. So nothing that the guest
 //! can see overtakes the data, and no memory is given back while a write to it is under way.
 
 use super::Nic;

@@ -3,8 +3,13 @@
 //! A PTE's state: what the driver asks for, and what errors bring about.
 
 use super::admin::{require, AdminResult};
+use super::requester::SendWindow;
+use super::responder::Responder;
 use super::{trace, Nic};
-use crate::proto::admin::{AdminStatus, Empty, PteInfo, PteModify, PteQuery, PteState, Transport};
+use crate::packet::Mtu;
+use crate::proto::admin::{
+    AdminStatus, Empty, PteInfo, PteModify, PteQuery, PteState, Transport, MAX_READ_DEPTH,
+};
 use crate::proto::notify::NotificationKind;
 use crate::proto::port::{GUIDS, PKEYS};
 
@@ -13,11 +18,17 @@ impl Nic {
     pub(super) fn modify_pte(&mut self, request: PteModify) -> AdminResult {
         let (index, attributes) = (request.pte, request.attributes);
         self.drain_tgq(index);
+        let connection = self.next_connection();
         let pte = self.ptes.lookup_mut(index)?;
         let in_tables = usize::from(attributes.pkey_index) < PKEYS
             && usize::from(attributes.av.sgid_index) < GUIDS;
+        let depth = attributes
+            .initiator_depth
+            .max(attributes.responder_resources);
+        let in_range = depth <= MAX_READ_DEPTH
+            && (attributes.is_implicit() || Mtu::from_code(attributes.mtu).is_some());
         require(
-            in_tables && pte.transport != Transport::Shared,
+            in_tables && in_range && pte.transport != Transport::Shared,
             AdminStatus::Invalid,
         )?;
         let state = if request.keep_state {
@@ -32,6 +43,15 @@ impl Nic {
             )?;
             require(pte.state != PteState::Error, AdminStatus::BadState)?;
         }
+        let window = pte.txq.as_mut().map(|txq| &mut txq.window);
+        if let Some(window) = window.filter(|_| request.set_send_psn) {
+            require(window.is_empty(), AdminStatus::BadState)?;
+            *window = SendWindow::new(request.send_psn, connection);
+        }
+        if request.set_receive_psn {
+            pte.responder = Some(Responder::new(request.receive_psn));
+            pte.repeats_nak = false;
+        }
 
         pte.attributes = attributes;
         match state {
@@ -40,11 +60,12 @@ impl Nic {
             PteState::Reset => {
                 pte.state = state;
                 pte.lists.receives = Default::default();
+                (pte.responder, pte.repeats_nak) = (None, false);
                 if let Some(tgq) = &mut pte.tgq {
                     tgq.skip(&self.memory);
                 }
                 if let Some(txq) = &mut pte.txq {
-                    txq.unfinished = None;
+                    txq.window = SendWindow::new(0, connection);
                     txq.ring.skip(&self.memory);
                 }
                 self.schedule_txq(index);
@@ -72,7 +93,7 @@ impl Nic {
         Ok(PteInfo {
             state: pte.state,
             draining: pte.state == PteState::Drained
-                && pte.txq.as_ref().is_some_and(|txq| txq.unfinished.is_some()),
+                && pte.txq.as_ref().is_some_and(|txq| !txq.window.is_empty()),
             limit: pte.lists.limit,
             receives: pte.lists.receives.len() as u32,
             regions: pte.lists.regions().len() as u32,
@@ -89,13 +110,16 @@ impl Nic {
     /// Puts a PTE in error and flushes its work. `event` is the asynchronous event to send, or
     /// `None` if a completion has told the driver already.
     pub(super) fn fail_pte(&mut self, index: u16, event: Option<NotificationKind>) {
-        let Some(pte) = self
-            .ptes
-            .get_mut(index)
-            .filter(|pte| pte.state != PteState::Error)
-        else {
+        let Some(pte) = self.ptes.get_mut(index) else {
             return;
         };
+        pte.repeats_nak = false;
+        if let Some(responder) = &mut pte.responder {
+            responder.abandon_message();
+        }
+        if pte.state == PteState::Error {
+            return;
+        }
         trace!(self, "pte {index}: {:?} -> Error", pte.state);
         pte.state = PteState::Error;
         if pte.transport == Transport::Shared {

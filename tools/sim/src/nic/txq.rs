@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The transmit command queue (TXQ): fetching a request, deferring it, and completing it.
+//! The transmit command queue (TXQ): fetching a request, and completing it.
 
 use super::cmdq::CommandRing;
 use super::group::CommProfile;
-use super::{trace, CompletionError, Nic, Work, WorkRequest};
+use super::request::{Work, WorkRequest};
+use super::requester::SendWindow;
+use super::{trace, CompletionError, Nic};
 use crate::proto::admin::{CmdqKind, PteAttributes, PteState, Transport};
 use crate::proto::code::{Command, ReturnCode, Status};
 use crate::proto::command::CommandHeader;
@@ -22,16 +24,16 @@ const TGQ_QUANTUM: u32 = 256;
 pub(super) struct Txq {
     pub(super) ring: CommandRing,
     pub(super) eq: u16,
-    /// The request that is partly done or waiting to be tried again.
-    pub(super) unfinished: Option<Box<WorkRequest>>,
+    /// The requests that are under way.
+    pub(super) window: SendWindow,
     /// The bytes by which searches for a receive overran earlier quanta. Later turns repay them.
     pub(super) deficit: u64,
 }
 
 /// A copy of the sending PTE's identity and attributes, taken for one turn of its TXQ.
 pub(crate) struct Initiator {
-    pub(crate) nic: usize,
     pub(crate) pte: u16,
+    pub(crate) cmdq: u16,
     pub(crate) endpoint: u32,
     pub(crate) transport: Transport,
     pub(crate) domain: u16,
@@ -50,7 +52,7 @@ fn slot_count(first: &Slot) -> u32 {
 }
 
 impl Nic {
-    /// Starts a command queue's turn. A TGQ is served here. For a TXQ, which needs other NICs, this
+    /// Starts a command queue's turn. A TGQ is served here. For a TXQ, which sends packets, this
     /// returns the initiator for the fabric to serve.
     #[inline]
     pub(crate) fn begin_turn(&mut self, cmdq: u16) -> Option<Initiator> {
@@ -62,11 +64,20 @@ impl Nic {
             }
             return None;
         }
+        let initiator = self.initiator(index)?;
+        self.set_running(Some(cmdq));
+        self.begin_requests(&initiator);
+        Some(initiator)
+    }
+
+    /// Returns the initiator of a PTE that has a TXQ.
+    #[inline]
+    pub(super) fn initiator(&self, index: u16) -> Option<Initiator> {
         let pte = self.ptes.get(index)?;
         let txq = pte.txq.as_ref()?;
         Some(Initiator {
-            nic: self.number,
             pte: index,
+            cmdq: txq.ring.index,
             endpoint: pte.endpoint,
             transport: pte.transport,
             domain: pte.domain,
@@ -86,83 +97,51 @@ impl Nic {
         }
     }
 
-    /// Returns the deferred request or fetches the next, if the PTE's state allows. In an error
-    /// state the request is marked as flushed.
+    /// Fetches the next request, if there is one and the PTE's state allows.
     #[inline]
-    pub(crate) fn next_request(&mut self, initiator: &Initiator) -> Option<WorkRequest> {
+    pub(super) fn next_request(&mut self, initiator: &Initiator) -> Option<WorkRequest> {
         let pte = self.ptes.get_mut(initiator.pte)?;
-        let txq = pte.txq.as_mut()?;
-        let flushing = matches!(pte.state, PteState::SendError | PteState::Error);
-        let mut request = match txq.unfinished.take() {
-            Some(request) => *request,
-            None if flushing || pte.state == PteState::ReadyToSend => {
-                let fetched = txq
-                    .ring
-                    .fetch(&self.memory, slot_count)
-                    .and_then(|raw| match raw {
-                        Some(raw) => {
-                            txq.ring.publish(&self.memory)?;
-                            Ok(Some(raw))
-                        }
-                        None => Ok(None),
-                    });
-                match fetched {
-                    Ok(raw) => WorkRequest::decode(&raw?, initiator),
-                    Err(_) => {
-                        trace!(
-                            self,
-                            "pte {}: the TXQ is unmapped or has a bad write pointer",
-                            initiator.pte
-                        );
-                        self.fail_pte(initiator.pte, Some(NotificationKind::PteFatal));
-                        return None;
-                    }
-                }
+        let fetches = pte.is_flushing() || pte.state == PteState::ReadyToSend;
+        let ring = &mut pte.txq.as_mut().filter(|_| fetches)?.ring;
+        let fetched = ring.fetch(&self.memory, slot_count).and_then(|raw| {
+            if raw.is_some() {
+                ring.publish(&self.memory)?;
             }
-            None => {
-                if pte.state == PteState::Drained && std::mem::take(&mut pte.notify_drained) {
-                    self.notify_pte(initiator.pte, NotificationKind::PteDrained);
-                }
-                return None;
-            }
+            Ok(raw)
+        });
+        let Ok(raw) = fetched else {
+            trace!(
+                self,
+                "pte {}: the TXQ is unmapped or has a bad write pointer",
+                initiator.pte
+            );
+            self.fail_pte(initiator.pte, Some(NotificationKind::PteFatal));
+            return None;
         };
+        let request = WorkRequest::decode(&raw?, initiator);
         trace!(self, "pte {}: {request}", initiator.pte);
-        if flushing && !matches!(request.work, Ok(Work::Noop)) {
-            request.work = Err(CompletionError::FLUSHED);
-        }
         Some(request)
-    }
-
-    /// Keeps a request for the queue's next turn.
-    pub(crate) fn defer_request(&mut self, initiator: &Initiator, request: WorkRequest) {
-        if let Some(txq) = self
-            .ptes
-            .get_mut(initiator.pte)
-            .and_then(|pte| pte.txq.as_mut())
-        {
-            txq.unfinished = Some(Box::new(request));
-        }
     }
 
     /// Posts a request's completion event. After an error it moves the PTE to `Error` or
     /// `SendError`, as its transport demands.
     #[inline]
-    pub(crate) fn complete(
+    pub(super) fn complete(
         &mut self,
         initiator: &Initiator,
         request: &WorkRequest,
         result: Result<(), CompletionError>,
     ) {
         let header = &request.header;
+        if matches!(request.work, Ok(Work::Noop | Work::Fence)) {
+            return;
+        }
         if result.is_ok() {
             if let Ok(Work::Message(message)) = &request.work {
                 self.counters[Counter::TxMessages] += 1;
                 self.counters[Counter::TxBytes] += message.payload();
             }
-            if header.event_success_disable
-                || header.eq == 0
-                || matches!(request.work, Ok(Work::Noop))
-            {
+            if header.event_success_disable || header.eq == 0 {
                 return;
             }
         }

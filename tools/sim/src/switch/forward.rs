@@ -1,11 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The forwarding tables, and the counting of what they forward.
+//! The forwarding tables.
 
 use super::Switch;
-use crate::proto::command::MTU;
 use crate::proto::mad;
-use crate::proto::port::{PortCounters, PortState};
+use crate::proto::port::PortState;
 
 /// The number of unicast LIDs, which is also the first multicast LID.
 pub(super) const UNICAST_LIDS: usize = mad::FIRST_MULTICAST_LID as usize;
@@ -13,9 +12,6 @@ pub(super) const UNICAST_LIDS: usize = mad::FIRST_MULTICAST_LID as usize;
 pub(super) const MULTICAST_LIDS: usize = 1024;
 /// The linear table's entry for a LID that leads nowhere.
 const NO_PORT: u8 = 0xff;
-
-/// What a packet adds to its payload: LRH, BTH and ICRC.
-const HEADER_BYTES: u64 = 24;
 
 /// The switch's linear (unicast) and multicast forwarding tables.
 pub(super) struct ForwardingTables {
@@ -47,52 +43,6 @@ impl ForwardingTables {
             .get(usize::from(lid))
             .filter(|_| lid <= self.linear_top)?;
         usize::from(*port).checked_sub(1)
-    }
-}
-
-/// The packets and bytes that one message adds to a port's counters.
-#[derive(Clone, Copy)]
-pub(super) struct Traffic {
-    packets: u64,
-    bytes: u64,
-    multicast: bool,
-}
-
-impl Traffic {
-    /// One management datagram.
-    pub const MAD: Self = Self::new(mad::SIZE as u64, false);
-
-    /// Returns the traffic of `payload` bytes, split at the MTU, with headers and padding.
-    #[inline]
-    pub const fn new(payload: u64, multicast: bool) -> Self {
-        let packets = payload.saturating_sub(1) / MTU as u64 + 1;
-        Self {
-            packets,
-            bytes: payload.next_multiple_of(4) + packets * HEADER_BYTES,
-            multicast,
-        }
-    }
-
-    /// Adds it to a port's transmit counters.
-    #[inline]
-    pub fn count_xmit(self, counters: &mut PortCounters) {
-        counters.xmit_bytes += self.bytes;
-        if self.multicast {
-            counters.multicast_xmit_packets += self.packets;
-        } else {
-            counters.unicast_xmit_packets += self.packets;
-        }
-    }
-
-    /// Adds it to a port's receive counters.
-    #[inline]
-    pub fn count_rcv(self, counters: &mut PortCounters) {
-        counters.rcv_bytes += self.bytes;
-        if self.multicast {
-            counters.multicast_rcv_packets += self.packets;
-        } else {
-            counters.unicast_rcv_packets += self.packets;
-        }
     }
 }
 
@@ -128,43 +78,5 @@ impl Switch {
             .enumerate()
             .filter(|(_, port)| port.carries_data());
         reached.fold(0, |set, (nic, _)| set | (1 << nic)) & members & !(1 << from)
-    }
-
-    /// Adds a message to the counters of the ports on its path. Loopback counts only at the NIC.
-    #[inline]
-    pub fn count_unicast(&mut self, from: usize, to: usize, payload_bytes: u64) {
-        let traffic = Traffic::new(payload_bytes, false);
-        if from == to {
-            traffic.count_xmit(&mut self.ports[from].counters);
-            traffic.count_rcv(&mut self.ports[from].counters);
-        } else {
-            self.count_inbound(from, traffic);
-            self.count_outbound(to, traffic);
-        }
-    }
-
-    /// Counts a multicast message to the NICs that [`Switch::route_multicast`] returned.
-    pub fn count_multicast(&mut self, from: usize, set: u64, payload_bytes: u64) {
-        let traffic = Traffic::new(payload_bytes, true);
-        self.count_inbound(from, traffic);
-        for to in (0..self.ports.len()).filter(|&to| to != from && (set >> to) & 1 != 0) {
-            self.count_outbound(to, traffic);
-        }
-    }
-
-    /// Counts traffic from a NIC to the switch, at both ends of the link.
-    #[inline]
-    pub(super) fn count_inbound(&mut self, from: usize, traffic: Traffic) {
-        let port = &mut self.ports[from];
-        traffic.count_xmit(&mut port.counters);
-        traffic.count_rcv(&mut port.switch_end.counters);
-    }
-
-    /// Counts traffic from the switch to a NIC, at both ends of the link.
-    #[inline]
-    pub(super) fn count_outbound(&mut self, to: usize, traffic: Traffic) {
-        let port = &mut self.ports[to];
-        traffic.count_xmit(&mut port.switch_end.counters);
-        traffic.count_rcv(&mut port.counters);
     }
 }

@@ -54,8 +54,25 @@ impl Port {
         self.unplugged
     }
 
+    /// Returns the GID with an index. If its entry is empty, it has no GUID.
+    #[inline]
+    pub(crate) fn gid(&self, index: u8) -> [u8; 16] {
+        let guid = self.guids.get(usize::from(index)).map_or(0, |guid| *guid);
+        ((u128::from(self.info.gid_prefix) << 64) | u128::from(guid)).to_be_bytes()
+    }
+
+    /// Whether a GID is one of its GUIDs, after its subnet's prefix or the link-local one.
+    pub(crate) fn has_gid(&self, gid: [u8; 16]) -> bool {
+        let gid = u128::from_be_bytes(gid);
+        let (prefix, guid) = ((gid >> 64) as u64, gid as u64);
+        [self.info.gid_prefix, DEFAULT_GID_PREFIX].contains(&prefix)
+            && guid != 0
+            && self.guids.contains(&guid)
+    }
+
     /// Whether the link's state lets a packet cross. An SMP needs only a link that is up.
-    pub(super) fn carries(&self, smp: bool) -> bool {
+    #[inline]
+    pub(crate) fn carries(&self, smp: bool) -> bool {
         self.carries_data() || (smp && self.is_up())
     }
 

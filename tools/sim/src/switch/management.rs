@@ -5,7 +5,7 @@
 //! A directed route may have a part before it and a part after it that are routed by LID. While a
 //! packet is on the directed part, its destination is the permissive LID.
 
-use super::forward::Traffic;
+use super::Traffic;
 use super::{MadPacket, Switch, SwitchEvent};
 use crate::proto::layout::Attribute;
 use crate::proto::mad::{self, class, Header, INITIAL_PATH, PERMISSIVE_LID, RETURN_PATH};
@@ -13,28 +13,23 @@ use crate::proto::mad::{self, class, Header, INITIAL_PATH, PERMISSIVE_LID, RETUR
 const MAX_HOPS: u8 = 63;
 
 impl Switch {
-    /// Routes a MAD that a NIC sends: any from its QP0, and those from QP1 for the switch's own
+    /// Routes a MAD that a NIC has sent: any from its QP0, and those from QP1 for the switch's own
     /// LID.
     pub fn submit(&mut self, packet: MadPacket, now: u64) {
-        self.capture(&packet, now);
         let from = packet.nic;
         let smp = packet.source_qp == 0;
         let port = &mut self.ports[from];
         if smp && packet.dlid == port.info.lid && packet.dlid != 0 {
-            self.count_unicast(from, from, mad::SIZE as u64);
             self.deliver(packet);
         } else if !port.carries(smp) {
             port.counters.xmit_discards += 1;
-        } else {
-            self.count_inbound(from, Traffic::MAD);
-            if self.receive(packet, now).is_none() {
-                let counters = &mut self.ports[from].switch_end.counters;
-                *(if smp {
-                    &mut counters.vl15_dropped
-                } else {
-                    &mut counters.xmit_discards
-                }) += 1;
-            }
+        } else if self.receive(packet, now).is_none() {
+            let counters = &mut self.ports[from].switch_end.counters;
+            *(if smp {
+                &mut counters.vl15_dropped
+            } else {
+                &mut counters.xmit_discards
+            }) += 1;
         }
     }
 
@@ -48,7 +43,7 @@ impl Switch {
         let directed = header.class == class::DIRECTED;
         let for_switch = self.owns_lid(packet.dlid) || (smp && packet.dlid == PERMISSIVE_LID);
         if !for_switch {
-            self.send_by_lid(packet, None)
+            self.send_by_lid(packet)
         } else if directed {
             self.follow_route(packet, header, now)
         } else {
@@ -66,8 +61,8 @@ impl Switch {
             header.hop_pointer = pointer.checked_sub(1)?;
             header.encode(&mut packet.mad);
             return match header.hop_pointer {
-                0 => self.leave_route(packet, header.dr_slid, now),
-                hop => self.send_directed(packet, RETURN_PATH + usize::from(hop), now),
+                0 => self.leave_route(packet, header.dr_slid),
+                hop => self.send_directed(packet, RETURN_PATH + usize::from(hop)),
             };
         }
 
@@ -84,9 +79,9 @@ impl Switch {
         header.hop_pointer += 1;
         header.encode(&mut packet.mad);
         if pointer == count {
-            self.leave_route(packet, header.dr_dlid, now)
+            self.leave_route(packet, header.dr_dlid)
         } else {
-            self.send_directed(packet, INITIAL_PATH + usize::from(header.hop_pointer), now)
+            self.send_directed(packet, INITIAL_PATH + usize::from(header.hop_pointer))
         }
     }
 
@@ -114,15 +109,14 @@ impl Switch {
                     dlid: PERMISSIVE_LID,
                     ..response
                 },
-                Some(now),
             )
         } else {
-            self.send_by_lid(response, Some(now))
+            self.send_by_lid(response)
         }
     }
 
     /// Sends an SMP out of the port whose number is at `offset` in it.
-    fn send_directed(&mut self, packet: MadPacket, offset: usize, now: u64) -> Option<()> {
+    fn send_directed(&mut self, packet: MadPacket, offset: usize) -> Option<()> {
         let to = usize::from(packet.mad[offset]).checked_sub(1)?;
         self.send(
             to,
@@ -131,44 +125,31 @@ impl Switch {
                 dlid: PERMISSIVE_LID,
                 ..packet
             },
-            Some(now),
         )
     }
 
     /// Sends on by LID an SMP whose directed part ends at the switch.
-    fn leave_route(&mut self, packet: MadPacket, dlid: u16, now: u64) -> Option<()> {
-        self.send_by_lid(
-            MadPacket {
-                slid: self.lid,
-                dlid,
-                ..packet
-            },
-            Some(now),
-        )
+    fn leave_route(&mut self, packet: MadPacket, dlid: u16) -> Option<()> {
+        self.send_by_lid(MadPacket {
+            slid: self.lid,
+            dlid,
+            ..packet
+        })
     }
 
     /// Sends a packet out of the port that the linear forwarding table gives for its LID.
-    pub(super) fn send_by_lid(
-        &mut self,
-        packet: MadPacket,
-        capture_time: Option<u64>,
-    ) -> Option<()> {
+    pub(super) fn send_by_lid(&mut self, packet: MadPacket) -> Option<()> {
         let to = self.tables.lookup(packet.dlid)?;
         (self.ports.get(to)?.info.lid == packet.dlid).then_some(())?;
-        self.send(to, packet, capture_time)
+        self.send(to, packet)
     }
 
-    /// Sends a packet over the link to NIC `to`. Callers give a `capture_time` for a packet that
-    /// the switch has made or changed, so that it is captured too.
-    fn send(&mut self, to: usize, packet: MadPacket, capture_time: Option<u64>) -> Option<()> {
+    /// Sends a packet to NIC `to`, if its link carries it.
+    fn send(&mut self, to: usize, packet: MadPacket) -> Option<()> {
         self.ports
             .get(to)?
             .carries(packet.source_qp == 0)
             .then_some(())?;
-        if let Some(now) = capture_time {
-            self.capture(&packet, now);
-        }
-        self.count_outbound(to, Traffic::MAD);
         self.deliver(MadPacket { nic: to, ..packet });
         Some(())
     }

@@ -2,24 +2,24 @@
 
 //! The InfiniBand switch and the links to it.
 //!
-//! NIC `n` is cabled to the switch's port `n + 1`. Data never passes through here: a NIC asks where
-//! a LID leads, copies the data itself, and reports how much it was. Management packets do.
+//! NIC `n` is cabled to the switch's port `n + 1`. The fabric asks the switch where a data
+//! packet leads, and hands it the management packets that it must act on or change.
 
 mod agent;
+mod counters;
 mod forward;
 mod link;
 mod management;
-mod pcap;
 mod trap;
 
 use std::collections::VecDeque;
 
 use crate::proto::mad::Mad;
 use agent::Agent;
+pub use counters::Traffic;
 use forward::ForwardingTables;
 pub(crate) use link::pkeys_match;
 pub use link::Port;
-pub use pcap::Pcap;
 use trap::TrapState;
 
 /// The greatest number of NICs.
@@ -67,7 +67,6 @@ pub struct Switch {
     lid: u16,
     agent: Agent,
     trap: TrapState,
-    pcap: Option<Pcap>,
     events: VecDeque<SwitchEvent>,
 }
 
@@ -89,7 +88,6 @@ impl Switch {
             lid: if static_lids { nics as u16 + 1 } else { 0 },
             agent: Agent::new(nics),
             trap: TrapState::default(),
-            pcap: None,
             events: VecDeque::new(),
         };
         (0..nics).for_each(|nic| switch.reset_port(nic, false));
@@ -132,20 +130,6 @@ impl Switch {
     /// Returns the LID of the subnet manager that last configured the switch, or 0.
     pub fn sm_lid(&self) -> u16 {
         self.agent.settings[0].info().sm_lid
-    }
-
-    /// Starts to write every management packet to a capture file.
-    pub fn set_pcap(&mut self, pcap: Pcap) {
-        self.pcap = Some(pcap);
-    }
-
-    /// Writes a management packet to the capture file, if there is one. [`Switch::submit`] calls
-    /// this itself.
-    pub fn capture(&mut self, packet: &MadPacket, now: u64) {
-        if let Some(Err(error)) = self.pcap.as_mut().map(|pcap| pcap.record(packet, now)) {
-            crate::report(format_args!("the capture ends here: {error}"));
-            self.pcap = None;
-        }
     }
 
     /// Returns the oldest event that no NIC has acted on.

@@ -45,7 +45,7 @@ impl Switch {
         if self.trap.attempts_left != 0 && now >= *self.trap.due.get_or_insert(now + DELAY) {
             self.trap.attempts_left -= 1;
             self.trap.due = Some(now + INTERVAL);
-            self.send_trap(now);
+            self.send_trap();
         }
         self.trap.due.filter(|_| self.trap.attempts_left != 0)
     }
@@ -61,7 +61,7 @@ impl Switch {
     }
 
     /// Sends trap 128 to the subnet manager.
-    fn send_trap(&mut self, now: u64) {
+    fn send_trap(&mut self) {
         let mut mad = [0; mad::SIZE];
         Header {
             base_version: mad::VERSION,
@@ -94,7 +94,7 @@ impl Switch {
             dest_qp: 0,
             mad,
         };
-        if self.send_by_lid(packet, Some(now)).is_none() {
+        if self.send_by_lid(packet).is_none() {
             self.agent.counters.vl15_dropped += 1;
         }
     }

@@ -2,13 +2,14 @@
 
 //! The agents' attributes, and what they refuse.
 
+use cxi_sim::link::Direction;
 use cxi_sim::proto::layout::{Attribute, BigEndian, BitOrder};
 use cxi_sim::proto::mad::attribute::{capability, id, PortInfo};
 use cxi_sim::proto::mad::ca::{Event, Verdict};
 use cxi_sim::proto::mad::performance::{CounterSelect, PORT_COUNTERS, PORT_COUNTERS_EXTENDED};
 use cxi_sim::proto::mad::{self, class, method, Header, Status};
 use cxi_sim::proto::port::PortState;
-use cxi_sim::switch::MadPacket;
+use cxi_sim::switch::{MadPacket, Traffic};
 
 use crate::subnet::{edit, lid, Node, Subnet, SECOND, SILENCE, SWITCH_LID};
 
@@ -309,9 +310,24 @@ pub fn counter(subnet: &mut Subnet, lid: u16, port: u8, first: usize, width: usi
         lid,
         method::GET,
         attribute,
-        CounterSelect { port, counters: 0 },
+        CounterSelect {
+            port,
+            ..Default::default()
+        },
     );
     BigEndian::get(&ask(subnet, request).unwrap(), first, width)
+}
+
+/// Counts packets from NIC 1 at both ends of its link.
+fn count(subnet: &mut Subnet, packets: u64, bytes: u64) {
+    let traffic = Traffic {
+        packets,
+        bytes,
+        multicast: false,
+    };
+    let [nic, switch] = subnet.switch.port_mut(1).link_counters(Direction::ToSwitch);
+    traffic.count_xmit(nic);
+    traffic.count_rcv(switch);
 }
 
 #[test]
@@ -322,13 +338,13 @@ fn counters_count_saturate_and_clear() {
     {
         let mut subnet = Subnet::managed(3);
         let before = counter(&mut subnet, lid, port, wide, 64);
-        subnet.switch.count_unicast(1, 2, 8193);
+        count(&mut subnet, 3, 8196 + 3 * 24);
         assert_eq!(
             counter(&mut subnet, lid, port, wide, 64) - before,
             (8196 + 3 * 24) / 4
         );
 
-        subnet.switch.count_unicast(1, 2, 1 << 34);
+        count(&mut subnet, (1 << 22) + 1, 1 << 34);
         assert_eq!(
             counter(&mut subnet, lid, port, narrow, 32),
             u64::from(u32::MAX)
@@ -336,10 +352,11 @@ fn counters_count_saturate_and_clear() {
         let selection = CounterSelect {
             port,
             counters: 1 << select,
+            more_counters: 0,
         };
         let clear = counters_request(&subnet, lid, method::SET, PORT_COUNTERS, selection);
         ask(&mut subnet, clear).unwrap();
-        subnet.switch.count_unicast(1, 2, 0);
+        count(&mut subnet, 1, 24);
         assert_eq!(counter(&mut subnet, lid, port, narrow, 32), 6);
         assert!(counter(&mut subnet, lid, port, narrow + 64, 32) > 1 << 22);
         assert!(counter(&mut subnet, lid, port, wide, 64) > 1 << 32);
@@ -372,7 +389,10 @@ fn the_switchs_counters_need_a_port_and_a_partition() {
             SWITCH_LID,
             method::GET,
             PORT_COUNTERS,
-            CounterSelect { port, counters: 0 },
+            CounterSelect {
+                port,
+                ..Default::default()
+            },
         );
         assert_eq!(
             ask(&mut subnet, MadPacket { pkey, ..request }).err(),

@@ -24,7 +24,7 @@ fn a_datagram_follows_its_route_header() {
     bed.append(&b, b.receive(&to, 44));
     let av = AddressVector {
         grh: true,
-        dgid: [9; 16],
+        dgid: bed.gid(1),
         hop_limit: 3,
         flow_label: 0x12345,
         traffic_class: 0xab,
@@ -49,7 +49,7 @@ fn a_datagram_follows_its_route_header() {
         [
             &[0x6a, 0xb1, 0x23, 0x45, 0, 28, 0x1b, 3],
             &sgid[..],
-            &[9; 16],
+            &av.dgid,
             b"data"
         ]
         .concat()
@@ -84,6 +84,7 @@ fn no_datagram_is_sent_from_an_empty_gid_entry() {
         bed.append(&b, b.receive(&to, 44));
         let mut address = b.address();
         (address.av.grh, address.av.sgid_index) = (true, 5);
+        address.av.dgid = bed.gid(1);
         let send = addressed(a.send(&from, 4), address);
         assert_eq!(bed.execute(&a, &send), outcome);
         assert_eq!(bed.events(&b).len(), delivered);

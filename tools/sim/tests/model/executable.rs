@@ -103,10 +103,12 @@ fn no_event_overtakes_the_data() {
         let mut writes = Vec::new();
         while writes.iter().map(|&(_, len)| len).sum::<usize>() < len {
             bed.run(20 * MILLISECOND);
+            // An unreliable request completes when it has left.
             assert!(
-                bed.events(a).is_empty() && bed.events(b).is_empty(),
+                transport != Transport::Rc || bed.events(a).is_empty(),
                 "{kind}"
             );
+            assert!(bed.events(b).is_empty(), "{kind}");
             let more = vmm.finish(bed, code.nic);
             assert!(!more.is_empty(), "{kind}");
             writes.extend(more);

@@ -3,6 +3,7 @@
 //! The fuzz targets. Each flips bits of valid input, and checks that the model neither panics nor
 //! harms another job.
 
+use cxi_sim::packet::{wire, Extension, Grh, Header, Kind, Mtu, Service};
 use cxi_sim::proto::admin::*;
 use cxi_sim::proto::code::{BufferMode, Command, HeaderKind};
 use cxi_sim::proto::command::{AtomicSlot, DmaCommand, KeyCommand, ATOMIC_TYPE_U64};
@@ -388,4 +389,106 @@ pub fn mad(input: &[u8]) {
         bed.run(MILLISECOND);
     }
     assert!((0..3).all(|nic| bed.admin(nic, QueryDevice {}).is_ok()));
+}
+
+/// Fuzzes the packet decoder, and gives what it accepts to a job's requester and responder.
+pub fn packet(input: &[u8]) {
+    use Kind::*;
+    const KINDS: [Kind; 10] = [
+        Write,
+        Send,
+        ReadRequest,
+        CompareSwap,
+        FetchAdd,
+        AtomicWrite,
+        Flush,
+        ReadResponse,
+        Acknowledge,
+        AtomicAcknowledge,
+    ];
+    // As it is, input seldom has the right checksums.
+    let _ = wire::decode(input, Extension::default());
+    let Some((&choice, input)) = input.split_first() else {
+        return;
+    };
+    let mut other_job = OtherJob::new();
+    let bed = &mut other_job.0.bed;
+    let (left, right) = (bed.job(0, 43), bed.job(1, 43));
+    let (transport, service) = [
+        (Transport::Ru, Service::Rc),
+        (Transport::Rc, Service::Rc),
+        (Transport::Uc, Service::Uc),
+        (Transport::Ud, Service::Ud),
+    ][usize::from(choice % 4)];
+    let (a, b) = bed.pair(left, right, transport);
+    let mr = bed.register(right, 0x333, 3 * PAGE);
+    bed.push(1, b.tgq, &[b.receive(&mr, 3 * PAGE).encode(); 4]);
+    // Requests of `b` stay unanswered, but for what the input says.
+    bed.impair(0, |link| link.loss = 100.0);
+    for request in [b.read(&mr, &mr, 8192), b.write(&mr, &mr, 8)] {
+        bed.post(&b, &addressed(request, a.address()));
+    }
+    bed.run(0);
+
+    for step in input.chunks_exact(16) {
+        let kind = KINDS[usize::from(step[0]) % KINDS.len()];
+        let has_data = matches!(kind, Write | Send | ReadResponse);
+        let (first, last) = (!has_data || step[1] & 1 == 0, !has_data || step[1] & 2 == 0);
+        let extension = Extension {
+            vni: Some(43),
+            match_bits: mr.key.match_bits(),
+            mtu: Mtu::from_code(5 - step[2] % 5).unwrap(),
+            unconnected: transport == Transport::Ru,
+            connection: step[3].into(),
+            implicit: step[1] & 4 != 0,
+            oldest: step[1] & 8 == 0,
+            ..Extension::default()
+        };
+        let grh = Grh {
+            dgid: bed.gid(1),
+            ..Grh::default()
+        };
+        let header = Header {
+            dlid: 2,
+            slid: 1,
+            grh: (step[1] & 16 != 0).then_some(grh),
+            service,
+            kind,
+            first,
+            last,
+            ack_request: true,
+            pkey: 0xffff,
+            dest_qp: b.endpoint(),
+            psn: u32::from(step[4] % 8),
+            source_qp: a.endpoint(),
+            qkey: b.address().qkey,
+            address: mr.create.base,
+            length: if first && last { 8 } else { 4104 },
+            extension,
+            ..Header::default()
+        };
+        let len = if last {
+            8 * usize::from(has_data)
+        } else {
+            4096
+        };
+        let mut bytes = wire::encode(&header, &vec![0x5a; len]).unwrap();
+        bytes.truncate(bytes.len() - 6);
+        for change in step[6..].chunks(2) {
+            let at = usize::from(change[0]) % bytes.len();
+            bytes[at] ^= change[1];
+        }
+        // The checksums are taken over a GRH if the packet claims one.
+        bytes.resize(bytes.len().max(if bytes[1] & 3 == 3 { 60 } else { 0 }), 0);
+        wire::append_checksums(&mut bytes);
+        if let Ok(mut packet) = wire::decode(&bytes, extension) {
+            if packet.header.service != Service::Ud {
+                packet.header.source_qp = a.endpoint();
+            }
+            bed.fabric.deliver(1, &packet);
+            bed.advance(u64::from(step[5] % 4) * MILLISECOND);
+        }
+    }
+    bed.fabric.link(0).clear();
+    other_job.check();
 }

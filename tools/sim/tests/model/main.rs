@@ -10,13 +10,18 @@ mod executable;
 mod failures;
 mod fuzz_targets;
 mod isolation;
+mod links;
+mod lossy;
 mod port;
+mod recovery;
 mod reference;
 mod scheduling;
 mod shared;
 mod transfer;
+mod transport;
 mod vectors;
 mod windows;
+mod wire;
 
 /// A small seeded random number generator (SplitMix64).
 pub struct Random(pub u64);
@@ -56,6 +61,7 @@ fn the_fuzz_targets_pass_on_seeded_input() {
         fuzz_targets::admin,
         fuzz_targets::page_table,
         fuzz_targets::mad,
+        fuzz_targets::packet,
     ] {
         for round in 0..250 {
             let density = 2 + round % 30;

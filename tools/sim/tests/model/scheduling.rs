@@ -174,7 +174,7 @@ fn draining_finishes_one_request_and_starts_no_other() {
             state: PteState::Drained,
             notify_drained: true,
             attributes,
-            keep_state: false,
+            ..Default::default()
         },
     )
     .unwrap();

@@ -11,7 +11,7 @@ use cxi_sim::proto::notify::NotificationKind;
 use crate::bed::*;
 
 #[test]
-fn a_sender_that_goes_leaves_a_shared_receive_to_the_next() {
+fn a_message_keeps_its_shared_receive_until_its_target_gives_it_up() {
     let Link {
         mut bed,
         a,
@@ -41,10 +41,17 @@ fn a_sender_that_goes_leaves_a_shared_receive_to_the_next() {
     .unwrap();
     bed.post(&first.0, &[first.0.send(&from, 1 << 20).encode()]);
     bed.modify(&first.0, PteState::Reset, PteAttributes::default());
-    assert_eq!(
-        bed.execute(&second.0, &[second.0.send(&from, 8).encode()]),
-        DONE
-    );
+    let patient = PteAttributes {
+        rnr_retry: 7,
+        ..Qp::attributes(&second.1)
+    };
+    bed.modify(&second.0, PteState::ReadyToSend, patient);
+    bed.post(&second.0, &[second.0.send(&from, 8).encode()]);
+    bed.run(10 * MILLISECOND);
+    assert_eq!(bed.statuses(&second.0), []);
+    bed.modify(&first.1, PteState::Reset, PteAttributes::default());
+    bed.run(MILLISECOND);
+    assert_eq!(bed.statuses(&second.0), [Status::Success]);
     assert_eq!(
         (bed.statuses(&first.1), bed.statuses(&second.1)),
         (vec![], vec![Status::Success])

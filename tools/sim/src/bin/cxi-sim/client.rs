@@ -19,24 +19,11 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 /// Sends this process's command line to the control socket, and returns what to print. `request` is
 /// the same command line, parsed.
 pub fn run(request: &Request, control: Option<PathBuf>) -> io::Result<String> {
-    let path = control
-        .or_else(|| {
-            env::var_os("CXI_SIM_CONTROL")
-                .filter(|path| !path.is_empty())
-                .map(Into::into)
-        })
-        .ok_or_else(|| {
-            io::Error::other("name the control socket with --control or CXI_SIM_CONTROL")
-        })?;
-    let mut reply = send_request(&path, &request_line()).map_err(context(path.display()))?;
-    if let Some(error) = reply["error"].as_str() {
-        return Err(io::Error::other(error));
-    }
-    let result = reply["result"].take();
+    let result = Connection::open(control)?.request(&request_line())?;
     Ok(match request {
         Request::Status { json: true } => format!("{result:#}\n"),
         Request::Status { json: false } => status::render(&result),
-        Request::Link { .. } | Request::Fault { .. } => String::new(),
+        Request::Link(_) | Request::Fault { .. } => String::new(),
     })
 }
 
@@ -53,33 +40,69 @@ fn request_line() -> String {
             words.push(word);
         }
     }
-    words.join(" ") + "\n"
+    // A value may have come with a line's end, which must not end the request.
+    let line = words.join(" ");
+    line.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
-/// Sends one line to the control socket at `path`, and returns the JSON reply.
-fn send_request(path: &Path, line: &str) -> io::Result<Value> {
-    let explain = |error: io::Error| match error.kind() {
-        ErrorKind::NotFound => io::Error::other("no such socket; is `cxi-sim serve` running?"),
+/// A connection to the control socket.
+pub struct Connection {
+    path: PathBuf,
+    stream: BufReader<UnixStream>,
+}
+
+impl Connection {
+    /// Connects to the socket that `--control` names, or else the environment.
+    pub fn open(control: Option<PathBuf>) -> io::Result<Self> {
+        let path = control
+            .or_else(|| {
+                env::var_os("CXI_SIM_CONTROL")
+                    .filter(|path| !path.is_empty())
+                    .map(Into::into)
+            })
+            .ok_or_else(|| {
+                io::Error::other("name the control socket with --control or CXI_SIM_CONTROL")
+            })?;
+        let stream = UnixStream::connect(&path).map_err(|error| explain(&path, error))?;
+        stream.set_read_timeout(Some(TIMEOUT))?;
+        let stream = BufReader::new(stream);
+        Ok(Self { path, stream })
+    }
+
+    /// Sends one request, and returns its result. The model's refusal is an error.
+    pub fn request(&mut self, line: &str) -> io::Result<Value> {
+        let mut reply = String::new();
+        (self
+            .stream
+            .get_mut()
+            .write_all(format!("{line}\n").as_bytes()))
+        .and_then(|()| self.stream.read_line(&mut reply))
+        .map_err(|error| explain(&self.path, error))?;
+        let reply = serde_json::from_str(&reply).ok().filter(Value::is_object);
+        let mut reply = reply
+            .ok_or("no reply: this is not the control socket of a running cxi-sim")
+            .map_err(context(self.path.display()))?;
+        match reply["error"].as_str() {
+            Some(error) => Err(io::Error::other(error)),
+            None => Ok(reply["result"].take()),
+        }
+    }
+}
+
+/// Returns an error about the control socket at `path` that says what to do.
+fn explain(path: &Path, error: io::Error) -> io::Error {
+    let message = match error.kind() {
+        ErrorKind::NotFound => "no such socket; is `cxi-sim serve` running?".into(),
         // Connecting to anything that is not a socket gives this error too.
-        ErrorKind::ConnectionRefused => io::Error::other(match path.metadata() {
+        ErrorKind::ConnectionRefused => String::from(match path.metadata() {
             Ok(file) if file.is_dir() => {
                 "it is a directory; `cxi-sim serve --dir DIR` listens on DIR/control.sock"
             }
             Ok(file) if !file.file_type().is_socket() => "it is not a socket",
             _ => "the socket is stale: nothing listens on it",
         }),
-        ErrorKind::WouldBlock => io::Error::other(format!("no reply in {TIMEOUT:?}")),
-        _ => error,
+        ErrorKind::WouldBlock => format!("no reply in {TIMEOUT:?}"),
+        _ => error.to_string(),
     };
-    let mut stream = UnixStream::connect(path).map_err(explain)?;
-    stream.set_read_timeout(Some(TIMEOUT))?;
-    stream.write_all(line.as_bytes())?;
-    let mut reply = String::new();
-    BufReader::new(stream)
-        .read_line(&mut reply)
-        .map_err(explain)?;
-    let reply = serde_json::from_str(&reply).ok().filter(Value::is_object);
-    reply.ok_or_else(|| {
-        io::Error::other("no reply: this is not the control socket of a running cxi-sim")
-    })
+    context(path.display())(message)
 }

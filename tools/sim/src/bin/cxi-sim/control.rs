@@ -11,13 +11,13 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use clap::{Parser, Subcommand, ValueEnum};
+use clap::{Parser, Subcommand};
 use cxi_sim::engine::Engine;
 use cxi_sim::fabric::Fabric;
 use cxi_sim::nic::Fault;
 use serde_json::{json, Value};
 
-use crate::status;
+use crate::{capture, link, status};
 
 const MAX_LINE: u64 = 1024;
 const MAX_CONNECTIONS: usize = 256;
@@ -31,14 +31,9 @@ pub enum Request {
         #[arg(long)]
         json: bool,
     },
-    /// Pull a NIC's cable, or put it back
-    Link {
-        /// `down` or `up`
-        state: LinkState,
-        /// The NIC's number, from 0
-        #[arg(value_parser = parse_nic)]
-        nic: usize,
-    },
+    /// Pull a NIC's cable, or make its link slow or lossy
+    #[command(subcommand)]
+    Link(link::Command),
     /// Make a NIC misbehave
     Fault {
         /// The NIC's number, from 0
@@ -49,27 +44,31 @@ pub enum Request {
     },
 }
 
-/// The argument of `link`: whether to pull the cable or put it back.
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum LinkState {
-    Down,
-    Up,
-}
-
-/// The parser of one line from the control socket.
+/// One line from the control socket.
 #[derive(Parser)]
 #[command(name = "cxi-sim", no_binary_name = true)]
-struct RequestLine {
-    #[command(subcommand)]
-    request: Request,
+enum RequestLine {
+    #[command(flatten)]
+    Command(Request),
+    #[command(flatten)]
+    Capture(capture::Request),
 }
 
 /// Parses a NIC's number, written as `1` or `nic1`.
-fn parse_nic(text: &str) -> Result<usize, &'static str> {
+pub fn parse_nic(text: &str) -> Result<usize, &'static str> {
+    let text = text.trim().to_lowercase();
     text.strip_prefix("nic")
-        .unwrap_or(text)
+        .unwrap_or(&text)
         .parse()
         .map_err(|_| "a NIC is named as 1 or nic1")
+}
+
+/// Returns the number of a NIC, if the fabric has it.
+pub fn check_nic(fabric: &Fabric, nic: usize) -> Result<usize, String> {
+    match fabric.switch().nics() - 1 {
+        last if nic > last => Err(format!("there is no NIC {nic}: the last is {last}")),
+        _ => Ok(nic),
+    }
 }
 
 /// Accepts connections to the control socket, and serves each in a thread of its own.
@@ -100,6 +99,7 @@ pub fn serve(engine: &Engine, listener: &UnixListener) {
 /// Reads requests from one control connection and answers them, until it closes.
 fn serve_connection(engine: &Engine, stream: &UnixStream) -> io::Result<()> {
     let mut reader = BufReader::new(stream);
+    let mut capture = capture::Stream::new(engine);
     loop {
         let mut line = Vec::new();
         let length = reader
@@ -115,7 +115,9 @@ fn serve_connection(engine: &Engine, stream: &UnixStream) -> io::Result<()> {
                 Err(format!("a request has at most {MAX_LINE} bytes")),
             );
         }
-        let result = RequestLine::try_parse_from(String::from_utf8_lossy(&line).split_whitespace())
+        let line = String::from_utf8_lossy(&line);
+        let words = link::join_units(line.split_whitespace().map(String::from));
+        let result = RequestLine::try_parse_from(words)
             .map_err(|error| {
                 error
                     .to_string()
@@ -123,7 +125,10 @@ fn serve_connection(engine: &Engine, stream: &UnixStream) -> io::Result<()> {
                     .trim_end()
                     .to_owned()
             })
-            .and_then(|line| engine.with(|fabric, _| execute(fabric, line.request)));
+            .and_then(|line| match line {
+                RequestLine::Command(request) => engine.with(|fabric, _| execute(fabric, request)),
+                RequestLine::Capture(request) => capture.execute(request),
+            });
         reply(stream, result)?;
     }
 }
@@ -139,14 +144,10 @@ pub fn reply(mut stream: &UnixStream, result: Result<Value, String>) -> io::Resu
 
 /// Carries out a control request, and returns its result or the text of its error.
 fn execute(fabric: &mut Fabric, request: Request) -> Result<Value, String> {
-    let last = fabric.switch().nics() - 1;
     match request {
         Request::Status { .. } => return Ok(status::collect(fabric)),
-        Request::Link { nic, .. } | Request::Fault { nic, .. } if nic > last => {
-            return Err(format!("there is no NIC {nic}: the last is {last}"));
-        }
-        Request::Link { state, nic } => fabric.switch_mut().set_cable(nic, state == LinkState::Up),
-        Request::Fault { nic, fault } => fabric.inject(nic, fault),
+        Request::Link(command) => link::execute(fabric, command)?,
+        Request::Fault { nic, fault } => fabric.inject(check_nic(fabric, nic)?, fault),
     }
     Ok(Value::Null)
 }

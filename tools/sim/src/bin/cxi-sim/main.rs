@@ -5,6 +5,7 @@
 #![deny(clippy::print_stderr)]
 
 mod backing;
+mod capture;
 mod client;
 mod config_space;
 mod control;
@@ -12,7 +13,9 @@ mod dma;
 mod doorbells;
 mod function;
 mod guests;
+mod link;
 mod serve;
+mod signals;
 mod socket;
 mod status;
 mod vfio_user;
@@ -50,6 +53,8 @@ enum Command {
     Serve(serve::Options),
     #[command(flatten)]
     Control(control::Request),
+    /// Write every packet to a capture file, until a signal ends it
+    Capture(capture::Options),
     /// Print the completions for a shell
     Completions { shell: clap_complete::Shell },
     /// Print the manual page
@@ -67,6 +72,7 @@ fn run(cli: Cli) -> io::Result<()> {
     match cli.command {
         Command::Serve(options) => serve::run(&options, cli.control)?,
         Command::Control(request) => output = client::run(&request, cli.control)?.into_bytes(),
+        Command::Capture(options) => capture::run(&options, cli.control)?,
         Command::Completions { shell } => {
             clap_complete::generate(shell, &mut Cli::command(), "cxi-sim", &mut output);
             // For bash, the generator spells the hyphen in a program's name in two ways.
@@ -82,7 +88,7 @@ fn run(cli: Cli) -> io::Result<()> {
 }
 
 fn main() -> ExitCode {
-    match run(Cli::parse()) {
+    match run(Cli::parse_from(link::join_units(std::env::args_os()))) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             cxi_sim::report(format_args!("{error}"));

@@ -5,23 +5,21 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::FileTypeExt;
-use std::path::{self, PathBuf};
+use std::path::{self, Path, PathBuf};
 use std::sync::{Arc, Weak};
 use std::thread::{self, JoinHandle};
-use std::time::SystemTime;
 use std::{panic, process};
 
+use cxi_sim::capture::Capture;
 use cxi_sim::engine::Engine;
 use cxi_sim::fabric::Fabric;
-use cxi_sim::switch::{Pcap, Switch, MAX_NICS};
-use vmm_sys_util::signal;
+use cxi_sim::switch::{Switch, MAX_NICS};
 
+use crate::capture::SnapLength;
 use crate::dma::SHARED_MEMORY;
 use crate::guests::GuestConnections;
 use crate::socket::Sockets;
-use crate::{context, control, doorbells};
-
-const ENDING_SIGNALS: [i32; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM];
+use crate::{context, control, doorbells, signals};
 
 /// TCG makes locked instructions atomic on the host, where the model's atomics run, only for a
 /// guest that can have several CPUs.
@@ -53,17 +51,18 @@ pub struct Options {
     /// Write the management traffic to a capture file for Wireshark
     #[arg(long, value_name = "FILE")]
     pcap: Option<PathBuf>,
+
+    /// Write every other packet to that file too
+    #[arg(long, requires = "pcap")]
+    pcap_data: bool,
+
+    #[command(flatten)]
+    snap_length: SnapLength,
 }
 
 /// Runs the model. Returns only if it cannot start.
 pub fn run(options: &Options, control: Option<PathBuf>) -> io::Result<()> {
-    // Threads inherit the mask, so these signals reach only `wait_for_signal`.
-    for number in ENDING_SIGNALS {
-        match signal::block_signal(number) {
-            Ok(()) | Err(signal::Error::SignalAlreadyBlocked(_)) => {}
-            Err(error) => return Err(context("cannot block signals")(error)),
-        }
-    }
+    signals::block()?;
     // Whoever can connect to a socket can reach the guests, so what is made here is private.
     // SAFETY: `umask` takes no pointer and cannot fail.
     unsafe { libc::umask(0o077) };
@@ -89,7 +88,11 @@ pub fn run(options: &Options, control: Option<PathBuf>) -> io::Result<()> {
         .iter()
         .map(|_| doorbells::create())
         .collect::<io::Result<Vec<_>>>()?;
-    let mut fabric = Fabric::new(create_switch(options)?, doorbells.clone());
+    let switch = Switch::new(options.nics.into(), options.static_lids);
+    let mut fabric = Fabric::new(switch, doorbells.clone());
+    if let Some(path) = &options.pcap {
+        fabric.start_capture(open_capture(path, options)?);
+    }
     if options.trace {
         // One write for each line. A trace that cannot be written must not stop the fabric.
         fabric.set_trace(Box::new(|line| {
@@ -149,7 +152,7 @@ fn exit_on_signal(
     thread::Builder::new()
         .name("signals".into())
         .spawn(move || {
-            wait_for_signal()?;
+            signals::wait()?;
             close(&sockets, &guests);
             process::exit(0)
         })
@@ -163,30 +166,14 @@ fn close(sockets: &Weak<Sockets>, guests: &GuestConnections) {
     guests.close();
 }
 
-/// Creates the switch, with its capture file if `--pcap` names one.
-fn create_switch(options: &Options) -> io::Result<Switch> {
-    let mut switch = Switch::new(options.nics.into(), options.static_lids);
-    if let Some(path) = &options.pcap {
-        let epoch = SystemTime::UNIX_EPOCH
-            .elapsed()
-            .unwrap_or_default()
-            .as_nanos() as u64;
-        if path.metadata().is_ok_and(|file| file.file_type().is_fifo()) {
-            cxi_sim::report(format_args!("waiting for a reader of {}", path.display()));
-        }
-        let pcap = File::create(path).and_then(|file| Pcap::new(Box::new(file), epoch));
-        switch.set_pcap(pcap.map_err(context(format!("cannot write {}", path.display())))?);
+/// Opens the capture file that `--pcap` names.
+fn open_capture(path: &Path, options: &Options) -> io::Result<Capture> {
+    if path.metadata().is_ok_and(|file| file.file_type().is_fifo()) {
+        cxi_sim::report(format_args!("waiting for a reader of {}", path.display()));
     }
-    Ok(switch)
-}
-
-/// Blocks until one of [`ENDING_SIGNALS`] arrives.
-fn wait_for_signal() -> io::Result<()> {
-    let signals = signal::create_sigset(&ENDING_SIGNALS)?;
-    let mut number = 0;
-    // SAFETY: Both pointers are to initialised variables that outlive the call.
-    match unsafe { libc::sigwait(&signals, &mut number) } {
-        0 => Ok(()),
-        errno => Err(io::Error::from_raw_os_error(errno)),
-    }
+    let capture = File::create(path).and_then(|file| {
+        let options = options.snap_length.options(options.pcap_data, 0);
+        Capture::new(Box::new(file), options)
+    });
+    capture.map_err(context(format!("cannot write {}", path.display())))
 }

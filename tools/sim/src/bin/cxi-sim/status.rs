@@ -7,6 +7,8 @@ use cxi_sim::proto::counter::Counter;
 use cxi_sim::switch::SWITCH_GUID;
 use serde_json::{json, Map, Value};
 
+use crate::link;
+
 /// Returns the state of the switch and of every NIC, as the JSON of `status`.
 pub fn collect(fabric: &mut Fabric) -> Value {
     let nics: Vec<_> = (0..fabric.switch().nics())
@@ -25,6 +27,7 @@ fn collect_nic(fabric: &mut Fabric, nic: usize) -> Value {
         .iter()
         .map(|counter| counter.name().to_string_lossy().into_owned());
     let counters: Map<_, _> = names.zip(fabric.counters(nic).map(Value::from)).collect();
+    let link = link::collect(fabric.link(nic));
     let port = fabric.switch().port(nic);
     let counts = &port.counters;
     json!({
@@ -50,8 +53,11 @@ fn collect_nic(fabric: &mut Fabric, nic: usize) -> Value {
             "pkey_violations": counts.pkey_violations,
             "qkey_violations": counts.qkey_violations,
             "vl15_dropped": counts.vl15_dropped,
+            "rcv_errors": counts.rcv_errors,
+            "xmit_wait": counts.xmit_wait,
         },
         "counters": counters,
+        "link": link,
     })
 }
 
@@ -112,6 +118,12 @@ pub fn render(status: &Value) -> String {
             text(&nic["port_counters"]["xmit_bytes"]),
             text(&nic["port_counters"]["rcv_bytes"]),
         ]);
+    }
+    for nic in status["nics"].as_array().into_iter().flatten() {
+        let words = link::describe(&nic["link"]);
+        if !words.is_empty() {
+            table += &format!("link {}: {}\n", nic["nic"], words.join(", "));
+        }
     }
     table
 }

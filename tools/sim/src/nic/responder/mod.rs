@@ -1,317 +1,331 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The target's end of a message: finding the PTE that accepts it.
+//! The responder: executes each request's packets once and in order, and answers them.
 //!
-//! [`region`] and [`receive`] then find the memory. All of it is done again for each piece.
+//! This file keeps the order. [`execute`] does what a packet asks, with memory that [`region`] and
+//! [`receive`] find, and [`reply`] sends the responses.
 
+mod execute;
+mod peers;
 mod receive;
 mod region;
+mod reply;
+mod target;
 
-use super::{trace, CompletionError, Nic};
-use crate::proto::admin::{PteState, Transport};
-use crate::proto::code::{HeaderKind, ReturnCode, Status};
-use crate::proto::command::{AddressSlot, DmaCommand};
+use std::collections::VecDeque;
+
+pub(super) use peers::Peers;
+
+use super::accept::Accepted;
+use super::{trace, Nic};
+use crate::memory::Span;
+use crate::packet::{psn, Header, Kind, Mtu, Nak, Packet, Service, SourceFault, Syndrome};
+use crate::proto::admin::Transport;
+use crate::proto::code::ReturnCode;
 use crate::proto::counter::Counter;
-use crate::proto::event::TargetEvent;
-use crate::proto::key::VNI_MASK;
-use crate::proto::memory::Access;
-use crate::proto::notify::NotificationKind;
-use crate::switch::{pkeys_match, Port};
-use crate::SECOND;
+use crate::switch::Port;
+use execute::Inbound;
+use reply::{Acknowledgement, Resource};
+use target::RequestError;
 
 /// How many waiting target commands are executed when a message finds no match, before it is
 /// matched again. The entry that it needs may still be in the TGQ.
 const TGQ_LOOKAHEAD: u32 = 1024;
 
-/// What the target learns about a message, in place of packet headers. The initiator's NIC fills in
-/// all but the command and the address, so user space cannot forge those fields.
-pub(crate) struct MessageHeader<'a> {
-    pub(crate) command: &'a DmaCommand,
-    pub(crate) address: &'a AddressSlot,
-    pub(crate) transport: Transport,
-    /// `None` for the switch's own packets, which have neither a VNI nor a Q_Key.
-    pub(crate) vni: Option<u16>,
-    pub(crate) slid: u16,
-    pub(crate) source: u32,
-    pub(crate) pkey: u16,
+/// Names one of a NIC's responders.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ResponderId {
+    /// That of the connected PTE with this index.
+    Connected(u16),
+    /// That for the requester with this LID and QP number, which no PTE is connected to.
+    Unconnected(u16, u32),
 }
 
-/// Why a message was not delivered, which decides whether the initiator retries it.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum TransferError {
-    /// No PTE accepted it, as if the packet was lost. It has a return code and text for the trace.
-    Unreachable(ReturnCode, &'static str),
-    /// An RNR NAK: no receive matched. It has the target's RNR timer code.
-    ReceiverNotReady(u8),
-    /// An error that no retry can cure.
-    Failed(CompletionError),
+/// What a NIC knows of one requester's packets, and what it owes that requester.
+#[derive(Default)]
+pub(super) struct Responder {
+    /// The PSN of the next new packet.
+    expected: u32,
+    /// The messages that it has executed.
+    msn: u32,
+    /// The run of PSNs that `expected` is in. See [`crate::packet::Extension::connection`].
+    connection: Option<u32>,
+    /// The message whose first packets have arrived, but not its last.
+    inbound: Option<Inbound>,
+    /// A NAK has asked for the expected packet, so those after it are dropped in silence.
+    nak_sent: bool,
+    /// The NAK that has ended the connection.
+    failure: Option<Acknowledgement>,
+
+    /// The latest READs and atomics, oldest first: to answer them, and their duplicates.
+    resources: VecDeque<Resource>,
+    /// The ACK or NAK to send after those answers. A later one replaces it, which coalesces ACKs.
+    acknowledgement: Option<Acknowledgement>,
+    /// The fields that all its responses have.
+    route: Header,
+    /// The fabric will give it a turn.
+    scheduled: bool,
+    /// When a packet last came for it.
+    last_active: u64,
 }
 
-impl From<CompletionError> for TransferError {
-    fn from(failure: CompletionError) -> Self {
-        Self::Failed(failure)
-    }
+/// What a PTE's attributes mean for one request.
+#[derive(Clone, Copy)]
+struct Rules {
+    /// The MTU that its packets must have, and that its responses get.
+    mtu: Mtu,
+    /// The most READs and atomics that may be unanswered.
+    read_depth: u8,
+    /// Whether the responder takes its first PSN from the requester's packets.
+    adopts_psn: bool,
 }
 
-/// The PTE that has accepted a message, with the domain, receive list and EQ that the message uses.
-pub(crate) struct Target {
-    pte: u16,
-    serial: u64,
-    endpoint: u32,
-    transport: Transport,
-    access: Access,
-    pkey_index: u8,
-    /// The message's, with the VNI filled in.
-    match_bits: u64,
-    /// The domain of regions and keys.
-    domain: u16,
-    /// The PTE that holds the receives, and the EQ of their events.
-    list_pte: u16,
-    eq: u16,
-}
-
-/// Whether a PTE of transport `target` accepts messages from one of transport `initiator`.
-fn transports_compatible(initiator: Transport, target: Transport) -> bool {
-    use Transport::*;
-    matches!(
-        (initiator, target),
-        (Rc, Rc)
-            | (Uc, Uc)
-            | (Ru, Ru)
-            | (XrcInitiator, XrcTarget)
-            | (Smi, Smi)
-            | (Ud | Gsi, Ud | Gsi)
-    )
-}
-
-impl Nic {
-    /// Finds the PTE that accepts a message for `endpoint`, and for XRC its SRQ. If none does, this
-    /// counts the message and changes no PTE's state.
-    #[inline]
-    pub(crate) fn accept(
-        &mut self,
-        header: &MessageHeader,
-        endpoint: u32,
-        port: &mut Port,
-    ) -> Result<Target, TransferError> {
-        let mut target =
-            self.find_target(header, endpoint, port)
-                .map_err(|(counter, code, why)| {
-                    trace!(
-                        self,
-                        "endpoint {endpoint}: message from lid {} refused with {code:?}: {why}",
-                        header.slid
-                    );
-                    self.counters[counter] += 1;
-                    match counter {
-                        Counter::RxVniMismatch => {
-                            return TransferError::Failed(CompletionError {
-                                status: Status::RetryExceeded,
-                                code,
-                                why,
-                            })
-                        }
-                        Counter::RxPkeyMismatch => port.counters.pkey_violations += 1,
-                        Counter::RxQkeyMismatch => port.counters.qkey_violations += 1,
-                        _ => {}
-                    }
-                    TransferError::Unreachable(code, why)
-                })?;
-        if self
-            .ptes
-            .get_mut(target.pte)
-            .is_some_and(|pte| std::mem::take(&mut pte.notify_established))
-        {
-            self.notify_pte(target.pte, NotificationKind::PteEstablished);
-        }
-        if target.transport == Transport::XrcTarget {
-            let index = header.address.shared_list;
-            let shared = self
-                .ptes
-                .get(index)
-                .filter(|pte| pte.xrc_domain == target.domain && pte.state != PteState::Error);
-            let Some(shared) = shared else {
-                return Err(self.refuse_invalid(
-                    &target,
-                    ReturnCode::PtlteNotFound,
-                    "the XRC domain has no such shared PTE",
-                ));
-            };
-            (target.domain, target.list_pte, target.eq) = (shared.domain, index as u16, shared.eq);
-        }
-        Ok(target)
-    }
-
-    /// Looks up the PTE at `endpoint`, and checks the message's VNI, transport, P_Key, source and
-    /// Q_Key against it.
-    #[inline]
-    fn find_target(
-        &self,
-        header: &MessageHeader,
-        endpoint: u32,
-        port: &Port,
-    ) -> Result<Target, (Counter, ReturnCode, &'static str)> {
-        let check = |condition, counter, code, why| {
-            if condition {
-                Ok(())
-            } else {
-                Err((counter, code, why))
-            }
-        };
-        let (index, pte) = self
-            .endpoints
-            .get(&endpoint)
-            .and_then(|&index| Some((index, self.ptes.get(index)?)))
-            .filter(|_| self.is_running())
-            .ok_or((
-                Counter::RxNoEndpoint,
-                ReturnCode::PtlteNotFound,
-                "there is no such endpoint",
-            ))?;
-        let (attributes, vni) = (&pte.attributes, pte.profile.vni.get());
-        check(
-            header.vni.is_none_or(|theirs| theirs == vni),
-            Counter::RxVniMismatch,
-            ReturnCode::VniNotFound,
-            "the endpoint is in another VNI",
-        )?;
-        check(
-            transports_compatible(header.transport, pte.transport),
-            Counter::RxWrongPeer,
-            ReturnCode::NoMatchingConn,
-            "the endpoint has another transport",
-        )?;
-        let ready = !matches!(
-            pte.state,
-            PteState::Reset | PteState::Init | PteState::Error
-        );
-        check(
-            ready,
-            Counter::RxNoEndpoint,
-            ReturnCode::PtDisabled,
-            "the endpoint is not ready to receive",
-        )?;
-
-        let matches = |index: &u8| {
-            port.pkeys
-                .get(usize::from(*index))
-                .is_some_and(|&own| pkeys_match(own, header.pkey))
-        };
-        let pkey_index = match pte.transport {
-            Transport::Smi => Some(0),
-            Transport::Gsi => (0..port.pkeys.len() as u8).find(matches),
-            _ => Some(attributes.pkey_index).filter(matches),
-        }
-        .ok_or((
-            Counter::RxPkeyMismatch,
-            ReturnCode::Undeliverable,
-            "the endpoint is in another partition",
-        ))?;
-        match pte.transport {
-            Transport::Rc | Transport::Uc | Transport::XrcTarget => {
-                let peer = attributes.peer == header.source && attributes.av.dlid == header.slid;
-                check(
-                    peer,
-                    Counter::RxWrongPeer,
-                    ReturnCode::NoMatchingConn,
-                    "the endpoint has another peer",
-                )?;
-            }
-            Transport::Ud | Transport::Gsi if header.vni.is_some() => {
-                check(
-                    attributes.qkey == header.address.qkey,
-                    Counter::RxQkeyMismatch,
-                    ReturnCode::Dropped,
-                    "the endpoint has another Q_Key",
-                )?;
-            }
-            _ => {}
-        }
-        Ok(Target {
-            pte: index,
-            serial: pte.serial,
-            endpoint,
-            transport: pte.transport,
-            access: attributes.access,
-            pkey_index,
-            match_bits: (header.command.match_bits & !VNI_MASK) | u64::from(vni),
-            domain: pte.domain,
-            list_pte: if pte.shared == 0 { index } else { pte.shared },
-            eq: pte.eq,
+impl Responder {
+    /// Creates a responder whose first packet must have PSN `expected`.
+    pub(super) fn new(expected: u32) -> Box<Self> {
+        Box::new(Self {
+            expected,
+            ..Self::default()
         })
     }
 
-    /// Refuses a message that a PTE has accepted. That ends a reliable connection.
-    #[cold]
-    fn refuse(
-        &mut self,
-        target: &Target,
-        counter: Counter,
-        failure: CompletionError,
-        event: Option<NotificationKind>,
-    ) -> TransferError {
-        trace!(self, "pte {}: message refused with {failure}", target.pte);
-        self.counters[counter] += 1;
-        if matches!(target.transport, Transport::Rc | Transport::XrcTarget) {
-            self.fail_pte(target.pte, event);
-        }
-        TransferError::Failed(failure)
+    /// Forgets the message that is arriving, which frees its receive for another.
+    pub(super) fn abandon_message(&mut self) {
+        self.inbound = None;
     }
 
-    /// Refuses a message with a remote invalid request error.
-    pub(crate) fn refuse_invalid(
-        &mut self,
-        target: &Target,
-        code: ReturnCode,
-        why: &'static str,
-    ) -> TransferError {
-        let failure = CompletionError {
-            status: Status::RemoteInvalid,
-            code,
-            why,
+    /// Starts again with the connection of a request, which is the next packet.
+    fn adopt(&mut self, header: &Header) {
+        *self = Self {
+            expected: header.psn,
+            connection: Some(header.extension.connection),
+            scheduled: self.scheduled,
+            ..Self::default()
         };
-        self.refuse(
-            target,
-            Counter::RxInvalidRequest,
-            failure,
-            Some(NotificationKind::PteInvalidRequest),
-        )
     }
 
-    /// Adds a message that was served to the NIC's receive counters.
-    pub(crate) fn count_received(&mut self, len: u64) {
-        self.counters[Counter::RxMessages] += 1;
-        self.counters[Counter::RxBytes] += len;
-    }
-
-    /// Returns a successful target event with only the time and the endpoint filled in.
-    fn base_event(&self, endpoint: u32) -> TargetEvent {
-        TargetEvent {
-            timestamp_ns: (self.now % SECOND) as u32,
-            timestamp_sec: (self.now / SECOND % 4) as u8,
-            timestamp: self.now,
-            endpoint,
-            ..Default::default()
+    /// Queues an ACK of every packet that has been executed, unless a NAK says as much.
+    fn acknowledge(&mut self) {
+        if self
+            .acknowledgement
+            .is_none_or(|it| it.syndrome == Syndrome::Ack)
+        {
+            self.acknowledgement = Some(self.failure.unwrap_or(Acknowledgement {
+                psn: psn::add(self.expected, psn::MAX),
+                syndrome: Syndrome::Ack,
+                code: ReturnCode::Ok,
+            }));
         }
     }
 
-    /// Returns a successful target event for a message, without the list entry's fields.
+    /// Queues a NAK that asks for the expected packet again.
+    fn ask_again(&mut self, syndrome: Syndrome) {
+        self.nak_sent = true;
+        self.acknowledgement = Some(Acknowledgement {
+            psn: self.expected,
+            syndrome,
+            code: ReturnCode::Ok,
+        });
+    }
+}
+
+impl Nic {
+    /// Acts on a request's packets that a PTE has accepted. Returns its responder if that needs a
+    /// turn.
     #[inline]
-    fn message_event(&self, target: &Target, header: &MessageHeader) -> TargetEvent {
-        let command = header.command;
-        TargetEvent {
-            header_data: command.header_data,
-            initiator: header.slid.into(),
-            match_bits: target.match_bits,
-            vni: (target.match_bits & VNI_MASK) as u16,
-            mlength: command.request_len,
-            rlength: command.request_len,
-            source: header.source,
-            pkey_index: target.pkey_index,
-            sl: header.address.av.sl,
-            header_kind: command.header_kind,
-            rdma: command.rdma && command.header_kind != HeaderKind::Plain,
-            ..self.base_event(target.endpoint)
+    pub(super) fn receive_request(
+        &mut self,
+        accepted: Accepted,
+        packet: &Packet,
+        port: &Port,
+        spans: &mut Vec<Span>,
+    ) -> Result<Option<ResponderId>, SourceFault> {
+        let header = &packet.header;
+        if header.service == Service::Ud {
+            return match self.execute_datagram(accepted, packet, spans) {
+                Err(RequestError::Source(fault)) => Err(fault),
+                _ => Ok(None),
+            };
         }
+        let Some(pte) = self.ptes.get(accepted.pte) else {
+            return Ok(None);
+        };
+        let (attributes, unconnected) = (&pte.attributes, pte.transport == Transport::Ru);
+        let implicit = attributes.is_implicit() || header.extension.implicit;
+        let rules = Rules {
+            mtu: match implicit {
+                true => header.extension.mtu,
+                false => attributes.path_mtu(pte.transport),
+            },
+            read_depth: attributes.peer_read_depth(),
+            adopts_psn: implicit || unconnected,
+        };
+        let id = match unconnected {
+            true => ResponderId::Unconnected(header.slid, header.source_qp),
+            false => ResponderId::Connected(accepted.pte),
+        };
+
+        let mut responder = self.take_responder(id).unwrap_or_default();
+        let result = if header.service == Service::Uc {
+            self.receive_unreliable(&mut responder, accepted, rules, packet, spans)
+        } else {
+            self.receive_reliable(&mut responder, accepted, rules, packet, spans)
+        };
+        responder.last_active = self.now;
+        let responds = responder.has_response();
+        if responds {
+            responder.route = self.response_route(accepted, header, port);
+        }
+        let needs_turn = responds && !std::mem::replace(&mut responder.scheduled, true);
+        self.put_responder(id, responder);
+        result.map(|()| needs_turn.then_some(id))
+    }
+
+    /// Removes a responder from where it is kept, so that it can be used along with the NIC.
+    #[inline]
+    fn take_responder(&mut self, id: ResponderId) -> Option<Box<Responder>> {
+        match id {
+            ResponderId::Connected(pte) => self.ptes.get_mut(pte)?.responder.take(),
+            ResponderId::Unconnected(lid, qp) => self.peers.take((lid, qp), self.now),
+        }
+    }
+
+    /// Puts back what [`Nic::take_responder`] removed.
+    #[inline]
+    fn put_responder(&mut self, id: ResponderId, responder: Box<Responder>) {
+        match id {
+            ResponderId::Connected(pte) => {
+                (self.ptes).update(pte, |pte| pte.responder = Some(responder))
+            }
+            ResponderId::Unconnected(lid, qp) => self.peers.put((lid, qp), responder),
+        }
+    }
+
+    /// Executes UC packets. Any first packet starts a message, and one with a gap is dropped whole.
+    #[inline]
+    fn receive_unreliable(
+        &mut self,
+        responder: &mut Responder,
+        accepted: Accepted,
+        rules: Rules,
+        packet: &Packet,
+        spans: &mut Vec<Span>,
+    ) -> Result<(), SourceFault> {
+        let header = &packet.header;
+        let expected = psn::add(header.psn, packet.count());
+        let gap = std::mem::replace(&mut responder.expected, expected) != header.psn;
+        if gap && !(rules.adopts_psn && header.first) {
+            trace!(self, "pte {}: packets are missing", accepted.pte);
+            self.counters[Counter::RxSequenceErrors] += 1;
+        }
+        if gap || header.first {
+            responder.abandon_message();
+        }
+        if !header.first && responder.inbound.is_none() {
+            return Ok(());
+        }
+        match self.execute_data(&mut responder.inbound, accepted, rules.mtu, packet, spans) {
+            Err(RequestError::Source(fault)) => return Err(fault),
+            Err(_) => responder.abandon_message(),
+            Ok(()) => {}
+        }
+        Ok(())
+    }
+
+    /// Executes the packets of a reliable burst that are the next in sequence, and answers all.
+    #[inline]
+    fn receive_reliable(
+        &mut self,
+        responder: &mut Responder,
+        accepted: Accepted,
+        rules: Rules,
+        packet: &Packet,
+        spans: &mut Vec<Span>,
+    ) -> Result<(), SourceFault> {
+        let (header, count) = (&packet.header, packet.count());
+        if rules.adopts_psn && responder.connection != Some(header.extension.connection) {
+            // In the Error state, a PTE only repeats what it has said.
+            let failed = self.ptes.get(accepted.pte).is_none_or(|it| it.repeats_nak);
+            if failed || !header.extension.oldest {
+                return Ok(());
+            }
+            responder.adopt(header);
+        }
+        let distance = psn::distance(responder.expected, header.psn);
+        if distance > 0 {
+            if !responder.nak_sent && responder.failure.is_none() {
+                trace!(self, "pte {}: packets are missing", accepted.pte);
+                self.counters[Counter::RxSequenceErrors] += 1;
+                responder.ask_again(Syndrome::Nak(Nak::Sequence));
+            }
+            return Ok(());
+        }
+
+        let duplicates = distance.unsigned_abs().min(count);
+        if duplicates > 0 {
+            self.counters[Counter::RxDuplicates] += u64::from(duplicates);
+            match header.kind.response() {
+                Some(_) => responder.answer_again(header),
+                None => responder.acknowledge(),
+            }
+        }
+        match responder.failure {
+            _ if duplicates == count => Ok(()),
+            Some(failure) => {
+                responder.acknowledgement = Some(failure);
+                Ok(())
+            }
+            None if duplicates == 0 => self.receive_next(responder, accepted, rules, packet, spans),
+            None => {
+                let new = packet.slice(duplicates..count);
+                self.receive_next(responder, accepted, rules, &new, spans)
+            }
+        }
+    }
+
+    /// Executes a reliable burst that begins with the expected PSN, and queues its response.
+    #[inline]
+    fn receive_next(
+        &mut self,
+        responder: &mut Responder,
+        accepted: Accepted,
+        rules: Rules,
+        packet: &Packet,
+        spans: &mut Vec<Span>,
+    ) -> Result<(), SourceFault> {
+        let (header, count) = (&packet.header, packet.count());
+        let executed = if header.kind.response().is_some() {
+            self.execute_with_resource(responder, accepted, rules, header)
+        } else {
+            self.execute_data(&mut responder.inbound, accepted, rules.mtu, packet, spans)
+                .map(|()| count)
+        };
+        match executed {
+            Ok(psns) => {
+                responder.expected = psn::add(responder.expected, psns);
+                responder.msn = psn::add(responder.msn, header.last.into());
+                responder.nak_sent = false;
+                // A NAK that has not left is out of date, and a response implies an ACK.
+                let owed = responder.acknowledgement.take().is_some() || header.ack_request;
+                if owed && header.kind.response().is_none() {
+                    responder.acknowledge();
+                }
+            }
+            Err(RequestError::ReceiverNotReady(timer)) => {
+                // A WRITE needs a receive only for its last packet, which has the immediate.
+                if header.kind == Kind::Write && count > 1 {
+                    let body = packet.slice(0..count - 1);
+                    self.receive_next(responder, accepted, rules, &body, spans)?;
+                }
+                if responder.failure.is_none() {
+                    responder.ask_again(Syndrome::ReceiverNotReady(timer));
+                }
+            }
+            Err(RequestError::Failed(failure)) => {
+                self.end_connection(responder, accepted.pte, header.psn, failure)
+            }
+            Err(RequestError::Source(fault)) => return Err(fault),
+        }
+        Ok(())
     }
 }

@@ -2,10 +2,12 @@
 
 //! Matching a message with a posted receive, and completing that receive.
 
-use super::{MessageHeader, Target, TransferError, TGQ_LOOKAHEAD};
+use super::target::{RequestError, Target};
+use super::TGQ_LOOKAHEAD;
 use crate::memory::Span;
 use crate::nic::list::ReceiveEntry;
 use crate::nic::{trace, Buffer, CompletionError, Nic, ReceiveClaim};
+use crate::packet::{Header, Kind};
 use crate::proto::admin::{PteState, Transport};
 use crate::proto::code::{HeaderKind, ReturnCode, Status};
 use crate::proto::command::GRH_SIZE;
@@ -16,10 +18,13 @@ use crate::proto::layout::Layout;
 use crate::proto::memory::Access;
 use crate::proto::notify::NotificationKind;
 
+/// The bytes that a sender is charged for each receive that its message does not match.
+const SEARCH_COST: u64 = 32;
+
 impl Target {
     /// Returns how many bytes of its receive a message takes up, with a datagram's GRH.
-    fn receive_length(&self, header: &MessageHeader) -> u32 {
-        header.command.request_len + GRH_SIZE * u32::from(self.transport.is_datagram())
+    fn receive_length(&self, header: &Header) -> u32 {
+        header.length + GRH_SIZE * u32::from(self.transport.is_datagram())
     }
 }
 
@@ -35,28 +40,24 @@ fn device_buffer_fields(receive: &ReceiveEntry) -> Option<DeviceBufferEvent> {
 }
 
 impl Nic {
-    /// Returns the position of the receive that a new message matches. Adds the number of receives
-    /// that did not match to `receives_searched`.
+    /// Returns the position of the receive that a new message matches. The sender is charged for
+    /// those that it does not.
     #[inline]
-    pub(crate) fn match_receive(
-        &mut self,
-        target: &Target,
-        header: &MessageHeader,
-        receives_searched: &mut usize,
-    ) -> Option<usize> {
+    pub(super) fn match_receive(&mut self, target: &Target, header: &Header) -> Option<usize> {
         // The key of a WRITE with immediate is its region's.
-        let match_bits = if header.command.rdma {
+        let match_bits = if header.kind == Kind::Write {
             target.match_bits & VNI_MASK
         } else {
             target.match_bits
         };
-        let mut find = |nic: &Self| {
+        let find = |nic: &mut Self| {
             let list_pte = nic
                 .ptes
                 .get(target.list_pte)
                 .filter(|list_pte| list_pte.state != PteState::Error)?;
             let position = list_pte.lists.match_receive(match_bits, header.slid);
-            *receives_searched += position.unwrap_or(list_pte.lists.receives.len());
+            nic.receive_cost +=
+                SEARCH_COST * position.unwrap_or(list_pte.lists.receives.len()) as u64;
             position
         };
         find(self).or_else(|| {
@@ -69,7 +70,7 @@ impl Nic {
     }
 
     /// Counts a message that found no receive, and returns the receiver-not-ready (RNR) error.
-    pub(crate) fn rnr_nak(&mut self, target: &Target) -> TransferError {
+    pub(super) fn rnr_nak(&mut self, target: &Target) -> RequestError {
         trace!(
             self,
             "pte {}: match bits {:#x} match no receive",
@@ -77,15 +78,15 @@ impl Nic {
             target.match_bits
         );
         self.counters[Counter::RxNoReceive] += 1;
-        TransferError::ReceiverNotReady(
+        RequestError::ReceiverNotReady(
             self.ptes
                 .get(target.pte)
                 .map_or(0, |pte| pte.attributes.min_rnr_timer),
         )
     }
 
-    /// Reserves a receive for the later pieces of a message.
-    pub(crate) fn claim_receive(
+    /// Reserves a receive for the later packets of a message.
+    pub(super) fn claim_receive(
         &mut self,
         target: &Target,
         position: usize,
@@ -101,20 +102,20 @@ impl Nic {
     }
 
     /// Returns the position of the receive that a message has reserved, unless it has been flushed.
-    pub(crate) fn claimed_receive(&self, target: &Target, claim: &ReceiveClaim) -> Option<usize> {
+    pub(super) fn claimed_receive(&self, target: &Target, claim: &ReceiveClaim) -> Option<usize> {
         self.ptes.get(target.list_pte)?.lists.find_claimed(claim)
     }
 
-    /// Checks a receive's buffer, and sets `spans` to the part that the message will fill. A buffer
+    /// Checks a receive's buffer, and sets `spans` to the part that the message fills. A buffer
     /// that is too short or not accessible completes in error.
     #[inline]
-    pub(crate) fn resolve_receive(
+    pub(super) fn resolve_receive(
         &mut self,
         target: &Target,
-        header: &MessageHeader,
+        header: &Header,
         position: usize,
         spans: &mut Vec<Span>,
-    ) -> Result<(), TransferError> {
+    ) -> Result<(), RequestError> {
         let len = target.receive_length(header).into();
         let list_pte = self.ptes.get(target.list_pte);
         let Some((list_pte, receive)) =
@@ -151,13 +152,13 @@ impl Nic {
 
     /// Completes a receive with a local protection error, and puts any PTE but an RU one in error.
     #[cold]
-    pub(crate) fn fail_receive(
+    pub(super) fn fail_receive(
         &mut self,
         target: &Target,
-        header: &MessageHeader,
+        header: &Header,
         position: usize,
         code: ReturnCode,
-    ) -> TransferError {
+    ) -> RequestError {
         let failure = CompletionError::protection(code);
         self.complete_receive(target, header, position, Err(failure));
         if target.transport != Transport::Ru {
@@ -177,16 +178,16 @@ impl Nic {
     /// Completes a receive whose data is in place, after any invalidation that the message asks
     /// for.
     #[inline]
-    pub(crate) fn finish_receive(
+    pub(super) fn finish_receive(
         &mut self,
         target: &Target,
-        header: &MessageHeader,
+        header: &Header,
         position: usize,
-    ) -> Result<(), TransferError> {
-        if header.command.header_kind == HeaderKind::Invalidate {
+    ) -> Result<(), RequestError> {
+        if header.extension.header_kind == HeaderKind::Invalidate {
             match self.find_invalidable(
                 target.domain,
-                header.command.header_data,
+                header.extension.header_data,
                 Some(target.serial),
             ) {
                 Ok(md) => self.invalidate_md(md),
@@ -221,7 +222,7 @@ impl Nic {
     fn complete_receive(
         &mut self,
         target: &Target,
-        header: &MessageHeader,
+        header: &Header,
         position: usize,
         result: Result<(), CompletionError>,
     ) -> bool {
@@ -249,7 +250,7 @@ impl Nic {
             buffer_id: receive.entry.buffer_id,
             auto_unlinked: true,
             mlength: target.receive_length(header),
-            grh: target.transport.is_datagram() && header.address.av.grh,
+            grh: target.transport.is_datagram() && header.grh.is_some(),
             ..self.message_event(target, header)
         };
         if let Err(failure) = result {
@@ -261,7 +262,7 @@ impl Nic {
                 target.eq,
                 event,
                 device_buffer_fields(&receive),
-                header.command.solicited,
+                header.solicited,
             );
         if low {
             self.check_srq_limit(target.list_pte);

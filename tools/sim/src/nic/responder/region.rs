@@ -2,12 +2,14 @@
 
 //! Matching an RDMA operation with a memory region, and checking its range and rights.
 
-use super::{MessageHeader, Target, TransferError, TGQ_LOOKAHEAD};
+use super::target::{RequestError, Target};
+use super::TGQ_LOOKAHEAD;
 use crate::memory::Span;
 use crate::nic::md::MappedRange;
-use crate::nic::{trace, CompletionError, Nic, Operation};
+use crate::nic::{trace, CompletionError, Nic};
+use crate::packet::{Header, Kind};
 use crate::proto::code::{ReturnCode, Status};
-use crate::proto::command::{AtomicOp, FLUSH_PERSISTENT, FLUSH_WHOLE_REGION};
+use crate::proto::command::{FLUSH_PERSISTENT, FLUSH_WHOLE_REGION};
 use crate::proto::counter::Counter;
 use crate::proto::event::{DeviceBufferEvent, EventType, TargetEvent};
 use crate::proto::key::Key;
@@ -41,13 +43,11 @@ impl Nic {
     /// Checks the key, rights and range of an RDMA operation whose length is not 0, and returns the
     /// memory that it accesses.
     #[inline]
-    pub(crate) fn find_region(
+    pub(super) fn find_region(
         &mut self,
         target: &Target,
-        header: &MessageHeader,
-        operation: Operation,
-    ) -> Result<Span, TransferError> {
-        let command = header.command;
+        header: &Header,
+    ) -> Result<Span, RequestError> {
         let range = self.match_region(target, header.slid).or_else(|| {
             self.process_tgq(target.pte, TGQ_LOOKAHEAD);
             self.match_region(target, header.slid)
@@ -69,19 +69,11 @@ impl Nic {
             range.base
         );
 
-        let needed = match operation {
-            Operation::Send | Operation::Write => Access::REMOTE_WRITE,
-            Operation::Read => Access::REMOTE_READ,
-            Operation::Atomic { slot, fetch: false } if slot.op == AtomicOp::Swap => {
-                Access::REMOTE_WRITE
-            }
-            Operation::Atomic { .. } => Access::REMOTE_ATOMIC,
-            Operation::Flush => Access::FLUSH_GLOBAL,
-        };
-        let flush_flags = if operation == Operation::Flush {
-            command.header_data
-        } else {
-            0
+        let (needed, flush_flags) = match header.kind {
+            Kind::ReadRequest => (Access::REMOTE_READ, 0),
+            Kind::CompareSwap | Kind::FetchAdd => (Access::REMOTE_ATOMIC, 0),
+            Kind::Flush => (Access::FLUSH_GLOBAL, header.extension.header_data),
+            _ => (Access::REMOTE_WRITE, 0),
         };
         if !(range.access & target.access).contains(needed) || flush_flags & FLUSH_PERSISTENT != 0 {
             return Err(self.refuse_access(
@@ -95,7 +87,7 @@ impl Nic {
             return Ok(range.span);
         }
         range
-            .at_address(command.remote_offset, command.request_len.into())
+            .at_address(header.address, header.length.into())
             .ok_or_else(|| {
                 self.refuse_access(
                     target,
@@ -107,7 +99,7 @@ impl Nic {
     }
 
     /// Refuses an operation that had a DMA fault on its region's pages.
-    pub(crate) fn refuse_dma_fault(&mut self, target: &Target) -> TransferError {
+    pub(super) fn refuse_dma_fault(&mut self, target: &Target) -> RequestError {
         self.refuse_access(
             target,
             Counter::RxAccessDenied,
@@ -123,7 +115,7 @@ impl Nic {
         counter: Counter,
         code: ReturnCode,
         why: &'static str,
-    ) -> TransferError {
+    ) -> RequestError {
         let failure = CompletionError {
             status: Status::RemoteAccess,
             code,
@@ -135,12 +127,7 @@ impl Nic {
     /// Posts the target event of a finished RDMA operation, if the region's list entry asks for
     /// one.
     #[inline]
-    pub(crate) fn post_region_event(
-        &mut self,
-        target: &Target,
-        header: &MessageHeader,
-        operation: Operation,
-    ) {
+    pub(super) fn post_region_event(&mut self, target: &Target, header: &Header) {
         let region = Key::from_match_bits(target.match_bits)
             .and_then(|key| self.ptes.get(target.pte)?.lists.region(key));
         let Some(region) =
@@ -148,12 +135,12 @@ impl Nic {
         else {
             return;
         };
-        let event_type = match operation {
-            Operation::Send | Operation::Write => EventType::Put,
-            Operation::Read => EventType::Get,
-            Operation::Atomic { fetch: false, .. } => EventType::Atomic,
-            Operation::Atomic { fetch: true, .. } => EventType::FetchAtomic,
-            Operation::Flush => return,
+        let event_type = match header.kind {
+            Kind::Send | Kind::Write => EventType::Put,
+            Kind::ReadRequest => EventType::Get,
+            Kind::Flush => return,
+            _ if header.extension.discard_result => EventType::Atomic,
+            _ => EventType::FetchAtomic,
         };
         let event = TargetEvent {
             event_type,
@@ -161,7 +148,7 @@ impl Nic {
             buffer_id: region.entry.buffer_id,
             ..self.message_event(target, header)
         };
-        let remote_offset = header.command.remote_offset.wrapping_sub(region.range.base);
+        let remote_offset = header.address.wrapping_sub(region.range.base);
         let device_fields = DeviceBufferEvent {
             remote_offset,
             start: region.start.wrapping_add(remote_offset),
@@ -171,7 +158,7 @@ impl Nic {
             target.eq,
             event,
             Some(device_fields),
-            header.command.solicited,
+            header.solicited,
         );
     }
 }

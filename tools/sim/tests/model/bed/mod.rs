@@ -2,6 +2,7 @@
 
 //! The test bed: a minimal driver for NICs whose guests are plain memory.
 
+mod capture;
 mod guest;
 mod mr;
 mod qp;
@@ -10,6 +11,7 @@ mod rings;
 use std::sync::atomic::Ordering;
 
 use cxi_sim::fabric::Fabric;
+use cxi_sim::link::{LinkSettings, PacketKind, ScriptedDrop};
 use cxi_sim::proto::admin::*;
 use cxi_sim::proto::code::{ReturnCode, Status};
 use cxi_sim::proto::counter::Counter;
@@ -188,6 +190,31 @@ impl Bed {
                 None => return,
             }
         }
+    }
+
+    /// Does all the work of the next `time` nanoseconds, and moves the clock to their end.
+    pub fn advance(&mut self, time: u64) {
+        let end = self.now + time;
+        self.run(time);
+        self.now = end;
+    }
+
+    /// Returns the first GID of a NIC's port.
+    pub fn gid(&self, nic: usize) -> [u8; 16] {
+        let port = self.fabric.switch().port(nic);
+        ((u128::from(port.info.gid_prefix) << 64) | u128::from(port.guids[0])).to_be_bytes()
+    }
+
+    /// Changes the settings of a NIC's link.
+    pub fn impair(&mut self, nic: usize, change: impl FnOnce(&mut LinkSettings)) {
+        let mut settings = self.fabric.link(nic).settings();
+        change(&mut settings);
+        self.fabric.link(nic).set(settings);
+    }
+
+    /// Makes the link of NIC 1 lose the `nth` packet of a kind.
+    pub fn lose(&mut self, kind: PacketKind, nth: u32) {
+        assert!(self.fabric.link(1).add_drop(ScriptedDrop { kind, nth }));
     }
 
     /// Reads one of a NIC's counters.

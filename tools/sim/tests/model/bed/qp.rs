@@ -4,7 +4,9 @@
 
 use cxi_sim::proto::admin::*;
 use cxi_sim::proto::code::{BufferMode, Command};
-use cxi_sim::proto::command::{AddressSlot, AddressVector, DmaCommand};
+use cxi_sim::proto::command::{
+    AddressSlot, AddressVector, AtomicOp, AtomicSlot, DmaCommand, ATOMIC_TYPE_U64,
+};
 use cxi_sim::proto::layout::Layout;
 use cxi_sim::proto::memory::Access;
 use cxi_sim::proto::ring::Slot;
@@ -56,6 +58,9 @@ impl Qp {
             timeout: 10,
             retry_count: 1,
             min_rnr_timer: 12,
+            mtu: 5,
+            initiator_depth: 16,
+            responder_resources: 16,
             ..Default::default()
         }
     }
@@ -82,6 +87,29 @@ impl Qp {
             remote_offset: to.create.base,
             ..self.send(from, len)
         }
+    }
+
+    /// Returns a signaled RDMA READ of the first `len` bytes of `from` to `to`.
+    pub fn read(&self, from: &Mr, to: &Mr, len: u32) -> DmaCommand {
+        DmaCommand {
+            command: Command::Get,
+            ..self.write(to, from, len)
+        }
+    }
+
+    /// Returns the slots of a fetch-and-add on the first word of `word`.
+    pub fn add(&self, word: &Mr, result: &Mr, operand: u64) -> [Slot; 2] {
+        let command = DmaCommand {
+            command: Command::FetchingAtomic,
+            ..self.write(result, word, 8)
+        };
+        let slot = AtomicSlot {
+            op: AtomicOp::Sum,
+            operand_type: ATOMIC_TYPE_U64,
+            operand,
+            ..Default::default()
+        };
+        [command.encode(), slot.encode()]
     }
 
     /// Returns the APPEND of a receive into the first `length` bytes of `mr`.
@@ -205,6 +233,20 @@ impl Bed {
             },
         )
         .unwrap();
+    }
+
+    /// Makes a QP ready to send to `peer`, after `change` has edited the command.
+    pub fn configure(&mut self, qp: &Qp, peer: &Qp, change: impl FnOnce(&mut PteModify)) {
+        let mut modify = PteModify {
+            pte: qp.index,
+            state: PteState::ReadyToSend,
+            set_send_psn: true,
+            set_receive_psn: true,
+            attributes: Qp::attributes(peer),
+            ..Default::default()
+        };
+        change(&mut modify);
+        self.admin(qp.job.nic, modify).unwrap();
     }
 
     /// Connects two QPs to each other, and makes both ready to send.

@@ -1,0 +1,44 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! The fabric's queue of timed events.
+
+use std::collections::BTreeMap;
+
+use super::forward::InFlight;
+use crate::nic::Sender;
+
+/// Something that happens at a time.
+pub(super) enum TimedEvent {
+    /// A burst reaches the other end of its link.
+    Arrive(Box<InFlight>),
+    /// A sender of this NIC, which had stalled its target, goes on.
+    Resume(usize, Sender),
+}
+
+/// The events to come, by time. Those of one time happen in the order in which they were added.
+#[derive(Default)]
+pub(super) struct Timers {
+    events: BTreeMap<(u64, u64), TimedEvent>,
+    added: u64,
+}
+
+impl Timers {
+    /// Adds an event.
+    pub(super) fn add(&mut self, time: u64, event: TimedEvent) {
+        self.added += 1;
+        self.events.insert((time, self.added), event);
+    }
+
+    /// Returns the time of the first event.
+    #[inline]
+    pub(super) fn deadline(&self) -> Option<u64> {
+        self.events.first_key_value().map(|((time, _), _)| *time)
+    }
+
+    /// Removes and returns the first event, with its time, if that is no later than `now`.
+    #[inline]
+    pub(super) fn pop_due(&mut self, now: u64) -> Option<(u64, TimedEvent)> {
+        let first = self.events.first_entry().filter(|it| it.key().0 <= now)?;
+        Some((first.key().0, first.remove()))
+    }
+}

@@ -1,0 +1,209 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! One turn of a transmit queue or a responder: it sends packets until its quantum is used up, or
+//! it has to wait.
+
+use std::mem::take;
+
+use super::Fabric;
+use crate::nic::{Burst, Initiator, ResponderId, Sender, Step};
+use crate::packet::Header;
+use crate::proto::admin::TrafficClass;
+
+/// The bytes that a best-effort queue may move in one turn while other queues compete.
+const QUANTUM: u64 = 32 << 10;
+/// How many times larger the quantum is while no other queue competes.
+const UNCONTENDED_FACTOR: u64 = 4;
+/// How long queues count as competing after the turn has passed from one to another.
+const CONTENTION_WINDOW: u64 = 1_000_000;
+/// The bytes that each request is charged against its queue's quantum, on top of its payload.
+const REQUEST_COST: u64 = 2 << 10;
+
+/// The bytes that are left of a turn. It is `None` until the turn has work, so that an idle queue
+/// competes with none.
+pub(super) type Budget = Option<u64>;
+
+/// Why none of a burst was sent.
+enum SendError {
+    /// Its path has no credits. The sender has been parked.
+    Parked,
+    /// Its data could not be read.
+    Source,
+}
+
+/// Returns the LID and QP number of the requester that a packet is from, or is a response to.
+#[inline]
+fn requester(header: &Header) -> (u16, u32) {
+    if header.kind.is_response() {
+        (header.dlid, header.dest_qp)
+    } else {
+        (header.slid, header.source_qp)
+    }
+}
+
+impl Fabric {
+    /// Gives a sender a turn, or keeps it for a later one if its NIC has stopped or stalled.
+    pub(super) fn take_turn(&mut self, nic: usize, sender: Sender) {
+        match sender {
+            _ if !self.nics[nic].is_executing() => self.nics[nic].requeue_sender(sender),
+            Sender::Responder(id) => self.serve_responder(nic, id, &mut None),
+            Sender::Requester(cmdq) => {
+                if let Some(initiator) = self.nics[nic].begin_turn(cmdq) {
+                    self.serve_requester(nic, &initiator);
+                    self.nics[nic].set_running(None);
+                }
+            }
+        }
+    }
+
+    /// Sends a queue's requests. The responders that they reach at once answer within the same
+    /// turn and from the same budget, so that on a perfect link a request completes in its turn.
+    #[inline]
+    fn serve_requester(&mut self, nic: usize, initiator: &Initiator) {
+        let sender = Sender::Requester(initiator.cmdq);
+        let mut budget = None;
+        if initiator.deficit != 0 {
+            let length = self.requester_quantum(nic, initiator);
+            budget = Some(length.saturating_sub(initiator.deficit));
+            self.nics[nic].set_deficit(initiator, initiator.deficit.saturating_sub(length));
+        }
+        while budget != Some(0) && !self.nics[nic].is_stalled() {
+            let port = self.switch.port(nic);
+            let parked = match self.nics[nic].next_step(initiator, port, &mut self.scratch) {
+                Step::Send(burst) => self.send_request(nic, initiator, &burst, &mut budget),
+                Step::Executed => {
+                    let left = budget.unwrap_or_else(|| self.requester_quantum(nic, initiator));
+                    budget = Some(left.saturating_sub(REQUEST_COST));
+                    false
+                }
+                Step::Wait => {
+                    self.serve_prompt_responders(&mut budget);
+                    if self.nics[nic].take_answered() {
+                        continue;
+                    }
+                    return self.nics[nic].await_responses(initiator);
+                }
+            };
+            if parked {
+                return self.serve_prompt_responders(&mut budget);
+            }
+        }
+        self.serve_prompt_responders(&mut budget);
+        self.nics[nic].requeue_sender(sender);
+    }
+
+    /// Sends a queue's burst, or its first packets, and says whether that parked the queue.
+    #[inline]
+    fn send_request(
+        &mut self,
+        nic: usize,
+        initiator: &Initiator,
+        burst: &Burst,
+        budget: &mut Budget,
+    ) -> bool {
+        let sender = Sender::Requester(initiator.cmdq);
+        match self.send_burst(nic, sender, burst, budget) {
+            Ok(packets) => self.nics[nic].record_request_sent(initiator, packets),
+            Err(SendError::Source) => self.nics[nic].fail_request_data(initiator),
+            Err(SendError::Parked) => return true,
+        }
+        let (left, cost) = (budget.unwrap_or(0), take(&mut self.receive_cost));
+        if cost > left {
+            self.nics[nic].set_deficit(initiator, cost - left);
+        }
+        *budget = Some(left.saturating_sub(REQUEST_COST + cost));
+        self.pace(nic, sender)
+    }
+
+    /// Serves the responders that packets have just given something to send.
+    #[inline]
+    pub(super) fn serve_prompt_responders(&mut self, budget: &mut Budget) {
+        while let Some((nic, id)) = self.prompt_responders.pop() {
+            self.serve_responder(nic, id, budget);
+        }
+    }
+
+    /// Sends a responder's responses. Only those with data need any of the budget.
+    #[inline]
+    fn serve_responder(&mut self, nic: usize, id: ResponderId, budget: &mut Budget) {
+        let sender = Sender::Responder(id);
+        while self.nics[nic].is_executing() {
+            let port = self.switch.port(nic);
+            let Some(burst) = self.nics[nic].next_response(id, port, &mut self.scratch) else {
+                return;
+            };
+            if *budget == Some(0) && !burst.data.is_empty() {
+                break;
+            }
+            let packets = match self.send_burst(nic, sender, &burst, budget) {
+                Ok(packets) => Some(packets),
+                Err(SendError::Source) => None,
+                Err(SendError::Parked) => return,
+            };
+            self.nics[nic].record_response_sent(id, self.switch.port(nic), packets);
+            if self.pace(nic, sender) {
+                return;
+            }
+        }
+        self.nics[nic].requeue_sender(sender);
+    }
+
+    /// Sends as many packets of a burst as the budget and the credits of its path allow, and at
+    /// least one if there are any credits. Returns how many.
+    #[inline]
+    fn send_burst(
+        &mut self,
+        nic: usize,
+        sender: Sender,
+        burst: &Burst,
+        budget: &mut Budget,
+    ) -> Result<u32, SendError> {
+        let header = &burst.header;
+        let credit = (self.credit_or_park(nic, sender, header)).ok_or(SendError::Parked)?;
+        let left = match *budget {
+            None if header.kind.is_response() && burst.data.is_empty() => 0,
+            None => *budget.insert(self.quantum(requester(header), burst.class)),
+            Some(left) => left,
+        };
+        let scratch = take(&mut self.scratch);
+        let memory = self.nics[nic].memory.clone();
+        let whole = burst.packet(&memory, &scratch);
+        let allowed = (left.min(credit) / u64::from(header.extension.mtu.bytes())).max(1) as u32;
+        (self.stalled_target, self.receive_cost) = (None, 0);
+        let (packets, len, sent) = if allowed < whole.count() {
+            let mut part = whole.slice(0..allowed);
+            // The ACK timeout runs from each burst, so each must be acknowledged.
+            part.header.ack_request = header.ack_request;
+            (allowed, part.payload.len(), self.send(nic, &part))
+        } else {
+            (whole.count(), whole.payload.len(), self.send(nic, &whole))
+        };
+        self.scratch = scratch;
+        *budget = budget.map(|left| left.saturating_sub(len.into()));
+        sent.map(|()| packets).map_err(|_| SendError::Source)
+    }
+
+    /// Returns the length of the turn of a queue that has work.
+    fn requester_quantum(&mut self, nic: usize, initiator: &Initiator) -> u64 {
+        let requester = (self.switch.port(nic).info.lid, initiator.endpoint);
+        self.quantum(requester, initiator.profile.class)
+    }
+
+    /// Returns the bytes that may be moved in this turn, for the requester with a LID and QP number.
+    fn quantum(&mut self, requester: (u16, u32), class: TrafficClass) -> u64 {
+        let last = self.last_turn.replace(requester);
+        if last.is_some_and(|last| last != requester) {
+            self.contended_until = self.now + CONTENTION_WINDOW;
+        }
+        let length = match class {
+            TrafficClass::BestEffort | TrafficClass::LowLatency => QUANTUM,
+            TrafficClass::BulkData => 2 * QUANTUM,
+            TrafficClass::DedicatedAccess => 4 * QUANTUM,
+        };
+        if self.now < self.contended_until {
+            length
+        } else {
+            UNCONTENDED_FACTOR * length
+        }
+    }
+}

@@ -1,0 +1,128 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! One direction of a link: when its packets arrive, which do not, and its credits.
+
+use std::num::NonZeroU64;
+
+use super::LinkSettings;
+use crate::packet::{wire, Packet, MANAGEMENT_VL};
+use crate::SECOND;
+
+/// A virtual lane has credits for what the link carries in this time, beyond what is on its way. A
+/// sender that the host runs that much too late still keeps the link busy.
+const QUEUE_TIME: u64 = 10_000_000;
+/// The most bytes that wait or travel on one virtual lane.
+const MAX_BYTES: u64 = 64 << 20;
+/// The most bursts that do.
+const MAX_BURSTS: u32 = 16 << 10;
+/// The bytes that the management lane holds at any rate: what a sweep of OpenSM has outstanding,
+/// several times over.
+const MANAGEMENT_BYTES: u64 = 16 << 10;
+
+/// What becomes of a burst that is put on a channel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Fate {
+    /// It reaches the other end at this time.
+    Arrives(u64),
+    /// It vanishes.
+    Lost,
+    /// It reaches the other end damaged, and the port there discards it.
+    Corrupted,
+}
+
+/// The credits of one virtual lane that packets hold.
+#[derive(Clone, Copy, Default)]
+struct Lane {
+    bytes: u64,
+    bursts: u32,
+}
+
+/// One direction of a link.
+pub(crate) struct Channel {
+    pub(super) random: fastrand::Rng,
+    lanes: [Lane; MANAGEMENT_VL as usize + 1],
+    /// The bursts that have started to cross and have not been taken at the other end.
+    pub(crate) crossing: u32,
+    /// When the last of them has left the sending port, and when it arrives.
+    busy_until: u64,
+    last_arrival: u64,
+}
+
+impl Default for Channel {
+    fn default() -> Self {
+        Self {
+            random: fastrand::Rng::with_seed(0),
+            lanes: Default::default(),
+            crossing: 0,
+            busy_until: 0,
+            last_arrival: 0,
+        }
+    }
+}
+
+impl Channel {
+    /// Returns the bytes for which a lane has credits. While that is not 0, it takes one more
+    /// packet of any size.
+    pub(super) fn credit(&self, vl: u8, rate: Option<NonZeroU64>, path_delay: u64) -> u64 {
+        let lane = self.lanes[usize::from(vl)];
+        let least = if vl == MANAGEMENT_VL {
+            MANAGEMENT_BYTES
+        } else {
+            1
+        };
+        let limit = rate.map_or(MAX_BYTES, |rate| {
+            let bits = u128::from(rate.get()) * u128::from(path_delay + QUEUE_TIME);
+            (bits / u128::from(8 * SECOND)).clamp(least.into(), MAX_BYTES.into()) as u64
+        });
+        if lane.bursts < MAX_BURSTS {
+            limit.saturating_sub(lane.bytes)
+        } else {
+            0
+        }
+    }
+
+    /// Takes a lane's credits for a burst.
+    pub(crate) fn take_credits(&mut self, vl: u8, bytes: u64) {
+        let lane = &mut self.lanes[usize::from(vl)];
+        lane.bytes += bytes;
+        lane.bursts += 1;
+    }
+
+    /// Gives back what [`Channel::take_credits`] took.
+    pub(crate) fn return_credits(&mut self, vl: u8, bytes: u64) {
+        let lane = &mut self.lanes[usize::from(vl)];
+        lane.bytes -= bytes;
+        lane.bursts -= 1;
+    }
+
+    /// Decides what becomes of a burst. Bursts arrive in order, even if the settings have changed.
+    pub(super) fn transmit(&mut self, settings: &LinkSettings, packet: &Packet, now: u64) -> Fate {
+        if self.happens(settings.loss) {
+            return Fate::Lost;
+        }
+        if self.happens(settings.corruption) && self.is_discarded_when_damaged(packet) {
+            return Fate::Corrupted;
+        }
+        let time = settings
+            .rate
+            .map_or(0, |rate| packet.wire_bytes() * 8 * SECOND / rate);
+        self.busy_until = self.busy_until.max(now) + time;
+        self.last_arrival = self.last_arrival.max(self.busy_until + settings.delay);
+        Fate::Arrives(self.last_arrival)
+    }
+
+    /// Makes a random choice that is true `percent` times in 100.
+    fn happens(&mut self, percent: f64) -> bool {
+        percent > 0.0 && self.random.f64() * 100.0 < percent
+    }
+
+    /// Flips one bit of a single packet, and says whether the receiving port's checks find that.
+    fn is_discarded_when_damaged(&mut self, packet: &Packet) -> bool {
+        let payload = packet.payload.clone().into_bytes().unwrap_or_default();
+        wire::encode(&packet.header, &payload).is_none_or(|mut bytes| {
+            let bit = self.random.usize(..bytes.len() * 8);
+            bytes[bit / 8] ^= 1 << (bit % 8);
+            wire::decode(&bytes, packet.header.extension).is_err()
+        })
+    }
+}

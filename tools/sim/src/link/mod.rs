@@ -1,0 +1,131 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! What a link does to the packets that cross it: it limits, delays, loses and corrupts them.
+//!
+//! A link has a [`Channel`] for each direction. What waits on a channel is bounded by credits for
+//! each virtual lane.
+
+mod channel;
+mod script;
+mod settings;
+pub mod units;
+
+pub(crate) use channel::{Channel, Fate};
+pub use script::{PacketKind, ScriptedDrop, MAX_SCRIPTED_DROPS};
+pub use settings::LinkSettings;
+
+use crate::packet::{Header, Mtu, Packet};
+use crate::SECOND;
+
+/// The longest that a burst occupies a link, in nanoseconds, unless it is a single packet.
+const BURST_TIME: u64 = 100_000;
+
+/// The direction in which a packet crosses a link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Direction {
+    /// From the NIC.
+    ToSwitch,
+    /// From the switch.
+    ToNic,
+}
+
+/// A link between a NIC and the switch.
+#[derive(Default)]
+pub struct Link {
+    settings: LinkSettings,
+    drops: Vec<ScriptedDrop>,
+    /// Whether a setting or a scripted drop is in effect.
+    impaired: bool,
+    channels: [Channel; 2],
+}
+
+impl Link {
+    /// Returns its settings.
+    pub fn settings(&self) -> LinkSettings {
+        self.settings
+    }
+
+    /// Changes its settings. Its random choices start again from the seed, and packets that are on
+    /// their way arrive as they would have.
+    pub fn set(&mut self, settings: LinkSettings) {
+        self.settings = settings;
+        let mut seeds = fastrand::Rng::with_seed(settings.seed);
+        for channel in &mut self.channels {
+            channel.random = seeds.fork();
+        }
+        self.update();
+    }
+
+    /// Removes its settings and its scripted drops.
+    pub fn clear(&mut self) {
+        self.drops.clear();
+        self.set(LinkSettings::default());
+    }
+
+    /// Returns the scripted drops that have yet to happen.
+    pub fn drops(&self) -> &[ScriptedDrop] {
+        &self.drops
+    }
+
+    /// Adds a scripted drop. Returns `false` if [`MAX_SCRIPTED_DROPS`] are waiting already.
+    #[must_use]
+    pub fn add_drop(&mut self, drop: ScriptedDrop) -> bool {
+        let room = self.drops.len() < MAX_SCRIPTED_DROPS;
+        if room {
+            self.drops.push(drop);
+            self.update();
+        }
+        room
+    }
+
+    fn update(&mut self) {
+        self.impaired = !self.settings.is_clean() || !self.drops.is_empty();
+    }
+
+    /// Returns the channel of one direction.
+    #[inline]
+    pub(crate) fn channel(&mut self, direction: Direction) -> &mut Channel {
+        &mut self.channels[direction as usize]
+    }
+
+    /// Whether a packet crosses at once and untouched: nothing impairs the link, and no earlier
+    /// packet is still crossing.
+    #[inline]
+    pub(crate) fn is_transparent(&self, direction: Direction) -> bool {
+        !self.impaired && self.channels[direction as usize].crossing == 0
+    }
+
+    /// Returns the bytes that a sender may still put on a virtual lane. `path_delay` is how long
+    /// they will take to arrive, and so to return their credits.
+    pub(crate) fn credit(&self, direction: Direction, vl: u8, path_delay: u64) -> u64 {
+        self.channels[direction as usize].credit(vl, self.settings.rate, path_delay)
+    }
+
+    /// Returns the most packets that may cross as one burst.
+    pub(crate) fn burst_limit(&self, mtu: Mtu) -> u32 {
+        let settings = &self.settings;
+        if settings.loss > 0.0 || settings.corruption > 0.0 || !self.drops.is_empty() {
+            return 1;
+        }
+        settings.rate.map_or(u32::MAX, |rate| {
+            (rate.get() / (8 * SECOND / BURST_TIME) / u64::from(mtu.bytes())).max(1) as u32
+        })
+    }
+
+    /// Decides what becomes of a burst, which is within [`Link::burst_limit`], that starts to cross
+    /// at time `now`.
+    pub(crate) fn transmit(&mut self, direction: Direction, packet: &Packet, now: u64) -> Fate {
+        if self.is_scripted(&packet.header) {
+            return Fate::Lost;
+        }
+        self.channels[direction as usize].transmit(&self.settings, packet, now)
+    }
+
+    /// Counts a packet for each scripted drop of its kind, and says whether one of them takes it.
+    fn is_scripted(&mut self, header: &Header) -> bool {
+        let waiting = self.drops.len();
+        self.drops.retain_mut(|drop| !drop.takes(header));
+        self.update();
+        self.drops.len() < waiting
+    }
+}

@@ -1,0 +1,44 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! The ways in which a link is impaired.
+
+use std::num::NonZeroU64;
+
+/// How a link treats packets, in each of its two directions. The default is a perfect link.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct LinkSettings {
+    /// How long a packet takes to cross, in nanoseconds.
+    pub delay: u64,
+    /// The bits that it carries in a second, headers included, if there is a limit.
+    pub rate: Option<NonZeroU64>,
+    /// The percentage of packets that vanish.
+    pub loss: f64,
+    /// The percentage of the others in which a bit is flipped.
+    pub corruption: f64,
+    /// The same seed makes the same choices for the same packets.
+    pub seed: u64,
+}
+
+impl Default for LinkSettings {
+    fn default() -> Self {
+        Self {
+            delay: 0,
+            rate: None,
+            loss: 0.0,
+            corruption: 0.0,
+            seed: 1,
+        }
+    }
+}
+
+impl LinkSettings {
+    /// Whether they leave every packet alone.
+    pub fn is_clean(&self) -> bool {
+        let seed = self.seed;
+        *self
+            == Self {
+                seed,
+                ..Self::default()
+            }
+    }
+}

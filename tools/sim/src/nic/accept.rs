@@ -1,0 +1,217 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! Where packets enter a NIC: finding the PTE that accepts each, if any does.
+
+use super::responder::ResponderId;
+use super::{trace, Nic};
+use crate::packet::{Header, Packet, Service, SourceFault};
+use crate::proto::admin::{PteState, Transport};
+use crate::proto::counter::Counter;
+use crate::proto::notify::NotificationKind;
+use crate::switch::{pkeys_match, Port};
+
+/// The destination QP number of every multicast datagram.
+const MULTICAST_QP: u32 = 0xff_ffff;
+/// The bytes that a sender is charged for each copy of a multicast datagram, on top of its payload.
+const MULTICAST_COPY_COST: u64 = 2 << 10;
+
+/// A PTE that has accepted a packet, and the index of the P_Key that the packet matched.
+#[derive(Clone, Copy)]
+pub(super) struct Accepted {
+    pub(super) pte: u16,
+    pub(super) pkey_index: u8,
+}
+
+/// Why a packet is dropped: the counter to raise, and text for the trace.
+pub(super) struct Rejection(Counter, &'static str);
+
+/// Fails with a [`Rejection`] unless `condition` holds.
+#[inline]
+fn check(condition: bool, counter: Counter, why: &'static str) -> Result<(), Rejection> {
+    condition.then_some(()).ok_or(Rejection(counter, why))
+}
+
+/// Whether a PTE of this transport takes such packets.
+#[inline]
+fn takes(transport: Transport, header: &Header) -> bool {
+    let response = header.kind.is_response();
+    let fits = match transport {
+        Transport::Rc => !header.extension.unconnected,
+        Transport::Ru => header.extension.unconnected,
+        Transport::XrcInitiator => response,
+        Transport::XrcTarget | Transport::Uc => !response,
+        Transport::Smi => header.is_smp() && !response,
+        Transport::Ud | Transport::Gsi => !header.is_smp() && !response,
+        Transport::Shared => false,
+    };
+    fits && transport.service() == header.service
+}
+
+impl Nic {
+    /// Takes a burst from the port. Returns the responder that has something to send because of it
+    /// and is not scheduled yet, if there is one.
+    #[inline]
+    pub(crate) fn receive(
+        &mut self,
+        packet: &Packet,
+        port: &mut Port,
+    ) -> Result<Option<ResponderId>, SourceFault> {
+        let header = &packet.header;
+        if !header.is_multicast() {
+            return self.receive_at(header.dest_qp, packet, port);
+        }
+        let addressed = header.service == Service::Ud && header.dest_qp == MULTICAST_QP;
+        let Some(grh) = header.grh.filter(|_| addressed) else {
+            trace!(
+                self,
+                "multicast dropped: it needs a GRH and endpoint {MULTICAST_QP:#x}"
+            );
+            return Ok(None);
+        };
+        for endpoint in self.multicast_endpoints(&grh.dgid) {
+            self.receive_cost += MULTICAST_COPY_COST + u64::from(packet.payload.len());
+            self.receive_at(endpoint, packet, port)?;
+        }
+        Ok(None)
+    }
+
+    /// Passes a burst to the requester or responder of `endpoint`, or counts why it cannot.
+    #[inline]
+    fn receive_at(
+        &mut self,
+        endpoint: u32,
+        packet: &Packet,
+        port: &mut Port,
+    ) -> Result<Option<ResponderId>, SourceFault> {
+        let header = &packet.header;
+        let accepted = match self.accept(header, endpoint, port) {
+            Ok(accepted) => accepted,
+            Err(rejection) => return Ok(self.reject(header, endpoint, port, rejection)),
+        };
+        let mut spans = std::mem::take(&mut self.spans);
+        let result = if header.kind.is_response() {
+            self.receive_response(accepted.pte, packet, &mut spans)
+                .map(|()| None)
+        } else {
+            let pte = self.ptes.get_mut(accepted.pte);
+            if pte.is_some_and(|pte| std::mem::take(&mut pte.notify_established)) {
+                self.notify_pte(accepted.pte, NotificationKind::PteEstablished);
+            }
+            self.receive_request(accepted, packet, port, &mut spans)
+        };
+        self.spans = spans;
+        result
+    }
+
+    /// Counts a burst that no PTE accepts. Only a reliable request for another VNI is answered.
+    #[cold]
+    fn reject(
+        &mut self,
+        header: &Header,
+        endpoint: u32,
+        port: &mut Port,
+        Rejection(counter, why): Rejection,
+    ) -> Option<ResponderId> {
+        trace!(
+            self,
+            "endpoint {endpoint}: {:?} from lid {} dropped: {why}",
+            header.kind,
+            header.slid
+        );
+        self.counters[counter] += 1;
+        let reliable = matches!(header.service, Service::Rc | Service::Xrc);
+        match counter {
+            Counter::RxVniMismatch if reliable && !header.kind.is_response() => {
+                return self.refuse_vni(header)
+            }
+            Counter::RxPkeyMismatch => port.counters.pkey_violations += 1,
+            Counter::RxQkeyMismatch => port.counters.qkey_violations += 1,
+            _ if header.is_smp() => port.counters.vl15_dropped += 1,
+            _ => {}
+        }
+        None
+    }
+
+    /// Looks up the PTE at `endpoint`, and checks a packet's GID, VNI, transport, P_Key, source and
+    /// Q_Key against it.
+    #[inline]
+    pub(super) fn accept(
+        &self,
+        header: &Header,
+        endpoint: u32,
+        port: &Port,
+    ) -> Result<Accepted, Rejection> {
+        check(
+            (header.grh).is_none_or(|grh| header.is_multicast() || port.has_gid(grh.dgid)),
+            Counter::RxWrongGid,
+            "the port does not have its GID",
+        )?;
+        let (index, pte) = self
+            .endpoints
+            .get(&endpoint)
+            .and_then(|&index| Some((index, self.ptes.get(index)?)))
+            .filter(|_| self.is_running())
+            .ok_or(Rejection(
+                Counter::RxNoEndpoint,
+                "there is no such endpoint",
+            ))?;
+        let (attributes, vni) = (&pte.attributes, header.extension.vni);
+        check(
+            // The switch has no VNI, so what it sends must not reach a job's endpoint.
+            vni.map_or(endpoint <= 1, |vni| vni == pte.profile.vni.get()),
+            Counter::RxVniMismatch,
+            "the endpoint is in another VNI",
+        )?;
+        check(
+            takes(pte.transport, header),
+            Counter::RxWrongPeer,
+            "the endpoint has another transport",
+        )?;
+        let ready = match pte.state {
+            PteState::Reset | PteState::Init => false,
+            PteState::Error => pte.repeats_nak && !header.kind.is_response(),
+            _ => true,
+        };
+        check(
+            ready,
+            Counter::RxNoEndpoint,
+            "the endpoint is not ready to receive",
+        )?;
+
+        let matches = |index: &u8| {
+            port.pkeys
+                .get(usize::from(*index))
+                .is_some_and(|&own| pkeys_match(own, header.pkey))
+        };
+        let pkey_index = match pte.transport {
+            Transport::Smi => Some(0),
+            Transport::Gsi => (0..port.pkeys.len() as u8).find(matches),
+            _ => Some(attributes.pkey_index).filter(matches),
+        }
+        .ok_or(Rejection(
+            Counter::RxPkeyMismatch,
+            "the endpoint is in another partition",
+        ))?;
+        match pte.transport {
+            Transport::Rc | Transport::Uc | Transport::XrcInitiator | Transport::XrcTarget => {
+                let any_qp = pte.transport == Transport::Uc;
+                check(
+                    attributes.av.dlid == header.slid
+                        && (any_qp || attributes.peer == header.source_qp),
+                    Counter::RxWrongPeer,
+                    "the endpoint has another peer",
+                )?;
+            }
+            Transport::Ud | Transport::Gsi if vni.is_some() => check(
+                attributes.qkey == header.qkey,
+                Counter::RxQkeyMismatch,
+                "the endpoint has another Q_Key",
+            )?,
+            _ => {}
+        }
+        Ok(Accepted {
+            pte: index,
+            pkey_index,
+        })
+    }
+}

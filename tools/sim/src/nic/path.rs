@@ -1,0 +1,117 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! What a PTE's transport and attributes mean for its packets, and what it hands to the fabric.
+
+use std::ops::Range;
+
+use crate::memory::{Memory, ScatterList, Span};
+use crate::packet::{Grh, Header, Mtu, Packet, Payload, Service};
+use crate::proto::admin::{PteAttributes, TrafficClass, Transport, MAX_READ_DEPTH};
+use crate::proto::command::AddressVector;
+use crate::switch::Port;
+
+impl Transport {
+    /// Whether it is UD, or one of the two management transports that are built on UD.
+    #[inline]
+    pub(crate) fn is_datagram(self) -> bool {
+        matches!(self, Self::Ud | Self::Smi | Self::Gsi)
+    }
+
+    /// Whether its requests are acknowledged.
+    #[inline]
+    pub(super) fn is_reliable(self) -> bool {
+        matches!(self.service(), Service::Rc | Service::Xrc)
+    }
+
+    /// Returns the service that its packets name.
+    #[inline]
+    pub(super) fn service(self) -> Service {
+        match self {
+            Self::Rc | Self::Ru => Service::Rc,
+            Self::XrcInitiator | Self::XrcTarget => Service::Xrc,
+            Self::Uc => Service::Uc,
+            Self::Ud | Self::Smi | Self::Gsi | Self::Shared => Service::Ud,
+        }
+    }
+}
+
+impl PteAttributes {
+    /// Whether they come from a driver for version 1.1, which gives no MTU, PSNs or READ depths.
+    #[inline]
+    pub(super) fn is_implicit(&self) -> bool {
+        self.mtu == 0
+    }
+
+    /// Returns the MTU of a PTE's packets. Only a connection has a path, and so one of its own.
+    #[inline]
+    pub(super) fn path_mtu(&self, transport: Transport) -> Mtu {
+        let connected = !transport.is_datagram() && transport != Transport::Ru;
+        Mtu::from_code(self.mtu)
+            .filter(|_| connected)
+            .unwrap_or_default()
+    }
+
+    /// Returns how many READs and atomics the PTE may have unanswered.
+    #[inline]
+    pub(super) fn read_depth(&self) -> u8 {
+        self.initiator_depth.max(1)
+    }
+
+    /// Returns how many its peer may have.
+    #[inline]
+    pub(super) fn peer_read_depth(&self) -> u8 {
+        match self.is_implicit() {
+            true => MAX_READ_DEPTH,
+            false => self.responder_resources.max(1),
+        }
+    }
+}
+
+/// Returns a header with only the fields that take a packet from `port` along a path.
+#[inline]
+pub(super) fn route_header(port: &Port, av: &AddressVector, pkey_index: u16) -> Header {
+    Header {
+        sl: av.sl,
+        dlid: av.dlid,
+        slid: port.info.lid,
+        grh: av.grh.then(|| Grh {
+            traffic_class: av.traffic_class,
+            flow_label: av.flow_label,
+            hop_limit: av.hop_limit,
+            sgid: port.gid(av.sgid_index),
+            dgid: av.dgid,
+        }),
+        pkey: port.pkeys.get(usize::from(pkey_index)).map_or(0, |it| *it),
+        ..Header::default()
+    }
+}
+
+/// Where the data of a [`Burst`] is: in `inline`, or else in `spans` of the sender's memory.
+#[derive(Default)]
+pub(crate) struct Scratch {
+    pub(super) spans: Vec<Span>,
+    pub(super) inline: Vec<u8>,
+}
+
+/// The packets that a requester or responder would send next. The fabric may send only the first.
+pub(crate) struct Burst {
+    pub(crate) header: Header,
+    /// Their payloads, as a range of the [`Scratch`].
+    pub(crate) data: Range<u32>,
+    pub(crate) class: TrafficClass,
+}
+
+impl Burst {
+    /// Returns the packets, with a reference to their data.
+    #[inline]
+    pub(crate) fn packet<'a>(&self, memory: &'a Memory, scratch: &'a Scratch) -> Packet<'a> {
+        let (spans, data) = (&scratch.spans[..], self.data.clone());
+        Packet {
+            header: self.header,
+            payload: match scratch.inline.get(data.start as usize..data.end as usize) {
+                Some(bytes) => bytes.into(),
+                None => Payload::in_memory(ScatterList { memory, spans }, data),
+            },
+        }
+    }
+}

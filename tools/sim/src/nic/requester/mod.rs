@@ -1,0 +1,229 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! The requester: turns a transmit queue's requests into packets, and completes them in order.
+//!
+//! The fabric asks for a [`Burst`], sends as much of it as it can, and says how much that was.
+//! [`response`] deals with what comes back, or fails to.
+
+mod header;
+mod response;
+mod window;
+
+pub(super) use window::SendWindow;
+
+use super::request::Work;
+use super::{Burst, CompletionError, Initiator, Nic, Scratch};
+use crate::packet::{packet_count, Kind};
+use crate::proto::admin::{PteState, Transport};
+use crate::proto::code::{Command, ReturnCode};
+use crate::proto::counter::Counter;
+use crate::proto::notify::NotificationKind;
+use crate::switch::Port;
+
+/// What a transmit queue can do next.
+pub(crate) enum Step {
+    /// Send these packets.
+    Send(Burst),
+    /// It has dealt with a request that needed no packet.
+    Executed,
+    /// It must wait for a request, a response or a time.
+    Wait,
+}
+
+impl Initiator {
+    /// Returns when the ACK timeout expires if it starts at `now`, unless it never does.
+    #[inline]
+    fn ack_deadline(&self, now: u64) -> Option<u64> {
+        let timeout = self.attributes.timeout;
+        (timeout != 0).then(|| now + (4096 << timeout))
+    }
+}
+
+impl Nic {
+    /// Returns the send window of an initiator's queue.
+    #[inline]
+    fn window(&mut self, initiator: &Initiator) -> Option<&mut SendWindow> {
+        Some(&mut self.ptes.get_mut(initiator.pte)?.txq.as_mut()?.window)
+    }
+
+    /// Returns a number for a new run of PSNs.
+    pub(super) fn next_connection(&mut self) -> u32 {
+        self.connections = self.connections.wrapping_add(1);
+        self.connections
+    }
+
+    /// Acts on a queue's timers and on its PTE's state, at the start of its turn.
+    #[inline]
+    pub(super) fn begin_requests(&mut self, initiator: &Initiator) {
+        let now = self.now;
+        self.retire(initiator);
+        let Some(window) = self.window(initiator) else {
+            return;
+        };
+        window.resume_at.take_if(|time| *time <= now);
+        if window.ack_deadline.is_some_and(|time| time <= now) {
+            self.counters[Counter::TxAckTimeouts] += 1;
+            self.retry(initiator, "the ACK timeout expired");
+        }
+    }
+
+    /// Takes a queue's next step. The data of a burst is in `scratch`.
+    #[inline]
+    pub(crate) fn next_step(
+        &mut self,
+        initiator: &Initiator,
+        port: &Port,
+        scratch: &mut Scratch,
+    ) -> Step {
+        if let Some(step) = self.fill_window(initiator) {
+            return step;
+        }
+        let pte = self.ptes.get(initiator.pte);
+        let Some((pte, txq)) = pte.and_then(|pte| Some((pte, pte.txq.as_ref()?))) else {
+            return Step::Wait;
+        };
+        let window = &txq.window;
+        let Some(current) = window.current() else {
+            return Step::Wait;
+        };
+        if pte.is_flushing() {
+            self.retire(initiator);
+            return Step::Executed;
+        }
+        let result = match (&current.request.work, current.result) {
+            // It was executed before the queue went back.
+            (_, Some(Ok(()))) | (Ok(Work::Noop), _) => Ok(()),
+            (_, Some(Err(_))) | (Err(_), _) if !window.is_at_oldest() => return Step::Wait,
+            (_, Some(Err(failure))) | (&Err(failure), _) => Err(failure),
+            (Ok(Work::Fence), _) if window.is_at_oldest() => Ok(()),
+            (Ok(Work::Fence), _) => return Step::Wait,
+            (&Ok(Work::Key(command)), _) => {
+                // An earlier request may have to be sent again, from the memory that the key names.
+                let waits = command.command == Command::Invalidate && !window.is_at_oldest();
+                if waits || window.reads() > 0 {
+                    return Step::Wait;
+                }
+                self.run_key_command(initiator, &command)
+            }
+            (Ok(Work::Message(message)), _) => {
+                let attributes = &initiator.attributes;
+                let fenced = message.command.fence || attributes.is_implicit();
+                let too_deep =
+                    current.needs_response() && window.reads() >= attributes.read_depth();
+                if window.resume_at.is_some()
+                    || too_deep
+                    || (fenced && window.reads() > 0)
+                    || !window.has_psns_for(current)
+                {
+                    return Step::Wait;
+                }
+                match self.build_request(initiator, port, window, (current, message), scratch) {
+                    Ok(burst) => return Step::Send(burst),
+                    Err(failure) => Err(failure),
+                }
+            }
+        };
+        self.end_request(initiator, result);
+        Step::Executed
+    }
+
+    /// Fetches a request if all earlier ones have been sent. Returns why not, if there is then
+    /// nothing to send.
+    #[inline]
+    fn fill_window(&mut self, initiator: &Initiator) -> Option<Step> {
+        let Some(window) = self.window(initiator) else {
+            return Some(Step::Wait);
+        };
+        // Each RU message is a connection of its own, which ends before the next begins.
+        let unconnected = initiator.transport == Transport::Ru;
+        if window.has_work() {
+            return None;
+        } else if window.is_full() || (unconnected && !window.is_empty()) {
+            return Some(Step::Wait);
+        }
+        let Some(request) = self.next_request(initiator) else {
+            return Some(Step::Wait);
+        };
+        let mtu = initiator.attributes.path_mtu(initiator.transport);
+        let packets = match &request.work {
+            Ok(Work::Message(message)) => packet_count(message.data_len(), mtu),
+            _ => 0,
+        };
+        let connection = unconnected.then(|| self.next_connection());
+        let window = self.window(initiator)?;
+        window.connection = connection.unwrap_or(window.connection);
+        window.push(request, packets, mtu);
+        None
+    }
+
+    /// Records that the first `packets` packets of a queue's burst have left the port.
+    #[inline]
+    pub(crate) fn record_request_sent(&mut self, initiator: &Initiator, packets: u32) {
+        let deadline = initiator.ack_deadline(self.now);
+        let Some(window) = self.window(initiator) else {
+            return;
+        };
+        let Some(current) = window.current() else {
+            return;
+        };
+        let psns = match current.message() {
+            Some(message) if message.kind == Kind::ReadRequest => {
+                (current.psns.end - window.next_psn()) as u32
+            }
+            _ => packets,
+        };
+        let again = window.record_sent(psns);
+        if initiator.transport.is_reliable() {
+            window.ack_deadline = window.ack_deadline.or(deadline);
+        } else {
+            window.acknowledge(window.next_psn(), None);
+            self.retire(initiator);
+        }
+        if again {
+            self.counters[Counter::TxRetransmissions] += u64::from(packets);
+        }
+    }
+
+    /// Fails the request of a burst whose data could not be read.
+    pub(crate) fn fail_request_data(&mut self, initiator: &Initiator) {
+        let failure = CompletionError::protection(ReturnCode::NoTranslation);
+        self.end_request(initiator, Err(failure));
+    }
+
+    /// Gives the current request its result. It completes once all before it have.
+    fn end_request(&mut self, initiator: &Initiator, result: Result<(), CompletionError>) {
+        if let Some(window) = self.window(initiator) {
+            window.end_current(result);
+        }
+        self.retire(initiator);
+    }
+
+    /// Completes the oldest requests, as far as they have ended. In an error state it flushes all.
+    #[inline]
+    fn retire(&mut self, initiator: &Initiator) {
+        while let Some(pte) = self.ptes.get_mut(initiator.pte) {
+            let flush = pte.is_flushing().then_some(CompletionError::FLUSHED);
+            let Some(window) = pte.txq.as_mut().map(|txq| &mut txq.window) else {
+                return;
+            };
+            if let Some((request, result)) = window.pop(flush) {
+                self.complete(initiator, &request, result);
+                continue;
+            }
+            let drained = pte.state == PteState::Drained && window.is_empty();
+            if drained && std::mem::take(&mut pte.notify_drained) {
+                self.notify_pte(initiator.pte, NotificationKind::PteDrained);
+            }
+            return;
+        }
+    }
+
+    /// Ends the turn of a queue that must wait, and schedules its next by its timers.
+    #[inline]
+    pub(crate) fn await_responses(&mut self, initiator: &Initiator) {
+        let window = self.window(initiator);
+        if let Some(time) = window.and_then(|window| window.resume_at.or(window.ack_deadline)) {
+            self.requeue(initiator.cmdq, Some(time));
+        }
+    }
+}

@@ -1,0 +1,70 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! The responders for requesters that no PTE is connected to: those of the RU transport.
+//!
+//! Such a requester sends one message at a time, so one responder for each is enough. Nothing tells
+//! the NIC that a requester has gone.
+
+use std::collections::BTreeMap;
+
+use super::Responder;
+use crate::SECOND;
+
+/// The most requesters that a NIC remembers. Past that, it forgets the less recent half.
+const MAX_PEERS: usize = 1 << 16;
+/// How long a message that has stopped half way keeps its receive.
+const MESSAGE_LIFETIME: u64 = 10 * SECOND;
+
+/// A requester's LID and QP number.
+type Peer = (u16, u32);
+
+/// A NIC's unconnected responders.
+#[derive(Default)]
+pub(in crate::nic) struct Peers {
+    responders: BTreeMap<Peer, Box<Responder>>,
+    /// When to look next for messages that have stopped.
+    next_sweep: u64,
+}
+
+impl Peers {
+    /// Removes and returns a requester's responder, after freeing the receives of messages that
+    /// have stopped.
+    pub(super) fn take(&mut self, peer: Peer, now: u64) -> Option<Box<Responder>> {
+        let responder = self.responders.remove(&peer);
+        if now >= self.next_sweep {
+            self.next_sweep = now + SECOND;
+            let stopped = |it: &&mut Box<Responder>| it.last_active + MESSAGE_LIFETIME <= now;
+            (self.responders.values_mut().filter(stopped)).for_each(|it| it.abandon_message());
+        }
+        responder
+    }
+
+    /// Keeps a requester's responder.
+    pub(super) fn put(&mut self, peer: Peer, responder: Box<Responder>) {
+        if self.responders.len() >= MAX_PEERS {
+            let mut times: Vec<_> = self.responders.values().map(|it| it.last_active).collect();
+            let median = *times.select_nth_unstable(MAX_PEERS / 2).1;
+            self.responders.retain(|_, it| it.last_active > median);
+        }
+        self.responders.insert(peer, responder);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_least_recent_requesters_are_forgotten() {
+        let mut peers = Peers::default();
+        for qp in 0..3 * MAX_PEERS as u32 {
+            let mut responder = Responder::new(0);
+            responder.last_active = qp.into();
+            peers.put((1, qp), responder);
+            assert!(peers.responders.len() <= MAX_PEERS);
+            assert!(peers
+                .responders
+                .contains_key(&(1, qp.saturating_sub(30_000))));
+        }
+    }
+}

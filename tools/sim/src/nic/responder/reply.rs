@@ -1,0 +1,387 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! What a responder sends: the answers to READs and atomics, then an ACK or a NAK.
+
+use super::target::RequestError;
+use super::{Responder, ResponderId, Rules};
+use crate::nic::accept::Accepted;
+use crate::nic::path::route_header;
+use crate::nic::{Burst, CompletionError, Nic, Scratch};
+use crate::packet::{packet_count, psn, Extension, Grh, Header, Kind, Mtu, Nak, Syndrome};
+use crate::proto::admin::{PteState, TrafficClass, Transport};
+use crate::proto::code::{ReturnCode, Status};
+use crate::proto::command::MAX_MESSAGE;
+use crate::switch::Port;
+
+/// An ACK or a NAK that is to be sent.
+#[derive(Clone, Copy)]
+pub(super) struct Acknowledgement {
+    pub(super) psn: u32,
+    pub(super) syndrome: Syndrome,
+    pub(super) code: ReturnCode,
+}
+
+/// A responder resource: a READ, an atomic or a FLUSH that is kept so that it can be answered, and
+/// answered again.
+pub(super) struct Resource {
+    request: Header,
+    mtu: Mtu,
+    /// The number of its responses.
+    packets: u32,
+    /// The first response of the answer that is being sent, and the next. If that is `packets`,
+    /// none is.
+    first: u32,
+    next: u32,
+    /// Its last response has been sent at least once.
+    answered: bool,
+    /// The value that an atomic found.
+    result: u64,
+}
+
+impl Resource {
+    /// Returns the PSN of its next response.
+    fn next_psn(&self) -> u32 {
+        psn::add(self.request.psn, self.next)
+    }
+}
+
+/// Returns the fields of a response that goes back the way its request came.
+fn reverse_route(request: &Header) -> Header {
+    Header {
+        sl: request.sl,
+        dlid: request.slid,
+        slid: request.dlid,
+        grh: request.grh.map(|grh| Grh {
+            sgid: grh.dgid,
+            dgid: grh.sgid,
+            ..grh
+        }),
+        pkey: request.pkey,
+        ..Header::default()
+    }
+}
+
+/// Adds to a route what takes a response to the requester's QP, and tells it from other responses.
+#[inline]
+fn address_to(route: Header, request: &Header) -> Header {
+    Header {
+        service: request.service,
+        dest_qp: request.source_qp,
+        source_qp: request.dest_qp,
+        extension: Extension {
+            vni: request.extension.vni,
+            unconnected: request.extension.unconnected,
+            connection: request.extension.connection,
+            ..Extension::default()
+        },
+        ..route
+    }
+}
+
+impl Responder {
+    /// Returns the index of the oldest resource that has responses to send.
+    #[inline]
+    fn unanswered(&self) -> Option<usize> {
+        self.resources.iter().position(|it| it.next < it.packets)
+    }
+
+    /// Whether it has anything to send.
+    #[inline]
+    pub(super) fn has_response(&self) -> bool {
+        self.acknowledgement.is_some() || self.resources.iter().rev().any(|it| it.next < it.packets)
+    }
+
+    /// Acts on a duplicate of a request that has a resource. A READ is run again from the PSN that
+    /// the duplicate has; an atomic only gets its old answer. Later answers stop, since the
+    /// requester has gone back and will ask for them too.
+    pub(super) fn answer_again(&mut self, duplicate: &Header) {
+        let found = self
+            .resources
+            .iter()
+            .enumerate()
+            .rev()
+            .find_map(|(at, it)| {
+                let skipped = u32::try_from(psn::distance(it.request.psn, duplicate.psn)).ok()?;
+                (skipped < it.packets && it.request.kind == duplicate.kind).then_some((at, skipped))
+            });
+        let Some((index, skipped)) = found else {
+            return;
+        };
+        for later in self.resources.range_mut(index..) {
+            later.next = later.packets;
+        }
+        let resource = &mut self.resources[index];
+        (resource.first, resource.next) = (skipped, skipped);
+    }
+}
+
+impl Nic {
+    /// Returns the fields that the responses to a request have. A connection's take its own path.
+    #[inline]
+    pub(super) fn response_route(
+        &self,
+        accepted: Accepted,
+        request: &Header,
+        port: &Port,
+    ) -> Header {
+        let (pte, pkey_index) = (self.ptes.get(accepted.pte), accepted.pkey_index);
+        let route = match pte.filter(|pte| pte.transport != Transport::Ru) {
+            Some(pte) => route_header(port, &pte.attributes.av, pkey_index.into()),
+            None => Header {
+                pkey: port.pkeys[usize::from(pkey_index)],
+                ..reverse_route(request)
+            },
+        };
+        address_to(route, request)
+    }
+
+    /// Queues the NAK for a request to an endpoint in another VNI, which no retry can cure.
+    pub(in crate::nic) fn refuse_vni(&mut self, request: &Header) -> Option<ResponderId> {
+        let id = ResponderId::Unconnected(request.slid, request.source_qp);
+        let scheduled = self.take_responder(id).is_some_and(|it| it.scheduled);
+        let responder = Responder {
+            acknowledgement: Some(Acknowledgement {
+                psn: request.psn,
+                syndrome: Syndrome::Nak(Nak::InvalidRequest),
+                code: ReturnCode::VniNotFound,
+            }),
+            route: address_to(reverse_route(request), request),
+            scheduled: true,
+            last_active: self.now,
+            ..Responder::default()
+        };
+        self.put_responder(id, Box::new(responder));
+        (!scheduled).then_some(id)
+    }
+
+    /// Checks a READ, or executes an atomic or a FLUSH, and gives it a resource from which to be
+    /// answered. Returns the number of PSNs that it takes.
+    pub(super) fn execute_with_resource(
+        &mut self,
+        responder: &mut Responder,
+        accepted: Accepted,
+        rules: Rules,
+        header: &Header,
+    ) -> Result<u32, RequestError> {
+        let target = &self.target(accepted, header)?;
+        if responder.inbound.is_some() {
+            return Err(self.refuse_sequence(target));
+        }
+        let resources = &mut responder.resources;
+        while resources.len() >= rules.read_depth.into() {
+            if !resources[0].answered {
+                let why = "more READs and atomics are unanswered than the PTE has resources for";
+                return Err(self.refuse_invalid(target, ReturnCode::NoSpace, why));
+            }
+            resources.pop_front();
+        }
+        let (mut packets, mut result) = (1, 0);
+        match header.kind {
+            Kind::ReadRequest if header.length > MAX_MESSAGE => {
+                let why = "the READ is too long";
+                return Err(self.refuse_invalid(target, ReturnCode::Dropped, why));
+            }
+            Kind::ReadRequest if header.length == 0 => {}
+            Kind::ReadRequest => {
+                self.find_region(target, header)?;
+                packets = packet_count(header.length, rules.mtu);
+            }
+            // Every write is visible as soon as it is done.
+            Kind::Flush => {
+                self.find_region(target, header)?;
+                self.count_received(0);
+            }
+            _ => result = self.execute_atomic(target, header)?,
+        }
+        resources.push_back(Resource {
+            request: *header,
+            mtu: rules.mtu,
+            packets,
+            first: 0,
+            next: 0,
+            answered: false,
+            result,
+        });
+        Ok(packets)
+    }
+
+    /// Ends a connection with a NAK for the packet with PSN `psn`. The responder executes nothing
+    /// further, but goes on answering for what came before, in case a response is lost.
+    #[cold]
+    pub(super) fn end_connection(
+        &mut self,
+        responder: &mut Responder,
+        pte: u16,
+        psn: u32,
+        failure: CompletionError,
+    ) {
+        let reason = match failure.status {
+            Status::RemoteInvalid => Nak::InvalidRequest,
+            Status::RemoteAccess => Nak::RemoteAccess,
+            _ => Nak::RemoteOperation,
+        };
+        responder.abandon_message();
+        responder.failure = Some(Acknowledgement {
+            psn,
+            syndrome: Syndrome::Nak(reason),
+            code: failure.code,
+        });
+        responder.acknowledgement = responder.failure;
+        self.ptes.update(pte, |pte| {
+            pte.repeats_nak = pte.state == PteState::Error && pte.transport != Transport::Ru
+        });
+    }
+
+    /// Returns the packets that a responder would send next, with their data in `scratch`. With
+    /// none, it is no longer scheduled.
+    #[inline]
+    pub(crate) fn next_response(
+        &mut self,
+        id: ResponderId,
+        port: &Port,
+        scratch: &mut Scratch,
+    ) -> Option<Burst> {
+        let mut responder = self.take_responder(id)?;
+        scratch.spans.clear();
+        scratch.inline.clear();
+        let burst = self.next_answer(&mut responder, port, scratch).or_else(|| {
+            let Acknowledgement {
+                psn,
+                syndrome,
+                code,
+            } = responder.acknowledgement?;
+            let mut header = responder.response(Kind::Acknowledge, psn);
+            (header.syndrome, header.extension.return_code) = (syndrome, code);
+            Some(Burst {
+                header,
+                data: 0..0,
+                class: TrafficClass::default(),
+            })
+        });
+        responder.scheduled = burst.is_some();
+        self.put_responder(id, responder);
+        burst
+    }
+
+    /// Returns what is left to send of the oldest unanswered resource. The request is checked
+    /// again, and answers end if it would now be dropped or refused.
+    #[inline]
+    fn next_answer(
+        &mut self,
+        responder: &mut Responder,
+        port: &Port,
+        scratch: &mut Scratch,
+    ) -> Option<Burst> {
+        let index = responder.unanswered()?;
+        let resource = &responder.resources[index];
+        let request = &resource.request;
+        let Ok(accepted) = self.accept(request, request.dest_qp, port) else {
+            responder.resources.clear();
+            return None;
+        };
+        let mut header = responder.response(request.kind.response()?, resource.next_psn());
+        header.first = resource.next == resource.first;
+        (header.operand, header.extension.mtu) = (resource.result, resource.mtu);
+        let mut data = 0..0;
+        if request.kind == Kind::ReadRequest && request.length > 0 {
+            let target = self.target(accepted, request);
+            match target.and_then(|target| self.find_region(&target, request)) {
+                Ok(span) => scratch.spans.push(span),
+                Err(error) => {
+                    self.fail_answer(responder, accepted.pte, index, error);
+                    return None;
+                }
+            }
+            data = resource.next * resource.mtu.bytes()..request.length;
+        }
+        let class = self.ptes.get(accepted.pte)?.profile.class;
+        Some(Burst {
+            header,
+            data,
+            class,
+        })
+    }
+
+    /// Ends a connection because the READ with the resource at `index` cannot go on.
+    #[cold]
+    fn fail_answer(
+        &mut self,
+        responder: &mut Responder,
+        pte: u16,
+        index: usize,
+        why: RequestError,
+    ) {
+        let psn = responder.resources[index].next_psn();
+        responder.resources.truncate(index + 1);
+        let resource = &mut responder.resources[index];
+        resource.next = resource.packets;
+        if let RequestError::Failed(failure) = why {
+            self.end_connection(responder, pte, psn, failure);
+        }
+    }
+
+    /// Records that the first `packets` packets of a responder's burst have left the port, or with
+    /// `None`, that its data could not be read.
+    #[inline]
+    pub(crate) fn record_response_sent(
+        &mut self,
+        id: ResponderId,
+        port: &Port,
+        packets: Option<u32>,
+    ) {
+        let Some(mut responder) = self.take_responder(id) else {
+            return;
+        };
+        match responder.unanswered() {
+            None => responder.acknowledgement = None,
+            Some(index) => self.record_answer_sent(&mut responder, index, port, packets),
+        }
+        self.put_responder(id, responder);
+    }
+
+    /// Does [`Nic::record_response_sent`] for the resource at `index`. A READ is counted and gets
+    /// its event when its data has first been sent.
+    fn record_answer_sent(
+        &mut self,
+        responder: &mut Responder,
+        index: usize,
+        port: &Port,
+        packets: Option<u32>,
+    ) {
+        let resource = &mut responder.resources[index];
+        resource.next += packets.unwrap_or(0);
+        let finished = resource.next == resource.packets && !resource.answered;
+        resource.answered |= finished;
+        let request = &resource.request;
+        if request.kind != Kind::ReadRequest || (packets.is_some() && !finished) {
+            return;
+        }
+        let accepted = self.accept(request, request.dest_qp, port).ok();
+        let Some(target) = accepted.and_then(|accepted| self.target(accepted, request).ok()) else {
+            return;
+        };
+        if packets.is_none() {
+            let error = self.refuse_dma_fault(&target);
+            return self.fail_answer(responder, target.pte, index, error);
+        }
+        if request.length > 0 {
+            self.post_region_event(&target, request);
+        }
+        self.count_received(request.length.into());
+    }
+}
+
+impl Responder {
+    /// Returns the header of a response of one packet.
+    #[inline]
+    fn response(&self, kind: Kind, psn: u32) -> Header {
+        Header {
+            kind,
+            psn,
+            first: true,
+            last: true,
+            msn: self.msn,
+            ..self.route
+        }
+    }
+}

@@ -1,0 +1,167 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! The objects that a request is executed with, and how it is refused.
+
+use crate::nic::accept::Accepted;
+use crate::nic::{trace, CompletionError, Nic};
+use crate::packet::{Header, Kind, SourceFault};
+use crate::proto::admin::{PteState, Transport};
+use crate::proto::code::{HeaderKind, ReturnCode, Status};
+use crate::proto::counter::Counter;
+use crate::proto::event::TargetEvent;
+use crate::proto::key::VNI_MASK;
+use crate::proto::memory::Access;
+use crate::proto::notify::NotificationKind;
+use crate::SECOND;
+
+/// Why a request's packets were not executed.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum RequestError {
+    /// No receive matched. It has the code of the PTE's RNR timer.
+    ReceiverNotReady(u8),
+    /// An error that no retry can cure.
+    Failed(CompletionError),
+    /// Their data is not in the requester's memory after all.
+    Source(SourceFault),
+}
+
+impl From<CompletionError> for RequestError {
+    fn from(failure: CompletionError) -> Self {
+        Self::Failed(failure)
+    }
+}
+
+/// The PTE that has accepted a request, with the domain, receive list and EQ that the request uses.
+/// It is looked up again for each burst, since any of them may have gone.
+pub(super) struct Target {
+    pub(super) pte: u16,
+    pub(super) serial: u64,
+    pub(super) endpoint: u32,
+    pub(super) transport: Transport,
+    pub(super) access: Access,
+    pub(super) pkey_index: u8,
+    /// The request's, with the VNI filled in.
+    pub(super) match_bits: u64,
+    /// The domain of regions and keys.
+    pub(super) domain: u16,
+    /// The PTE that holds the receives, and the EQ of their events.
+    pub(super) list_pte: u16,
+    pub(super) eq: u16,
+}
+
+impl Nic {
+    /// Returns the target of a request that a PTE has accepted. An XRC request that names no SRQ of
+    /// its domain is refused.
+    #[inline]
+    pub(super) fn target(
+        &mut self,
+        accepted: Accepted,
+        header: &Header,
+    ) -> Result<Target, RequestError> {
+        let index = accepted.pte;
+        let pte = self.ptes.get(index).ok_or(CompletionError::FLUSHED)?;
+        let vni = pte.profile.vni.get();
+        let mut target = Target {
+            pte: index,
+            serial: pte.serial,
+            endpoint: pte.endpoint,
+            transport: pte.transport,
+            access: pte.attributes.access,
+            pkey_index: accepted.pkey_index,
+            match_bits: (header.extension.match_bits & !VNI_MASK) | u64::from(vni),
+            domain: pte.domain,
+            list_pte: if pte.shared == 0 { index } else { pte.shared },
+            eq: pte.eq,
+        };
+        if target.transport == Transport::XrcTarget {
+            let shared = self
+                .ptes
+                .get(header.srq)
+                .filter(|pte| pte.xrc_domain == target.domain && pte.state != PteState::Error);
+            let Some(shared) = shared else {
+                return Err(self.refuse_invalid(
+                    &target,
+                    ReturnCode::PtlteNotFound,
+                    "the XRC domain has no such shared PTE",
+                ));
+            };
+            (target.domain, target.eq) = (shared.domain, shared.eq);
+            target.list_pte = header.srq as u16;
+        }
+        Ok(target)
+    }
+
+    /// Refuses a message that a PTE has accepted. That ends a reliable connection.
+    #[cold]
+    pub(super) fn refuse(
+        &mut self,
+        target: &Target,
+        counter: Counter,
+        failure: CompletionError,
+        event: Option<NotificationKind>,
+    ) -> RequestError {
+        trace!(self, "pte {}: message refused with {failure}", target.pte);
+        self.counters[counter] += 1;
+        if matches!(target.transport, Transport::Rc | Transport::XrcTarget) {
+            self.fail_pte(target.pte, event);
+        }
+        RequestError::Failed(failure)
+    }
+
+    /// Refuses a message with a remote invalid request error.
+    pub(super) fn refuse_invalid(
+        &mut self,
+        target: &Target,
+        code: ReturnCode,
+        why: &'static str,
+    ) -> RequestError {
+        let failure = CompletionError {
+            status: Status::RemoteInvalid,
+            code,
+            why,
+        };
+        self.refuse(
+            target,
+            Counter::RxInvalidRequest,
+            failure,
+            Some(NotificationKind::PteInvalidRequest),
+        )
+    }
+
+    /// Adds a message that was served to the NIC's receive counters.
+    pub(super) fn count_received(&mut self, len: u64) {
+        self.counters[Counter::RxMessages] += 1;
+        self.counters[Counter::RxBytes] += len;
+    }
+
+    /// Returns a successful target event with only the time and the endpoint filled in.
+    pub(super) fn base_event(&self, endpoint: u32) -> TargetEvent {
+        TargetEvent {
+            timestamp_ns: (self.now % SECOND) as u32,
+            timestamp_sec: (self.now / SECOND % 4) as u8,
+            timestamp: self.now,
+            endpoint,
+            ..Default::default()
+        }
+    }
+
+    /// Returns a successful target event for a message, without the list entry's fields.
+    #[inline]
+    pub(super) fn message_event(&self, target: &Target, header: &Header) -> TargetEvent {
+        let extension = &header.extension;
+        TargetEvent {
+            header_data: extension.header_data,
+            initiator: header.slid.into(),
+            match_bits: target.match_bits,
+            vni: (target.match_bits & VNI_MASK) as u16,
+            mlength: header.length,
+            rlength: header.length,
+            source: header.source_qp,
+            pkey_index: target.pkey_index,
+            sl: header.sl,
+            header_kind: extension.header_kind,
+            rdma: header.kind == Kind::Write && extension.header_kind != HeaderKind::Plain,
+            ..self.base_event(target.endpoint)
+        }
+    }
+}
