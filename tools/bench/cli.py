@@ -2,6 +2,7 @@
 """The command line of `make bench`."""
 
 import argparse
+import dataclasses
 import itertools
 import json
 import os
@@ -11,13 +12,14 @@ from pathlib import Path
 
 import pytest
 
+from support import release
 from vm import build, session
 from vm.cache import Failure, say
 from vm.cluster import Cluster
 
 from . import plot
 from .groups import GROUPS, SWEEP, Group
-from .results import Results, summary, tables
+from .results import RELEASED, Results, summary, tables
 
 
 def parse() -> argparse.Namespace:
@@ -32,6 +34,8 @@ def parse() -> argparse.Namespace:
                         help="where to write every sample (%(default)s)")
     parser.add_argument("--plot", type=Path, metavar="FILE",
                         help="also plot latency and bandwidth against size, as .svg or .png")
+    parser.add_argument("--released", action="store_true",
+                        help="also measure the released model, module and provider, in turns")
     arguments = parser.parse_args()
     if unknown := set(arguments.groups) - set(GROUPS):
         parser.error(f"there is no group {', '.join(sorted(unknown))}")
@@ -51,7 +55,8 @@ def measure(runs: list[tuple[str, Group, Results]]) -> int:
     boots = itertools.groupby(runs, lambda run: (run[1].options, run[1].setup))
     for (options, setup), sharing in boots:
         def work(cluster: Cluster) -> int:
-            cluster[0].run(setup)
+            for node in cluster.nodes:
+                node.run(setup)
             for name, group, results in sharing:
                 say(f"measuring {name}")
                 group.measure(cluster, results)
@@ -65,13 +70,26 @@ def measure(runs: list[tuple[str, Group, Results]]) -> int:
     return status
 
 
+def as_released(group: Group) -> Group:
+    """Returns a group that runs on the released model, module and provider."""
+    options = dataclasses.replace(group.options, model=str(release.model()),
+                                  module=release.module(group.options.kernel))
+    return Group(group.measure, options, f"{release.provider_mount()}\n{group.setup}")
+
+
 def main() -> int:
     arguments = parse()
     build.parts(["module", "siw", "provider", "sim", "bench"])
-    results, sweep = Results(), Results()
-    runs = [(name, group, results) for name, group in GROUPS.items()
-            if name in (arguments.groups or GROUPS) for _ in range(arguments.repeat)]
+    results, released, sweep = Results(), Results(), Results()
+    runs = []
+    for name, group in GROUPS.items():
+        if name in (arguments.groups or GROUPS):
+            turn = [(name, group, results)]
+            if arguments.released:
+                turn.append((f"{name}, released", as_released(group), released))
+            runs += turn * arguments.repeat
     status = measure([("sizes", SWEEP, sweep)] * bool(arguments.plot) + runs)
+    results.add_subject(RELEASED, released)
 
     report = {"machine": machine(), **summary(results)}
     sys.stdout.write(f"{report['machine']}. The peers run on the guest's CPU, the model on the "

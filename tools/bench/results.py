@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 OURS = "cxiverbs"
+RELEASED = "released"
 PEERS = ["rxe", "siw"]
 
 
@@ -18,6 +19,11 @@ class Results:
 
     def add(self, measure: str, value: float, subject: str = OURS) -> None:
         self.samples.setdefault(measure, {}).setdefault(subject, []).append(value)
+
+    def add_subject(self, subject: str, other: "Results") -> None:
+        """Adds what `other` has for this device, under another name."""
+        for measure in self.samples.keys() & other.samples.keys():
+            self.samples[measure][subject] = other.samples[measure][OURS]
 
     def median(self, measure: str, subject: str = OURS) -> float:
         return statistics.median(self.samples[measure][subject])
@@ -48,6 +54,14 @@ def latency(measure: str, at_most: float) -> Target:
 def rate(measure: str, at_least: float) -> Target:
     return Target(f"{measure.partition(' (')[0]} / better peer",
                   lambda results: results.to_peers(measure, max), at_least=at_least)
+
+
+def against_release(measure: str) -> Target:
+    """Returns the target that a measure is at most 15% worse than the released commit's."""
+    target = Target(f"{measure} / released", lambda results: results.to_other(measure, RELEASED))
+    if measure.endswith("/s)"):
+        return dataclasses.replace(target, at_least=0.85)
+    return dataclasses.replace(target, at_most=1.15)
 
 
 # With work that grows as the count's square, the second half would take three times the first.
@@ -86,7 +100,7 @@ TARGETS = [
 def summary(results: Results) -> dict[str, Any]:
     """Returns the results as they are written in JSON, without targets that were not measured."""
     targets = []
-    for target in TARGETS:
+    for target in [*TARGETS, *map(against_release, results.samples)]:
         try:
             figure = target.figure(results)
         except KeyError:

@@ -13,9 +13,6 @@ import pytest
 from support import release
 from support.programs import client_server
 
-# The provider and the library of direct verbs are one file.
-LIBRARY = "/usr/local/lib/libcxidv.so.1"
-PROVIDER = "/usr/local/lib/libcxidv-rdmav*.so"
 EXAMPLES = ["cxidv_ru_pingpong", "cxidv_rma"]
 
 
@@ -30,11 +27,9 @@ def programs(cluster):
 def installed(node, part):
     """Gives a node the released "module" or "provider" for a while. For "programs", neither."""
     load = "rmmod cxiverbs; insmod {}; cxivm-port active"
-    library = release.c_parts() / "lib/libcxidv.so.1"
     install, restore = {
         "module": (load.format(release.module(node.options.kernel)), load.format("$CXI_MODULE")),
-        "provider": (f"mount --bind {library} {LIBRARY}; cmp {library} {PROVIDER}",
-                     f"umount --lazy {LIBRARY}"),
+        "provider": (release.provider_mount(), f"umount --lazy {release.LIBRARY}"),
         "programs": (":", ":"),
     }[part]
     try:

@@ -276,6 +276,62 @@ def test_bad_requests_get_errors_and_the_connection_goes_on(bench):
     assert bench.nics("plugged") == [False, True]
 
 
+@pytest.mark.parametrize("words", [
+    "1 --delay 3ms --rate 200mbit --loss 0.5% --corrupt 1% --seed 7",
+    "--delay 3 ms --rate=200 Mbit --loss 0.5 % --seed 7 --corrupt 1 % NIC1",
+    ["1", "--delay", "3000 US\r\n", "--rate", "25 MB/s", "--loss", " .5%", "--corrupt=1.0%",
+     "--seed", "7"]])
+def test_a_link_is_set_as_people_write_it(bench, words):
+    bench.serve()
+    bench.ask("link", "set", *(words.split() if isinstance(words, str) else words))
+    bench.ask("link", "drop", "1", "ACK", "--nth", "3")
+    expected = {"delay_ns": 3000000, "rate_bits_per_second": 200000000, "loss_percent": 0.5,
+                "corrupt_percent": 1, "seed": 7, "drops": [{"kind": "ack", "nth": 3}]}
+    perfect, impaired = bench.nics("link")
+    assert impaired == expected
+    assert bench.ask("status").stdout.endswith(
+        "\nlink 1: delay 3ms, rate 200Mbit, loss 0.5%, corrupt 1%, seed 7, drop ack number 3\n")
+    bench.ask("link", "set", "1", "--rate", "unlimited")
+    assert bench.nics("link")[1] == expected | {"rate_bits_per_second": None}
+    bench.ask("link", "clear", "1")
+    assert bench.nics("link") == [perfect] * 2
+
+
+def test_a_bad_setting_is_named_and_changes_nothing(bench):
+    bench.serve()
+    before = bench.nics("link")
+    for option, value, cause in [
+            ("--delay", "3", "needs a unit"), ("--delay", "-3ms", "negative"),
+            ("--delay", "2min", "`min`"), ("--rate", "25Gbps", "Gbit or Gbyte"),
+            ("--rate", "0mbit", "1kbit"), ("--loss", "0.5", "fraction"), ("--loss", "0,5%", "comma"),
+            ("--corrupt", "101%", "at most 100%")]:
+        result = bench.ask("link", "set", "1", "--seed", "9", option, value, check=False)
+        assert result.returncode == 2 and all(it in result.stderr for it in [option, value, cause])
+    assert "--delay" in bench.ask("link", "set", "1", check=False).stderr
+    assert "no NIC 2" in bench.ask("link", "set", "2", "--delay", "1s", check=False).stderr
+    assert bench.nics("link") == before
+    for _ in range(64):
+        bench.ask("link", "drop", "0", "any")
+    assert "64 drops" in bench.ask("link", "drop", "0", "any", check=False).stderr
+
+
+def test_captures_are_limited_and_end_with_their_commands(bench):
+    bench.serve()
+    command = ["cxi-sim", "--control", bench.control, "capture"]
+    assert "cannot write /missing/file" in refusal(*command[1:], "/missing/file")
+    captures = [bench.start(*command, bench.directory / f"{index}.pcap") for index in range(8)]
+    for capture in captures:
+        capture.wait_until(lambda: "capturing" in capture.log)
+    assert "8 captures are running" in refusal(*command[1:], bench.directory / "9.pcap")
+    captures[0].kill()
+    captures[1].terminate()
+    assert captures[1].wait(10) == 0 and "0 packets captured" in captures[1].log
+    assert (bench.directory / "1.pcap").stat().st_size == 24
+    for index in range(2):
+        capture = bench.start(*command, bench.directory / f"{index}.pcap")
+        capture.wait_until(lambda: "capturing" in capture.log)
+
+
 def test_an_idle_model_never_runs(bench):
     sim = bench.serve("--nics", "8")
     guest = bench.attach(sim, range(8))

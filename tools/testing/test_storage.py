@@ -1,14 +1,12 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 """The kernel's storage protocols over the fabric: node0 serves, and node1 is its client."""
 
-import json
-
 import pytest
 
 from support.device import DEVICE, RECOVERED, inject, logs
 from support.fixtures import on_each_kernel
 from support.scsi import iser_disk, srp_disk
-from support.storage import BACKING_FILE, nfs_export, nvme_connect, nvme_disk
+from support.storage import BACKING_FILE, check_fio, fio, nfs_export, nvme_connect, nvme_disk
 from support.waiting import eventually
 from vm.cache import CHECKOUT
 
@@ -25,18 +23,6 @@ def bytes_moved(node):
 def disk(fabric):
     with nvme_disk(fabric[0], fabric[1]) as path:
         yield path
-
-
-def fio(disk, options):
-    """Returns the command that writes blocks of many sizes, and then verifies them."""
-    return f"""fio --name=verify --filename={disk} --direct=1 --ioengine=libaio --iodepth=8 \\
-        --rw=randwrite --bsrange=4k-512k --verify=crc32c --verify_fatal=1 --verify_state_save=0 \\
-        --output-format=json {options}"""
-
-
-def check_fio(result, size):
-    [job] = json.loads(result.stdout)["jobs"]
-    assert (job["error"], job["write"]["io_bytes"], job["read"]["io_bytes"]) == (0, size, size)
 
 
 def test_nvme_with_shared_receives(fabric):

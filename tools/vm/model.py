@@ -23,7 +23,7 @@ class Model(Child):
         self.last_lines: collections.deque[bytes] = collections.deque(maxlen=KEPT_LINES)
         self.serving = False
         pipe, output = os.pipe()
-        super().__init__(["cxi-sim", "serve", "--dir", sockets,
+        super().__init__([options.model, "serve", "--dir", sockets,
                           "--nics", str(options.nodes * options.nics),
                           *([] if options.sm else ["--static-lids"]), *options.sim], output)
         self.reader = threading.Thread(

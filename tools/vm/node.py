@@ -97,7 +97,7 @@ class Node:
         exported = MPI_DEFAULTS | fence_defaults(options.nics) | {
             "NODE": str(self.index), "NODES": str(options.nodes), "NICS": str(options.nics),
             "TERM": os.environ.get("TERM", "dumb"),
-            "CXI_MODULE": str(build.module_file(kernel)),
+            "CXI_MODULE": str(self.options.module or build.module_file(kernel)),
         }
         lines = [
             [f"address=10.0.0.{self.index + 1}/24"],

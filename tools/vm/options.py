@@ -26,6 +26,8 @@ class Options:
     accel: str = os.environ.get("CXIVM_ACCEL", "tcg")
     shares: tuple[Path, ...] = ()
     sim: tuple[str, ...] = ()  # further arguments for `cxi-sim serve`
+    model: str = "cxi-sim"  # another build of the model, to run in its place
+    module: Path | None = None  # another build of the module, to load in its place
     image: Path | None = None  # a variant of the kernel, to boot in its place
     append: str = ""  # further words for the kernel's command line
     logs: Path | None = None  # one of the shares, in which logs are kept

@@ -14,6 +14,9 @@ from vm import build, cache, debian, kernels, rdma_core, step
 COMMIT = "b9fddfd546eb99087f7bade157a89a1872942e01"
 # The released C tests that are built, by their directories in tools/testing/c.
 TEST_PROGRAMS = ["verbs", "isolation", "ru"]
+# The provider and the library of direct verbs are one file.
+LIBRARY = "/usr/local/lib/libcxidv.so.1"
+PROVIDER = "/usr/local/lib/libcxidv-rdmav*.so"
 
 
 def source() -> Path:
@@ -66,18 +69,34 @@ def c_parts() -> Path:
     return cache.entry("release-c", [COMMIT, *variables, *TEST_PROGRAMS], compile_parts)
 
 
-def cxictl() -> Path:
-    """Returns the released cxictl, built without optimisation, which is quicker."""
+def rust_program(directory: str, name: str, optimised: bool) -> Path:
+    """Returns the released program that is built in a directory of tools."""
     def compile_crate(path: Path) -> None:
         with tempfile.TemporaryDirectory() as target:
-            step.run("building the released cxictl",
-                     ["cargo", "build", "--locked", f"--target-dir={target}"],
-                     source() / "tools/ctl")
-            step.run("building the released cxictl",
-                     ["strip", "-o", path / "cxictl", f"{target}/debug/cxictl"])
+            step.run(f"building the released {name}",
+                     ["cargo", "build", "--locked", f"--target-dir={target}",
+                      *["--release"] * optimised], source() / "tools" / directory)
+            built = Path(target, "release" if optimised else "debug", name)
+            step.run(f"building the released {name}", ["strip", "-o", path / name, built])
 
     inputs = [COMMIT, debian.versions("rustc")]
-    return cache.entry("release-cxictl", inputs, compile_crate) / "cxictl"
+    return cache.entry(f"release-{name}", inputs, compile_crate) / name
+
+
+def cxictl() -> Path:
+    """Returns the released cxictl, built without optimisation, which is quicker."""
+    return rust_program("ctl", "cxictl", optimised=False)
+
+
+def model() -> Path:
+    """Returns the released cxi-sim."""
+    return rust_program("sim", "cxi-sim", optimised=True)
+
+
+def provider_mount() -> str:
+    """Returns the command that gives a node the released provider, until LIBRARY is unmounted."""
+    library = c_parts() / "lib/libcxidv.so.1"
+    return f"mount --bind {library} {LIBRARY}; cmp {library} {PROVIDER}"
 
 
 def build_all(choice: str) -> None:

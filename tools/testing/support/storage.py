@@ -2,10 +2,12 @@
 """An NVMe disk and an NFS export that one node serves to another over RDMA."""
 
 import contextlib
+import json
 from collections.abc import Iterator
 
 from vm.node import Node
 
+from .programs import Result
 from .waiting import eventually
 
 BACKING_FILE = "/dev/shm/disk"
@@ -71,3 +73,16 @@ def nfs_export(server: Node, client: Node) -> Iterator[str]:
         yield f"mount -t nfs -o vers=4.0,proto=rdma,port=20049 {ipoib_address(server)}:/"
     finally:
         server.run("echo 0 >/proc/fs/nfsd/threads; exportfs -ua; umount -l /run/export")
+
+
+def fio(disk: str, options: str) -> str:
+    """Returns the command that writes blocks of many sizes, and then verifies them."""
+    return f"""fio --name=verify --filename={disk} --direct=1 --ioengine=libaio --iodepth=8 \\
+        --rw=randwrite --bsrange=4k-512k --verify=crc32c --verify_fatal=1 --verify_state_save=0 \\
+        --output-format=json {options}"""
+
+
+def check_fio(result: Result, size: int) -> None:
+    """Checks that the command of `fio` has written and verified `size` bytes."""
+    [job] = json.loads(result.stdout)["jobs"]
+    assert (job["error"], job["write"]["io_bytes"], job["read"]["io_bytes"]) == (0, size, size)

@@ -58,7 +58,7 @@ impl PacketKind {
             (Kind::AtomicAcknowledge, _) => Self::AtomicAck,
             (Kind::Acknowledge, Syndrome::Ack) => Self::Ack,
             (Kind::Acknowledge, Syndrome::ReceiverNotReady(_)) => Self::RnrNak,
-            (Kind::Acknowledge, Syndrome::Nak(_)) => Self::Nak,
+            (Kind::Acknowledge, Syndrome::Nak(_)) | (Kind::Rejection, _) => Self::Nak,
         }
     }
 }

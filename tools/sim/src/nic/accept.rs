@@ -6,6 +6,7 @@ use super::responder::ResponderId;
 use super::{trace, Nic};
 use crate::packet::{Header, Packet, Service, SourceFault};
 use crate::proto::admin::{PteState, Transport};
+use crate::proto::code::ReturnCode;
 use crate::proto::counter::Counter;
 use crate::proto::notify::NotificationKind;
 use crate::switch::{pkeys_match, Port};
@@ -103,7 +104,8 @@ impl Nic {
         result
     }
 
-    /// Counts a burst that no PTE accepts. Only a reliable request for another VNI is answered.
+    /// Counts a burst that no PTE accepts. A reliable request that has come to the right port and
+    /// partition is told why.
     #[cold]
     fn reject(
         &mut self,
@@ -120,10 +122,19 @@ impl Nic {
         );
         self.counters[counter] += 1;
         let reliable = matches!(header.service, Service::Rc | Service::Xrc);
-        match counter {
-            Counter::RxVniMismatch if reliable && !header.kind.is_response() => {
-                return self.refuse_vni(header)
+        let code = match counter {
+            Counter::RxVniMismatch => Some(ReturnCode::VniNotFound),
+            Counter::RxWrongPeer => Some(ReturnCode::NoMatchingConn),
+            Counter::RxNoEndpoint if self.endpoints.contains_key(&endpoint) => {
+                Some(ReturnCode::PtDisabled)
             }
+            Counter::RxNoEndpoint => Some(ReturnCode::PtlteNotFound),
+            _ => None,
+        };
+        if let Some(code) = code.filter(|_| reliable && !header.kind.is_response()) {
+            return self.answer_rejected(header, code);
+        }
+        match counter {
             Counter::RxPkeyMismatch => port.counters.pkey_violations += 1,
             Counter::RxQkeyMismatch => port.counters.qkey_violations += 1,
             _ if header.is_smp() => port.counters.vl15_dropped += 1,

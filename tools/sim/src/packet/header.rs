@@ -44,6 +44,9 @@ pub enum Kind {
     Acknowledge,
     /// The result of an atomic.
     AtomicAcknowledge,
+    /// Says why no PTE has taken a request, so that its error can. It is this device's own, and has
+    /// no opcode: InfiniBand drops such a request in silence.
+    Rejection,
 }
 
 impl Kind {
@@ -52,7 +55,7 @@ impl Kind {
     pub fn is_response(self) -> bool {
         matches!(
             self,
-            Self::ReadResponse | Self::Acknowledge | Self::AtomicAcknowledge
+            Self::ReadResponse | Self::Acknowledge | Self::AtomicAcknowledge | Self::Rejection
         )
     }
 
@@ -134,7 +137,7 @@ pub struct Extension {
     pub unconditional: bool,
     /// An atomic's result is not wanted.
     pub discard_result: bool,
-    /// In a NAK, Cassini's code for the reason.
+    /// In a NAK or a rejection, Cassini's code for the reason.
     pub return_code: ReturnCode,
 }
 

@@ -157,7 +157,7 @@ fn a_connected_pte_accepts_only_its_peer_and_transport() {
         let slots = addressed(intruder.write(&from, &to, 8), b.address());
         assert_eq!(
             bed.execute(&intruder, &slots),
-            (Status::RetryExceeded, ReturnCode::Undeliverable)
+            (Status::RetryExceeded, ReturnCode::NoMatchingConn)
         );
         assert_eq!(bed.counter(1, Counter::RxWrongPeer), 2);
         assert_eq!(bed.execute(&a, &[a.write(&from, &to, 8).encode()]), DONE);

@@ -51,6 +51,13 @@ impl Nic {
             trace!(self, "pte {pte}: no request has PSN {}", header.psn);
             return Ok(());
         };
+        if let Some(window) = self.window(initiator) {
+            let rejected = header.kind == Kind::Rejection;
+            window.rejected = rejected.then_some(header.extension.return_code);
+            if rejected {
+                return Ok(());
+            }
+        }
         self.wake(initiator.cmdq);
 
         let is_ack = header.kind == Kind::Acknowledge && header.syndrome == Syndrome::Ack;
@@ -202,10 +209,11 @@ impl Nic {
             return;
         };
         window.go_back();
+        let rejected = window.rejected.take();
         if window.retries >= initiator.attributes.retry_count {
             let failure = CompletionError {
                 status: Status::RetryExceeded,
-                code: ReturnCode::Undeliverable,
+                code: rejected.unwrap_or(ReturnCode::Undeliverable),
                 why,
             };
             return self.fail_oldest(initiator, failure);

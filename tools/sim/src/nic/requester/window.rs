@@ -10,6 +10,7 @@ use std::ops::Range;
 use crate::nic::request::{Message, Work, WorkRequest};
 use crate::nic::CompletionError;
 use crate::packet::{psn, Mtu};
+use crate::proto::code::ReturnCode;
 
 /// The most requests that are under way.
 const MAX_REQUESTS: usize = 256;
@@ -69,6 +70,8 @@ pub(in crate::nic) struct SendWindow {
     pub(super) rnr_retries: u8,
     /// It has gone back, and nothing new has been acknowledged since.
     pub(super) recovering: bool,
+    /// Why the latest attempt was rejected, if the other NIC has said so.
+    pub(super) rejected: Option<ReturnCode>,
     /// When the ACK timeout expires.
     pub(super) ack_deadline: Option<u64>,
     /// When the wait after an RNR NAK ends.

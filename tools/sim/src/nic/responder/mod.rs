@@ -61,6 +61,8 @@ pub(super) struct Responder {
     resources: VecDeque<Resource>,
     /// The ACK or NAK to send after those answers. A later one replaces it, which coalesces ACKs.
     acknowledgement: Option<Acknowledgement>,
+    /// The answer to the latest request that no PTE has taken, to send last.
+    rejection: Option<Box<Header>>,
     /// The fields that all its responses have.
     route: Header,
     /// The fabric will give it a turn.

@@ -135,22 +135,30 @@ impl Nic {
         address_to(route, request)
     }
 
-    /// Queues the NAK for a request to an endpoint in another VNI, which no retry can cure.
-    pub(in crate::nic) fn refuse_vni(&mut self, request: &Header) -> Option<ResponderId> {
-        let id = ResponderId::Unconnected(request.slid, request.source_qp);
-        let scheduled = self.take_responder(id).is_some_and(|it| it.scheduled);
-        let responder = Responder {
-            acknowledgement: Some(Acknowledgement {
-                psn: request.psn,
-                syndrome: Syndrome::Nak(Nak::InvalidRequest),
-                code: ReturnCode::VniNotFound,
-            }),
-            route: address_to(reverse_route(request), request),
-            scheduled: true,
-            last_active: self.now,
-            ..Responder::default()
+    /// Queues the answer to a reliable request that no PTE has taken. For one to another VNI, which
+    /// no retry can cure, that is a NAK.
+    pub(in crate::nic) fn answer_rejected(
+        &mut self,
+        request: &Header,
+        code: ReturnCode,
+    ) -> Option<ResponderId> {
+        let mut answer = Header {
+            kind: match code {
+                ReturnCode::VniNotFound => Kind::Acknowledge,
+                _ => Kind::Rejection,
+            },
+            first: true,
+            last: true,
+            psn: request.psn,
+            syndrome: Syndrome::Nak(Nak::InvalidRequest),
+            ..address_to(reverse_route(request), request)
         };
-        self.put_responder(id, Box::new(responder));
+        answer.extension.return_code = code;
+        let id = ResponderId::Unconnected(request.slid, request.source_qp);
+        let mut responder = self.take_responder(id).unwrap_or_default();
+        (responder.rejection, responder.last_active) = (Some(Box::new(answer)), self.now);
+        let scheduled = std::mem::replace(&mut responder.scheduled, true);
+        self.put_responder(id, responder);
         (!scheduled).then_some(id)
     }
 
@@ -245,13 +253,10 @@ impl Nic {
         scratch.spans.clear();
         scratch.inline.clear();
         let burst = self.next_answer(&mut responder, port, scratch).or_else(|| {
-            let Acknowledgement {
-                psn,
-                syndrome,
-                code,
-            } = responder.acknowledgement?;
-            let mut header = responder.response(Kind::Acknowledge, psn);
-            (header.syndrome, header.extension.return_code) = (syndrome, code);
+            let header = match responder.acknowledgement {
+                Some(acknowledgement) => responder.acknowledgement_header(acknowledgement),
+                None => **responder.rejection.as_ref()?,
+            };
             Some(Burst {
                 header,
                 data: 0..0,
@@ -333,7 +338,8 @@ impl Nic {
             return;
         };
         match responder.unanswered() {
-            None => responder.acknowledgement = None,
+            None if responder.acknowledgement.take().is_some() => {}
+            None => responder.rejection = None,
             Some(index) => self.record_answer_sent(&mut responder, index, port, packets),
         }
         self.put_responder(id, responder);
@@ -372,6 +378,15 @@ impl Nic {
 }
 
 impl Responder {
+    /// Returns the header of an ACK or a NAK.
+    #[inline]
+    fn acknowledgement_header(&self, acknowledgement: Acknowledgement) -> Header {
+        let mut header = self.response(Kind::Acknowledge, acknowledgement.psn);
+        header.syndrome = acknowledgement.syndrome;
+        header.extension.return_code = acknowledgement.code;
+        header
+    }
+
     /// Returns the header of a response of one packet.
     #[inline]
     fn response(&self, kind: Kind, psn: u32) -> Header {
