@@ -288,6 +288,7 @@ impl rdma::Qp<Device> for Qp {
             result => result?,
         };
         let new = qp_state::apply_change(self.kind, self.transport, old, change)?;
+        // The device chooses an RU QP's PSNs itself.
         let connects = |psn| self.transport != Transport::Ru && change.fields().contains(psn);
         self.queues.modify(PteModify {
             state: new.state.into(),
@@ -296,7 +297,6 @@ impl rdma::Qp<Device> for Qp {
             keep_state: new.state == old.state && !stops(new.state),
             notify_drained: change.notify_drained,
             attributes: qp_state::to_device(&new)?,
-            // Verbs gives a PSN 32 bits, of which the low 24 count. An RU QP's are the device's.
             set_send_psn: connects(QpField::SqPsn),
             set_receive_psn: connects(QpField::RqPsn),
             send_psn: new.sq_psn,

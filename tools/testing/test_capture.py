@@ -16,8 +16,8 @@ from support.waiting import eventually
 ACKNOWLEDGE = 0x11
 ADD_RXE = "modprobe rdma_rxe; rdma link add rxe type rxe netdev eth0"
 # Wireshark guesses a protocol for a payload from its bytes, and the tests' are arbitrary.
-NO_GUESSES = ["iser", "nvme-rdma", "rpcordma", "smb_direct", "smc", "lnet", "infiniband_sdp", "fcoib",
-              "drbd"]
+NO_GUESSES = ["iser", "nvme-rdma", "rpcordma", "smb_direct", "smc", "lnet", "infiniband_sdp",
+              "fcoib", "drbd", "infiniband.eoib"]
 
 
 @contextlib.contextmanager

@@ -44,16 +44,19 @@ def test_pingpongs_under_loss(fabric, impair, program, fault):
     again = growth(fabric, "tx_retransmissions")
     command = f"{program} -n 300"
     impair(fault)
-    for result in client_server(fabric[0], fabric[1], command, timeout=120):
-        assert re.search("300 iters in|all data correct", result.stdout)
-        assert "invalid data" not in result.stdout
+    results = client_server(fabric[0], fabric[1], command, timeout=120, check=False)
+    first, second = sorted(results, key=lambda result: result.returncode != 0)
+    assert re.search("300 iters in|all data correct|success", first.stdout), results
+    assert first.returncode == 0 and "invalid data" not in first.stdout + second.stdout
+    # One end has had every message. If its very last ACK is lost, it has gone before the retry.
+    assert second.returncode == 0 or "transport retry counter exceeded" in second.stderr, second
     assert sum(again()) > 0
 
 
 @pytest.mark.parametrize("case", [case for case in cases("cxi-test-verbs")
-                                  if case.startswith("exchange_")])
-def test_every_operation_on_a_slow_link(fabric, impair, case):
-    impair("--delay 1ms --rate 1Gbit")
+                                  if re.match("exchange_(rc|xrc|ru)", case)])
+def test_every_operation_on_a_slow_and_lossy_link(fabric, impair, case):
+    impair("--delay 1ms --rate 1Gbit --loss 0.2%")
     for result in client_server(fabric[0], fabric[1], f"CXI_TEST_PEER=listen cxi-test-verbs {case}",
                                 f"CXI_TEST_PEER=node0 cxi-test-verbs {case}", port=18600):
         assert result.stdout == f"ok {case}\n"

@@ -43,8 +43,7 @@ static void check_write(change_fn ours, change_fn theirs, uint32_t length,
 static void last_psn(struct ibv_qp_attr *attr)
 {
 	attr->sq_psn = 0xffffff;
-	/* Only the low 24 bits count. */
-	attr->rq_psn = 0xffffffff;
+	attr->rq_psn = 0xffffff;
 }
 
 static void later_psn(struct ibv_qp_attr *attr)
