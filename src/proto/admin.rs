@@ -401,8 +401,8 @@ layout! {
         /// InfiniBand's code for how long peers wait before those.
         min_rnr_timer: u8 = 368:5,
         /// The path MTU: 128 bytes times 2 to this power, from 1 to 5. A driver for version 1.1
-        /// gives 0: then the MTU is 4096, the device agrees PSNs with the peer, READs have no
-        /// limit, and every request is fenced.
+        /// gives 0: then the MTU is 4096, the device agrees PSNs with the peer, the peer may
+        /// have 128 READs unanswered, and every request is fenced.
         mtu: u8 = 376:3,
         /// The READs and atomics that it may have unanswered, up to 128. 0 counts as 1.
         initiator_depth: u8 = 384:8,

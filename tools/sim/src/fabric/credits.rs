@@ -17,11 +17,19 @@ use crate::packet::{Header, MANAGEMENT_VL};
 type Lane = (Hop, u8);
 
 /// A sender that waits for a lane's credits.
+#[derive(Clone, Copy)]
 struct Waiter {
     nic: usize,
     sender: Sender,
-    /// The delay of its packet's path.
-    path_delay: u64,
+    /// It has already waited its turn for the other lane of its path.
+    waited_before: bool,
+}
+
+impl Waiter {
+    /// Whether it is this sender of this NIC.
+    fn is(&self, nic: usize, sender: Sender) -> bool {
+        (self.nic, self.sender) == (nic, sender)
+    }
 }
 
 /// The senders that the fabric holds back.
@@ -29,8 +37,8 @@ struct Waiter {
 pub(super) struct Parked {
     /// Those that wait for each lane, in the order in which they came. No queue is empty.
     lanes: BTreeMap<Lane, VecDeque<Waiter>>,
-    /// The sender that has just come to the head of such a queue, and so need not join any.
-    served: Option<(usize, Sender)>,
+    /// The sender that has just come to the head of such a queue, until it has sent a burst.
+    served: Option<Waiter>,
     /// Those whose packet has stalled a NIC: that NIC, their own, and themselves.
     paced: Vec<(usize, usize, Sender)>,
     /// Up to when the waiting has been added to the ports' counters.
@@ -38,12 +46,16 @@ pub(super) struct Parked {
 }
 
 impl Fabric {
-    /// Returns the bytes for which a lane has credits.
-    pub(super) fn lane_credit(&self, (hop, vl): Lane, path_delay: u64) -> u64 {
-        if hop.direction == Direction::ToNic && self.nics[hop.link].is_stalled() {
-            return 0;
-        }
-        self.links[hop.link].credit(hop.direction, vl, path_delay)
+    /// Whether a hop ends at a NIC that is stalled.
+    #[inline]
+    pub(super) fn ends_in_stall(&self, hop: Hop) -> bool {
+        hop.direction == Direction::ToNic && self.nics[hop.link].is_stalled()
+    }
+
+    /// Returns when the first sender that waits for a lane gets a turn, if that is known.
+    fn wake_time(&self, (hop, vl): Lane) -> Option<u64> {
+        let time = self.links[hop.link].channel(hop.direction).wake_time(vl);
+        time.filter(|_| !self.ends_in_stall(hop))
     }
 
     /// Returns the bytes for which a packet's path has credits. If it has none, or others are
@@ -61,35 +73,44 @@ impl Fabric {
         if vl == MANAGEMENT_VL || hops.clone().all(|hop| self.is_transparent(hop)) {
             return Some(u64::MAX);
         }
-        let delays = hops
-            .clone()
-            .map(|hop| self.links[hop.link].settings().delay);
-        let (path_delay, mut least) = (delays.sum(), u64::MAX);
-        for lane in hops.map(|hop| (hop, vl)) {
-            if self.is_transparent(lane.0) {
-                continue;
-            }
-            let behind_others =
-                self.parked.lanes.contains_key(&lane) && self.parked.served != Some((nic, sender));
-            least = least.min(self.lane_credit(lane, path_delay));
-            if least == 0 || behind_others {
-                self.count_waiting();
-                let waiters = self.parked.lanes.entry(lane).or_default();
-                if !waiters
-                    .iter()
-                    .any(|it| (it.nic, it.sender) == (nic, sender))
-                {
-                    waiters.push_back(Waiter {
-                        nic,
-                        sender,
-                        path_delay,
-                    });
+        let served = self.parked.served.filter(|it| it.is(nic, sender));
+        let mut least = u64::MAX;
+        for hop in hops.filter(|&hop| !self.is_transparent(hop)) {
+            let (link, lane) = (&self.links[hop.link], (hop, vl));
+            let credit = match link.credit(hop.direction, vl, self.now) {
+                _ if self.ends_in_stall(hop) => 0,
+                _ if served.is_none() && self.parked.lanes.contains_key(&lane) => 0,
+                // Two busy lanes may never have credits together. A sender that has had its turn at
+                // both may send one packet ahead of the rate.
+                0 if served.is_some_and(|it| it.waited_before) => {
+                    link.channel(hop.direction).room(vl).min(1)
                 }
-                self.nics[nic].park(sender);
+                credit => credit,
+            };
+            if credit == 0 {
+                self.join_queue(lane, nic, sender, served.is_some());
                 return None;
             }
+            least = least.min(credit);
+        }
+        if served.is_some() {
+            self.parked.served = None;
         }
         Some(least)
+    }
+
+    /// Parks a sender at the end of a lane's queue.
+    fn join_queue(&mut self, lane: Lane, nic: usize, sender: Sender, waited_before: bool) {
+        self.count_waiting();
+        let waiters = self.parked.lanes.entry(lane).or_default();
+        if !waiters.iter().any(|it| it.is(nic, sender)) {
+            waiters.push_back(Waiter {
+                nic,
+                sender,
+                waited_before,
+            });
+        }
+        self.nics[nic].park(sender);
     }
 
     /// Parks a sender if the burst that it has just sent has stalled a NIC, and says whether.
@@ -105,11 +126,12 @@ impl Fabric {
         true
     }
 
-    /// Whether a parked sender can go on.
-    pub(super) fn can_unpark(&self) -> bool {
+    /// Returns when a parked sender can next go on, if that is known.
+    pub(super) fn parked_deadline(&self) -> Option<u64> {
         let Parked { lanes, paced, .. } = &self.parked;
-        paced.iter().any(|it| !self.nics[it.0].is_stalled())
-            || (lanes.iter()).any(|(&lane, queue)| self.lane_credit(lane, queue[0].path_delay) > 0)
+        let unstalled = paced.iter().any(|it| !self.nics[it.0].is_stalled());
+        let times = lanes.keys().filter_map(|&lane| self.wake_time(lane));
+        times.chain(unstalled.then_some(0)).min()
     }
 
     /// Gives a turn to the first sender of each lane that has credits again, and a time to each
@@ -130,7 +152,7 @@ impl Fabric {
         self.count_waiting();
         let mut served = false;
         for lane in self.parked.lanes.keys().copied().collect::<Vec<_>>() {
-            if self.lane_credit(lane, self.parked.lanes[&lane][0].path_delay) == 0 {
+            if self.wake_time(lane).is_none_or(|time| time > self.now) {
                 continue;
             }
             let mut waiters = self.parked.lanes.remove(&lane).unwrap_or_default();
@@ -139,7 +161,7 @@ impl Fabric {
                 self.parked.lanes.insert(lane, waiters);
             }
             if let Some(Waiter { nic, sender, .. }) = first {
-                self.parked.served = Some((nic, sender));
+                self.parked.served = first;
                 self.resume(nic, sender);
                 (self.parked.served, served) = (None, true);
             }

@@ -62,8 +62,7 @@ impl Fabric {
     /// Whether a packet that takes a hop is at its other end at once.
     #[inline]
     pub(super) fn is_transparent(&self, hop: Hop) -> bool {
-        self.links[hop.link].is_transparent(hop.direction)
-            && !(hop.direction == Direction::ToNic && self.nics[hop.link].is_stalled())
+        self.links[hop.link].is_transparent(hop.direction) && !self.ends_in_stall(hop)
     }
 
     /// Returns the counters of the sending and of the receiving port of a hop.
@@ -105,6 +104,11 @@ impl Fabric {
         if header.is_multicast() && !smp {
             self.arrive(from, packet)?;
         }
+        for Hop { link, direction } in self.path(from, header).into_iter().flatten() {
+            if !self.links[link].is_transparent(direction) {
+                self.links[link].book(direction, header.vl(), traffic.bytes, self.now);
+            }
+        }
         self.cross(Hop::from_nic(from), packet, traffic, self.now)
     }
 
@@ -130,8 +134,7 @@ impl Fabric {
     fn cross_later(&mut self, hop: Hop, burst: &Packet, time: u64) -> Result<(), SourceFault> {
         let (header, count) = (&burst.header, burst.count());
         let vl = header.vl();
-        let delay = self.links[hop.link].settings().delay;
-        if vl == MANAGEMENT_VL && !self.has_room(hop, vl, delay) {
+        if vl == MANAGEMENT_VL && !self.has_room(hop, vl) {
             self.counters_of(hop)[0].vl15_dropped += 1;
             return Ok(());
         }
@@ -141,9 +144,12 @@ impl Fabric {
         };
         let reserved = next.filter(|&next| !self.is_transparent(next));
         let step = self.links[hop.link].burst_limit(header.extension.mtu);
-        for first in (0..count).step_by(step as usize) {
+        // All its data is read first, so that a burst with a fault sends nothing.
+        let parts = (0..count).step_by(step as usize).map(|first| {
             let end = first.saturating_add(step).min(count);
-            let packet = burst.slice(first..end).into_owned()?;
+            burst.slice(first..end).into_owned()
+        });
+        for packet in parts.collect::<Result<Vec<_>, _>>()? {
             let traffic = Traffic::of(&packet);
             let fate = self.links[hop.link].transmit(hop.direction, &packet, time);
             let [sending, receiving] = self.counters_of(hop);
@@ -161,11 +167,12 @@ impl Fabric {
                 );
                 continue;
             };
-            for held in [Some(hop), reserved].into_iter().flatten() {
-                let channel = self.links[held.link].channel(held.direction);
-                channel.take_credits(vl, traffic.bytes);
+            let channel = self.links[hop.link].channel_mut(hop.direction);
+            channel.take_credits(vl, traffic.bytes);
+            channel.crossing += 1;
+            if let Some(Hop { link, direction }) = reserved {
+                (self.links[link].channel_mut(direction)).take_credits(vl, traffic.bytes);
             }
-            self.links[hop.link].channel(hop.direction).crossing += 1;
             let in_flight = Box::new(InFlight {
                 packet,
                 hop,
@@ -177,8 +184,18 @@ impl Fabric {
     }
 
     /// Whether a hop has room for a packet that has not waited for its credits.
-    pub(super) fn has_room(&self, hop: Hop, vl: u8, delay: u64) -> bool {
-        self.links[hop.link].credit(hop.direction, vl, delay) > 0
+    fn has_room(&self, hop: Hop, vl: u8) -> bool {
+        self.links[hop.link].credit(hop.direction, vl, self.now) > 0
+    }
+
+    /// Lets the bursts on a link arrive earlier, if its new settings allow.
+    pub(super) fn reschedule(&mut self, link: usize) {
+        self.links[link].reset_times();
+        for (arrival, in_flight) in self.timers.take_arrivals(|it| it.hop.link == link) {
+            let InFlight { packet, hop, .. } = &*in_flight;
+            let arrival = self.links[link].reschedule(hop.direction, packet, self.now, arrival);
+            self.timers.add(arrival, TimedEvent::Arrive(in_flight));
+        }
     }
 
     /// Takes a burst that has crossed its link at `time`. One for a stalled NIC waits, with its
@@ -212,10 +229,10 @@ impl Fabric {
         } = in_flight;
         let (header, traffic) = (&packet.header, Traffic::of(&packet));
         for held in [Some(hop), reserved].into_iter().flatten() {
-            let channel = self.links[held.link].channel(held.direction);
+            let channel = self.links[held.link].channel_mut(held.direction);
             channel.return_credits(header.vl(), traffic.bytes);
         }
-        self.links[hop.link].channel(hop.direction).crossing -= 1;
+        self.links[hop.link].channel_mut(hop.direction).crossing -= 1;
         if self.switch.port(hop.link).carries(header.is_smp()) {
             traffic.count_rcv(self.counters_of(hop)[1]);
             // The packet has its own data, which can always be read.
@@ -270,8 +287,8 @@ impl Fabric {
         packet: &Packet,
         time: u64,
     ) -> Result<(), SourceFault> {
-        let (vl, delay) = (packet.header.vl(), self.links[hop.link].settings().delay);
-        if vl == MANAGEMENT_VL || self.has_room(hop, vl, delay) {
+        let vl = packet.header.vl();
+        if vl == MANAGEMENT_VL || self.has_room(hop, vl) {
             return self.cross(hop, packet, Traffic::of(packet), time);
         }
         self.counters_of(hop)[0].xmit_discards += 1;

@@ -28,8 +28,10 @@ use crate::proto::regs;
 use crate::switch::{Switch, SwitchEvent};
 use timers::{TimedEvent, Timers};
 
-/// The most timed events that one poll deals with.
+/// The most timed events that one poll deals with, and about the most work that their receivers
+/// may do beyond copying, in bytes.
 const EVENTS_PER_POLL: usize = 256;
+const RECEIVE_COST_PER_POLL: u64 = 128 << 10;
 
 /// Names a capture that a fabric is writing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -99,19 +101,25 @@ impl Fabric {
         id
     }
 
-    /// Returns how many captures it is writing.
-    pub fn captures(&self) -> usize {
-        self.captures.len()
-    }
-
     /// Ends a capture.
     pub fn stop_capture(&mut self, id: CaptureId) {
         self.captures.remove(&id);
     }
 
-    /// Returns a NIC's link, to see or change what it does to packets.
-    pub fn link(&mut self, nic: usize) -> &mut Link {
-        &mut self.links[nic]
+    /// Returns a NIC's link.
+    pub fn link(&self, nic: usize) -> &Link {
+        &self.links[nic]
+    }
+
+    /// Changes what a NIC's link does to packets. If it gets faster, so do those that are on it.
+    pub fn change_link<R>(&mut self, nic: usize, change: impl FnOnce(&mut Link) -> R) -> R {
+        let timing = |link: &Link| (link.settings().delay, link.settings().rate);
+        let before = timing(&self.links[nic]);
+        let result = change(&mut self.links[nic]);
+        if timing(&self.links[nic]) != before {
+            self.reschedule(nic);
+        }
+        result
     }
 
     /// Gives a NIC a packet as if it had crossed its link, unless the NIC is stalled.
@@ -227,7 +235,7 @@ impl Fabric {
     /// Does a bounded amount of work for each NIC and for the links, and says whether there was any.
     pub fn poll(&mut self, now: u64) -> bool {
         self.set_time(now);
-        // Responses go first, so that no ACK timeout expires for one that is waiting to be taken.
+        // Responses go first, since a late poll would otherwise let their ACK timeouts expire.
         let mut worked = self.run_timers() | self.serve_parked();
         for nic in 0..self.nics.len() {
             if !self.held[nic].is_empty() {
@@ -263,7 +271,11 @@ impl Fabric {
     /// Deals with timed events that are due, and says whether there were any.
     #[inline]
     fn run_timers(&mut self) -> bool {
+        self.receive_cost = 0;
         for done in 0..EVENTS_PER_POLL {
+            if self.receive_cost > RECEIVE_COST_PER_POLL {
+                break;
+            }
             match self.timers.pop_due(self.now) {
                 Some((time, TimedEvent::Arrive(in_flight))) => {
                     self.finish_crossing(in_flight, time)
@@ -293,7 +305,8 @@ impl Fabric {
             .filter_map(Nic::deadline)
             .chain(self.switch_deadline)
             .chain(self.timers.deadline())
-            .chain((released || self.can_unpark()).then_some(0))
+            .chain(self.parked_deadline())
+            .chain(released.then_some(0))
             .min()
     }
 

@@ -29,6 +29,21 @@ impl Timers {
         self.events.insert((time, self.added), event);
     }
 
+    /// Removes the arrivals of the bursts that `select` picks, and returns them in order.
+    pub(super) fn take_arrivals(
+        &mut self,
+        select: impl Fn(&InFlight) -> bool,
+    ) -> Vec<(u64, Box<InFlight>)> {
+        let mut taken = Vec::new();
+        for (key, event) in std::mem::take(&mut self.events) {
+            match event {
+                TimedEvent::Arrive(burst) if select(&burst) => taken.push((key.0, burst)),
+                event => drop(self.events.insert(key, event)),
+            }
+        }
+        taken
+    }
+
     /// Returns the time of the first event.
     #[inline]
     pub(super) fn deadline(&self) -> Option<u64> {

@@ -172,7 +172,7 @@ impl Fabric {
         (self.stalled_target, self.receive_cost) = (None, 0);
         let (packets, len, sent) = if allowed < whole.count() {
             let mut part = whole.slice(0..allowed);
-            // The ACK timeout runs from each burst, so each must be acknowledged.
+            // Each burst is acknowledged, so that a long message shows progress before its timeout.
             part.header.ack_request = header.ack_request;
             (allowed, part.payload.len(), self.send(nic, &part))
         } else {

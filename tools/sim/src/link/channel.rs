@@ -8,9 +8,11 @@ use super::LinkSettings;
 use crate::packet::{wire, Packet, MANAGEMENT_VL};
 use crate::SECOND;
 
-/// A virtual lane has credits for what the link carries in this time, beyond what is on its way. A
-/// sender that the host runs that much too late still keeps the link busy.
+/// A virtual lane has credits for what the link carries in this time. A sender that the host runs
+/// that much too late still keeps the link busy.
 const QUEUE_TIME: u64 = 10_000_000;
+/// How much of that must be free before a waiting sender is woken, so that it is woken seldom.
+const WAKE_TIME: u64 = 1_000_000;
 /// The most bytes that wait or travel on one virtual lane.
 const MAX_BYTES: u64 = 64 << 20;
 /// The most bursts that do.
@@ -35,6 +37,8 @@ pub(crate) enum Fate {
 struct Lane {
     bytes: u64,
     bursts: u32,
+    /// When the link would have sent all that the lane has taken, if it all came at once.
+    booked_until: u64,
 }
 
 /// One direction of a link.
@@ -61,27 +65,50 @@ impl Default for Channel {
 }
 
 impl Channel {
-    /// Returns the bytes for which a lane has credits. While that is not 0, it takes one more
-    /// packet of any size.
-    pub(super) fn credit(&self, vl: u8, rate: Option<NonZeroU64>, path_delay: u64) -> u64 {
+    /// Returns the bytes for which a lane's buffer has room, whatever the rate.
+    pub(crate) fn room(&self, vl: u8) -> u64 {
         let lane = self.lanes[usize::from(vl)];
-        let least = if vl == MANAGEMENT_VL {
-            MANAGEMENT_BYTES
-        } else {
-            1
-        };
-        let limit = rate.map_or(MAX_BYTES, |rate| {
-            let bits = u128::from(rate.get()) * u128::from(path_delay + QUEUE_TIME);
-            (bits / u128::from(8 * SECOND)).clamp(least.into(), MAX_BYTES.into()) as u64
-        });
         if lane.bursts < MAX_BURSTS {
-            limit.saturating_sub(lane.bytes)
+            MAX_BYTES.saturating_sub(lane.bytes)
         } else {
             0
         }
     }
 
-    /// Takes a lane's credits for a burst.
+    /// Returns the bytes for which a lane has credits at time `now`. While that is not 0, it takes
+    /// one more packet of any size.
+    pub(super) fn credit(&self, vl: u8, rate: Option<NonZeroU64>, now: u64) -> u64 {
+        let lane = self.lanes[usize::from(vl)];
+        let free_time = (now + QUEUE_TIME).saturating_sub(lane.booked_until.max(now));
+        let by_rate = rate.map_or(u64::MAX, |rate| {
+            (u128::from(rate.get()) * u128::from(free_time)).div_ceil((8 * SECOND).into()) as u64
+        });
+        let least = match vl {
+            MANAGEMENT_VL => MANAGEMENT_BYTES.saturating_sub(lane.bytes),
+            _ => 0,
+        };
+        by_rate.max(least).min(self.room(vl))
+    }
+
+    /// Returns when to wake a sender that waits for a lane, or `None` if a packet must arrive first.
+    pub(crate) fn wake_time(&self, vl: u8) -> Option<u64> {
+        let booked_until = self.lanes[usize::from(vl)].booked_until;
+        (self.room(vl) > 0).then(|| booked_until.saturating_sub(QUEUE_TIME - WAKE_TIME))
+    }
+
+    /// Books a lane for a burst that will take this long to send, whenever it gets here.
+    pub(super) fn book(&mut self, vl: u8, time: u64, now: u64) {
+        let lane = &mut self.lanes[usize::from(vl)];
+        lane.booked_until = lane.booked_until.max(now) + time;
+    }
+
+    /// Forgets the times that earlier settings gave.
+    pub(super) fn reset_times(&mut self) {
+        (self.busy_until, self.last_arrival) = (0, 0);
+        self.lanes.iter_mut().for_each(|lane| lane.booked_until = 0);
+    }
+
+    /// Takes room in a lane's buffer for a burst.
     pub(crate) fn take_credits(&mut self, vl: u8, bytes: u64) {
         let lane = &mut self.lanes[usize::from(vl)];
         lane.bytes += bytes;
@@ -103,12 +130,27 @@ impl Channel {
         if self.happens(settings.corruption) && self.is_discarded_when_damaged(packet) {
             return Fate::Corrupted;
         }
-        let time = settings
-            .rate
-            .map_or(0, |rate| packet.wire_bytes() * 8 * SECOND / rate);
-        self.busy_until = self.busy_until.max(now) + time;
-        self.last_arrival = self.last_arrival.max(self.busy_until + settings.delay);
-        Fate::Arrives(self.last_arrival)
+        Fate::Arrives(self.schedule(settings, packet, now, u64::MAX))
+    }
+
+    /// Returns when a burst arrives that is sent as soon as the link is free. If that is after
+    /// `latest`, it arrives then instead, and takes none of the link's time.
+    pub(super) fn schedule(
+        &mut self,
+        settings: &LinkSettings,
+        packet: &Packet,
+        now: u64,
+        latest: u64,
+    ) -> u64 {
+        let sent = self.busy_until.max(now) + settings.time_to_send(packet.wire_bytes());
+        if sent + settings.delay <= latest {
+            let lane = &mut self.lanes[usize::from(packet.header.vl())];
+            // A queue can outgrow the bookings: lanes share the link, and paths differ in delay.
+            lane.booked_until = lane.booked_until.max(sent.saturating_sub(QUEUE_TIME));
+            self.busy_until = sent;
+        }
+        self.last_arrival = self.last_arrival.max(latest.min(sent + settings.delay));
+        self.last_arrival
     }
 
     /// Makes a random choice that is true `percent` times in 100.

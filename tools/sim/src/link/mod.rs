@@ -45,8 +45,7 @@ impl Link {
         self.settings
     }
 
-    /// Changes its settings. Its random choices start again from the seed, and packets that are on
-    /// their way arrive as they would have.
+    /// Changes its settings. Its random choices start again from the seed.
     pub fn set(&mut self, settings: LinkSettings) {
         self.settings = settings;
         let mut seeds = fastrand::Rng::with_seed(settings.seed);
@@ -78,13 +77,18 @@ impl Link {
         room
     }
 
+    /// Sets `impaired`, after a change.
     fn update(&mut self) {
         self.impaired = !self.settings.is_clean() || !self.drops.is_empty();
     }
 
     /// Returns the channel of one direction.
-    #[inline]
-    pub(crate) fn channel(&mut self, direction: Direction) -> &mut Channel {
+    pub(crate) fn channel(&self, direction: Direction) -> &Channel {
+        &self.channels[direction as usize]
+    }
+
+    /// Returns the channel of one direction, to take or return its credits.
+    pub(crate) fn channel_mut(&mut self, direction: Direction) -> &mut Channel {
         &mut self.channels[direction as usize]
     }
 
@@ -95,10 +99,32 @@ impl Link {
         !self.impaired && self.channels[direction as usize].crossing == 0
     }
 
-    /// Returns the bytes that a sender may still put on a virtual lane. `path_delay` is how long
-    /// they will take to arrive, and so to return their credits.
-    pub(crate) fn credit(&self, direction: Direction, vl: u8, path_delay: u64) -> u64 {
-        self.channels[direction as usize].credit(vl, self.settings.rate, path_delay)
+    /// Returns the bytes that a sender may put on a virtual lane at time `now`.
+    pub(crate) fn credit(&self, direction: Direction, vl: u8, now: u64) -> u64 {
+        self.channel(direction).credit(vl, self.settings.rate, now)
+    }
+
+    /// Uses up a lane's share of the rate for a burst that has left its NIC at time `now`.
+    pub(crate) fn book(&mut self, direction: Direction, vl: u8, bytes: u64, now: u64) {
+        let time = self.settings.time_to_send(bytes);
+        self.channel_mut(direction).book(vl, time, now);
+    }
+
+    /// Starts to give new times to the bursts that are crossing, after a change of the settings.
+    /// Each must then be passed to [`Link::reschedule`], in order.
+    pub(crate) fn reset_times(&mut self) {
+        self.channels.iter_mut().for_each(Channel::reset_times);
+    }
+
+    /// Returns when a burst that was to arrive at `arrival` does so now. It is never later.
+    pub(crate) fn reschedule(
+        &mut self,
+        direction: Direction,
+        packet: &Packet,
+        now: u64,
+        arrival: u64,
+    ) -> u64 {
+        self.channels[direction as usize].schedule(&self.settings, packet, now, arrival)
     }
 
     /// Returns the most packets that may cross as one burst.

@@ -44,9 +44,9 @@ pub enum PacketKind {
 }
 
 impl PacketKind {
-    /// Returns the narrowest kind that a packet is of.
-    fn of(header: &Header) -> Self {
-        match (header.kind, header.syndrome) {
+    /// Returns the narrowest kind that a packet is of, if InfiniBand has such packets.
+    fn of(header: &Header) -> Option<Self> {
+        Some(match (header.kind, header.syndrome) {
             _ if header.is_management() => Self::Mad,
             _ if header.service == Service::Ud => Self::Datagram,
             (Kind::Send, _) => Self::Send,
@@ -58,8 +58,9 @@ impl PacketKind {
             (Kind::AtomicAcknowledge, _) => Self::AtomicAck,
             (Kind::Acknowledge, Syndrome::Ack) => Self::Ack,
             (Kind::Acknowledge, Syndrome::ReceiverNotReady(_)) => Self::RnrNak,
-            (Kind::Acknowledge, Syndrome::Nak(_)) | (Kind::Rejection, _) => Self::Nak,
-        }
+            (Kind::Acknowledge, Syndrome::Nak(_)) => Self::Nak,
+            (Kind::Rejection, _) => return None,
+        })
     }
 }
 
@@ -75,7 +76,9 @@ pub struct ScriptedDrop {
 impl ScriptedDrop {
     /// Counts a packet, and says whether it is the one to lose.
     pub(super) fn takes(&mut self, header: &Header) -> bool {
-        let kind = PacketKind::of(header);
+        let Some(kind) = PacketKind::of(header) else {
+            return false;
+        };
         if kind != self.kind && (self.kind != PacketKind::Any || kind == PacketKind::Mad) {
             return false;
         }

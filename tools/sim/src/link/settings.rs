@@ -4,6 +4,8 @@
 
 use std::num::NonZeroU64;
 
+use crate::SECOND;
+
 /// How a link treats packets, in each of its two directions. The default is a perfect link.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct LinkSettings {
@@ -32,6 +34,11 @@ impl Default for LinkSettings {
 }
 
 impl LinkSettings {
+    /// Returns the nanoseconds for which `bytes` occupy the link.
+    pub(super) fn time_to_send(&self, bytes: u64) -> u64 {
+        self.rate.map_or(0, |rate| bytes * 8 * SECOND / rate)
+    }
+
     /// Whether they leave every packet alone.
     pub fn is_clean(&self) -> bool {
         let seed = self.seed;

@@ -55,6 +55,7 @@ impl Mapping {
         self.start + self.len
     }
 
+    /// Whether it holds the byte at bus address `addr`.
     fn contains(&self, addr: u64) -> bool {
         addr.wrapping_sub(self.start) < self.len
     }

@@ -104,8 +104,8 @@ impl Nic {
         result
     }
 
-    /// Counts a burst that no PTE accepts. A reliable request that has come to the right port and
-    /// partition is told why.
+    /// Counts a burst that no PTE accepts. A reliable request is told why, unless that is its GID
+    /// or its P_Key.
     #[cold]
     fn reject(
         &mut self,

@@ -39,12 +39,14 @@ impl<T> ObjectTable<T> {
         self.count
     }
 
+    /// Returns the object with this index, if there is one.
     #[inline]
     pub(super) fn get(&self, index: impl Into<u32>) -> Option<&T> {
         let (block, offset) = locate(index.into());
         self.blocks.get(block)?.as_ref()?[offset].as_deref()
     }
 
+    /// As [`Self::get`], to change the object.
     #[inline]
     pub(super) fn get_mut(&mut self, index: impl Into<u32>) -> Option<&mut T> {
         let (block, offset) = locate(index.into());

@@ -17,6 +17,7 @@ impl Trace {
         Self(Some(Arc::new(Mutex::new(sink))))
     }
 
+    /// Whether lines are being written.
     #[inline]
     pub(crate) fn is_on(&self) -> bool {
         self.0.is_some()

@@ -11,10 +11,12 @@ use crate::proto::port::{PhysState, PortCounters, PortInfo, PortSet, PortState, 
 /// The link-local subnet prefix.
 pub(super) const DEFAULT_GID_PREFIX: u64 = 0xfe80 << 48;
 
+/// The bit of a P_Key that makes its holder a full member of the partition.
+pub(crate) const FULL_MEMBER: u16 = 0x8000;
+
 /// Whether two P_Keys match: they name the same partition, and at least one is a full member.
 #[inline]
 pub(crate) fn pkeys_match(a: u16, b: u16) -> bool {
-    const FULL_MEMBER: u16 = 0x8000;
     let partition = a & !FULL_MEMBER;
     partition != 0 && partition == b & !FULL_MEMBER && (a | b) & FULL_MEMBER != 0
 }

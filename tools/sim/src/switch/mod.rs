@@ -18,8 +18,8 @@ use crate::proto::mad::Mad;
 use agent::Agent;
 pub use counters::Traffic;
 use forward::ForwardingTables;
-pub(crate) use link::pkeys_match;
 pub use link::Port;
+pub(crate) use link::{pkeys_match, FULL_MEMBER};
 use trap::TrapState;
 
 /// The greatest number of NICs.

@@ -489,6 +489,6 @@ pub fn packet(input: &[u8]) {
             bed.advance(u64::from(step[5] % 4) * MILLISECOND);
         }
     }
-    bed.fabric.link(0).clear();
+    bed.impair(0, |link| *link = Default::default());
     other_job.check();
 }

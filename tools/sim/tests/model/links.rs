@@ -97,7 +97,7 @@ fn a_slow_link_holds_little_and_slows_only_its_own_senders() {
     }
     assert_eq!(switch.port(2).switch_counters().xmit_wait, 0);
 
-    bed.fabric.link(1).clear();
+    bed.impair(1, |link| *link = Default::default());
     bed.run(100 * MILLISECOND);
     assert_eq!(bed.statuses(&flood), [Status::Success; 4]);
     assert_eq!(bed.counter(1, Counter::RxMessages), 4);
@@ -151,7 +151,7 @@ fn packets_keep_their_order_when_a_delay_is_taken_away() {
     bed.impair(0, |link| link.delay = MILLISECOND);
     bed.post(&a, &[a.write(&from, &to, 8).encode()]);
     bed.advance(1000);
-    bed.fabric.link(0).clear();
+    bed.impair(0, |link| *link = Default::default());
     bed.post(&a, &[a.write(&from, &to, 8).encode()]);
     bed.run(10 * MILLISECOND);
     assert_eq!(bed.statuses(&a), [Status::Success; 2]);
@@ -200,4 +200,89 @@ fn a_scripted_drop_takes_only_the_nth_of_its_kind() {
         (arrived, bed.fabric.link(1).drops().len()),
         ([1, 1, 0, 1], 1)
     );
+}
+
+#[test]
+fn a_long_link_delays_nobody_who_shares_only_a_slow_one_with_it() {
+    for towards in [false, true] {
+        let (mut bed, job, mr) = three();
+        let (near, far) = if towards { (2, 1) } else { (1, 2) };
+        let sender = bed.job(near, 42);
+        let data = bed.register(sender, 9, 8 << 20);
+        let (stream, sink) = connect(&mut bed, sender, far, Transport::Uc, 0);
+        let (qp, remote) = connect(&mut bed, job, 2, Transport::Rc, 0);
+        bed.impair(1, |link| link.delay = 1000 * MILLISECOND);
+        bed.impair(2, |link| link.rate = NonZeroU64::new(100 * MBIT));
+        bed.post(&stream, &[stream.write(&data, &sink, 8 << 20).encode(); 4]);
+        for _ in 0..30 {
+            bed.post(&qp, &[qp.write(&mr, &remote, 8).encode()]);
+            bed.advance(50 * MILLISECOND);
+            assert_eq!(bed.statuses(&qp), [Status::Success]);
+        }
+    }
+}
+
+#[test]
+fn a_sender_that_needs_two_busy_lanes_gets_its_turns() {
+    let (mut bed, job, mr) = three();
+    let third = bed.job(2, 42);
+    let data = bed.register(third, 9, 8 << 20);
+    let streams = [
+        (connect(&mut bed, job, 2, Transport::Uc, 0), mr),
+        (connect(&mut bed, third, 1, Transport::Uc, 0), data),
+    ];
+    let (qp, remote) = connect(&mut bed, job, 1, Transport::Uc, 0);
+    bed.impair(0, |link| link.rate = NonZeroU64::new(10 * MBIT));
+    bed.impair(1, |link| link.rate = NonZeroU64::new(7 * MBIT));
+    for ((stream, sink), source) in &streams {
+        bed.post(stream, &[stream.write(source, sink, 8 << 20).encode()]);
+    }
+    bed.advance(20 * MILLISECOND);
+    bed.post(&qp, &[qp.write(&mr, &remote, 40 * PAGE as u32).encode()]);
+    bed.advance(1000 * MILLISECOND);
+    assert_eq!(bed.statuses(&qp), [Status::Success]);
+}
+
+#[test]
+fn clearing_a_link_delivers_what_is_on_it() {
+    let Link {
+        mut bed,
+        a,
+        b,
+        from,
+        to,
+    } = link(Transport::Uc, PAGE);
+    bed.push(1, b.tgq, &[b.receive(&to, PAGE).encode(); 3]);
+    bed.impair(1, |link| {
+        (link.delay, link.rate) = (60_000 * MILLISECOND, NonZeroU64::new(1000))
+    });
+    bed.post(&a, &[a.send(&from, PAGE as u32).encode(); 3]);
+    bed.advance(MILLISECOND);
+    bed.impair(1, |link| *link = Default::default());
+    bed.run(0);
+    assert_eq!(bed.statuses(&b), [Status::Success; 3]);
+}
+
+#[test]
+fn data_that_cannot_be_read_fails_its_own_request_on_any_link() {
+    for impaired in [None, Some(0), Some(1)] {
+        let Link {
+            mut bed,
+            a,
+            from,
+            to,
+            ..
+        } = link(Transport::Rc, 4 * PAGE);
+        if let Some(nic) = impaired {
+            bed.impair(nic, |link| link.rate = NonZeroU64::new(100 * MBIT));
+        }
+        let third_page = from.address(2 * PAGE as i64) / PAGE * PAGE;
+        bed.fabric.memory(0).unmap(third_page, PAGE);
+        bed.post(
+            &a,
+            &[8, 4 * PAGE as u32].map(|len| a.write(&from, &to, len).encode()),
+        );
+        bed.run(50 * MILLISECOND);
+        assert_eq!(bed.statuses(&a), [Status::Success, Status::LocalProtection]);
+    }
 }

@@ -245,3 +245,26 @@ fn an_ru_message_that_stops_half_way_gives_its_receive_back() {
     bed.advance(10_000 * MILLISECOND);
     assert_eq!(bed.execute(&other, &send), DONE);
 }
+
+#[test]
+fn a_responder_goes_on_after_a_retry_whose_data_has_gone() {
+    let Link {
+        mut bed,
+        a,
+        b,
+        from,
+        to,
+    } = link(Transport::Ru, LEN.into());
+    bed.lose(PacketKind::Write, 5);
+    bed.post(&a, &addressed(a.write(&from, &to, LEN), b.address()));
+    bed.run(0);
+    bed.fabric
+        .memory(0)
+        .unmap(from.address(i64::from(LEN) - 1) / PAGE * PAGE, PAGE);
+    bed.run(50 * MILLISECOND);
+    assert_eq!(bed.statuses(&a), [Status::LocalProtection]);
+    assert_eq!(
+        bed.execute(&a, &addressed(a.write(&from, &to, 8), b.address())),
+        DONE
+    );
+}

@@ -9,6 +9,7 @@ use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, SystemTime};
@@ -30,6 +31,9 @@ const REPLY_BYTES: usize = 256 << 10;
 const MAX_CAPTURES: usize = 8;
 /// How long the command waits when the model has no record for it.
 const PAUSE: Duration = Duration::from_millis(20);
+
+/// How many connections have started a capture, and so may hold a full buffer.
+static BUFFERS: AtomicUsize = AtomicUsize::new(0);
 
 /// The option that limits what is kept of each packet.
 #[derive(clap::Args)]
@@ -118,6 +122,8 @@ pub struct Stream<'a> {
     engine: &'a Engine,
     id: Option<CaptureId>,
     buffer: Buffer,
+    /// Whether it counts in [`BUFFERS`].
+    counted: bool,
 }
 
 impl<'a> Stream<'a> {
@@ -127,6 +133,7 @@ impl<'a> Stream<'a> {
             engine,
             id: None,
             buffer: Buffer::default(),
+            counted: false,
         }
     }
 
@@ -140,13 +147,17 @@ impl<'a> Stream<'a> {
         Ok(Value::Null)
     }
 
+    /// Starts the capture, in place of any earlier one of this connection.
     fn start(&mut self, snap_length: &SnapLength) -> Result<(), String> {
         self.stop();
+        if !self.counted {
+            let one_more = |buffers| (buffers < MAX_CAPTURES).then_some(buffers + 1);
+            (BUFFERS.fetch_update(Relaxed, Relaxed, one_more))
+                .map_err(|_| format!("{MAX_CAPTURES} captures are running, the most"))?;
+            self.counted = true;
+        }
         self.buffer = Buffer::default();
         self.engine.with(|fabric, now| {
-            if fabric.captures() >= MAX_CAPTURES {
-                return Err(format!("{MAX_CAPTURES} captures are running, the most"));
-            }
             let file = Box::new(self.buffer.clone());
             let capture = Capture::new(file, snap_length.options(true, now));
             self.id = Some(fabric.start_capture(capture.map_err(|error| error.to_string())?));
@@ -166,6 +177,7 @@ impl<'a> Stream<'a> {
         json!({"data": BASE64_STANDARD.encode(data), "packets": packets, "dropped": dropped})
     }
 
+    /// Adds no more records. Those in the buffer can still be read.
     fn stop(&mut self) {
         if let Some(id) = self.id.take() {
             self.engine.with(|fabric, _| fabric.stop_capture(id));
@@ -176,6 +188,7 @@ impl<'a> Stream<'a> {
 impl Drop for Stream<'_> {
     fn drop(&mut self) {
         self.stop();
+        BUFFERS.fetch_sub(self.counted.into(), Relaxed);
     }
 }
 

@@ -128,19 +128,20 @@ pub fn execute(fabric: &mut Fabric, command: Command) -> Result<(), String> {
     match command {
         Down(_) => fabric.switch_mut().set_cable(nic, false),
         Up(_) => fabric.switch_mut().set_cable(nic, true),
-        Clear(_) => fabric.link(nic).clear(),
+        Clear(_) => fabric.change_link(nic, Link::clear),
         Set { changes, .. } => {
             let old = fabric.link(nic).settings();
-            fabric.link(nic).set(LinkSettings {
+            let settings = LinkSettings {
                 delay: changes.delay.unwrap_or(old.delay),
                 rate: changes.rate.unwrap_or(old.rate),
                 loss: changes.loss.unwrap_or(old.loss),
                 corruption: changes.corrupt.unwrap_or(old.corruption),
                 seed: changes.seed.unwrap_or(old.seed),
-            });
+            };
+            fabric.change_link(nic, |link| link.set(settings));
         }
         Drop { kind, nth, .. } => {
-            if !fabric.link(nic).add_drop(ScriptedDrop { kind, nth }) {
+            if !fabric.change_link(nic, |link| link.add_drop(ScriptedDrop { kind, nth })) {
                 return Err(format!(
                     "link {nic} has {MAX_SCRIPTED_DROPS} drops waiting already, which is the limit"
                 ));

@@ -131,6 +131,7 @@ impl Connection {
         }
     }
 
+    /// Returns the socket to the VMM.
     pub fn socket(&self) -> &UnixStream {
         &self.stream
     }

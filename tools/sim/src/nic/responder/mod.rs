@@ -174,7 +174,10 @@ impl Nic {
             self.receive_reliable(&mut responder, accepted, rules, packet, spans)
         };
         responder.last_active = self.now;
-        let responds = responder.has_response();
+        // A packet that was not sent after all, or that was ignored as another connection's, must
+        // not change where the responses go.
+        let ours = !rules.adopts_psn || responder.connection == Some(header.extension.connection);
+        let responds = result.is_ok() && ours && responder.has_response();
         if responds {
             responder.route = self.response_route(accepted, header, port);
         }

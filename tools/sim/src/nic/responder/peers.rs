@@ -31,12 +31,17 @@ impl Peers {
     /// have stopped.
     pub(super) fn take(&mut self, peer: Peer, now: u64) -> Option<Box<Responder>> {
         let responder = self.responders.remove(&peer);
+        self.sweep(now);
+        responder
+    }
+
+    /// Frees the receives of messages that have stopped, at most once a second.
+    pub(super) fn sweep(&mut self, now: u64) {
         if now >= self.next_sweep {
             self.next_sweep = now + SECOND;
             let stopped = |it: &&mut Box<Responder>| it.last_active + MESSAGE_LIFETIME <= now;
             (self.responders.values_mut().filter(stopped)).for_each(|it| it.abandon_message());
         }
-        responder
     }
 
     /// Keeps a requester's responder.

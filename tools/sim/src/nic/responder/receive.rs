@@ -78,6 +78,7 @@ impl Nic {
             target.match_bits
         );
         self.counters[Counter::RxNoReceive] += 1;
+        self.peers.sweep(self.now);
         RequestError::ReceiverNotReady(
             self.ptes
                 .get(target.pte)

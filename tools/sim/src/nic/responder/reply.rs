@@ -11,7 +11,7 @@ use crate::packet::{packet_count, psn, Extension, Grh, Header, Kind, Mtu, Nak, S
 use crate::proto::admin::{PteState, TrafficClass, Transport};
 use crate::proto::code::{ReturnCode, Status};
 use crate::proto::command::MAX_MESSAGE;
-use crate::switch::Port;
+use crate::switch::{Port, FULL_MEMBER};
 
 /// An ACK or a NAK that is to be sent.
 #[derive(Clone, Copy)]
@@ -151,6 +151,8 @@ impl Nic {
             last: true,
             psn: request.psn,
             syndrome: Syndrome::Nak(Nak::InvalidRequest),
+            // Two limited members of a partition would not hear each other.
+            pkey: request.pkey | FULL_MEMBER,
             ..address_to(reverse_route(request), request)
         };
         answer.extension.return_code = code;

@@ -209,12 +209,15 @@ impl Bed {
     pub fn impair(&mut self, nic: usize, change: impl FnOnce(&mut LinkSettings)) {
         let mut settings = self.fabric.link(nic).settings();
         change(&mut settings);
-        self.fabric.link(nic).set(settings);
+        self.fabric.set_time(self.now);
+        self.fabric.change_link(nic, |link| link.set(settings));
     }
 
     /// Makes the link of NIC 1 lose the `nth` packet of a kind.
     pub fn lose(&mut self, kind: PacketKind, nth: u32) {
-        assert!(self.fabric.link(1).add_drop(ScriptedDrop { kind, nth }));
+        assert!(self
+            .fabric
+            .change_link(1, |link| link.add_drop(ScriptedDrop { kind, nth })));
     }
 
     /// Reads one of a NIC's counters.

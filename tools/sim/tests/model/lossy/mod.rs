@@ -49,7 +49,7 @@ fn run(seed: u64) -> (Vec<Event>, [[u64; Counter::COUNT]; 2]) {
     for step in 0.. {
         assert!(step < 20_000, "a request has not completed");
         if step == 0 || random.below(40) == 0 {
-            (0..2).for_each(|nic| bed.fabric.link(nic).set(settings(random, harsh)));
+            (0..2).for_each(|nic| bed.impair(nic, |link| *link = settings(random, harsh)));
         }
         flows
             .iter_mut()
