@@ -17,6 +17,7 @@ pub(crate) enum Entry {
     Plain(WrId, Completion),
 }
 
+/// What a CQ's lock protects.
 struct State {
     /// Oldest first. Its capacity is allocated at the start.
     entries: KVec<(QpHandle, Entry)>,

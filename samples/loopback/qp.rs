@@ -10,6 +10,7 @@ use crate::device::{Device, MAX_DEPTH, MAX_MESSAGE, MAX_SGE};
 use crate::rdma::{self, Completion, QpAttr, QpChange, QpField, QpHandle, QpInit, QpState, QpType};
 use crate::rdma::{RecvList, SendList, SendOp, SendWr, User, VirtualRecv, WcOpcode, WcStatus};
 
+/// What a QP's lock protects.
 struct State {
     attr: QpAttr,
     /// Oldest first. Its capacity is allocated at the start.
@@ -43,6 +44,7 @@ impl Qp {
         result
     }
 
+    /// Completes a receive with an error.
     fn fail_receive(&self, receive: VirtualRecv, status: WcStatus) {
         let completion = Completion::new(status, WcOpcode::Receive, 0);
         let entry = Entry::Plain(receive.into_id(), completion);

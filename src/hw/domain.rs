@@ -29,10 +29,12 @@ impl Group {
         Ok(Arc::new(Self(index), GFP_KERNEL_ACCOUNT)?)
     }
 
+    /// Returns the device that it is on.
     pub(crate) fn nic(&self) -> &Arc<Nic> {
         &self.0.nic
     }
 
+    /// Returns its index on the device.
     pub(crate) fn index(&self) -> u16 {
         self.0.value
     }
@@ -84,18 +86,22 @@ impl Domain {
         Ok(Self { index, vni, group })
     }
 
+    /// Returns the device that it is on.
     pub(crate) fn nic(&self) -> &Arc<Nic> {
         &self.index.nic
     }
 
+    /// Returns the resource group that owns it.
     pub(crate) fn group(&self) -> &Arc<Group> {
         &self.group
     }
 
+    /// Returns its index on the device.
     pub(crate) fn index(&self) -> u16 {
         self.index.value
     }
 
+    /// Returns the VNI of its keys and its traffic.
     pub(crate) fn vni(&self) -> Vni {
         self.vni
     }

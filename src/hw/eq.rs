@@ -64,6 +64,7 @@ impl Eq {
         })
     }
 
+    /// Returns its index on the device.
     pub(crate) fn index(&self) -> u16 {
         self.index.value
     }

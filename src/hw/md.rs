@@ -74,6 +74,7 @@ impl Md {
         })
     }
 
+    /// Returns its index on the device.
     pub(crate) fn index(&self) -> u32 {
         self.index.value
     }

@@ -259,6 +259,7 @@ impl StartedNic {
         })
     }
 
+    /// Returns the device.
     pub(crate) fn nic(&self) -> &Arc<Nic> {
         &self.stop_guard.0
     }

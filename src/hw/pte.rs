@@ -87,6 +87,7 @@ impl Pte {
         })
     }
 
+    /// Returns the device that it is on.
     pub(crate) fn nic(&self) -> &Arc<Nic> {
         &self.index.nic
     }
@@ -96,6 +97,7 @@ impl Pte {
         self.group
     }
 
+    /// Returns its index on the device.
     pub(crate) fn index(&self) -> u16 {
         self.index.value
     }

@@ -53,6 +53,7 @@ pointer_parameters! {
 
 /// The result of a callback, which C takes as a `Raw`.
 pub(crate) trait IntoRaw<Raw> {
+    /// Converts the result to what the C caller expects.
     fn into_raw(self) -> Raw;
 }
 

@@ -37,6 +37,7 @@ impl DmaMemory {
         })
     }
 
+    /// Returns the allocation, or `ENODEV` once it has been given up.
     fn memory(&self) -> Result<&Coherent<[u8]>> {
         self.memory.as_ref().ok_or(ENODEV)
     }
@@ -46,22 +47,26 @@ impl DmaMemory {
         self.address
     }
 
+    /// Reads the little-endian 32-bit word at byte `offset`.
     pub(crate) fn read32(&self, offset: usize) -> Result<u32> {
         let word = io_project!(self.memory()?, [try: offset..]).try_cast::<u32>()?;
         Ok(u32::from_le(word.read_val()))
     }
 
+    /// Reads the little-endian 64-bit word at byte `offset`.
     pub(crate) fn read64(&self, offset: usize) -> Result<u64> {
         let word = io_project!(self.memory()?, [try: offset..]).try_cast::<u64>()?;
         Ok(u64::from_le(word.read_val()))
     }
 
+    /// Writes the little-endian 32-bit word at byte `offset`.
     pub(crate) fn write32(&self, offset: usize, value: u32) -> Result {
         let word = io_project!(self.memory()?, [try: offset..]).try_cast::<u32>()?;
         word.write_val(value.to_le());
         Ok(())
     }
 
+    /// Writes the little-endian 64-bit word at byte `offset`.
     pub(crate) fn write64(&self, offset: usize, value: u64) -> Result {
         let word = io_project!(self.memory()?, [try: offset..]).try_cast::<u64>()?;
         word.write_val(value.to_le());

@@ -108,15 +108,18 @@ impl<T: Driver> Adapter<T> {
         ..pin_init::zeroed()
     };
 
+    /// The bus's callback before the system sleeps.
     fn suspend(device: Locked<'_, device::Device<CoreInternal<'_>>, T>) -> Result {
         T::suspend(device.data().task());
         Ok(())
     }
 
+    /// The bus's callback after the system has woken.
     fn resume(device: Locked<'_, device::Device<CoreInternal<'_>>, T>) -> Result {
         T::resume(device.data().task())
     }
 
+    /// The bus's callback before a reboot. It stops the periodic task first.
     fn shutdown(device: Locked<'_, pci::Device<CoreInternal<'_>>, T>) {
         device.data().stop();
         T::shutdown(device.data().task());

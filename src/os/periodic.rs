@@ -96,6 +96,7 @@ impl<T: Task> Periodic<T> {
         })
     }
 
+    /// Returns the task that it runs.
     pub(super) fn task(&self) -> &T {
         &self.task
     }
@@ -113,6 +114,7 @@ impl<T: Task> Periodic<T> {
         unsafe { bindings::queue_delayed_work(self.work.get(), delay) };
     }
 
+    /// Runs the task once, and schedules its next run.
     fn run(&self) {
         self.task.run();
         self.schedule();
@@ -143,6 +145,7 @@ mod tests {
             1
         }
 
+        /// Runs the task once, and schedules its next run.
         fn run(&self) {
             self.0.complete_all();
         }

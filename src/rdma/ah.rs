@@ -81,6 +81,7 @@ impl AhAttr {
         }
     }
 
+    /// Converts it to the core's structure.
     pub(super) fn to_raw(self) -> bindings::rdma_ah_attr {
         let mut raw = bindings::rdma_ah_attr {
             sl: self.sl,

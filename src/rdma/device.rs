@@ -231,6 +231,7 @@ impl DeviceEvents {
         self.dispatch(bindings::IB_EVENT_DEVICE_FATAL, 1);
     }
 
+    /// Sends a port's event to the device's users, if the port exists and the device is registered.
     fn dispatch(&self, event: bindings::ib_event_type, port_num: u32) {
         self.0.try_access(|device| {
             // SAFETY: The device is registered during the access, and the count is fixed by then.

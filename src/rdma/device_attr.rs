@@ -73,6 +73,7 @@ macro_rules! device_attr {
         }
 
         impl DeviceAttr {
+            /// Converts it to the core's structure.
             pub(super) fn to_raw(self) -> bindings::ib_device_attr {
                 let mut raw = bindings::ib_device_attr {
                     sys_image_guid: self.sys_image_guid.to_be(),

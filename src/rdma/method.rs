@@ -131,6 +131,7 @@ impl<D: Driver> Method<D> {
         Self::with(bindings::UVERBS_METHOD_QUERY_CONTEXT as u16, attrs, None)
     }
 
+    /// Declares a method with any handler, or none.
     const fn with(
         id: u16,
         attrs: &'static [&'static Attr],
@@ -164,6 +165,7 @@ impl<D: Driver> Object<D> {
         Self::with(bindings::UVERBS_OBJECT_DEVICE as u16, methods)
     }
 
+    /// Declares an object with any id.
     const fn with(id: u16, methods: &'static [&'static Method<D>]) -> Self {
         let def = bindings::uverbs_object_def {
             id,

@@ -121,11 +121,13 @@ impl<'a, D, C, T> New<'a, Object<D, C, T>> {
 
 /// A C object that names its device.
 pub(super) trait HasDevice {
+    /// Returns its `device` field.
     fn device(&self) -> *mut bindings::ib_device;
 }
 
 /// A C object that names its PD.
 pub(super) trait HasPd {
+    /// Returns its `pd` field.
     fn pd(&self) -> *mut bindings::ib_pd;
 }
 

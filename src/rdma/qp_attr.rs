@@ -66,6 +66,7 @@ pub struct QpCapacity {
 }
 
 impl QpCapacity {
+    /// Converts the core's structure.
     pub(super) fn from_raw(raw: &bindings::ib_qp_cap) -> Self {
         Self {
             max_send_wr: raw.max_send_wr,
@@ -123,6 +124,7 @@ macro_rules! qp_attributes {
         }
 
         impl QpAttr {
+            /// Converts it, with the QP's capacity, to the core's structure.
             pub(super) fn to_raw(self, cap: bindings::ib_qp_cap) -> bindings::ib_qp_attr {
                 bindings::ib_qp_attr {
                     qp_state: self.state as u32,

@@ -101,6 +101,7 @@ pub struct RecvWr<'l, 'a> {
 }
 
 impl RecvWr<'_, '_> {
+    /// Returns the consumer's C request.
     fn raw(&self) -> &bindings::ib_recv_wr {
         // SAFETY: The consumer leaves a request alone until it has been accepted.
         unsafe { &*self.raw }

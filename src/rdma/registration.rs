@@ -149,7 +149,7 @@ impl<D: Driver> IbDevice<D> {
         Ok(this)
     }
 
-    /// Allocates a device, and fills in all but its operations.
+    /// Allocates a device, creates the driver's state, and fills in all but its table of operations.
     fn allocate(
         parent: &Device<Bound>,
         identity: &Identity,
@@ -202,6 +202,7 @@ impl<D: Driver> IbDevice<D> {
         })
     }
 
+    /// Returns the C device with the driver's state.
     fn object(&self) -> &DeviceObject<D> {
         // SAFETY: The device is live by the invariant.
         unsafe { self.raw.as_ref() }

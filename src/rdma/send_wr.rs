@@ -178,11 +178,13 @@ pub struct SendWr<'l, 'a, D> {
 }
 
 impl<D: Driver> SendWr<'_, '_, D> {
+    /// Returns the consumer's C request.
     fn raw(&self) -> &bindings::ib_send_wr {
         // SAFETY: The consumer leaves a request alone until it has been accepted.
         unsafe { &*self.raw }
     }
 
+    /// Returns whether it has a send flag.
     fn has(&self, flag: bindings::ib_send_flags) -> bool {
         self.raw().send_flags & flag != 0
     }

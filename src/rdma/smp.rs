@@ -69,6 +69,8 @@ pub(super) unsafe fn send(device: *mut bindings::ib_device, to: AhAttr, mad: &Ma
     }
 }
 
+/// Destroys the address handle of a MAD.
+///
 /// # Safety
 ///
 /// `ah` is a kernel consumer's address handle, which nothing uses any more. The caller may sleep.
@@ -79,6 +81,8 @@ unsafe fn destroy_ah(ah: *mut bindings::ib_ah) {
     };
 }
 
+/// Frees a MAD's buffer and its address handle.
+///
 /// # Safety
 ///
 /// `buffer` and its address handle were made by [`send`], and the core is not using them.
@@ -90,6 +94,8 @@ unsafe fn free(buffer: *mut bindings::ib_mad_send_buf) {
     }
 }
 
+/// The core's callback when a MAD has been sent, which frees it.
+///
 /// # Safety
 ///
 /// `completion` hands back a buffer that [`send`] posted, in process context.

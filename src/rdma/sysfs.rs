@@ -35,6 +35,7 @@ pointer_parameters! {
 }
 
 impl<'a, D: Driver> Owner<'a, D> {
+    /// Returns the driver's state of the device that the file belongs to.
     fn driver(&self) -> Option<&'a D> {
         // SAFETY: The helper takes either kind of device. Unregistration removes the files of both,
         // and waits for their readers.

@@ -86,6 +86,7 @@ impl RefusalCounters {
         self.counter(refusal).load(Relaxed)
     }
 
+    /// Returns the count of one kind of refusal.
     #[expect(clippy::indexing_slicing, reason = "each refusal has a count")]
     fn counter(&self, refusal: Refusal) -> &Atomic<u64> {
         &self.0[refusal as usize]

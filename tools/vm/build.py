@@ -104,7 +104,7 @@ def depmod(kernel: Kernel) -> None:
 
 def kernel_modules(kernel: Kernel) -> None:
     """Installs the kernel's own modules for guests."""
-    def build() -> None:
+    def install_kernel_modules() -> None:
         shutil.rmtree(modules_prefix(kernel))
         modules_directory(kernel).mkdir(parents=True)
         for name in ["module", "siw"]:
@@ -119,7 +119,8 @@ def kernel_modules(kernel: Kernel) -> None:
                 f"INSTALL_MOD_PATH={modules_prefix(kernel)}"])
         initramfs.write(modules_prefix(kernel), kernel.release, initramfs_file(kernel))
 
-    refresh(f"modules-{kernel.name}", ["tools/vm/kernels/initramfs.py"], identity(kernel), build)
+    refresh(f"modules-{kernel.name}", ["tools/vm/kernels/initramfs.py"], identity(kernel),
+            install_kernel_modules)
 
 
 def qemu() -> None:
@@ -182,7 +183,7 @@ def module(choice: str) -> None:
             f"KRUSTFLAGS=-Cdebuginfo=2 --remap-path-prefix={CHECKOUT}/="])
         return output(name) / "cxiverbs.ko"
 
-    def build() -> None:
+    def install_module() -> None:
         built = cached_product(name, sources, identity(kernel), compile_module)
         install(built, module_symbols(kernel))
         stripped = output(name) / "stripped/cxiverbs.ko"
@@ -196,19 +197,19 @@ def module(choice: str) -> None:
     kernel_modules(kernel)
     name, sources = f"module-{kernel.name}", ["Kbuild", "include", "src", "uapi"]
     if kernel.config.get("INFINIBAND_CXIVERBS") != "y":
-        refresh(name, sources, identity(kernel), build)
+        refresh(name, sources, identity(kernel), install_module)
 
 
 def siw(choice: str) -> None:
     """Adds siw to Debian's kernel. Any other has it or not by its own configuration."""
-    def build() -> None:
+    def install_siw() -> None:
         install(stock.siw(kernel), modules_directory(kernel) / "updates/siw.ko")
         depmod(kernel)
 
     kernel = kernels.get(choice)
     kernel_modules(kernel)
     if kernel.name == "stock":
-        refresh("siw-stock", [], identity(kernel), build)
+        refresh("siw-stock", [], identity(kernel), install_siw)
 
 
 def crate(part: str) -> None:
@@ -219,24 +220,24 @@ def crate(part: str) -> None:
                  ["cargo", "build", "--release", "--locked"], CHECKOUT / "tools" / part)
         return Path(os.environ["CARGO_TARGET_DIR"], "release", name)
 
-    def build() -> None:
+    def install_program() -> None:
         install(cached_product(name, sources, rustc, compile_crate), Path("/usr/local/bin", name))
 
     name, rustc = CRATES[part], debian.versions("rustc")
     sources = ["tools/Cargo.toml", "tools/Cargo.lock", f"tools/{part}", *SHARED_SOURCES[part]]
-    refresh(part, sources, rustc, build)
+    refresh(part, sources, rustc, install_program)
 
 
 def c_part(part: str) -> None:
     """Builds and installs one of the C parts: the provider, the tests or the benchmarks."""
 
-    def build() -> None:
+    def make_install() -> None:
         step.run(f"building {part}", [
             "make", "-C", CHECKOUT / C_DIRECTORIES[part], step.JOBS, f"O={output(part)}",
             *variables, "PREFIX=/usr/local", "install"])
 
     variables = [f"{name}={value}" for name, value in rdma_core.ensure().items()]
-    refresh(part, [C_DIRECTORIES[part], "tools/provider", "uapi"], str(variables), build)
+    refresh(part, [C_DIRECTORIES[part], "tools/provider", "uapi"], str(variables), make_install)
     index_libraries()
 
 

@@ -70,7 +70,8 @@ class Cluster(contextlib.ExitStack):
         return None
 
     def bring_up(self, nodes: Sequence[Node]) -> None:
-        """Loads the module on `nodes`, and waits until their ports and IPoIB can be used."""
+        """Loads the module on `nodes` and waits for their ports, and for OpenSM and IPoIB if the
+        options ask for those."""
         if not (self.options.nics and self.options.load):
             return
 

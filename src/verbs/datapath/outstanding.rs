@@ -55,6 +55,7 @@ impl<T> Fifo<T> {
         self.entries.get_mut(index)
     }
 
+    /// Returns whether no request is outstanding.
     pub(super) fn is_empty(&self) -> bool {
         self.len == 0
     }

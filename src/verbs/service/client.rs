@@ -113,6 +113,7 @@ impl ServiceClient {
         Ok(())
     }
 
+    /// Returns the device's table of services.
     pub(super) fn services(&self) -> &Services {
         &self.services
     }

@@ -41,14 +41,17 @@ impl Grant {
         })
     }
 
+    /// Returns the id of the service that gave it.
     pub(crate) fn service_id(&self) -> u32 {
         self.service.id
     }
 
+    /// Returns the VNI that it allows.
     pub(crate) fn vni(&self) -> Vni {
         self.vni
     }
 
+    /// Returns the traffic class that it allows.
     pub(crate) fn traffic_class(&self) -> TrafficClass {
         self.class
     }

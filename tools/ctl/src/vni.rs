@@ -42,6 +42,7 @@ impl VniList {
         self.0.iter().cloned().flatten()
     }
 
+    /// Whether `vni` is one of them.
     pub fn contains(&self, vni: u16) -> bool {
         self.0.iter().any(|range| range.contains(&vni))
     }

@@ -44,7 +44,7 @@ def ensure(flavour: str) -> Kernel:
     lines = [line for name in FRAGMENTS[flavour]
              for line in (cache.DATA / name).read_text().splitlines() if "CONFIG_" in line]
 
-    def build(path: Path) -> None:
+    def compile_kernel(path: Path) -> None:
         make = ["make", "-C", str(patched_source()), f"O={path}", step.JOBS, *MAKE_FLAGS[flavour]]
         title = f"building the {flavour} kernel"
         cache.say(f"{title}, once")
@@ -60,5 +60,5 @@ def ensure(flavour: str) -> Kernel:
 
     tools = debian.versions("gcc-14", "clang-19", "rustc", "bindgen")
     inputs = [patched_source().name, tools, *MAKE_FLAGS[flavour], *lines]
-    tree = cache.entry(f"kernel-{flavour}", inputs, build)
+    tree = cache.entry(f"kernel-{flavour}", inputs, compile_kernel)
     return Kernel(flavour, tree, tree / IMAGE, MAKE_FLAGS[flavour])

@@ -20,7 +20,7 @@ APPLY_SERIES = """
 def unpack(fetched: pins.Fetched) -> Path:
     """Returns the tree of a downloaded source package, with Debian's patches applied."""
 
-    def build(path: Path) -> None:
+    def extract_and_patch(path: Path) -> None:
         title = f"unpacking Linux {fetched.version}"
         cache.say(title)
         shutil.rmtree(path)
@@ -30,7 +30,7 @@ def unpack(fetched: pins.Fetched) -> Path:
         step.run(title, [*tar, fetched.directory / "debian"], path)
         step.run(title, ["sh", "-ec", APPLY_SERIES], path)
 
-    return cache.entry("linux", [fetched.directory.name], build)
+    return cache.entry("linux", [fetched.directory.name], extract_and_patch)
 
 
 @functools.cache

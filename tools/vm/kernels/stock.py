@@ -43,7 +43,7 @@ def prepare(headers: Path) -> Kernel:
         raise Failure(f"{headers} is not of Debian's Linux {pins.SERIES}")
     version = package[1]
 
-    def build(path: Path) -> None:
+    def build_rust_metadata(path: Path) -> None:
         title = f"building the Rust metadata of Linux {release}"
         make = ["make", "-C", str(source.of_version(version)), f"O={path}", step.JOBS,
                 f"KERNELRELEASE={release}"]
@@ -60,7 +60,8 @@ def prepare(headers: Path) -> Kernel:
         step.run(title, [*make, *METADATA_ONLY, "modules_prepare"])
 
     inputs = [version, release, debian.versions("gcc-14", "rustc", "bindgen", "pahole")]
-    return Kernel(f"debian-{release}", cache.entry("kernel-stock", inputs, build), None)
+    tree = cache.entry("kernel-stock", inputs, build_rust_metadata)
+    return Kernel(f"debian-{release}", tree, None)
 
 
 def ensure() -> Kernel:
@@ -85,11 +86,11 @@ def ensure() -> Kernel:
 
 def siw(kernel: Kernel) -> Path:
     """Returns the module of Soft-iWARP, which Debian's configuration leaves out."""
-    def build(path: Path) -> None:
+    def compile_siw(path: Path) -> None:
         cache.say("building siw")
         step.run("building siw", [
             "make", "-C", kernel.tree, step.JOBS, "CONFIG_RDMA_SIW=m",
             f"M={(kernel.tree / 'source').resolve()}/drivers/infiniband/sw/siw", f"MO={path}"])
         step.run("building siw", ["strip", "--strip-debug", path / "siw.ko"])
 
-    return cache.entry("siw", [kernel.tree.name], build) / "siw.ko"
+    return cache.entry("siw", [kernel.tree.name], compile_siw) / "siw.ko"
