@@ -53,7 +53,7 @@ def packets(file):
 
 
 def flows(file):
-    """Returns for each QP the opcode, PSN from its first and length of each packet, but for ACKs."""
+    """Returns for each QP the opcode, relative PSN and length of each packet but the ACKs."""
     found = {}
     bth = [f"infiniband.bth.{name}" for name in ["destqp", "opcode", "psn"]]
     length = ["udp.length", "infiniband.lrh.pktlen", "infiniband.lrh.lnh"]
@@ -75,7 +75,10 @@ def length_from_bth(udp, words, next_header):
 def test_tshark_decodes_every_verbs_packet(node, cluster):
     file = cluster.shared / "verbs.pcap"
     names = [case for case in cases("cxi-test-verbs") if case.startswith("exchange_")]
-    names += ["path_mtus_must_agree", "the_gid_must_be_the_ports", "psns_must_agree_and_wrap"]
+    names += ["path_mtus_must_agree", "the_gid_must_be_the_ports", "psns_must_agree_and_wrap",
+              "an_rnr_timer_is_waited_out", "every_operation_against_every_right", "atomics",
+              "window_type_2", "xrc_reaches_each_srq_of_its_domain",
+              "multicast_reaches_each_member_once"]
     with capture(node, file) as process:
         node.run(["cxi-test-verbs", *names], 200)
     count, left_out = re.findall(r"(\d+) packets captured, (\d+) left", process.stderr)[0]
@@ -83,8 +86,9 @@ def test_tshark_decodes_every_verbs_packet(node, cluster):
     assert (len(rows), left_out) == (int(count), "0")
     assert [row for row in rows if not row[0] or any(row[1:])] == []
     opcodes = {int(row[0]) for row in rows}
-    print(count, sorted(map(hex, opcodes)))
-    assert {opcode >> 5 for opcode in opcodes} == {0, 1, 3, 5} and len(opcodes) >= 40
+    print(f"{count} packets, {len(opcodes)} opcodes")
+    # Those of RC, UC and UD, and some of XRC's.
+    assert opcodes >= {*range(0x15), 0x17, 0x1c, 0x1d, *range(0x20, 0x2c), 0x64, 0x65, 0xa4, 0xb1}
 
     for packet, _ in packets(file):
         masked = bytearray(packet[:-6])
@@ -111,7 +115,8 @@ def test_packets_agree_with_those_of_rxe(pair, program):
         # Its last packet, which is not RoCE, shows that all before it are in the file.
         dumpcap = f"dumpcap -P -i eth0 -f 'udp port 4791 or icmp' -w - >{theirs}"
         with capturing(pair[0], dumpcap, "File:"):
-            client_server(*pair, f"{program} -d rxe {'-x' if program.startswith('ib_') else '-g'} 1")
+            gid = "-x 1" if program.startswith("ib_") else "-g 1"
+            client_server(*pair, f"{program} -d rxe {gid}")
             pair[1].run("ping -c 1 -p 0123456789abcdef node0")
             eventually("the ping is captured",
                        lambda: bytes.fromhex("0123456789abcdef") in theirs.read_bytes())

@@ -154,7 +154,8 @@ def test_operators_see_the_counters(fabric, impair):
         own["PortXmitDiscards"], own["PortXmitWait"], switch["PortRcvErrors"]])
     for node, earlier, names in [
             (fabric[0], before[0], ["rx_sequence_errors", "rx_duplicates"]),
-            (fabric[1], before[1], ["tx_retransmissions", "tx_sequence_errors", "tx_ack_timeouts"])]:
+            (fabric[1], before[1], ["tx_retransmissions", "tx_sequence_errors"]),
+            (fabric[1], before[1], ["tx_ack_timeouts"])]:
         now = statistics(node)
         assert all(now[name] > earlier[name] for name in names), now
     for port in [[], switch_port]:

@@ -303,8 +303,8 @@ def test_a_bad_setting_is_named_and_changes_nothing(bench):
     for option, value, cause in [
             ("--delay", "3", "needs a unit"), ("--delay", "-3ms", "negative"),
             ("--delay", "2min", "`min`"), ("--rate", "25Gbps", "Gbit or Gbyte"),
-            ("--rate", "0mbit", "1kbit"), ("--loss", "0.5", "fraction"), ("--loss", "0,5%", "comma"),
-            ("--corrupt", "101%", "at most 100%")]:
+            ("--rate", "0mbit", "1kbit"), ("--loss", "0.5", "fraction"),
+            ("--loss", "0,5%", "comma"), ("--corrupt", "101%", "at most 100%")]:
         result = bench.ask("link", "set", "1", "--seed", "9", option, value, check=False)
         assert result.returncode == 2 and all(it in result.stderr for it in [option, value, cause])
     assert "--delay" in bench.ask("link", "set", "1", check=False).stderr

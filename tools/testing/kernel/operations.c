@@ -198,6 +198,7 @@ static int inline_data(struct rig *rig, enum ib_qp_type type, u32 granted)
 	struct ib_qp_cap cap = small;
 	struct ib_qp *qp;
 	struct ib_wc wc;
+	u32 received;
 
 	cap.max_send_sge = 2;
 	cap.max_inline_data = granted;
@@ -210,12 +211,16 @@ static int inline_data(struct rig *rig, enum ib_qp_type type, u32 granted)
 			CHECK(!rig_receive(rig, qp, i, RECEIVED + 512 * i, 512));
 			CHECK(!post_inline(rig, qp, IB_WR_SEND, length));
 		}
-		for (i = 0; i < cap.max_send_wr; i++) {
-			CHECK(!completes(rig, qp, IB_WC_RECV, &wc));
-			CHECK(wc.byte_len == length + header);
-			CHECK(!memcmp(rig->bytes + RECEIVED + 512 * i + header, rig->bytes, length));
-			CHECK(!completes(rig, qp, IB_WC_SEND, &wc));
+		/* One ACK may complete several sends, so completions need not alternate. */
+		for (i = 0, received = 0; i < 2 * cap.max_send_wr; i++) {
+			CHECK(rig_poll(rig, &wc) && wc.status == IB_WC_SUCCESS && wc.qp == qp);
+			if (wc.opcode == IB_WC_SEND)
+				continue;
+			CHECK(wc.opcode == IB_WC_RECV && wc.byte_len == length + header);
+			CHECK(!memcmp(rig->bytes + RECEIVED + 512 * received++ + header, rig->bytes,
+				      length));
 		}
+		CHECK(received == cap.max_send_wr);
 	}
 	CHECK(post_inline(rig, qp, IB_WR_SEND, granted + 1) == -EINVAL);
 	CHECK(post_inline(rig, qp, IB_WR_RDMA_READ, 8) == -EINVAL);

@@ -314,3 +314,27 @@ fn transport_attributes_out_of_range_are_refused() {
         Some(AdminStatus::BadState)
     );
 }
+
+#[test]
+fn a_qp_that_is_connected_to_itself_learns_why_it_refused_a_request() {
+    let Link {
+        mut bed, a, from, ..
+    } = link(Transport::Rc, 8);
+    bed.configure(&a, &a, |_| {});
+    bed.post(
+        &a,
+        &[8, 9, 8].map(|len| {
+            let mut write = a.write(&from, &from, 8);
+            write.remote_offset += len - 8;
+            write.encode()
+        }),
+    );
+    bed.run(0);
+    use Status::*;
+    assert_eq!(bed.statuses(&a), [Success, RemoteAccess, Flushed]);
+    assert_eq!(
+        bed.notifications(0),
+        [(NotificationKind::PteAccess, a.index)]
+    );
+    assert_eq!(bed.state(&a), PteState::Error);
+}

@@ -163,7 +163,7 @@ impl Nic {
         let failure = CompletionError::protection(code);
         self.complete_receive(target, header, position, Err(failure));
         if target.transport != Transport::Ru {
-            self.fail_pte(target.pte, None);
+            self.fail_target(target, None);
         }
         self.refuse(
             target,

@@ -47,6 +47,8 @@ pub(super) struct Target {
     /// The PTE that holds the receives, and the EQ of their events.
     pub(super) list_pte: u16,
     pub(super) eq: u16,
+    /// The request is the PTE's own: it is an RC PTE that is connected to itself.
+    is_requester: bool,
 }
 
 impl Nic {
@@ -72,6 +74,8 @@ impl Nic {
             domain: pte.domain,
             list_pte: if pte.shared == 0 { index } else { pte.shared },
             eq: pte.eq,
+            is_requester: pte.transport == Transport::Rc
+                && (header.slid, header.source_qp) == (header.dlid, pte.endpoint),
         };
         if target.transport == Transport::XrcTarget {
             let shared = self
@@ -103,9 +107,19 @@ impl Nic {
         trace!(self, "pte {}: message refused with {failure}", target.pte);
         self.counters[counter] += 1;
         if matches!(target.transport, Transport::Rc | Transport::XrcTarget) {
-            self.fail_pte(target.pte, event);
+            self.fail_target(target, event);
         }
         RequestError::Failed(failure)
+    }
+
+    /// Puts a target's PTE in error. One that is its own requester goes there on its NAK instead, so
+    /// that the request gets its status and is not flushed.
+    pub(super) fn fail_target(&mut self, target: &Target, event: Option<NotificationKind>) {
+        match event {
+            _ if !target.is_requester => self.fail_pte(target.pte, event),
+            Some(event) => self.notify_pte(target.pte, event),
+            None => {}
+        }
     }
 
     /// Refuses a message with a remote invalid request error.
