@@ -52,7 +52,8 @@ def fuzz(pair, reports, one_in, seeds):
     checked = sum(int(line.split()[1]) for line in lines)
     stops = len(re.findall(FAILED, log))
     print(f"{len(seeds)} seeds: {checked} completions checked, the device stopped {stops} times")
-    assert checked > 10 * len(seeds) and stops
+    # A damaged reply may stop the device before the consumer has a QP.
+    assert stops and (reports == "replies" or checked > 10 * len(seeds))
 
 
 @pytest.mark.kernel_log("recovery failed", "probe with driver cxiverbs failed")

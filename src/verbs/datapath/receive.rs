@@ -202,6 +202,8 @@ fn completion(event: &TargetEvent, length: u32) -> Completion {
     Completion {
         data: match event.header_kind {
             HeaderKind::Imm32 => WcData::Immediate(header.to_le()),
+            // A WRITE's completion promises an immediate, so it gets the half that verbs can hold.
+            HeaderKind::Imm64 if event.rdma => WcData::Immediate(header.to_le()),
             HeaderKind::Invalidate => WcData::Invalidated(header),
             HeaderKind::Plain | HeaderKind::Imm64 => WcData::None,
         },
@@ -213,5 +215,23 @@ fn completion(event: &TargetEvent, length: u32) -> Completion {
             grh: event.grh,
         },
         ..super::completion(opcode, length, event.status, event.return_code)
+    }
+}
+
+#[kunit_tests(cxiverbs_receive)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_write_always_completes_with_an_immediate() {
+        for header_kind in [HeaderKind::Imm32, HeaderKind::Imm64] {
+            let event = TargetEvent {
+                rdma: true,
+                header_kind,
+                header_data: 0x7_0000_0005,
+                ..TargetEvent::default()
+            };
+            assert_eq!(completion(&event, 0).data, WcData::Immediate(5u32.to_le()));
+        }
     }
 }
