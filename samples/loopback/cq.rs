@@ -2,8 +2,7 @@
 
 //! A completion queue. A message waits here, and reaches its buffers when the consumer polls.
 
-use kernel::sync::{Arc, SpinLockIrq};
-use kernel::{new_spinlock_irq, prelude::*};
+use kernel::{new_spinlock_irq, prelude::*, sync::Arc, sync::SpinLockIrq};
 
 use crate::device::{Device, MAX_DEPTH};
 use crate::rdma::{self, Arm, Completion, Completions, CqAttr, CqHandle, QpHandle, User};

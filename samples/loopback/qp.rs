@@ -2,8 +2,7 @@
 
 //! An RC queue pair that is its own peer. A SEND is carried out while it is posted.
 
-use kernel::sync::{Arc, SpinLockIrq};
-use kernel::{new_spinlock_irq, prelude::*};
+use kernel::{new_spinlock_irq, prelude::*, sync::Arc, sync::SpinLockIrq};
 
 use crate::cq::{Entry, Queue};
 use crate::device::{Device, MAX_DEPTH, MAX_MESSAGE, MAX_SGE};
@@ -85,10 +84,8 @@ impl rdma::Qp<Device> for Qp {
     ) -> impl PinInit<Self, Error> {
         pin_init::pin_init_scope(move || {
             // A process has no CQ, and so no QP.
-            let (QpType::Rc, Some((send, recv))) = (init.kind, init.send_cq.zip(init.recv_cq))
-            else {
-                return Err(EOPNOTSUPP);
-            };
+            let cqs = init.send_cq.zip(init.recv_cq);
+            let (send, recv) = cqs.filter(|_| init.kind == QpType::Rc).ok_or(EOPNOTSUPP)?;
             let size = init.capacity;
             if size.max_send_wr.max(size.max_recv_wr) > MAX_DEPTH
                 || size.max_send_sge.max(size.max_recv_sge) > MAX_SGE
