@@ -32,7 +32,7 @@ fn check(condition: bool, counter: Counter, why: &'static str) -> Result<(), Rej
     condition.then_some(()).ok_or(Rejection(counter, why))
 }
 
-/// Whether a PTE of this transport takes such packets.
+/// Whether a PTE of this transport accepts a packet of this service, as a request or a response.
 #[inline]
 fn takes(transport: Transport, header: &Header) -> bool {
     let response = header.kind.is_response();
@@ -49,8 +49,8 @@ fn takes(transport: Transport, header: &Header) -> bool {
 }
 
 impl Nic {
-    /// Takes a burst from the port. Returns the responder that has something to send because of it
-    /// and is not scheduled yet, if there is one.
+    /// Delivers an arriving burst to its endpoint, or to each member of its multicast group.
+    /// Returns any responder that now has something to send and is not scheduled yet.
     #[inline]
     pub(crate) fn receive(
         &mut self,
@@ -104,8 +104,8 @@ impl Nic {
         result
     }
 
-    /// Counts a burst that no PTE accepts. A reliable request is told why, unless that is its GID
-    /// or its P_Key.
+    /// Counts a burst that no PTE accepts. For a reliable request, unless its GID or P_Key is
+    /// wrong, it queues an answer that says why, and returns the responder if that needs a turn.
     #[cold]
     fn reject(
         &mut self,

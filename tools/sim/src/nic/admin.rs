@@ -192,7 +192,7 @@ impl Nic {
         }
     }
 
-    /// Executes `QueryCounters`: writes the counters to guest memory.
+    /// Executes `QueryCounters`: writes the NIC's counters to guest memory.
     fn query_counters(&mut self, request: QueryCounters) -> AdminResult {
         require(request.count <= 512, AdminStatus::Invalid)?;
         let values = self.read_counters().into_iter().chain(std::iter::repeat(0));

@@ -128,8 +128,8 @@ impl Nic {
         }
     }
 
-    /// Checks the bounds and rights of the first `len` bytes of any buffer, and sets `spans` to
-    /// them.
+    /// Checks the bounds and rights of the first `len` bytes of any local buffer, and sets `spans`
+    /// to their memory. Inline data has no spans.
     #[inline]
     pub(crate) fn resolve(
         &self,

@@ -44,7 +44,7 @@ pub(super) struct CommandRing {
 }
 
 impl CommandRing {
-    /// Checks the ring's memory, and initialises its pointers there.
+    /// Checks the ring's memory, and initialises its read and write pointers there.
     pub(super) fn new(memory: &Memory, index: u16, ring: RingMemory) -> AdminResult<Self> {
         let ring = Ring::new(memory, ring, FIRST_SLOT)?;
         memory.store(ring.header(WR_PTR), FIRST_SLOT)?;

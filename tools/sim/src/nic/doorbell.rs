@@ -35,7 +35,7 @@ pub(super) struct Doorbells {
 struct DoorbellPages(Arc<MmapRegion>);
 
 impl DoorbellPages {
-    /// Returns the word at `offset` of a group's page.
+    /// Returns the word at `offset` of a resource group's doorbell page.
     #[inline]
     fn word<T: AtomicInteger>(&self, group: u16, offset: usize) -> Option<&T> {
         self.0
@@ -43,14 +43,14 @@ impl DoorbellPages {
             .ok()
     }
 
-    /// Writes the 32-bit word at `offset` of a group's page.
+    /// Writes the 32-bit word at `offset` of a resource group's doorbell page.
     fn set(&self, group: u16, offset: usize, value: u32) {
         if let Some(word) = self.word::<AtomicU32>(group, offset) {
             word.store(value, Ordering::Release);
         }
     }
 
-    /// Clears the eight bytes at `offset`, and returns the positions of those that were set.
+    /// Clears eight bytes at `offset` of a doorbell page, and returns the positions of those set.
     #[inline]
     fn take(&self, group: u16, offset: usize) -> impl Iterator<Item = usize> + use<> {
         // Reading first leaves the cache line shared while nothing is rung.
@@ -65,7 +65,7 @@ impl DoorbellPages {
         })
     }
 
-    /// Clears a page's bells, adding those that were rung to `rung`. Says whether there were any.
+    /// Clears a page's doorbells, adding those that were rung to `rung`. Says whether any were.
     #[inline]
     fn collect(&self, group: u16, rung: &mut Vec<(u16, u16)>) -> bool {
         let before = rung.len();
@@ -103,7 +103,7 @@ impl Doorbells {
         self.pages.0.clone()
     }
 
-    /// Prepares a new group's page.
+    /// Zeroes a new resource group's doorbell page, and marks it as asleep: not being polled.
     pub(super) fn open(&mut self, group: u16) {
         for offset in (0..PAGE_SIZE).step_by(4) {
             self.pages.set(group, offset, 0);
@@ -117,7 +117,7 @@ impl Doorbells {
         self.pages.set(group, STATE, 0);
     }
 
-    /// Starts or prolongs the polling of a group's page.
+    /// Starts or prolongs the polling of a resource group's page, and tells the guest so in it.
     pub(super) fn wake(&mut self, group: u16, now: u64) {
         match self.polled.iter_mut().find(|page| page.group == group) {
             Some(page) => page.last_rung = now,
@@ -143,7 +143,8 @@ impl Doorbells {
         }
     }
 
-    /// Adds the group and number of every rung doorbell to `rung`, and puts idle pages to sleep.
+    /// Clears every rung doorbell and adds its resource group and number to `rung`. Stops polling
+    /// the pages that have been idle for `POLL_TIME`.
     #[inline]
     pub(super) fn poll(&mut self, now: u64, rung: &mut Vec<(u16, u16)>) {
         let pages = &self.pages;

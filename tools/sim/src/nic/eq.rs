@@ -57,7 +57,7 @@ impl Eq {
 }
 
 impl Nic {
-    /// Executes `EqCreate`.
+    /// Executes `EqCreate`: creates a resource group's EQ on a ring in guest memory.
     pub(super) fn create_eq(&mut self, request: EqCreate) -> AdminResult {
         let EqCreate { group, cookie, .. } = request;
         let vector = usize::from(request.vector);
@@ -127,8 +127,8 @@ impl Nic {
         })
     }
 
-    /// Writes an event to EQ `index`, or holds it back while the NIC is stalled. Returns `false` if
-    /// the queue has overrun.
+    /// Writes an event to EQ `index`, and notifies the driver if the EQ is armed or overruns. While
+    /// the VMM has writes to finish, the event is held back. Returns `false` if the EQ has overrun.
     #[inline]
     pub(super) fn post_event(&mut self, index: u16, event: &Slot, solicited: bool) -> bool {
         let Some(eq) = self.eqs.get_mut(index).filter(|eq| !eq.overrun) else {

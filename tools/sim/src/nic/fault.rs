@@ -150,7 +150,7 @@ impl Nic {
         self.faults.all_ones
     }
 
-    /// Arms a fault, or commits it at once if it needs no trigger.
+    /// Injects a fault: at once, or by arming it for the command, event or access that it affects.
     pub(crate) fn inject(&mut self, fault: Fault) {
         trace!(self, "injected fault {fault:?}");
         match fault {
@@ -186,8 +186,8 @@ impl Nic {
         }
     }
 
-    /// Posts an event about a PTE, corrupted if an injected fault says so. Returns `false` if the
-    /// EQ has overrun.
+    /// Posts a PTE's event, corrupted if the PTE is the kernel's and an injected fault says so.
+    /// Returns `false` if the EQ has overrun.
     #[inline]
     pub(super) fn post_pte_event(
         &mut self,
@@ -203,7 +203,8 @@ impl Nic {
         self.post_event(eq, event, solicited)
     }
 
-    /// Applies the `LongWrite` and `Fuzz` faults to an event, and posts it.
+    /// Posts an event after the `LongWrite` and `Fuzz` faults have had a chance to change it.
+    /// `Fuzz` may post it twice instead, and adds a random notification.
     #[cold]
     fn post_corrupted_event(&mut self, pte: u16, eq: u16, mut slot: Slot, solicited: bool) -> bool {
         if let Some(Event::Target(event)) = Event::decode(&slot) {
@@ -231,7 +232,7 @@ impl Nic {
         self.post_event(eq, &slot, solicited)
     }
 
-    /// Commits `BadNotifications`: sends every kind on every vector, with a wrong cookie.
+    /// Injects `BadNotifications`: sends every kind on every vector, with a wrong cookie.
     fn send_bad_notifications(&mut self) {
         for vector in 0..self.notifications.len() {
             for kind in (0..=u8::MAX).filter_map(NotificationKind::from_raw) {
@@ -242,7 +243,7 @@ impl Nic {
         }
     }
 
-    /// Commits `BadEvents`: posts events for objects that do not exist on each of the kernel's EQs.
+    /// Injects `BadEvents`: posts events for objects that do not exist on each of the kernel's EQs.
     fn post_bad_events(&mut self) {
         let (pte, endpoint) = (u16::MAX, 0xff_fffd);
         let initiator = InitiatorEvent {

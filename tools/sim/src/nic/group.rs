@@ -45,7 +45,7 @@ pub(super) struct Domain {
 }
 
 impl Nic {
-    /// Executes `GroupCreate`, and clears the group's doorbell page.
+    /// Executes `GroupCreate`: creates a resource group, and clears its doorbell page.
     pub(super) fn create_group(&mut self, request: GroupCreate) -> AdminResult {
         self.groups.insert(
             request.group,
@@ -60,7 +60,7 @@ impl Nic {
         Ok(Empty {})
     }
 
-    /// Executes `GroupDestroy`, unless the group still owns a domain or an EQ.
+    /// Executes `GroupDestroy`, unless the resource group still owns a domain or an EQ.
     pub(super) fn destroy_group(&mut self, request: GroupDestroy) -> AdminResult {
         self.groups
             .remove(request.group, |group| group.refcount > 0)?;
@@ -68,7 +68,7 @@ impl Nic {
         Ok(Empty {})
     }
 
-    /// Executes `DomainCreate`.
+    /// Executes `DomainCreate`: gives a resource group a PD or XRCD, with a VNI and traffic class.
     pub(super) fn create_domain(&mut self, request: DomainCreate) -> AdminResult {
         let group = self.groups.lookup_mut(request.group)?;
         let profile = CommProfile {

@@ -19,7 +19,7 @@ fn check(condition: bool, code: ReturnCode, why: &'static str) -> Result<(), Com
     }
 }
 
-/// Returns a memory window bind error, the status of every failed key command.
+/// Returns a memory window bind error, the status of every failed BIND, REGISTER or INVALIDATE.
 fn failure(code: ReturnCode, why: &'static str) -> CompletionError {
     CompletionError {
         status: Status::Bind,
@@ -35,7 +35,7 @@ const NO_SUCH_KEY: CompletionError = CompletionError {
 };
 
 impl Nic {
-    /// Executes a BIND, REGISTER or INVALIDATE from a transmit queue.
+    /// Executes a window's BIND, a fast-registration MD's REGISTER, or an INVALIDATE of either.
     pub(crate) fn run_key_command(
         &mut self,
         initiator: &Initiator,
@@ -127,8 +127,8 @@ impl Nic {
         )))
     }
 
-    /// Returns the MD that has `key`, if it may be invalidated. For a peer's Send with Invalidate,
-    /// `via_pte` is the serial number of the receiving PTE.
+    /// Returns the index of the MD with remote key `key`, if it may be invalidated. For a peer's
+    /// Send with Invalidate, `via_pte` is the serial number of the receiving PTE.
     pub(super) fn find_invalidable(
         &self,
         domain: u16,

@@ -95,7 +95,8 @@ impl PteLists {
         self.receives.shrink_to(receives as usize);
     }
 
-    /// Returns the position of the oldest free receive that matches.
+    /// Returns the position of the oldest unclaimed receive that accepts these match bits from the
+    /// initiator with LID `nid`.
     #[inline]
     pub(super) fn match_receive(&self, match_bits: u64, nid: u16) -> Option<usize> {
         self.receives.iter().position(|receive| {
@@ -112,7 +113,7 @@ impl PteLists {
             .position(|receive| receive.claimant.as_ptr() == Arc::as_ptr(&claim.0))
     }
 
-    /// Returns the region entry with this key.
+    /// Returns the region entry with this remote key.
     #[inline]
     pub(super) fn region(&self, key: Key) -> Option<&RegionEntry> {
         self.regions.get(&key)
@@ -123,7 +124,7 @@ impl PteLists {
         self.regions.values()
     }
 
-    /// Returns the key of the oldest region entry that has this `buffer_id`.
+    /// Returns the remote key of the oldest region entry that has this `buffer_id`.
     pub(super) fn oldest_with_id(&self, buffer_id: u16) -> Option<Key> {
         self.by_id
             .range((buffer_id, 0)..=(buffer_id, u64::MAX))
@@ -131,14 +132,14 @@ impl PteLists {
             .map(|(_, key)| *key)
     }
 
-    /// Adds a region entry.
+    /// Adds a region entry under its remote key.
     pub(super) fn link(&mut self, key: Key, region: RegionEntry) {
         self.by_id
             .insert((region.entry.buffer_id, region.serial), key);
         self.regions.insert(key, region);
     }
 
-    /// Removes and returns the region entry with this key.
+    /// Removes and returns the region entry with this remote key.
     pub(super) fn unlink(&mut self, key: Key) -> Option<RegionEntry> {
         let region = self.regions.remove(&key)?;
         self.by_id.remove(&(region.entry.buffer_id, region.serial));

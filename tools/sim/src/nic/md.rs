@@ -76,7 +76,7 @@ pub(super) struct Md {
 }
 
 impl Md {
-    /// Returns the keys that the MD reserves: one, or all 256 if its user chooses the low byte.
+    /// Returns the remote keys that the MD reserves: one, or 256 if its user chooses the low byte.
     fn keys(&self) -> RangeInclusive<u64> {
         let key = self.key.get();
         match self.kind {
@@ -87,8 +87,8 @@ impl Md {
 }
 
 impl Nic {
-    /// Returns the domain's MD that reserves any of `keys`. Of several, it is the one with the
-    /// highest key.
+    /// Returns the domain's MD that reserves any of the remote keys `keys`, with its index. Of
+    /// several, it is the one with the highest key.
     #[inline]
     pub(super) fn key_owner(&self, domain: u16, keys: RangeInclusive<u64>) -> Option<(u32, &Md)> {
         let (_, &index) = self
@@ -101,7 +101,8 @@ impl Nic {
         (md.keys().end() >= keys.start()).then_some((index, md))
     }
 
-    /// Executes `MdCreate`, after checking that the key is free and bound to the domain's VNI.
+    /// Executes `MdCreate`: creates an MD, or replaces a region's, after checking that its remote
+    /// key is free and bound to the domain's VNI.
     pub(super) fn create_md(&mut self, request: MdCreate) -> AdminResult {
         let MdCreate {
             lkey,

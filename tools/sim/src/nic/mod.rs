@@ -182,7 +182,7 @@ impl Nic {
         self.set_oversubscribed(old.doorbells.is_oversubscribed());
     }
 
-    /// Whether the NIC works: it has had no fatal error, and does not read as all ones.
+    /// Whether the NIC works: it has had no fatal error, and the `AllOnes` fault is not injected.
     pub(crate) fn is_running(&self) -> bool {
         !self.fatal && !self.reads_all_ones()
     }
@@ -192,7 +192,7 @@ impl Nic {
         self.admin.entries != 0
     }
 
-    /// Whether the NIC executes commands now: it is running and not stalled.
+    /// Whether the NIC executes commands now: it is running, and not waiting for its VMM to write.
     #[inline]
     pub(crate) fn is_executing(&self) -> bool {
         self.is_running() && !self.is_stalled()

@@ -33,7 +33,7 @@ impl Nic {
         Ok(Empty {})
     }
 
-    /// Takes a PTE out of every group.
+    /// Takes a PTE out of every multicast group.
     pub(super) fn leave_multicast(&mut self, pte: u16) {
         self.multicast
             .retain(|_, members| !members.remove(&pte) || !members.is_empty());

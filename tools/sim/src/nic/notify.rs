@@ -30,7 +30,7 @@ pub(super) struct NotificationQueue {
 }
 
 impl NotificationQueue {
-    /// Moves as much of the backlog into the queue as fits, and says whether any did.
+    /// Writes as many waiting notifications to guest memory as fit, and says whether any did.
     fn publish(&mut self, memory: &Memory) -> Result<bool, DmaFault> {
         let consumed: u32 = memory.load(self.addr + CONSUMED as u64)?;
         let before = self.produced;
@@ -51,7 +51,7 @@ impl NotificationQueue {
 }
 
 impl Nic {
-    /// Executes `NqCreate`.
+    /// Executes `NqCreate`: gives an MSI-X vector its notification queue.
     pub(super) fn create_nq(&mut self, request: NqCreate) -> AdminResult {
         let NqCreate {
             addr,
@@ -82,7 +82,7 @@ impl Nic {
         Ok(Empty {})
     }
 
-    /// Sends an asynchronous event about a PTE.
+    /// Sends the driver a notification about a PTE, on vector 0.
     pub(super) fn notify_pte(&mut self, pte: u16, kind: NotificationKind) {
         if let Some(cookie) = self.ptes.get(pte).map(|pte| pte.cookie) {
             self.notify_on(0, kind, pte, cookie);
@@ -94,7 +94,8 @@ impl Nic {
         self.notify_on(0, NotificationKind::Port, 0, 0);
     }
 
-    /// Queues a notification on a vector, unless an equal one is in the backlog, and interrupts.
+    /// Queues a notification on an MSI-X vector, unless an equal one is waiting to be written, and
+    /// interrupts. Too many waiting are a fatal error.
     pub(super) fn notify_on(
         &mut self,
         vector: usize,
@@ -128,8 +129,8 @@ impl Nic {
         }
     }
 
-    /// Writes a vector's backlog to its queue and raises its interrupt. What does not fit is
-    /// retried later.
+    /// Writes a vector's waiting notifications to its queue and raises its interrupt. What does not
+    /// fit is retried later.
     fn publish_notifications(&mut self, vector: usize) {
         let running = self.is_running();
         let Some(Some(queue)) = self.notifications.get_mut(vector) else {

@@ -23,7 +23,7 @@ impl Transport {
         matches!(self.service(), Service::Rc | Service::Xrc)
     }
 
-    /// Returns the service that its packets name.
+    /// Returns the IBTA transport service in its packets' opcodes. RU uses RC's.
     #[inline]
     pub(super) fn service(self) -> Service {
         match self {
@@ -36,7 +36,8 @@ impl Transport {
 }
 
 impl PteAttributes {
-    /// Whether they come from a driver for version 1.1, which gives no MTU, PSNs or READ depths.
+    /// Whether the attributes come from a driver for version 1.1 of the device interface, which
+    /// gives no MTU, PSNs or READ depths.
     #[inline]
     pub(super) fn is_implicit(&self) -> bool {
         self.mtu == 0
@@ -57,7 +58,7 @@ impl PteAttributes {
         self.initiator_depth.max(1)
     }
 
-    /// Returns how many its peer may have.
+    /// Returns how many READs and atomics the PTE's peer may have unanswered.
     #[inline]
     pub(super) fn peer_read_depth(&self) -> u8 {
         match self.is_implicit() {
@@ -67,7 +68,7 @@ impl PteAttributes {
     }
 }
 
-/// Returns a header with only the fields that take a packet from `port` along a path.
+/// Returns a header with only the SL, LIDs, GRH and P_Key of a packet from `port` to `av`.
 #[inline]
 pub(super) fn route_header(port: &Port, av: &AddressVector, pkey_index: u16) -> Header {
     Header {
@@ -93,7 +94,7 @@ pub(crate) struct Scratch {
     pub(super) inline: Vec<u8>,
 }
 
-/// The packets that a requester or responder would send next. The fabric may send only the first.
+/// The packets that a requester or responder would send next. The fabric may send fewer.
 pub(crate) struct Burst {
     pub(crate) header: Header,
     /// Their payloads, as a range of the [`Scratch`].

@@ -49,7 +49,7 @@ pub(super) struct Pte {
 }
 
 impl Pte {
-    /// Whether its transmit commands complete as flushed.
+    /// Whether the PTE is in an error state, so that its transmit commands complete as flushed.
     #[inline]
     pub(super) fn is_flushing(&self) -> bool {
         matches!(self.state, PteState::SendError | PteState::Error)
@@ -57,7 +57,7 @@ impl Pte {
 }
 
 impl Nic {
-    /// Executes `PteCreate`.
+    /// Executes `PteCreate`: creates the PTE of a QP or an SRQ, and reserves its receives.
     pub(super) fn create_pte(&mut self, request: PteCreate) -> AdminResult {
         let PteCreate {
             cookie,

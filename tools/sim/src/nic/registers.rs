@@ -36,7 +36,7 @@ impl Nic {
         }
     }
 
-    /// Writes any register but RESET, which involves the switch.
+    /// Writes any register of BAR0 but RESET, which involves the switch. A stopped NIC ignores it.
     pub(crate) fn write_register(&mut self, offset: usize, value: u32) {
         if !self.is_running() {
             return;

@@ -88,7 +88,7 @@ pub(super) struct Message {
 }
 
 impl Message {
-    /// Returns the number of bytes that the message moves, which for a flush is 0.
+    /// Returns the number of bytes that the message moves, which for an RDMA FLUSH is 0.
     #[inline]
     pub(super) fn payload(&self) -> u64 {
         match self.kind {
@@ -133,7 +133,7 @@ impl WorkRequest {
         }
     }
 
-    /// Returns the length of the message, if it is one.
+    /// Returns the length in bytes of a request to a peer, and 0 for any other command.
     pub(crate) fn length(&self) -> u32 {
         match &self.work {
             Ok(Work::Message(message)) => message.command.request_len,

@@ -43,7 +43,8 @@ pub(super) struct Ring {
 }
 
 impl Ring {
-    /// Checks a ring, which must have room for one entry beside the slot that stays free.
+    /// Checks a ring's size, page table and alignment, and finds its header. It must have room for
+    /// one entry beside the slot that stays free.
     pub(super) fn new(memory: &Memory, ring: RingMemory, first: u32) -> AdminResult<Self> {
         let RingMemory { table, slots } = ring;
         let sized = (first + 2..=MAX_SLOTS).contains(&slots);
@@ -76,7 +77,7 @@ impl Ring {
         self.header[offset / SLOT_SIZE].wrapping_add((offset % SLOT_SIZE) as u64)
     }
 
-    /// Reads one of the owner's pointers, which must name a slot that holds entries.
+    /// Reads the guest's read or write pointer at `offset` of the header, and checks its range.
     #[inline]
     pub(super) fn pointer(&self, memory: &Memory, offset: usize) -> Result<u32, RingError> {
         Some(memory.load(self.header(offset))?)

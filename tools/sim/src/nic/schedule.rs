@@ -8,7 +8,7 @@ use super::{Nic, ResponderId, LIMITS};
 use crate::proto::admin::TrafficClass;
 use crate::proto::regs::doorbell::BELLS;
 
-/// One of the things in a NIC that send packets.
+/// What the fabric gives a turn to: a command queue or a responder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Sender {
     /// The TXQ with this index.
@@ -53,7 +53,8 @@ pub(super) enum QueueState {
 }
 
 impl Nic {
-    /// Looks at the doorbells and the clock, and returns the command queues whose turn it is.
+    /// Collects rung doorbells, expires timers and retries notifications. Then dequeues the command
+    /// queues whose turn it is: at most one low-latency queue and one other.
     #[inline]
     pub(crate) fn next_turns(&mut self) -> [Option<u16>; 2] {
         if !self.is_executing() {
@@ -96,7 +97,7 @@ impl Nic {
         turns
     }
 
-    /// Returns the responder whose turn it is.
+    /// Dequeues the responder whose turn it is, unless the NIC is not executing.
     #[inline]
     pub(crate) fn next_responder(&mut self) -> Option<ResponderId> {
         if self.is_executing() {
@@ -106,7 +107,7 @@ impl Nic {
         }
     }
 
-    /// Records whose turn it is.
+    /// Records which TXQ's turn it is, if any, and that no response has come for it yet.
     #[inline]
     pub(crate) fn set_running(&mut self, cmdq: Option<u16>) {
         (self.schedule.running, self.schedule.answered) = (cmdq, false);
@@ -118,7 +119,8 @@ impl Nic {
         std::mem::take(&mut self.schedule.answered)
     }
 
-    /// Makes a command queue look at its ring and its requests again, unless it is parked.
+    /// Schedules a command queue after a doorbell or a response, unless the fabric has suspended
+    /// it. If it is having its turn, this only tells it to look again.
     #[inline]
     pub(super) fn wake(&mut self, cmdq: u16) {
         if self.schedule.running == Some(cmdq) {
@@ -128,15 +130,16 @@ impl Nic {
         }
     }
 
-    /// Leaves a sender, at the end of its turn, without another until [`Nic::unpark`].
+    /// Marks a TXQ as suspended at the end of its turn, until [`Nic::unpark`]. A responder needs no
+    /// mark, since it is in no queue then.
     pub(crate) fn park(&mut self, sender: Sender) {
         if let Sender::Requester(cmdq) = sender {
             self.change_state(cmdq, QueueState::Idle, QueueState::Parked);
         }
     }
 
-    /// Says whether a sender that was parked may now have a turn. A queue may not if a change of
-    /// its state has scheduled it meanwhile.
+    /// Ends a sender's suspension, and says whether it may now have a turn. A queue may not if a
+    /// change of its state has scheduled it meanwhile.
     pub(crate) fn unpark(&mut self, sender: Sender) -> bool {
         match sender {
             Sender::Requester(cmdq) => {

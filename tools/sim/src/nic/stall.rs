@@ -3,8 +3,9 @@
 //! Waiting for the VMM to write executable memory.
 //!
 //! Those writes finish later, like posted writes on a bus. Until they have, the NIC is *stalled*:
-//! it executes no command, gives no credits for packets and holds back its events. So nothing that the guest
-//! can see overtakes the data, and no memory is given back while a write to it is under way.
+//! it executes no command, gives no credits for packets and holds back its events. So nothing that
+//! the guest can see overtakes the data, and no memory is given back while a write to it is under
+//! way.
 
 use super::Nic;
 use crate::proto::ring::Slot;
@@ -31,15 +32,16 @@ impl Nic {
         self.memory.has_pending_writes()
     }
 
-    /// Returns how long the current stall has lasted, up to a limit. The first call starts the
-    /// clock.
+    /// Returns how long the NIC has been waiting for the VMM's writes, up to a limit. The first
+    /// call starts the clock.
     pub(crate) fn stall_time(&mut self) -> u64 {
         let since = *self.stall.since.get_or_insert(self.now);
         self.now.saturating_sub(since).min(MAX_STALL_TIME)
     }
 
-    /// Returns when a queue that stalled the NIC may go on. Such queues take turns, with as long a
-    /// pause between two stalls as a stall lasts, so that other queues are never shut out.
+    /// Allots the time at which a sender that made the NIC wait for its VMM may go on. Such senders
+    /// take turns, with as long a pause between two stalls as a stall lasts, so that other queues
+    /// are never shut out.
     pub(crate) fn next_resume_time(&mut self) -> u64 {
         let stall = &mut self.stall;
         let time = stall.next_resume.max(self.now + stall.length);

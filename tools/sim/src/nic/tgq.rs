@@ -297,7 +297,7 @@ impl Nic {
         Ok(())
     }
 
-    /// Removes the region entry with `key` from a PTE's list, if it is there.
+    /// Removes the region entry with remote key `key` from a PTE's list, if it is there.
     pub(super) fn unlink_region(&mut self, index: u16, key: Key) {
         let Some(pte) = self.ptes.get_mut(index) else {
             return;
@@ -308,14 +308,14 @@ impl Nic {
         }
     }
 
-    /// Updates the MD and the resource group after a PTE has lost a region entry.
+    /// Removes a PTE's former region entry from its MD's record and its resource group's count.
     pub(super) fn release_region(&mut self, pte: u16, group: u16, md: u32) {
         self.mds.update(md, |md| _ = md.attached.remove(&pte));
         self.groups.update(group, |group| group.regions -= 1);
     }
 }
 
-/// Returns the key of the region that an UNLINK names.
+/// Returns the remote key of the region entry that an UNLINK names, if the PTE has it.
 fn find_unlink_key(pte: &Pte, command: &TargetCommand) -> Option<Key> {
     if command.match_bits == 0 {
         return pte.lists.oldest_with_id(command.buffer_id);

@@ -70,7 +70,7 @@ impl Nic {
         Some(initiator)
     }
 
-    /// Returns the initiator of a PTE that has a TXQ.
+    /// Returns a copy of a PTE's identity and attributes for sending, if it has a TXQ.
     #[inline]
     pub(super) fn initiator(&self, index: u16) -> Option<Initiator> {
         let pte = self.ptes.get(index)?;
@@ -97,7 +97,8 @@ impl Nic {
         }
     }
 
-    /// Fetches the next request, if there is one and the PTE's state allows.
+    /// Fetches and decodes a TXQ's next request, if there is one and the PTE's state allows. A
+    /// broken ring puts the PTE in error.
     #[inline]
     pub(super) fn next_request(&mut self, initiator: &Initiator) -> Option<WorkRequest> {
         let pte = self.ptes.get_mut(initiator.pte)?;
@@ -123,8 +124,8 @@ impl Nic {
         Some(request)
     }
 
-    /// Posts a request's completion event. After an error it moves the PTE to `Error` or
-    /// `SendError`, as its transport demands.
+    /// Counts a request, and posts its completion event if it is signaled or has failed. After an
+    /// error it moves the PTE to `Error` or `SendError`, as its transport demands.
     #[inline]
     pub(super) fn complete(
         &mut self,

@@ -29,7 +29,7 @@ pub struct Fuzzer {
 }
 
 impl Fuzzer {
-    /// Creates a fuzzer that corrupts one report in `one_in`, on average.
+    /// Creates a fuzzer that corrupts one event or admin reply in `one_in`, on average.
     pub fn new(seed: u64, one_in: u32) -> Self {
         Self {
             seed,
@@ -49,7 +49,7 @@ impl Fuzzer {
         self.random() % limit
     }
 
-    /// Chooses whether to corrupt the next report.
+    /// Chooses whether to corrupt the next event or admin reply.
     pub(super) fn should_corrupt(&mut self) -> bool {
         self.random_below(self.one_in.into()) == 0
     }

@@ -110,7 +110,8 @@ impl Nic {
         })
     }
 
-    /// Checks the first `len` bytes of a buffer of the requester's, and sets `spans` to them.
+    /// Checks the bounds and rights of the first `len` bytes of a request's local buffer, and sets
+    /// `spans` to their memory.
     #[inline]
     fn resolve_local(
         &self,
@@ -129,7 +130,7 @@ impl Nic {
             .map_err(CompletionError::protection)
     }
 
-    /// Reads the operand of an atomic in device mode from its buffer.
+    /// Reads an atomic's operand from its local buffer, where `BufferMode::Device` has it.
     fn read_operand(
         &self,
         initiator: &Initiator,
@@ -142,7 +143,8 @@ impl Nic {
         Ok(u64::from_le_bytes(operand))
     }
 
-    /// Checks the memory for what a request's response brings, and sets `spans` to it.
+    /// Checks the local buffer for a READ's data or an atomic's result, and sets `spans` to it.
+    /// Other requests get no spans.
     #[inline]
     pub(super) fn resolve_result(
         &self,

@@ -40,19 +40,21 @@ impl Initiator {
 }
 
 impl Nic {
-    /// Returns the send window of an initiator's queue.
+    /// Returns the state of the requests that an initiator's TXQ has under way.
     #[inline]
     fn window(&mut self, initiator: &Initiator) -> Option<&mut SendWindow> {
         Some(&mut self.ptes.get_mut(initiator.pte)?.txq.as_mut()?.window)
     }
 
-    /// Returns a number for a new run of PSNs.
+    /// Returns a new connection number, which tells a requester's packets from those that it sent
+    /// before its PSNs started again.
     pub(super) fn next_connection(&mut self) -> u32 {
         self.connections = self.connections.wrapping_add(1);
         self.connections
     }
 
-    /// Acts on a queue's timers and on its PTE's state, at the start of its turn.
+    /// Starts a TXQ's turn: completes or flushes what has ended, ends an expired RNR wait, and
+    /// retries after an ACK timeout.
     #[inline]
     pub(super) fn begin_requests(&mut self, initiator: &Initiator) {
         let now = self.now;
@@ -67,7 +69,8 @@ impl Nic {
         }
     }
 
-    /// Takes a queue's next step. The data of a burst is in `scratch`.
+    /// Advances a TXQ by one request: returns its packets, with their data in `scratch`, or
+    /// executes it locally, or says to wait.
     #[inline]
     pub(crate) fn next_step(
         &mut self,
@@ -127,8 +130,8 @@ impl Nic {
         Step::Executed
     }
 
-    /// Fetches a request if all earlier ones have been sent. Returns why not, if there is then
-    /// nothing to send.
+    /// Fetches a TXQ's next request if all earlier ones have been sent. Returns `Step::Wait` if
+    /// there is then nothing to send.
     #[inline]
     fn fill_window(&mut self, initiator: &Initiator) -> Option<Step> {
         let Some(window) = self.window(initiator) else {
@@ -156,7 +159,8 @@ impl Nic {
         None
     }
 
-    /// Records that the first `packets` packets of a queue's burst have left the port.
+    /// Records that the first `packets` packets of a TXQ's burst have left the port. That starts
+    /// the ACK timeout or, if the transport is unreliable, completes a request that is wholly sent.
     #[inline]
     pub(crate) fn record_request_sent(&mut self, initiator: &Initiator, packets: u32) {
         let deadline = initiator.ack_deadline(self.now);
@@ -198,7 +202,8 @@ impl Nic {
         self.retire(initiator);
     }
 
-    /// Completes the oldest requests, as far as they have ended. In an error state it flushes all.
+    /// Completes a TXQ's oldest requests, as far as they have ended, or flushes all in an error
+    /// state. Notifies the driver if it is waiting for the queue to drain.
     #[inline]
     fn retire(&mut self, initiator: &Initiator) {
         while let Some(pte) = self.ptes.get_mut(initiator.pte) {
@@ -218,7 +223,7 @@ impl Nic {
         }
     }
 
-    /// Ends the turn of a queue that must wait, and schedules its next by its timers.
+    /// Ends the turn of a TXQ that must wait, and schedules its next by its RNR or ACK timer.
     #[inline]
     pub(crate) fn await_responses(&mut self, initiator: &Initiator) {
         let window = self.window(initiator);

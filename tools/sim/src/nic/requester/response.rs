@@ -31,7 +31,8 @@ enum StoreError {
 }
 
 impl Nic {
-    /// Acts on a response that a PTE has accepted.
+    /// Acts on an ACK, a NAK, a READ's data or an atomic's result that has come for a PTE:
+    /// completes, retries or fails its requests.
     #[inline]
     pub(in crate::nic) fn receive_response(
         &mut self,
@@ -95,7 +96,8 @@ impl Nic {
         reach == end
     }
 
-    /// Acts on what an ACK or NAK says of the oldest unacknowledged packet.
+    /// Acts on a NAK of the oldest unacknowledged packet: retries, waits for a receive, or fails
+    /// its request. An ACK needs nothing more.
     #[inline]
     fn receive_acknowledgement(&mut self, initiator: &Initiator, header: &Header) {
         let status = match header.syndrome {
@@ -116,7 +118,8 @@ impl Nic {
         self.fail_oldest(initiator, failure);
     }
 
-    /// Stores the responses that the oldest request needs next, and completes it after its last.
+    /// Stores a READ's data or an atomic's result for the oldest request, and completes that after
+    /// its last response.
     #[inline]
     fn receive_result(
         &mut self,
@@ -192,7 +195,7 @@ impl Nic {
         }
     }
 
-    /// Sends again from a packet that is known to be missing. A responder says so only once, which
+    /// Retransmits from a packet that is known to be missing. A responder says so only once, which
     /// is `explicit`. But every response after a missing one shows the gap, so then only the first
     /// counts.
     fn recover(&mut self, initiator: &Initiator, why: &'static str, explicit: bool) {
@@ -223,8 +226,8 @@ impl Nic {
         self.counters[Counter::TxRetries] += 1;
     }
 
-    /// Goes back after an RNR NAK and waits as long as it asks, or fails the request if no RNR
-    /// retry is left.
+    /// Handles an RNR NAK: arranges to retransmit after the delay that it asks for, or fails the
+    /// request if no RNR retry is left.
     fn wait_for_receiver(&mut self, initiator: &Initiator, timer: u8) {
         let (now, limit) = (self.now, initiator.attributes.rnr_retry);
         let Some(window) = self.window(initiator).filter(|it| it.resume_at.is_none()) else {

@@ -26,7 +26,7 @@ pub(super) struct Outstanding {
 }
 
 impl Outstanding {
-    /// Returns its message, if it is one.
+    /// Returns what it sends to a peer, unless it is a local or an invalid command.
     #[inline]
     pub(super) fn message(&self) -> Option<&Message> {
         match &self.request.work {
@@ -79,7 +79,7 @@ pub(in crate::nic) struct SendWindow {
 }
 
 impl SendWindow {
-    /// Creates an empty window whose first packet will have PSN `first`.
+    /// Creates an empty send window whose first packet will have PSN `first`.
     pub(in crate::nic) fn new(first: u32, connection: u32) -> Self {
         let first = first.into();
         Self {
@@ -109,7 +109,7 @@ impl SendWindow {
         self.cursor < self.requests.len()
     }
 
-    /// Whether packets have been sent, since it last went back, that are not acknowledged.
+    /// Whether packets are unacknowledged, counting only those sent since the last `go_back`.
     #[inline]
     pub(super) fn is_waiting(&self) -> bool {
         self.unacknowledged < self.next
@@ -150,19 +150,20 @@ impl SendWindow {
         self.requests.get(self.cursor)
     }
 
-    /// Whether the current request is the oldest.
+    /// Whether every request before the one to send or execute next has completed.
     #[inline]
     pub(super) fn is_at_oldest(&self) -> bool {
         self.cursor == 0
     }
 
-    /// Returns how many requests before the current one wait for a response.
+    /// Returns how many READs, atomics and FLUSHes before the current request wait for a response.
     #[inline]
     pub(super) fn reads(&self) -> u8 {
         self.reads
     }
 
-    /// Whether a responder could tell all the PSNs of a request from those of the oldest.
+    /// Whether all of a request's PSNs are within 2^23 of the oldest unacknowledged one, so that it
+    /// may be sent.
     #[inline]
     pub(super) fn has_psns_for(&self, request: &Outstanding) -> bool {
         request.psns.end - self.unacknowledged <= psn::WINDOW.into()
@@ -190,15 +191,15 @@ impl SendWindow {
         }
     }
 
-    /// Fails the oldest request.
+    /// Gives the oldest request an error, with which it will complete.
     pub(super) fn fail_oldest(&mut self, failure: CompletionError) {
         if let Some(oldest) = self.requests.front_mut() {
             oldest.result = Some(Err(failure));
         }
     }
 
-    /// Returns the full PSN of the first of `count` responses, unless none of them is for a PSN
-    /// that has been sent and not acknowledged. Also returns how many at the start are not.
+    /// Extends the PSN of a burst of `count` responses to 64 bits. Returns that of the first one
+    /// that is not a duplicate and how many duplicates precede it, or `None` if none is awaited.
     #[inline]
     pub(super) fn locate(&self, wire_psn: u32, count: u32) -> Option<(u64, u32)> {
         let distance = psn::distance(self.unacknowledged as u32, wire_psn);
@@ -209,8 +210,8 @@ impl SendWindow {
         (stale < count && psn < self.unsent).then_some((psn, stale))
     }
 
-    /// Returns how far an acknowledgement of all PSNs before `end` counts. It does not count for a
-    /// request whose response is missing, or any after that.
+    /// Returns the PSN up to which an acknowledgement of all before `end` counts: it stops at the
+    /// first READ, atomic or FLUSH whose response is missing.
     #[inline]
     pub(super) fn reach(&self, end: u64) -> u64 {
         let covered = self.requests.iter().take_while(|it| it.psns.start < end);

@@ -13,7 +13,7 @@ use crate::proto::code::{HeaderKind, ReturnCode};
 use crate::proto::command::{GRH_SIZE, MAX_MESSAGE};
 use crate::proto::key::Key;
 
-/// A SEND or WRITE whose first packets have been placed.
+/// A SEND or WRITE whose first packets have been written to memory, but not its last.
 pub(super) struct Inbound {
     kind: Kind,
     /// From its first packet.
@@ -35,7 +35,8 @@ fn fits_mtu(packet: &Packet, mtu: Mtu) -> bool {
 }
 
 impl Nic {
-    /// Places the packets of a SEND or WRITE, and completes the message after its last.
+    /// Copies the data of a SEND's or WRITE's packets to its receive or region, and completes the
+    /// message after its last.
     #[inline]
     pub(super) fn execute_data(
         &mut self,
@@ -159,7 +160,8 @@ impl Nic {
         })
     }
 
-    /// Places a datagram in a receive, after the 40 bytes that are kept for its GRH.
+    /// Copies a datagram to a receive, after the 40 bytes that are kept for its GRH, and completes
+    /// the receive.
     #[inline]
     pub(super) fn execute_datagram(
         &mut self,

@@ -41,7 +41,7 @@ pub(crate) enum ResponderId {
     Unconnected(u16, u32),
 }
 
-/// What a NIC knows of one requester's packets, and what it owes that requester.
+/// A responder's state for one requester: the expected PSN, and the responses still to send.
 #[derive(Default)]
 pub(super) struct Responder {
     /// The PSN of the next new packet.
@@ -71,7 +71,7 @@ pub(super) struct Responder {
     last_active: u64,
 }
 
-/// What a PTE's attributes mean for one request.
+/// The MTU, READ depth and PSN handling with which a responder treats one request.
 #[derive(Clone, Copy)]
 struct Rules {
     /// The MTU that its packets must have, and that its responses get.
@@ -96,7 +96,7 @@ impl Responder {
         self.inbound = None;
     }
 
-    /// Starts again with the connection of a request, which is the next packet.
+    /// Resets the responder, and takes its expected PSN and connection number from a request.
     fn adopt(&mut self, header: &Header) {
         *self = Self {
             expected: header.psn,
@@ -132,8 +132,8 @@ impl Responder {
 }
 
 impl Nic {
-    /// Acts on a request's packets that a PTE has accepted. Returns its responder if that needs a
-    /// turn.
+    /// Executes a request's packets that a PTE has accepted, and queues any response. Returns its
+    /// responder if that needs a turn.
     #[inline]
     pub(super) fn receive_request(
         &mut self,
@@ -186,7 +186,7 @@ impl Nic {
         result.map(|()| needs_turn.then_some(id))
     }
 
-    /// Removes a responder from where it is kept, so that it can be used along with the NIC.
+    /// Removes a responder from its PTE or from `peers`, so that it can be used along with the NIC.
     #[inline]
     fn take_responder(&mut self, id: ResponderId) -> Option<Box<Responder>> {
         match id {

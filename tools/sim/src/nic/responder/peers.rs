@@ -18,7 +18,7 @@ const MESSAGE_LIFETIME: u64 = 10 * SECOND;
 /// A requester's LID and QP number.
 type Peer = (u16, u32);
 
-/// A NIC's unconnected responders.
+/// A NIC's responders for requesters that no PTE is connected to, by LID and QP number.
 #[derive(Default)]
 pub(in crate::nic) struct Peers {
     responders: BTreeMap<Peer, Box<Responder>>,
@@ -35,7 +35,8 @@ impl Peers {
         responder
     }
 
-    /// Frees the receives of messages that have stopped, at most once a second.
+    /// Frees the receives of partial messages that have had no packet for `MESSAGE_LIFETIME`. It
+    /// looks at most once a second.
     pub(super) fn sweep(&mut self, now: u64) {
         if now >= self.next_sweep {
             self.next_sweep = now + SECOND;
@@ -44,7 +45,7 @@ impl Peers {
         }
     }
 
-    /// Keeps a requester's responder.
+    /// Stores a requester's responder. At `MAX_PEERS`, it first forgets the less recent half.
     pub(super) fn put(&mut self, peer: Peer, responder: Box<Responder>) {
         if self.responders.len() >= MAX_PEERS {
             let mut times: Vec<_> = self.responders.values().map(|it| it.last_active).collect();

@@ -28,7 +28,7 @@ impl Target {
     }
 }
 
-/// Returns the event fields that only a receive in device mode gets, if it is in that mode.
+/// Returns the extra event fields of a receive whose buffer is named by device address, if it is.
 fn device_buffer_fields(receive: &ReceiveEntry) -> Option<DeviceBufferEvent> {
     match receive.buffer {
         Buffer::Device { addr, .. } => Some(DeviceBufferEvent {
@@ -40,8 +40,8 @@ fn device_buffer_fields(receive: &ReceiveEntry) -> Option<DeviceBufferEvent> {
 }
 
 impl Nic {
-    /// Returns the position of the receive that a new message matches. The sender is charged for
-    /// those that it does not.
+    /// Returns the position of the receive that a new message matches, executing waiting target
+    /// commands if none does. Each receive passed over shortens the sender's turn.
     #[inline]
     pub(super) fn match_receive(&mut self, target: &Target, header: &Header) -> Option<usize> {
         // The key of a WRITE with immediate is its region's.
@@ -152,6 +152,7 @@ impl Nic {
     }
 
     /// Completes a receive with a local protection error, and puts any PTE but an RU one in error.
+    /// Returns the error for the requester.
     #[cold]
     pub(super) fn fail_receive(
         &mut self,
@@ -218,7 +219,8 @@ impl Nic {
         }
     }
 
-    /// Unlinks a receive and posts its event with `result`. Returns `false` if the EQ has overrun.
+    /// Unlinks a receive, posts its event with `result`, and checks the SRQ limit. Returns `false`
+    /// if the EQ has overrun.
     #[inline]
     fn complete_receive(
         &mut self,
@@ -271,7 +273,8 @@ impl Nic {
         posted
     }
 
-    /// Sends the SRQ Limit Reached event if a shared PTE has fewer receives than its limit.
+    /// Executes an SRQ's waiting target commands. If it still has fewer receives than its limit,
+    /// this sends the SRQ Limit Reached event and clears the limit.
     fn check_srq_limit(&mut self, list_pte: u16) {
         self.process_tgq(list_pte, TGQ_LOOKAHEAD);
         let lists = self
@@ -284,7 +287,7 @@ impl Nic {
         }
     }
 
-    /// Completes a receive with a flush error, because its PTE is in error.
+    /// Completes a receive with a flush error, because its PTE is in error. An SRQ's gets no event.
     pub(in crate::nic) fn flush_receive(&mut self, index: u16, receive: &ReceiveEntry) {
         let Some(pte) = self
             .ptes

@@ -17,7 +17,7 @@ use crate::proto::memory::Access;
 use crate::proto::notify::NotificationKind;
 
 impl Nic {
-    /// Returns the memory that the message's key names, from the PTE's own list or else its domain.
+    /// Returns the memory that a request's rkey names, from the PTE's own list or else its domain.
     #[inline]
     fn match_region(&self, target: &Target, nid: u16) -> Option<MappedRange> {
         let key = Key::from_match_bits(target.match_bits)?;
@@ -40,8 +40,8 @@ impl Nic {
         })
     }
 
-    /// Checks the key, rights and range of an RDMA operation whose length is not 0, and returns the
-    /// memory that it accesses.
+    /// Checks the remote key, rights and range of an RDMA operation, and returns the memory that it
+    /// accesses. A failed check refuses the request, which ends a reliable connection.
     #[inline]
     pub(super) fn find_region(
         &mut self,

@@ -61,7 +61,7 @@ fn reverse_route(request: &Header) -> Header {
     }
 }
 
-/// Adds to a route what takes a response to the requester's QP, and tells it from other responses.
+/// Adds to `route` the service, QP numbers, VNI and connection number of a response to `request`.
 #[inline]
 fn address_to(route: Header, request: &Header) -> Header {
     Header {
@@ -79,21 +79,21 @@ fn address_to(route: Header, request: &Header) -> Header {
 }
 
 impl Responder {
-    /// Returns the index of the oldest resource that has responses to send.
+    /// Returns the index of the oldest READ, atomic or FLUSH that has responses to send.
     #[inline]
     fn unanswered(&self) -> Option<usize> {
         self.resources.iter().position(|it| it.next < it.packets)
     }
 
-    /// Whether it has anything to send.
+    /// Whether it has an ACK, a NAK, or the answer to a READ, an atomic or a FLUSH to send.
     #[inline]
     pub(super) fn has_response(&self) -> bool {
         self.acknowledgement.is_some() || self.resources.iter().rev().any(|it| it.next < it.packets)
     }
 
-    /// Acts on a duplicate of a request that has a resource. A READ is run again from the PSN that
-    /// the duplicate has; an atomic only gets its old answer. Later answers stop, since the
-    /// requester has gone back and will ask for them too.
+    /// Acts on a duplicate READ, atomic or FLUSH. A READ is run again from the PSN that the
+    /// duplicate has; the others only get their old answer. Later answers stop, since the requester
+    /// has gone back and will ask for them too.
     pub(super) fn answer_again(&mut self, duplicate: &Header) {
         let found = self
             .resources
@@ -116,7 +116,8 @@ impl Responder {
 }
 
 impl Nic {
-    /// Returns the fields that the responses to a request have. A connection's take its own path.
+    /// Returns the address fields of the responses to a request: a connected PTE's own path, or for
+    /// RU the request's, reversed.
     #[inline]
     pub(super) fn response_route(
         &self,
@@ -164,8 +165,8 @@ impl Nic {
         (!scheduled).then_some(id)
     }
 
-    /// Checks a READ, or executes an atomic or a FLUSH, and gives it a resource from which to be
-    /// answered. Returns the number of PSNs that it takes.
+    /// Checks a READ, or executes an atomic or a FLUSH, and keeps it as a responder resource from
+    /// which to be answered. Returns the number of PSNs that it takes.
     pub(super) fn execute_with_resource(
         &mut self,
         responder: &mut Responder,
@@ -270,8 +271,8 @@ impl Nic {
         burst
     }
 
-    /// Returns what is left to send of the oldest unanswered resource. The request is checked
-    /// again, and answers end if it would now be dropped or refused.
+    /// Returns the unsent responses of the oldest unanswered READ, atomic or FLUSH. The request is
+    /// checked again, and answers end if it would now be dropped or refused.
     #[inline]
     fn next_answer(
         &mut self,
@@ -347,8 +348,8 @@ impl Nic {
         self.put_responder(id, responder);
     }
 
-    /// Does [`Nic::record_response_sent`] for the resource at `index`. A READ is counted and gets
-    /// its event when its data has first been sent.
+    /// Does [`Nic::record_response_sent`] for the READ, atomic or FLUSH at `index`. A READ is
+    /// counted and gets its event when its data has first been sent.
     fn record_answer_sent(
         &mut self,
         responder: &mut Responder,

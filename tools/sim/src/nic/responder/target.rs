@@ -95,7 +95,8 @@ impl Nic {
         Ok(target)
     }
 
-    /// Refuses a message that a PTE has accepted. That ends a reliable connection.
+    /// Counts a message that a PTE has accepted but cannot execute, and returns its error. An RC or
+    /// XRC PTE goes into error, with notification `event`.
     #[cold]
     pub(super) fn refuse(
         &mut self,
@@ -112,8 +113,8 @@ impl Nic {
         RequestError::Failed(failure)
     }
 
-    /// Puts a target's PTE in error. One that is its own requester goes there on its NAK instead, so
-    /// that the request gets its status and is not flushed.
+    /// Puts a target's PTE in error. One that is its own requester goes there on its NAK instead,
+    /// so that the request gets its status and is not flushed.
     pub(super) fn fail_target(&mut self, target: &Target, event: Option<NotificationKind>) {
         match event {
             _ if !target.is_requester => self.fail_pte(target.pte, event),
