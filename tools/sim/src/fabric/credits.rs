@@ -32,7 +32,7 @@ impl Waiter {
     }
 }
 
-/// The senders that the fabric holds back.
+/// The senders that get no turn: they wait for credits, or for a NIC that they have stalled.
 #[derive(Default)]
 pub(super) struct Parked {
     /// Those that wait for each lane, in the order in which they came. No queue is empty.
@@ -46,7 +46,7 @@ pub(super) struct Parked {
 }
 
 impl Fabric {
-    /// Whether a hop ends at a NIC that is stalled.
+    /// Whether a hop leads to a NIC that is stalled: waiting for its VMM to write guest memory.
     #[inline]
     pub(super) fn ends_in_stall(&self, hop: Hop) -> bool {
         hop.direction == Direction::ToNic && self.nics[hop.link].is_stalled()
@@ -59,7 +59,7 @@ impl Fabric {
     }
 
     /// Returns the bytes for which a packet's path has credits. If it has none, or others are
-    /// waiting for them, this parks the sender and returns `None`.
+    /// waiting for them, this suspends the sender until its turn for them, and returns `None`.
     #[inline]
     pub(super) fn credit_or_park(
         &mut self,
@@ -99,7 +99,7 @@ impl Fabric {
         Some(least)
     }
 
-    /// Parks a sender at the end of a lane's queue.
+    /// Suspends a sender, and puts it last among those that wait for a virtual lane's credits.
     fn join_queue(&mut self, lane: Lane, nic: usize, sender: Sender, waited_before: bool) {
         self.count_waiting();
         let waiters = self.parked.lanes.entry(lane).or_default();
@@ -113,7 +113,8 @@ impl Fabric {
         self.nics[nic].park(sender);
     }
 
-    /// Parks a sender if the burst that it has just sent has stalled a NIC, and says whether.
+    /// Suspends a sender if its latest burst has left a NIC waiting for its VMM to write memory.
+    /// Says whether it did.
     #[inline]
     pub(super) fn pace(&mut self, nic: usize, sender: Sender) -> bool {
         let Some(target) = self.stalled_target.take() else {
@@ -126,7 +127,7 @@ impl Fabric {
         true
     }
 
-    /// Returns when a parked sender can next go on, if that is known.
+    /// Returns when a sender that waits for credits or a stalled NIC can next go on, if known.
     pub(super) fn parked_deadline(&self) -> Option<u64> {
         let Parked { lanes, paced, .. } = &self.parked;
         let unstalled = paced.iter().any(|it| !self.nics[it.0].is_stalled());
@@ -134,8 +135,8 @@ impl Fabric {
         times.chain(unstalled.then_some(0)).min()
     }
 
-    /// Gives a turn to the first sender of each lane that has credits again, and a time to each
-    /// sender whose target is no longer stalled. Says whether any had a turn.
+    /// Gives a turn to the first waiting sender of each virtual lane that has credits again, and
+    /// sets a timer for each sender whose target is no longer stalled. Says whether any had a turn.
     #[inline]
     pub(super) fn serve_parked(&mut self) -> bool {
         if self.parked.lanes.is_empty() && self.parked.paced.is_empty() {
@@ -169,7 +170,7 @@ impl Fabric {
         served
     }
 
-    /// Gives a parked sender a turn.
+    /// Gives a suspended sender a turn, unless it has been scheduled by other means meanwhile.
     pub(super) fn resume(&mut self, nic: usize, sender: Sender) {
         if self.nics[nic].unpark(sender) {
             self.take_turn(nic, sender);

@@ -12,7 +12,7 @@ use crate::packet::{Header, Packet, SourceFault, MANAGEMENT_VL};
 use crate::proto::port::{PortCounters, PortState};
 use crate::switch::Traffic;
 
-/// One direction of the link of the NIC with this number.
+/// One direction of one NIC's link: from the NIC to the switch, or back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Hop {
     pub(super) link: usize,
@@ -59,7 +59,7 @@ impl Fabric {
         [Some(Hop::from_nic(from)), to.map(Hop::to_nic)]
     }
 
-    /// Whether a packet that takes a hop is at its other end at once.
+    /// Whether packets cross a hop at once: it is idle, unimpaired, and leads to no stalled NIC.
     #[inline]
     pub(super) fn is_transparent(&self, hop: Hop) -> bool {
         self.links[hop.link].is_transparent(hop.direction) && !self.ends_in_stall(hop)
@@ -71,7 +71,8 @@ impl Fabric {
         self.switch.port_mut(hop.link).link_counters(hop.direction)
     }
 
-    /// Sends a burst from a NIC, whose path has credits.
+    /// Captures a NIC's burst and sends it to its destination, or discards it if there is no route.
+    /// Its path must have credits.
     #[inline]
     pub(super) fn send(&mut self, from: usize, packet: &Packet) -> Result<(), SourceFault> {
         let header = &packet.header;
@@ -112,7 +113,8 @@ impl Fabric {
         self.cross(Hop::from_nic(from), packet, traffic, self.now)
     }
 
-    /// Takes a burst over a hop, starting at `time`.
+    /// Moves a burst over one direction of a link, starting at `time`: at once if the link allows,
+    /// and otherwise by a timer.
     #[inline]
     pub(super) fn cross(
         &mut self,
@@ -130,7 +132,8 @@ impl Fabric {
         self.reach(hop, packet, traffic, time)
     }
 
-    /// Puts a burst on a link that is not transparent, split as far as the link needs.
+    /// Copies a burst onto a link that it cannot cross at once, split as far as the link needs.
+    /// Each part is lost, or takes credits and gets a timer for its arrival.
     fn cross_later(&mut self, hop: Hop, burst: &Packet, time: u64) -> Result<(), SourceFault> {
         let (header, count) = (&burst.header, burst.count());
         let vl = header.vl();
@@ -198,8 +201,8 @@ impl Fabric {
         }
     }
 
-    /// Takes a burst that has crossed its link at `time`. One for a stalled NIC waits, with its
-    /// credits, behind any others.
+    /// Passes on a burst that has reached the end of its link at `time`. One for a stalled NIC is
+    /// held instead, with its credits, behind any others.
     pub(super) fn finish_crossing(&mut self, in_flight: Box<InFlight>, time: u64) {
         let Hop { link, direction } = in_flight.hop;
         let waits = self.nics[link].is_stalled() || !self.held[link].is_empty();
@@ -220,7 +223,7 @@ impl Fabric {
         }
     }
 
-    /// Returns a burst's credits, and passes it on unless its link has gone down meanwhile.
+    /// Gives back a burst's credits, and passes it on unless its link has gone down meanwhile.
     fn leave_link(&mut self, in_flight: InFlight, time: u64) {
         let InFlight {
             packet,
@@ -240,7 +243,7 @@ impl Fabric {
         }
     }
 
-    /// Hands a burst to what is at the far end of a hop.
+    /// Hands a burst to the switch or the NIC at the far end of a hop.
     #[inline]
     fn reach(
         &mut self,
@@ -255,7 +258,8 @@ impl Fabric {
         }
     }
 
-    /// Takes a burst through the switch.
+    /// Switches a burst from NIC `from`: to the switch's management, a multicast group's ports or
+    /// one port. With no route, it is discarded.
     fn forward(
         &mut self,
         from: usize,
@@ -295,7 +299,8 @@ impl Fabric {
         Ok(())
     }
 
-    /// Gives a burst to a NIC that is not stalled.
+    /// Has a NIC receive a burst. Records the cost to the sender, whether the NIC is now stalled,
+    /// and any responder that must answer.
     #[inline]
     pub(super) fn arrive(&mut self, to: usize, packet: &Packet) -> Result<(), SourceFault> {
         let nic = &mut self.nics[to];

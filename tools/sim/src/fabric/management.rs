@@ -44,7 +44,7 @@ impl Fabric {
         Ok(())
     }
 
-    /// Sends a MAD from the switch's management to its NIC.
+    /// Sends a MAD that the switch has made or forwarded to the NIC that it is for.
     pub(super) fn send_management(&mut self, mad: MadPacket) {
         let header = Header {
             sl: mad.sl,

@@ -3,8 +3,8 @@
 //! The NICs, their links and the switch, driven through plain memory and a clock that is passed in.
 //!
 //! Command queues and responders are served by deficit round robin. Each one's *turn* lasts until
-//! it has used up its *quantum*, a number of bytes that depends on its traffic class. A message that
-//! is longer than that moves in several bursts, one in each turn.
+//! it has used up its *quantum*, a number of bytes that depends on its traffic class. A message
+//! that is longer than that moves in several bursts, one in each turn.
 
 mod credits;
 mod forward;
@@ -122,7 +122,8 @@ impl Fabric {
         result
     }
 
-    /// Gives a NIC a packet as if it had crossed its link, unless the NIC is stalled.
+    /// Gives a NIC a packet as if it had crossed its link, and sends the responses. The packet is
+    /// dropped if the NIC is waiting for its VMM to write memory.
     pub fn deliver(&mut self, nic: usize, packet: &Packet) {
         if !self.nics[nic].is_stalled() && self.arrive(nic, packet).is_ok() {
             self.serve_prompt_responders(&mut None);
@@ -186,7 +187,8 @@ impl Fabric {
         self.nics[nic].read_register(offset)
     }
 
-    /// Writes 32 bits of BAR0, and polls once so that the work it causes begins at once.
+    /// Writes 32 bits of a NIC's BAR0. Polls before the write, so that earlier doorbells are served
+    /// first, and after it, so that the work it causes begins at once.
     pub fn write_register(&mut self, nic: usize, offset: usize, value: u32, now: u64) {
         // Doorbells that were rung before an admin command was submitted are served before it.
         self.poll(now);
@@ -224,7 +226,7 @@ impl Fabric {
         self.nics[nic].reads_all_ones()
     }
 
-    /// Sets the clock.
+    /// Sets the time of the fabric and of every NIC, in nanoseconds.
     pub fn set_time(&mut self, now: u64) {
         self.now = now;
         for nic in &mut self.nics {
@@ -232,7 +234,7 @@ impl Fabric {
         }
     }
 
-    /// Does a bounded amount of work for each NIC and for the links, and says whether there was any.
+    /// Does a bounded amount of work for each NIC and the links, and says whether there was any.
     pub fn poll(&mut self, now: u64) -> bool {
         self.set_time(now);
         // Responses go first, since a late poll would otherwise let their ACK timeouts expire.
@@ -268,7 +270,8 @@ impl Fabric {
         worked
     }
 
-    /// Deals with timed events that are due, and says whether there were any.
+    /// Runs a bounded number of the packet arrivals and sender wake-ups that are due, and sends the
+    /// responses. Says whether any were due.
     #[inline]
     fn run_timers(&mut self) -> bool {
         self.receive_cost = 0;

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use super::forward::InFlight;
 use crate::nic::Sender;
 
-/// Something that happens at a time.
+/// What the fabric does when one of its timers expires.
 pub(super) enum TimedEvent {
     /// A burst reaches the other end of its link.
     Arrive(Box<InFlight>),
@@ -15,7 +15,7 @@ pub(super) enum TimedEvent {
     Resume(usize, Sender),
 }
 
-/// The events to come, by time. Those of one time happen in the order in which they were added.
+/// The fabric's pending timers, by time. Those of one time expire in the order of their adding.
 #[derive(Default)]
 pub(super) struct Timers {
     events: BTreeMap<(u64, u64), TimedEvent>,
@@ -23,7 +23,7 @@ pub(super) struct Timers {
 }
 
 impl Timers {
-    /// Adds an event.
+    /// Schedules `event` for `time`.
     pub(super) fn add(&mut self, time: u64, event: TimedEvent) {
         self.added += 1;
         self.events.insert((time, self.added), event);
@@ -44,7 +44,7 @@ impl Timers {
         taken
     }
 
-    /// Returns the time of the first event.
+    /// Returns when the earliest timer expires.
     #[inline]
     pub(super) fn deadline(&self) -> Option<u64> {
         self.events.first_key_value().map(|((time, _), _)| *time)

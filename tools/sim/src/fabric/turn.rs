@@ -42,7 +42,8 @@ fn requester(header: &Header) -> (u16, u32) {
 }
 
 impl Fabric {
-    /// Gives a sender a turn, or keeps it for a later one if its NIC has stopped or stalled.
+    /// Lets a command queue or responder do one turn's work, or requeues it if its NIC has stopped
+    /// or is waiting for its VMM.
     pub(super) fn take_turn(&mut self, nic: usize, sender: Sender) {
         match sender {
             _ if !self.nics[nic].is_executing() => self.nics[nic].requeue_sender(sender),
@@ -92,7 +93,8 @@ impl Fabric {
         self.nics[nic].requeue_sender(sender);
     }
 
-    /// Sends a queue's burst, or its first packets, and says whether that parked the queue.
+    /// Sends a TXQ's burst, or its first packets, and charges `budget`. Says whether the queue must
+    /// now wait for credits or for a stalled NIC.
     #[inline]
     fn send_request(
         &mut self,
@@ -183,13 +185,14 @@ impl Fabric {
         sent.map(|()| packets).map_err(|_| SendError::Source)
     }
 
-    /// Returns the length of the turn of a queue that has work.
+    /// Returns the bytes that a TXQ with work may move in this turn.
     fn requester_quantum(&mut self, nic: usize, initiator: &Initiator) -> u64 {
         let requester = (self.switch.port(nic).info.lid, initiator.endpoint);
         self.quantum(requester, initiator.profile.class)
     }
 
-    /// Returns the bytes that may be moved in this turn, for the requester with a LID and QP number.
+    /// Returns the bytes that the requester with a LID and QP number may move in this turn: more if
+    /// no other has had a turn lately. Records that it has this turn.
     fn quantum(&mut self, requester: (u16, u32), class: TrafficClass) -> u64 {
         let last = self.last_turn.replace(requester);
         if last.is_some_and(|last| last != requester) {

@@ -41,7 +41,7 @@ struct Lane {
     booked_until: u64,
 }
 
-/// One direction of a link.
+/// One direction of a link: its virtual lanes' credits, its timing, and its random losses.
 pub(crate) struct Channel {
     pub(super) random: fastrand::Rng,
     lanes: [Lane; MANAGEMENT_VL as usize + 1],
@@ -90,19 +90,20 @@ impl Channel {
         by_rate.max(least).min(self.room(vl))
     }
 
-    /// Returns when to wake a sender that waits for a lane, or `None` if a packet must arrive first.
+    /// Returns when to wake a sender that waits for credits, or `None` if a packet must arrive
+    /// before there can be any.
     pub(crate) fn wake_time(&self, vl: u8) -> Option<u64> {
         let booked_until = self.lanes[usize::from(vl)].booked_until;
         (self.room(vl) > 0).then(|| booked_until.saturating_sub(QUEUE_TIME - WAKE_TIME))
     }
 
-    /// Books a lane for a burst that will take this long to send, whenever it gets here.
+    /// Reserves `time` nanoseconds of a virtual lane's sending time, which reduces its credits.
     pub(super) fn book(&mut self, vl: u8, time: u64, now: u64) {
         let lane = &mut self.lanes[usize::from(vl)];
         lane.booked_until = lane.booked_until.max(now) + time;
     }
 
-    /// Forgets the times that earlier settings gave.
+    /// Forgets all reserved sending time and the latest arrival, after a change of delay or rate.
     pub(super) fn reset_times(&mut self) {
         (self.busy_until, self.last_arrival) = (0, 0);
         self.lanes.iter_mut().for_each(|lane| lane.booked_until = 0);
@@ -122,7 +123,8 @@ impl Channel {
         lane.bursts -= 1;
     }
 
-    /// Decides what becomes of a burst. Bursts arrive in order, even if the settings have changed.
+    /// Decides whether a burst is lost, is corrupted or arrives, and when. Bursts arrive in order,
+    /// even if the settings have changed.
     pub(super) fn transmit(&mut self, settings: &LinkSettings, packet: &Packet, now: u64) -> Fate {
         if self.happens(settings.loss) {
             return Fate::Lost;
@@ -133,8 +135,8 @@ impl Channel {
         Fate::Arrives(self.schedule(settings, packet, now, u64::MAX))
     }
 
-    /// Returns when a burst arrives that is sent as soon as the link is free. If that is after
-    /// `latest`, it arrives then instead, and takes none of the link's time.
+    /// Reserves the link for a burst from when it is next free, and returns when the burst arrives.
+    /// If that is after `latest`, it arrives then instead, and takes none of the link's time.
     pub(super) fn schedule(
         &mut self,
         settings: &LinkSettings,

@@ -40,12 +40,12 @@ pub struct Link {
 }
 
 impl Link {
-    /// Returns its settings.
+    /// Returns the link's delay, rate, loss, corruption and seed.
     pub fn settings(&self) -> LinkSettings {
         self.settings
     }
 
-    /// Changes its settings. Its random choices start again from the seed.
+    /// Replaces the link's settings. Its random choices start again from the seed.
     pub fn set(&mut self, settings: LinkSettings) {
         self.settings = settings;
         let mut seeds = fastrand::Rng::with_seed(settings.seed);
@@ -55,7 +55,7 @@ impl Link {
         self.update();
     }
 
-    /// Removes its settings and its scripted drops.
+    /// Restores the settings of a perfect link, and cancels its scripted drops.
     pub fn clear(&mut self) {
         self.drops.clear();
         self.set(LinkSettings::default());
@@ -77,7 +77,7 @@ impl Link {
         room
     }
 
-    /// Sets `impaired`, after a change.
+    /// Recomputes whether a setting or a scripted drop impairs the link.
     fn update(&mut self) {
         self.impaired = !self.settings.is_clean() || !self.drops.is_empty();
     }
@@ -110,13 +110,13 @@ impl Link {
         self.channel_mut(direction).book(vl, time, now);
     }
 
-    /// Starts to give new times to the bursts that are crossing, after a change of the settings.
-    /// Each must then be passed to [`Link::reschedule`], in order.
+    /// Forgets the times of the bursts that are crossing, after a change of the settings. Each must
+    /// then be passed to [`Link::reschedule`], in order.
     pub(crate) fn reset_times(&mut self) {
         self.channels.iter_mut().for_each(Channel::reset_times);
     }
 
-    /// Returns when a burst that was to arrive at `arrival` does so now. It is never later.
+    /// Returns a crossing burst's arrival time under the new settings: never after `arrival`.
     pub(crate) fn reschedule(
         &mut self,
         direction: Direction,
@@ -138,8 +138,8 @@ impl Link {
         })
     }
 
-    /// Decides what becomes of a burst, which is within [`Link::burst_limit`], that starts to cross
-    /// at time `now`.
+    /// Decides whether a burst that starts to cross at time `now` is lost, is corrupted or arrives,
+    /// and when. It must be within [`Link::burst_limit`].
     pub(crate) fn transmit(&mut self, direction: Direction, packet: &Packet, now: u64) -> Fate {
         if self.is_scripted(&packet.header) {
             return Fate::Lost;
@@ -147,7 +147,8 @@ impl Link {
         self.channels[direction as usize].transmit(&self.settings, packet, now)
     }
 
-    /// Counts a packet for each scripted drop of its kind, and says whether one of them takes it.
+    /// Counts a packet for each scripted drop of its kind, and says whether it is to be lost. The
+    /// drops that chose it are removed.
     fn is_scripted(&mut self, header: &Header) -> bool {
         let waiting = self.drops.len();
         self.drops.retain_mut(|drop| !drop.takes(header));

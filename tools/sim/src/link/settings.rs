@@ -39,7 +39,7 @@ impl LinkSettings {
         self.rate.map_or(0, |rate| bytes * 8 * SECOND / rate)
     }
 
-    /// Whether they leave every packet alone.
+    /// Whether the settings are a perfect link's: no delay, rate limit, loss or corruption.
     pub fn is_clean(&self) -> bool {
         let seed = self.seed;
         *self

@@ -6,7 +6,7 @@ use super::{Mtu, DATA_VLS, MANAGEMENT_VL};
 use crate::proto::code::{HeaderKind, ReturnCode};
 use crate::proto::mad::{FIRST_MULTICAST_LID, PERMISSIVE_LID};
 
-/// A transport service.
+/// An IBTA transport service, as a packet's opcode names it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Service {
     /// Reliable connected.

@@ -55,7 +55,8 @@ impl Default for Mtu {
     }
 }
 
-/// A burst of packets. Its header has the PSN of the first, and tells of both its ends.
+/// A burst of packets. Its header has the first one's PSN, and says whether the burst begins and
+/// whether it ends its message.
 #[derive(Clone)]
 pub struct Packet<'a> {
     /// The fields of its headers.

@@ -57,7 +57,8 @@ impl Agent {
 }
 
 impl Switch {
-    /// Returns the response to a request, unless it is refused for its M_Key or P_Key.
+    /// Executes a MAD request to the switch and returns the response, or `None` if the request's
+    /// M_Key or P_Key is wrong.
     pub(super) fn respond(
         &mut self,
         packet: &MadPacket,

@@ -35,7 +35,7 @@ impl ForwardingTables {
         }
     }
 
-    /// Returns the NIC whose link the linear table names for `lid`, which may not exist.
+    /// Returns the number of the NIC that the unicast table gives for `lid`. It may not exist.
     #[inline]
     pub fn lookup(&self, lid: u16) -> Option<usize> {
         let port = self
@@ -47,7 +47,7 @@ impl ForwardingTables {
 }
 
 impl Switch {
-    /// Returns the NIC that data from `from` to `dlid` reaches.
+    /// Returns the NIC that data from NIC `from` to `dlid` reaches, if both links are active.
     #[inline]
     pub fn route(&self, from: usize, dlid: u16) -> Option<usize> {
         let source = self.ports.get(from)?;

@@ -46,7 +46,7 @@ pub(super) struct SwitchEnd {
 }
 
 impl Port {
-    /// Whether a guest has this NIC.
+    /// Whether a guest is attached to the port's NIC.
     pub fn present(&self) -> bool {
         self.present
     }
@@ -56,7 +56,7 @@ impl Port {
         self.unplugged
     }
 
-    /// Returns the GID with an index. If its entry is empty, it has no GUID.
+    /// Returns entry `index` of the port's GID table. An empty entry has a GUID of 0.
     #[inline]
     pub(crate) fn gid(&self, index: u8) -> [u8; 16] {
         let guid = self.guids.get(usize::from(index)).map_or(0, |guid| *guid);
@@ -92,7 +92,7 @@ impl Port {
 }
 
 impl Switch {
-    /// Applies a NIC's `PortSet` command.
+    /// Applies a NIC's `PortSet` command: changes its port's GID prefix, LID or states.
     pub fn set_port(&mut self, nic: usize, set: &PortSet) -> Result<(), AdminStatus> {
         let (info, new) = (&mut self.ports[nic].info, &set.info);
         if (set.set_lid && new.lid >= FIRST_MULTICAST_LID)
@@ -123,7 +123,8 @@ impl Switch {
         Ok(())
     }
 
-    /// Resets a NIC's port. Its link goes down, and comes up again if a guest is `present`.
+    /// Resets a NIC's port: its addresses, P_Keys and counters. Its link goes down, and comes up
+    /// again if a guest is `present`.
     pub fn reset_port(&mut self, nic: usize, present: bool) {
         self.take_down(nic);
         let mut guids = [0; GUIDS];
@@ -180,7 +181,7 @@ impl Switch {
         }
     }
 
-    /// Takes a link down if it is up, and counts that at both ends.
+    /// Takes a link down if it is up, counts that at both ends, and schedules a trap.
     fn take_down(&mut self, nic: usize) {
         let port = &mut self.ports[nic];
         if !port.is_up() {

@@ -33,7 +33,7 @@ impl Switch {
         }
     }
 
-    /// Forwards or answers a packet that has crossed its link. Returns `None` if it is dropped.
+    /// Forwards or answers a MAD that has reached the switch. Returns `None` if it is dropped.
     fn receive(&mut self, packet: MadPacket, now: u64) -> Option<()> {
         let header = Header::decode(&packet.mad);
         let smp = packet.source_qp == 0;
@@ -85,7 +85,8 @@ impl Switch {
         }
     }
 
-    /// Gives a packet to the switch's agents, and sends their response back the way it came.
+    /// Gives a MAD to the switch's agents, and sends any response back the way it came. Returns
+    /// `None` if either is dropped.
     fn answer_request(&mut self, request: MadPacket, now: u64) -> Option<()> {
         Traffic::MAD.count_rcv(&mut self.agent.counters);
         let header = Header::decode(&request.mad);
@@ -144,7 +145,7 @@ impl Switch {
         self.send(to, packet)
     }
 
-    /// Sends a packet to NIC `to`, if its link carries it.
+    /// Queues a MAD for NIC `to`, or returns `None` if the state of its link does not allow it.
     fn send(&mut self, to: usize, packet: MadPacket) -> Option<()> {
         self.ports
             .get(to)?
@@ -154,7 +155,7 @@ impl Switch {
         Some(())
     }
 
-    /// Hands a packet to its NIC, whose port drops an SMP that no agent there could answer.
+    /// Queues a MAD for its NIC, whose port drops an SMP that no agent there could answer.
     fn deliver(&mut self, packet: MadPacket) {
         let header = Header::decode(&packet.mad);
         let (pointer, count) = (header.hop_pointer, header.hop_count);

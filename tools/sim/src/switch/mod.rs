@@ -132,7 +132,7 @@ impl Switch {
         self.agent.settings[0].info().sm_lid
     }
 
-    /// Returns the oldest event that no NIC has acted on.
+    /// Removes and returns the oldest port change or MAD that the switch has for a NIC.
     #[inline]
     pub fn next_event(&mut self) -> Option<SwitchEvent> {
         self.events.pop_front()

@@ -39,7 +39,8 @@ impl Switch {
         }
     }
 
-    /// Sends the trap if it is due, and returns when it next will be. Call it after every change.
+    /// Sends the link state trap if it is due, and returns when it next will be. Call it after
+    /// every change of the switch.
     #[inline]
     pub fn tick(&mut self, now: u64) -> Option<u64> {
         if self.trap.attempts_left != 0 && now >= *self.trap.due.get_or_insert(now + DELAY) {

@@ -52,7 +52,7 @@ pub enum DecodeError {
     Unknown,
 }
 
-/// Returns the bytes of the extended header that every packet of the message has.
+/// Returns the size of the DETH or XRCETH that every packet of the message has, or 0.
 #[inline]
 fn service_header_bytes(header: &Header) -> u64 {
     match header.service {
@@ -134,7 +134,7 @@ fn put<T: Attribute + Field<BigEndian>>(bytes: &mut Vec<u8>, header: T) {
     header.encode(&mut bytes[start..]);
 }
 
-/// Removes a header from the start of `bytes`.
+/// Decodes a header from the start of `bytes`, and advances past it.
 fn take<T: Attribute + Field<BigEndian>>(bytes: &mut &[u8]) -> Result<T, DecodeError> {
     let (header, rest) = bytes
         .split_at_checked(T::BITS / 8)
@@ -143,7 +143,7 @@ fn take<T: Attribute + Field<BigEndian>>(bytes: &mut &[u8]) -> Result<T, DecodeE
     Ok(T::decode(header))
 }
 
-/// Encodes a single packet. Returns `None` if InfiniBand has no opcode for it.
+/// Returns a single packet's bytes on the wire, or `None` if InfiniBand has no opcode for it.
 pub fn encode(header: &Header, payload: &[u8]) -> Option<Vec<u8>> {
     let operation = Operation::new(header, header.first, header.last);
     let pad = payload.len().next_multiple_of(4) - payload.len();
@@ -309,7 +309,7 @@ pub fn decode(bytes: &[u8], extension: Extension) -> Result<Packet<'_>, DecodeEr
     })
 }
 
-/// Removes a GRH from the start of `bytes`, which end before the invariant CRC.
+/// Checks and decodes a GRH, and advances `bytes` past it. They end before the invariant CRC.
 fn take_grh(bytes: &mut &[u8]) -> Result<Grh, DecodeError> {
     let grh: GlobalRouteHeader = take(bytes)?;
     if grh.version != GRH_VERSION || grh.next_header != GRH_NEXT_BTH {

@@ -89,12 +89,12 @@ impl Operation {
             })
     }
 
-    /// Returns its number, if InfiniBand has such an operation.
+    /// Returns the low five bits of its opcode, if InfiniBand has such an operation.
     pub(super) fn number(self) -> Option<u8> {
         Self::all().find_map(|(number, other)| (other == self).then_some(number))
     }
 
-    /// Returns the operation with this number, if `service` has it.
+    /// Returns the operation that an opcode's low five bits stand for, if `service` has it.
     pub(super) fn from_number(service: Service, number: u8) -> Option<Self> {
         let (_, operation) = Self::all().find(|&(other, _)| other == number)?;
         let allowed = match service {
@@ -118,7 +118,7 @@ impl Operation {
         self.kind.is_response() && (self.first || self.last)
     }
 
-    /// Returns the bytes after the base transport header that depend on the operation alone.
+    /// Returns the size of the extended headers that the operation has in every service.
     #[inline]
     pub(super) fn header_bytes(self) -> u64 {
         let own = match self.kind {
