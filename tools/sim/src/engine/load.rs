@@ -65,7 +65,8 @@ impl LoadMonitor {
         self.model_oversubscribed.active
     }
 
-    /// Takes a sample if one is due. `parked` vCPUs count as runnable, since they only yielded.
+    /// Samples the host's load if that is due. `parked` vCPUs, which wait after a write to `YIELD`,
+    /// count as runnable.
     ///
     /// Returns whether the other threads outnumber the cores by themselves, if that has changed.
     #[inline]

@@ -74,7 +74,7 @@ struct Shared {
 pub struct Engine(Arc<Shared>);
 
 impl Engine {
-    /// Starts the thread.
+    /// Starts the thread that polls `fabric`, and returns the engine through which others use it.
     pub fn start(fabric: Fabric) -> Self {
         let engine = Self(Arc::new(Shared {
             state: Mutex::new(State {
@@ -95,7 +95,8 @@ impl Engine {
         self.with_state(|state, now| operation(&mut state.fabric, now))
     }
 
-    /// Writes 32 bits of a NIC's BAR0. A write to `YIELD` may park the calling thread.
+    /// Writes 32 bits of a NIC's BAR0. A write to `YIELD` blocks the caller until that resource
+    /// group has an unread event, or for `MAX_PARK`.
     pub fn write_register(&self, nic: usize, offset: usize, value: u32) {
         let park = self.with_state(|state, now| {
             state.fabric.write_register(nic, offset, value, now);
@@ -116,7 +117,8 @@ impl Engine {
         }
     }
 
-    /// Calls `operation` under the lock, and wakes the polling thread if that left it work.
+    /// Calls `operation` under the lock, with the clock set. Then wakes the vCPUs that have an
+    /// event, and the polling thread if it has new work.
     fn with_state<R>(&self, operation: impl FnOnce(&mut State, u64) -> R) -> R {
         self.0.lock_waiters.fetch_add(1, Ordering::Relaxed);
         let mut state = self.lock();

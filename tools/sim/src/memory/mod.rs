@@ -117,7 +117,8 @@ impl Memory {
         })
     }
 
-    /// Records that the guest has `len` bytes at `iova` which the NIC cannot reach.
+    /// Records that the VMM does not share the `len` bytes at `iova`, so that DMA there faults and
+    /// is reported.
     pub fn map_unshared(&mut self, iova: u64, len: u64) -> io::Result<()> {
         self.replace(Mapping {
             start: iova,
@@ -160,7 +161,7 @@ impl Memory {
         self.small.clear();
     }
 
-    /// Returns the aligned word that the NIC sees at `addr`, if it can reach it.
+    /// Reads the aligned 64-bit word at bus address `addr`, if the NIC can reach it.
     pub fn peek(&self, addr: u64) -> Option<u64> {
         self.load(addr).ok()
     }
@@ -193,7 +194,8 @@ impl Memory {
         self.small.remove(&key)
     }
 
-    /// Returns as many of the `len` bytes at `addr` as one mapping holds.
+    /// Returns the host memory behind bus address `addr`: as many of `len` bytes as one mapping
+    /// holds. Fails if the NIC may not access it.
     #[inline]
     pub(crate) fn contiguous_slice(
         &self,
@@ -244,14 +246,14 @@ impl Memory {
         let _ = (self.pending_writes).fetch_update(Ordering::Relaxed, Ordering::Relaxed, fewer);
     }
 
-    /// Reads an aligned word with acquire ordering.
+    /// Reads the aligned word at bus address `addr`, with acquire ordering.
     #[inline]
     pub(crate) fn load<T: AtomicAccess>(&self, addr: u64) -> Result<T, DmaFault> {
         let slice = self.contiguous_slice(addr, size_of::<T>() as u64, false)?;
         slice.load(0, Ordering::Acquire).map_err(|_| DmaFault)
     }
 
-    /// Writes an aligned word with release ordering.
+    /// Writes the aligned word at bus address `addr`, with release ordering.
     #[inline]
     pub(crate) fn store<T: AtomicAccess>(&self, addr: u64, value: T) -> Result<(), DmaFault> {
         let slice = self.contiguous_slice(addr, size_of::<T>() as u64, true)?;

@@ -15,7 +15,7 @@ const ADDRESS_MASK: u64 = !0xfff;
 const PREFETCH_LINES: usize = 4;
 const INDEX_MASK: u64 = TABLE_ENTRIES as u64 - 1;
 
-/// Whether `table` is well formed and has entries for `len` bytes.
+/// Whether the description of a page table is well formed, and large enough for `len` bytes.
 pub(crate) fn is_valid_table(table: &Table, len: u64) -> bool {
     let Some(end) = len.checked_add(table.offset.into()) else {
         return false;
@@ -91,7 +91,7 @@ impl Memory {
     }
 }
 
-/// Fills `to`, which is not empty, so that a CPU that polls its last byte then sees all the others.
+/// Copies `from` to `to`, which is not empty. A CPU that sees the last byte sees all the others.
 #[inline]
 fn copy_last_byte_last(from: VolatileSlice, to: VolatileSlice) -> Result<(), DmaFault> {
     let (body, tail) = to.split_at(to.len() - 1).map_err(|_| DmaFault)?;
@@ -145,7 +145,8 @@ impl<'a> ScatterList<'a> {
         self.memory.contiguous_slice(addr, len, write)
     }
 
-    /// Returns the bus address of the byte at `offset`, and how many of `len` bytes follow it.
+    /// Returns the bus address of the byte at `offset`, and how many of `len` bytes are contiguous
+    /// from there.
     #[inline]
     fn translate(&self, mut offset: u64, len: u64) -> Result<(u64, u64), DmaFault> {
         for span in self.spans {
@@ -158,8 +159,8 @@ impl<'a> ScatterList<'a> {
         Err(DmaFault)
     }
 
-    /// Whether a span is executable, so that the VMM must write it. The VMM then writes every span,
-    /// to keep their order.
+    /// Whether a span may hold guest code, so that the VMM must write it. The VMM then writes every
+    /// span, to keep their order.
     #[inline]
     fn needs_vmm(&self) -> bool {
         self.spans.iter().any(|span| span.table.executable) && self.memory.vmm.is_some()

@@ -14,7 +14,7 @@ use std::sync::{Arc, Weak};
 
 use vm_memory::{FileOffset, MmapRegion};
 
-/// A file's device and inode.
+/// A file's device and inode numbers.
 type FileId = (u64, u64);
 
 /// The guest memory files that one QEMU has sent, and the model's mapping of each.

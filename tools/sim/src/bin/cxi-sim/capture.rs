@@ -89,7 +89,7 @@ struct Records {
     dropped: u64,
 }
 
-/// The file that a [`Capture`] writes to, one record with each write.
+/// The in-memory file that a [`Capture`] writes to: one record with each write, dropped when full.
 #[derive(Clone, Default)]
 struct Buffer(Arc<Mutex<Records>>);
 
@@ -127,7 +127,7 @@ pub struct Stream<'a> {
 }
 
 impl<'a> Stream<'a> {
-    /// Creates one that has not started.
+    /// Creates a connection's capture, not yet started.
     pub fn new(engine: &'a Engine) -> Self {
         Self {
             engine,
@@ -137,7 +137,7 @@ impl<'a> Stream<'a> {
         }
     }
 
-    /// Carries out a request.
+    /// Starts, reads or stops this connection's capture, and returns the reply's result.
     pub fn execute(&mut self, request: Request) -> Result<Value, String> {
         match request {
             Request::Start(snap_length) => self.start(&snap_length)?,
@@ -165,7 +165,8 @@ impl<'a> Stream<'a> {
         })
     }
 
-    /// Returns the next whole records in base 64, and how many packets were kept and left out.
+    /// Removes the next records from the buffer. Returns them in base 64, and how many packets were
+    /// kept and left out.
     fn read(&mut self) -> Value {
         let (mut records, mut data) = (self.buffer.lock(), Vec::new());
         while data.len() < REPLY_BYTES && !records.waiting.is_empty() {

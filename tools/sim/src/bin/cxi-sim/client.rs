@@ -52,7 +52,7 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// Connects to the socket that `--control` names, or else the environment.
+    /// Connects to the socket that `--control` names, or else `CXI_SIM_CONTROL`.
     pub fn open(control: Option<PathBuf>) -> io::Result<Self> {
         let path = control
             .or_else(|| {
@@ -69,7 +69,7 @@ impl Connection {
         Ok(Self { path, stream })
     }
 
-    /// Sends one request, and returns its result. The model's refusal is an error.
+    /// Sends one request line, and returns its result. An error reply becomes an error.
     pub fn request(&mut self, line: &str) -> io::Result<Value> {
         let mut reply = String::new();
         (self

@@ -63,7 +63,7 @@ impl Default for ConfigSpace {
 }
 
 impl ConfigSpace {
-    /// Reads bytes. Those beyond the space are zero.
+    /// Reads configuration space at `offset`. Bytes beyond its end are zero.
     pub fn read(&self, offset: usize, data: &mut [u8]) {
         data.fill(0);
         data.iter_mut()
@@ -71,7 +71,7 @@ impl ConfigSpace {
             .for_each(|(to, from)| *to = *from);
     }
 
-    /// Writes the writable bits of bytes.
+    /// Writes configuration space at `offset`. Read-only bits keep their values.
     pub fn write(&mut self, offset: usize, data: &[u8]) {
         for ((byte, mask), new) in self
             .bytes

@@ -133,7 +133,7 @@ fn serve_connection(engine: &Engine, stream: &UnixStream) -> io::Result<()> {
     }
 }
 
-/// Writes the reply to a request.
+/// Writes a control request's result or error as one line of JSON.
 pub fn reply(mut stream: &UnixStream, result: Result<Value, String>) -> io::Result<()> {
     let reply = result.map_or_else(
         |error| json!({"error": error}),

@@ -76,8 +76,8 @@ pub struct GuestDma<'a> {
 }
 
 impl<'a> GuestDma<'a> {
-    /// Starts the thread that sends writes, so that the fabric never waits for the socket. It ends
-    /// when the NIC is disconnected.
+    /// Connects a NIC's DMA to its QEMU, and starts the thread that sends DMA_WRITE, so that the
+    /// fabric never waits for the socket. The thread ends when the NIC is disconnected.
     pub fn new(engine: &'a Engine, nic: usize, connection: &Arc<Connection>) -> io::Result<Self> {
         let (writes, queue) = mpsc::channel::<(u64, Vec<u8>)>();
         let backing = BackingFiles::new(connection.socket());
@@ -112,7 +112,7 @@ impl<'a> GuestDma<'a> {
         self.accessed = true;
     }
 
-    /// Handles QEMU's reply to a DMA_WRITE.
+    /// Handles QEMU's reply to a DMA_WRITE: warns if it failed, and tells the NIC that it is over.
     pub fn finish_write(&self, outcome: io::Result<()>) {
         if let Err(error) = outcome {
             self.warning
@@ -122,8 +122,8 @@ impl<'a> GuestDma<'a> {
             .with(|fabric, now| fabric.finish_write(self.nic, now));
     }
 
-    /// Executes DMA_MAP. QEMU would stop the guest on an error, so memory that cannot be mapped is
-    /// only left out of the NIC's reach.
+    /// Executes DMA_MAP: lets the NIC reach a range of guest memory. QEMU would stop the guest on
+    /// an error, so memory that cannot be mapped is only left out of the NIC's reach.
     pub fn map(&mut self, mut fields: FieldReader, file: Option<File>) -> Result<(), Errno> {
         let (_size, flags) = (fields.u32()?, fields.u32()?);
         let (offset, address, size) = (fields.u64()?, fields.u64()?, fields.u64()?);
@@ -157,7 +157,7 @@ impl<'a> GuestDma<'a> {
             || (address >= HIGH_RAM && !self.accessed)
     }
 
-    /// Executes DMA_UNMAP.
+    /// Executes DMA_UNMAP: removes a range of the NIC's DMA mappings, or all of them.
     pub fn unmap(&self, mut fields: FieldReader) -> Result<(), Errno> {
         let (_size, flags) = (fields.u32()?, fields.u32()?);
         let (address, size) = (fields.u64()?, fields.u64()?);

@@ -110,6 +110,7 @@ impl GuestConnections {
         connections.iter().flatten().for_each(|it| it.close());
     }
 
+    /// Locks the connections, which are indexed by NIC.
     fn lock(&self) -> MutexGuard<Vec<Option<Arc<Connection>>>> {
         self.connections
             .lock()

@@ -120,7 +120,7 @@ pub fn join_units<T: AsRef<std::ffi::OsStr> + From<String>>(
     joined
 }
 
-/// Carries out a command.
+/// Carries out a `cxi-sim link` command on the link that it names.
 pub fn execute(fabric: &mut Fabric, command: Command) -> Result<(), String> {
     use Command::*;
     let (Down(link) | Up(link) | Clear(link) | Set { link, .. } | Drop { link, .. }) = &command;
@@ -151,7 +151,7 @@ pub fn execute(fabric: &mut Fabric, command: Command) -> Result<(), String> {
     Ok(())
 }
 
-/// Returns a link's settings and waiting drops, as `status` has them.
+/// Returns a link's settings and pending scripted drops, as the JSON of `status`.
 pub fn collect(link: &Link) -> Value {
     let settings = link.settings();
     let drops = link.drops().iter().map(|drop| {
@@ -168,7 +168,7 @@ pub fn collect(link: &Link) -> Value {
     })
 }
 
-/// Describes the JSON from [`collect`] in the words of `link set`. A perfect link has no words.
+/// Describes the JSON from [`collect`] in phrases such as `delay 3ms`. A perfect link has none.
 pub fn describe(link: &Value) -> Vec<String> {
     let number = |key: &str| link[key].as_u64().filter(|&number| number != 0);
     let share = |key: &str| link[key].as_f64().filter(|&percent| percent != 0.0);

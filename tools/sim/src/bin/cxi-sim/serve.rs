@@ -60,7 +60,7 @@ pub struct Options {
     snap_length: SnapLength,
 }
 
-/// Runs the model. Returns only if it cannot start.
+/// Runs `cxi-sim serve` until a signal ends the process. Returns only if it cannot start.
 pub fn run(options: &Options, control: Option<PathBuf>) -> io::Result<()> {
     signals::block()?;
     // Whoever can connect to a socket can reach the guests, so what is made here is private.
@@ -166,7 +166,7 @@ fn close(sockets: &Weak<Sockets>, guests: &GuestConnections) {
     guests.close();
 }
 
-/// Opens the capture file that `--pcap` names.
+/// Creates or truncates the capture file that `--pcap` names, and writes its header.
 fn open_capture(path: &Path, options: &Options) -> io::Result<Capture> {
     if path.metadata().is_ok_and(|file| file.file_type().is_fifo()) {
         cxi_sim::report(format_args!("waiting for a reader of {}", path.display()));

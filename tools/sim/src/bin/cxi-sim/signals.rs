@@ -10,7 +10,7 @@ use crate::context;
 
 const ENDING_SIGNALS: [i32; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM];
 
-/// Blocks the signals. Threads that start later inherit that, so they reach only [`wait`].
+/// Blocks `ENDING_SIGNALS`. Threads that start later inherit that, so they reach only [`wait`].
 pub fn block() -> io::Result<()> {
     for number in ENDING_SIGNALS {
         match signal::block_signal(number) {
@@ -21,7 +21,7 @@ pub fn block() -> io::Result<()> {
     Ok(())
 }
 
-/// Blocks until one of the signals arrives.
+/// Waits for SIGHUP, SIGINT, SIGQUIT or SIGTERM.
 pub fn wait() -> io::Result<()> {
     let signals = signal::create_sigset(&ENDING_SIGNALS)?;
     let mut number = 0;

@@ -35,7 +35,7 @@ impl Sockets {
         Ok(())
     }
 
-    /// Removes the sockets.
+    /// Removes the sockets' files.
     pub fn remove(&self) {
         // Someone may have removed them already.
         self.0.iter().for_each(|path| drop(fs::remove_file(path)));

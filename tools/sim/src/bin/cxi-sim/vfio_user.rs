@@ -136,7 +136,7 @@ impl Connection {
         &self.stream
     }
 
-    /// Returns the first message, or `None` if the client does not speak vfio-user.
+    /// Receives the first message, VERSION, or returns `None` if the client sends anything else.
     pub fn receive_version(&self) -> io::Result<Option<Message>> {
         // The id and the command decide, since another kind of client may send less than a header.
         let mut header = [0; HEADER];
