@@ -88,8 +88,8 @@ pub(crate) struct PerDevice<'bound> {
     persistent: Persistent<'bound>,
 }
 
-/// The periodic work for a device. While it runs, this sends the trap that is due to the subnet
-/// manager. After a fatal error, this unregisters the RDMA device and restarts the NIC.
+/// The periodic work for a device. While the device is up, this sends the subnet manager any trap
+/// that is due. After a fatal error, this unregisters the RDMA device and restarts the NIC.
 impl Task for PerDevice<'_> {
     fn period_ms(&self) -> u32 {
         500

@@ -36,7 +36,7 @@ impl AdminQueue {
         Ok(Self { memory, tail: 0 })
     }
 
-    /// Gives the queue to a device that has been reset.
+    /// Enables bus mastering on a device that has been reset, and starts this queue on it.
     pub(super) fn start(&self, function: &PciFunction) -> Result {
         function.start(self.memory.address(), ENTRIES)
     }

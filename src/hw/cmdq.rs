@@ -44,12 +44,12 @@ impl Cmdq {
         Ok(Self { index, group, ring })
     }
 
-    /// Returns the number of the queue's doorbell within its group's doorbell page.
+    /// Returns the number of the queue's doorbell within its resource group's doorbell page.
     pub(crate) fn bell(&self) -> u16 {
         doorbell::bell(self.index.value)
     }
 
-    /// Returns a handle with which the kernel rings the queue's doorbell.
+    /// Returns the queue's doorbell, for the kernel to ring.
     pub(crate) fn doorbell(&self) -> Doorbell {
         Doorbell {
             nic: self.index.nic.clone(),

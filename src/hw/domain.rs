@@ -19,7 +19,7 @@ use crate::proto::key::Vni;
 pub(crate) struct Group(Index<u16>);
 
 impl Group {
-    /// Creates a group. Only the kernel's is privileged.
+    /// Creates a resource group on the device. Only that of the kernel's consumers is `privileged`.
     pub(crate) fn create(nic: &Arc<Nic>, privileged: bool) -> Result<Arc<Self>> {
         let index = Index::new(nic, HwObject::Group)?;
         nic.submit(&GroupCreate {
@@ -39,7 +39,8 @@ impl Group {
         self.0.value
     }
 
-    /// Moves the PTEs of every other group to the error state, which flushes their requests.
+    /// Moves the PTEs of all other resource groups to the error state, which flushes their
+    /// requests.
     pub(crate) fn flush_other_groups(&self) {
         for record in self.nic().records(HwObject::Pte) {
             match record {

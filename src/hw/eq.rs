@@ -34,7 +34,8 @@ pub(crate) struct Eq {
 }
 
 impl Eq {
-    /// Creates a queue that notifies through a completion vector, numbered from 0.
+    /// Creates an EQ on `ring`, whose notifications reach `listener` through the completion
+    /// interrupt `vector`, numbered from 0.
     pub(crate) fn create(
         group: &Arc<Group>,
         ring: Ring,
@@ -115,7 +116,8 @@ impl EventRing {
         self.slots.count() - eq::SPARE_SLOTS
     }
 
-    /// Returns the positions that unread events can have.
+    /// Returns the range of event numbers (positions) that the ring can hold now, from the next one
+    /// to read. The device may not have written them yet.
     pub(crate) fn unread(&self) -> Range<u64> {
         self.read..self.read + u64::from(self.capacity())
     }

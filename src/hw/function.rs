@@ -123,8 +123,8 @@ impl PciFunction {
         Ok(())
     }
 
-    /// Rings doorbell number `bell` of a group, and wakes the device if it has stopped polling.
-    /// Works in any context.
+    /// Rings doorbell number `bell` of a resource group, and wakes the device if it has stopped
+    /// polling. Works in any context.
     pub(super) fn ring_doorbell(&self, group: u16, bell: u16) -> Result {
         let page = u16_as_usize(group) * regs::PAGE_SIZE;
         let summary = bell / doorbell::BELLS_PER_SUMMARY;

@@ -13,7 +13,7 @@ use super::Nic;
 use crate::proto::admin::{CmdqCreate, DeviceInfo, EqCreate, PteCreate};
 use crate::proto::{key::Vni, regs::doorbell, regs::GROUPS};
 
-/// The lowest index of a group.
+/// The lowest index of a resource group.
 ///
 /// When the device is removed, the RDMA core replaces a process's doorbell page and its wake-up
 /// page with the same dummy page. The group index that the process writes to wake the device then
@@ -98,7 +98,8 @@ impl IndexPools {
         ]))
     }
 
-    /// Returns the listed object of type `kind` with the lowest index that is at least `from`.
+    /// Returns the index and the creation command of the first PTE or queue of type `kind` whose
+    /// index is at least `from`.
     fn record_from(&mut self, kind: HwObject, from: u32) -> Option<(u32, ObjectInfo)> {
         let cursor = self.pool(kind).records.cursor_lower_bound(&from)?;
         let (index, record) = cursor.current();
@@ -113,8 +114,8 @@ impl IndexPools {
 }
 
 impl Nic {
-    /// Iterates over the live objects of type `kind`, in order of index. No lock is held between
-    /// items.
+    /// Iterates over the commands that created the live PTEs or queues of type `kind`, in order of
+    /// index. No lock is held between items.
     pub(super) fn records(&self, kind: HwObject) -> impl Iterator<Item = ObjectInfo> + '_ {
         let from = move |index| self.pools.lock().record_from(kind, index);
         core::iter::successors(from(0), move |(index, _)| from(index + 1)).map(|(_, record)| record)

@@ -60,7 +60,7 @@ pub(crate) struct Md {
 }
 
 impl Md {
-    /// Creates an MD, or fails with `EEXIST` if the domain has its key already.
+    /// Creates an MD and chooses its lkey. Fails with `EEXIST` if its rkey is in use in the domain.
     pub(crate) fn create(domain: &Domain, spec: MdSpec, table: Option<PageTable>) -> Result<Self> {
         let index = Index::new(domain.nic(), HwObject::Md)?;
         let lkey = key::lkey(index.value, os::random() as u8);

@@ -73,7 +73,7 @@ impl Nic {
         self.function.device()
     }
 
-    /// Returns the interface version, `major << 16 | minor`.
+    /// Returns the version of the device interface, `major << 16 | minor`.
     pub(crate) fn version(&self) -> u32 {
         self.version
     }

@@ -220,13 +220,14 @@ pub(super) struct Subscription {
 }
 
 impl Subscription {
-    /// Subscribes to an event queue, whose index the caller holds until this is dropped.
+    /// Subscribes `listener` to the notifications of an event queue, whose index the caller holds
+    /// until this is dropped.
     pub(super) fn eq(nic: &Arc<Nic>, index: u16, listener: Arc<dyn Listener>) -> Result<Self> {
         Self::new(nic, ObjectId::Eq(index), None, listener)
     }
 
-    /// Like [`Self::eq`], but for a PTE. `transport` and `uses_shared_pte` decide which
-    /// notifications are valid for it.
+    /// Subscribes `listener` to a PTE's notifications. `transport` and `uses_shared_pte` decide
+    /// which are valid for it.
     pub(super) fn pte(
         nic: &Arc<Nic>,
         index: u16,
@@ -242,7 +243,7 @@ impl Subscription {
         )
     }
 
-    /// Chooses a cookie for `object`, and adds its listener to the NIC's.
+    /// Chooses a cookie for `object`, and registers `listener` for its notifications.
     fn new(
         nic: &Arc<Nic>,
         object: ObjectId,

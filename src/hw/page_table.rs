@@ -10,7 +10,7 @@ use crate::proto::memory::{
     Table, ENTRY_PRESENT, HUGE_PAGE_SHIFT, MAX_LENGTH, MAX_LEVELS, SMALL_PAGE_SHIFT, TABLE_ENTRIES,
 };
 
-/// One table in a [`TableTree`]. It is a trait so that tests can build trees without DMA memory.
+/// One node of a multi-level page table. It is a trait so that tests need no DMA memory.
 trait TableNode {
     /// Returns the table's own bus address.
     fn address(&self) -> u64;
@@ -60,8 +60,8 @@ struct TableTree<N> {
 }
 
 impl<N: TableNode> TableTree<N> {
-    /// Builds the tree for the range that [`PageTable::new`] describes, with tables from
-    /// `allocate`.
+    /// Builds the page table for `length` bytes that begin `offset` bytes into the first of
+    /// `pages`, with nodes from `allocate`. Contiguous pages need no node.
     fn build(
         page_shift: u8,
         offset: u32,

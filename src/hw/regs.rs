@@ -64,7 +64,7 @@ registers! {
         31:0 value;
     }
 
-    /// Makes the device poll a group's doorbells.
+    /// Makes the device poll a resource group's doorbells.
     WAKE @ 0x1000 {
         15:0 group;
     }

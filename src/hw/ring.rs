@@ -25,7 +25,7 @@ pub(crate) struct Ring {
 }
 
 impl Ring {
-    /// Describes zeroed memory that holds `slots` slots.
+    /// Makes a ring of `slots` slots from the page table of its memory, which must be zeroed.
     pub(crate) fn new(table: PageTable, slots: u32) -> Self {
         Self { table, slots }
     }
@@ -46,7 +46,8 @@ pub(super) struct RingBuffer {
 }
 
 impl RingBuffer {
-    /// Allocates a ring. Its memory lasts until both results are dropped.
+    /// Allocates a ring of `count` slots, and returns the driver's view of it and the device's. Its
+    /// memory lasts until both are dropped.
     pub(super) fn new(nic: &Nic, count: u32) -> Result<(Arc<Self>, Ring)> {
         if count > MAX_SLOTS {
             return Err(EINVAL);

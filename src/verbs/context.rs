@@ -48,13 +48,13 @@ impl Context {
         })
     }
 
-    /// Returns the context's handle on the NIC's services.
+    /// Returns the client through which the context uses the NIC's services.
     pub(super) fn client(&self) -> &ServiceClient {
         &self.client
     }
 
-    /// Checks that the calling task may use a service, and returns the account to charge its new
-    /// objects to.
+    /// Checks that the calling task may use a service, charges the context to it on first use, and
+    /// returns the account to charge new objects to.
     ///
     /// If `service_id` and `vni` are both 0, the service is the one that the context selected.
     pub(super) fn account(&self, service_id: u32, vni: u16, class: Option<u8>) -> Result<Account> {

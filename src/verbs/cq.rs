@@ -52,7 +52,7 @@ fn pin_ring(user: &User<'_, Device, abi::cxiverbs_create_cq>, entries: u32) -> R
 }
 
 impl Cq {
-    /// Returns the kernel's data path, or `EINVAL` for the CQ of a process.
+    /// Returns the CQ that a kernel consumer polls, or `EINVAL` for the CQ of a process.
     pub(super) fn kernel(&self) -> Result<&Arc<KernelCq>> {
         self.kernel.as_ref().ok_or(EINVAL)
     }

@@ -29,6 +29,7 @@ pub(super) struct Domain {
 
 impl Domain {
     /// Creates a domain in `owner`'s resource group, with the VNI and traffic class of `account`.
+    /// Charges it to the account, and registers it so that disabling the service stops its traffic.
     fn create(owner: &Context, account: Account, object: VerbsObject) -> Result<Arc<Self>> {
         let charge = account.charge(object, 1)?;
         let grant = &account.grant;

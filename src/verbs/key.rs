@@ -29,7 +29,8 @@ pub(super) enum KeySource {
 }
 
 impl KeySource {
-    /// Returns the key source that a registration asks for, after validating its key and its VNI.
+    /// Returns how a registration wants its rkey chosen. Refuses a VNI other than the grant's, and
+    /// a chosen rkey that is 0 or has more than 48 bits.
     pub(super) fn from_request(request: &abi::cxiverbs_reg_mr, grant: &Grant) -> Result<Self> {
         grant.check_vni(request.vni)?;
         let wide = request.flags & abi::CXIVERBS_REG_MR_WIDE_KEY != 0;
@@ -46,7 +47,7 @@ impl KeySource {
         })
     }
 
-    /// Returns the chosen key, or maps `random` to a key of the right width.
+    /// Returns the rkey that the caller chose, or else maps `random` to one of the right width.
     fn key(self, random: u64) -> Result<Key> {
         let range: RangeInclusive<u64> = match self {
             // The low byte of a key is its tag, which binding a window may set to anything. The
@@ -59,7 +60,8 @@ impl KeySource {
         Key::new(key).or(Err(EINVAL))
     }
 
-    /// Calls `create` with a key. If that is a random key and is in use, tries again with another.
+    /// Calls `create` with an rkey. While that is a random one and is in use, tries another, up to
+    /// `MAX_ATTEMPTS` in all.
     fn retry_on_collision<T>(self, mut create: impl FnMut(Key) -> Result<T>) -> Result<T> {
         for _ in 0..MAX_ATTEMPTS {
             match create(self.key(os::random())?) {
@@ -70,7 +72,7 @@ impl KeySource {
         Err(ENOMEM)
     }
 
-    /// Calls `create` with a key to create a region or window.
+    /// Picks an rkey, and calls `create` with it to create a region or window.
     ///
     /// A random key that is in use is replaced. A chosen one gives `EEXIST`, and counts as a
     /// refusal.

@@ -26,7 +26,7 @@ use crate::{abi, hw, os};
 const FLAGS: u32 =
     abi::CXIVERBS_REG_MR_CHOSEN_KEY | abi::CXIVERBS_REG_MR_WIDE_KEY | abi::CXIVERBS_REG_MR_DETACHED;
 
-/// The address range, access rights and key with which a process registered a region.
+/// The address range, access rights and rkey with which a process registered a region.
 #[derive(Clone, Copy)]
 struct UserRegion {
     range: Range,
@@ -119,7 +119,8 @@ impl rdma::FastReg for Mr {
 }
 
 impl Region {
-    /// Registers a process's memory: chooses a key, pins the pages and creates the MD.
+    /// Registers a process's memory: charges the region, chooses its rkey, pins the pages and
+    /// creates the MD.
     fn register(
         domain: &Arc<Domain>,
         user: User<'_, Device, abi::cxiverbs_reg_mr>,

@@ -97,7 +97,7 @@ impl Port {
         self.agent.lock().set_description(description);
     }
 
-    /// Returns the trap that is due to be sent to the subnet manager, if any.
+    /// Returns the trap that is due to the subnet manager, if any, and counts it as sent.
     pub(crate) fn next_trap(&self) -> Option<Trap> {
         self.agent.lock().next_trap(self.now())
     }

@@ -201,7 +201,7 @@ impl Queues {
         }
     }
 
-    /// Returns the kernel's data path, or `EINVAL` for the QP of a process.
+    /// Returns the queues that a kernel consumer posts to, or `EINVAL` for the QP of a process.
     fn kernel(&self) -> Result<&KernelQp> {
         self.kernel.as_ref().ok_or(EINVAL)
     }

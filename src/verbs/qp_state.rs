@@ -104,8 +104,7 @@ pub(super) fn to_device(attr: &QpAttr) -> Result<PteAttributes> {
     })
 }
 
-/// Implements the conversions between [`QpState`] and [`PteState`], whose variants have the same
-/// names.
+/// Implements the conversions between [`QpState`] and [`PteState`], from pairs of their variants.
 macro_rules! same_states {
     ($($qp:ident = $pte:ident),*) => {
         impl From<QpState> for PteState {

@@ -60,7 +60,7 @@ fn pin_ring(user: &User<'_, Device, abi::cxiverbs_create_srq>) -> Result<hw::Rin
 }
 
 impl Srq {
-    /// Returns the kernel's data path, or `EINVAL` for the SRQ of a process.
+    /// Returns the queue that a kernel consumer posts to, or `EINVAL` for the SRQ of a process.
     pub(super) fn kernel(&self) -> Result<&Arc<ReceiveQueue>> {
         self.kernel.as_ref().ok_or(EINVAL)
     }

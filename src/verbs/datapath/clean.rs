@@ -30,7 +30,7 @@ impl EventChains {
         })
     }
 
-    /// Returns the link of the event at `position`.
+    /// Returns the entry that says how far before the event at `position` its QP's previous one is.
     fn distance(&mut self, position: u64) -> Result<&mut u32> {
         let index = usize::try_from(position)?.checked_rem(self.distances.len());
         index
@@ -38,7 +38,7 @@ impl EventChains {
             .ok_or(ERANGE)
     }
 
-    /// Links the events that have arrived since the last call.
+    /// Links each event that has arrived since the last call to the previous one of its QP.
     ///
     /// `swap_last_event` records an event's position as its QP's newest, and returns the previous
     /// one.

@@ -74,7 +74,8 @@ struct State {
 }
 
 impl State {
-    /// Adds the work completion for `event` to `out`. Returns false if the event is invalid.
+    /// Retires the request that `event` names, and adds its work completion to `out`. Returns false
+    /// if the event is invalid.
     fn complete(&self, event: &Event, out: &mut Completions<'_>) -> bool {
         let Some(number) = endpoint(event) else {
             return true;

@@ -341,7 +341,8 @@ impl SendEncoder {
         Ok((opcode, posted(command.command, length)))
     }
 
-    /// Returns the destination slot for a SEND on a datagram QP, and `None` for any other request.
+    /// Returns the extension slot with the destination of a SEND on a datagram QP, and `None` for
+    /// any other request.
     fn address(
         &self,
         request: &SendWr<'_, '_, Device>,

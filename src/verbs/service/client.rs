@@ -26,7 +26,7 @@ enum Selection {
     User { service_id: u32, vni: u16 },
 }
 
-/// The services that a context is charged to and those that it holds.
+/// The services that a context is charged to, and those that it keeps alive.
 #[derive(Default)]
 struct ClientState {
     /// The charge for the context itself in each service that it has used, with the service's id.
@@ -35,7 +35,7 @@ struct ClientState {
     held: KVec<u32>,
 }
 
-/// A context's handle on the NIC's services, through which it gets grants and creates services.
+/// A context's access to the NIC's services, through which it gets grants and creates services.
 ///
 /// Dropping it releases the services that the context holds.
 pub(crate) struct ServiceClient {
@@ -89,7 +89,8 @@ impl ServiceClient {
         Ok(grant)
     }
 
-    /// Like [`Self::grant`], but neither charges the context nor counts a refusal.
+    /// Checks that the current task may use a service and returns the grant. Unlike
+    /// [`Self::grant`], this neither charges the context nor counts a refusal.
     fn select_grant(&self, service_id: u32, vni: u16, class: Option<u8>) -> Result<Grant, Refusal> {
         let selection = match (self.selection, service_id, vni) {
             (Selection::Kernel, ..) | (_, 0, 0) => self.selection,
@@ -118,7 +119,8 @@ impl ServiceClient {
         &self.services
     }
 
-    /// Creates a service, which this context holds if the descriptor asks for that.
+    /// Creates a service and returns its id. If `raw` has the `HELD` flag, the service lasts only
+    /// while this context, or another that asked for an identical one, is open.
     ///
     /// `report` gives the id to the caller. If it fails, the creation is undone.
     pub(super) fn create(

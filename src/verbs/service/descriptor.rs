@@ -56,7 +56,8 @@ const CLASSES: u32 = (2 << abi::CXIVERBS_TC_DEDICATED_ACCESS) - 1;
 pub(super) struct Descriptor(KBox<abi::cxiverbs_service>);
 
 impl Descriptor {
-    /// Validates the descriptor that an administrator supplied, and copies it.
+    /// Validates the flags, VNIs, traffic classes, members and limits that an administrator
+    /// supplied for a service, and copies them without the `DISABLED` flag.
     pub(super) fn new(raw: &abi::cxiverbs_service) -> Result<Self> {
         if raw.flags & !FLAGS != 0 || raw.traffic_classes & !CLASSES != 0 {
             return Err(EOPNOTSUPP);
@@ -113,7 +114,7 @@ impl Descriptor {
         &self.0
     }
 
-    /// Returns whether the service lasts only while a context holds it.
+    /// Returns whether the service is destroyed when the last context that created it is closed.
     pub(super) fn is_held(&self) -> bool {
         self.0.flags & abi::CXIVERBS_SERVICE_HELD != 0
     }
@@ -151,7 +152,8 @@ impl Descriptor {
         }
     }
 
-    /// Returns whether the current task is a member, by its user, a group or its network namespace.
+    /// Returns whether the service lists the current task's user, one of its Unix groups, its
+    /// network namespace, or everyone.
     pub(super) fn caller_is_member(&self) -> bool {
         self.members().iter().any(|member| match member.type_ {
             abi::CXIVERBS_MEMBER_EVERYONE => true,
@@ -218,7 +220,7 @@ fn overlaps(range: &abi::cxiverbs_vni_range, others: &[abi::cxiverbs_vni_range])
         .any(|other| range.first <= other.last && other.first <= range.last)
 }
 
-/// Validates one entry of a service's member list.
+/// Checks that a service's member is everyone, or a valid user, Unix group or network namespace.
 fn check_member(member: &abi::cxiverbs_member) -> Result {
     let valid = match member.type_ {
         abi::CXIVERBS_MEMBER_EVERYONE => member.id == 0,

@@ -24,8 +24,8 @@ pub(crate) struct Grant {
 }
 
 impl Grant {
-    /// Creates a grant of a service that has admitted the caller. Refuses a `vni` or `class` that
-    /// the service lacks; 0 and `None` select its first.
+    /// Creates a grant of a service that the caller has been found to be a member of. Refuses a
+    /// `vni` or `class` that the service lacks; 0 and `None` select its first.
     pub(super) fn new(
         services: &Arc<Services>,
         (service, epoch): (Arc<Service>, Epoch),
@@ -83,7 +83,8 @@ impl Grant {
         Charge::new(Some(self.quota(resource)?), None, amount)
     }
 
-    /// Charges `domain` to the service, and lets the service revoke it.
+    /// Charges `domain` to the service, and registers it so that disabling the service stops its
+    /// traffic.
     ///
     /// The domain must have no PTE yet, or that could carry traffic after a revocation.
     pub(crate) fn register_domain(&self, domain: Arc<dyn Revoke>) -> Result<DomainRegistration> {

@@ -62,7 +62,7 @@ impl Handler<Device> for Create {
     }
 }
 
-/// The uverbs method that revokes and removes a service.
+/// The uverbs method that removes a service and stops its traffic.
 struct Destroy;
 
 impl Handler<Device> for Destroy {
@@ -71,7 +71,7 @@ impl Handler<Device> for Destroy {
     }
 }
 
-/// The uverbs methods that enable a service, or disable and revoke it.
+/// The uverbs methods that enable a service, or disable it and stop its traffic.
 struct SetEnabled<const ENABLED: bool>;
 
 impl<const ENABLED: bool> Handler<Device> for SetEnabled<ENABLED> {

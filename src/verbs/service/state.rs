@@ -75,7 +75,7 @@ impl Service {
         )
     }
 
-    /// Returns the current epoch, or `None` if the service is disabled.
+    /// Returns how often the service has been disabled, or `None` if it is disabled now.
     pub(super) fn epoch(&self) -> Option<Epoch> {
         let state = self.state.lock();
         state.enabled.then_some(state.epoch)
@@ -86,7 +86,8 @@ impl Service {
         self.state.lock().enabled = true;
     }
 
-    /// Disables the service, invalidates every grant, and revokes every domain.
+    /// Disables the service, invalidates every grant, and stops the traffic of its domains for
+    /// good.
     pub(super) fn disable(&self) {
         let mut state = self.state.lock();
         state.enabled = false;
@@ -97,7 +98,8 @@ impl Service {
         }
     }
 
-    /// Adds `domain` to those that the service revokes, and returns an id to unregister it with.
+    /// Adds `domain` to those that disabling the service stops, and returns an id to unregister it
+    /// with.
     ///
     /// Returns `None` if the service has been disabled since `epoch`. That is checked under the
     /// lock, so a domain that is created during a revocation cannot escape it.
@@ -118,7 +120,7 @@ impl Service {
         Ok(Some(domain_id))
     }
 
-    /// Removes a domain from those that the service revokes, if it is still among them.
+    /// Removes a domain from those that disabling the service stops, if it is still among them.
     pub(super) fn unregister_domain(&self, domain_id: u64) {
         self.state.lock().domains.remove(&domain_id);
     }

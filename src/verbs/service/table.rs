@@ -17,7 +17,7 @@ use crate::verbs::refusal::{Refusal, RefusalCounters};
 /// The most services that a NIC has, with the kernel's and the default one.
 const MAX_SERVICES: usize = 4096;
 
-/// A service in the table, with the number of contexts that hold it.
+/// A service in the table, with the number of contexts that keep it alive (its holders).
 struct Entry {
     service: Arc<Service>,
     /// 0 for a service that is not held, and so stays until it is destroyed.
@@ -53,7 +53,7 @@ impl Table {
         Ok(id)
     }
 
-    /// Removes and revokes a service. Returns `None` if there is none with this id.
+    /// Removes a service and stops its traffic. Returns `None` if there is none with this id.
     ///
     /// The table stays locked meanwhile, so no new service gets the VNIs before their traffic
     /// stops.
@@ -97,8 +97,8 @@ impl Services {
         )
     }
 
-    /// Creates a service and returns its id. If an identical held service exists, adds a holder to
-    /// that one instead.
+    /// Creates a service and returns its id, or fails with `EADDRINUSE` if it may not share a VNI
+    /// that is taken. With the `HELD` flag, adds a holder to an identical service instead, if any.
     pub(super) fn create(&self, descriptor: Descriptor, enabled: bool) -> Result<u32> {
         let mut table = self.table.lock();
         if descriptor.is_held() {
@@ -119,8 +119,8 @@ impl Services {
         table.insert(descriptor, enabled, &self.refusals)
     }
 
-    /// Removes one holder from a service, if the service still exists, and destroys it if no holder
-    /// is left.
+    /// Counts one context fewer as keeping a service alive, and destroys the service if none is
+    /// left. Does nothing if the service is gone.
     pub(super) fn release(&self, id: u32) {
         let mut table = self.table.lock();
         if let Some(entry) = table.entries.get_mut(&id) {
@@ -131,7 +131,7 @@ impl Services {
         }
     }
 
-    /// Revokes and removes a service.
+    /// Removes a service and stops its traffic. Refuses the kernel's service and the default one.
     pub(super) fn destroy(&self, id: u32) -> Result {
         match id {
             KERNEL | DEFAULT => Err(EINVAL),
@@ -139,7 +139,7 @@ impl Services {
         }
     }
 
-    /// Enables a service, or disables and revokes it.
+    /// Enables a service, or disables it and stops its traffic. Refuses the kernel's service.
     pub(super) fn set_enabled(&self, id: u32, enabled: bool) -> Result {
         if id == KERNEL {
             return Err(EINVAL);
@@ -179,7 +179,7 @@ impl Services {
         Ok((service.clone(), status))
     }
 
-    /// Returns the service of the kernel's consumers, and its current epoch.
+    /// Returns the service of the kernel's consumers, and how often it has been disabled.
     pub(super) fn kernel(&self) -> Result<(Arc<Service>, Epoch), Refusal> {
         let table = self.table.lock();
         let service = &table
