@@ -30,7 +30,7 @@ impl<P: TypedValueParser> TypedValueParser for Trimmed<P> {
     }
 }
 
-/// The ids of users, groups or services, from a list with commas.
+/// The ids of users, Unix groups or services, from a list with commas.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct IdList(pub Vec<u32>);
 
@@ -45,8 +45,8 @@ impl IdList {
     }
 }
 
-/// Refuses text with a thousands separator, such as `4,096`, which as a list would be 4 and 96.
-/// Only numbers with up to `high_digits` digits before the separator count.
+/// Refuses a number with a thousands separator, such as `4,096`, which as a list would be 4 and 96.
+/// It must have up to `high_digits` digits before the separator, and a 0 right after it.
 pub fn check_no_digit_groups(text: &str, high_digits: usize) -> Result<()> {
     let ends_word = |c: char| !c.is_ascii_alphanumeric();
     let digits = |word: &str| !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_digit());

@@ -18,7 +18,8 @@ struct NicServices {
 }
 
 impl NicServices {
-    /// Returns the visible service with the lowest id that is at least `id`.
+    /// Returns the service with the lowest id that is at least `id`, of those that the caller may
+    /// see.
     fn first_from(&self, id: u32) -> Result<Option<Service>> {
         let found = self.context.query(id);
         let found = found.with_context(|| format!("{}: cannot read its services", self.name))?;
@@ -84,7 +85,7 @@ fn explain_errno(error: io::Error) -> Error {
 }
 
 /// Creates, lists and changes services on all selected NICs. Dropping it closes its contexts, which
-/// releases the services that they hold.
+/// destroys any service that only they keep alive.
 pub struct ServiceManager(Vec<NicServices>);
 
 impl ServiceManager {
@@ -150,7 +151,8 @@ impl ServiceManager {
         Ok(services)
     }
 
-    /// Changes the service that `ids` name, and returns it as it was on each NIC that has it.
+    /// Enables, disables or deletes the service that `ids` name, and returns it as it was on each
+    /// NIC that has it.
     pub fn change(&self, ids: &[u32], change: Change) -> Result<Vec<Service>> {
         let services = self.get(ids)?;
         let first = &services[0];

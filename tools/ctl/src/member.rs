@@ -14,7 +14,7 @@ use nix::unistd::{Group, User};
 
 use crate::abi;
 
-/// One member of a service: a user, a group, a network namespace, or everyone.
+/// One member of a service: a user, a Unix group, a network namespace, or everyone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Member {
     kind: abi::cxiverbs_member_type,
@@ -35,7 +35,7 @@ impl Member {
         }
     }
 
-    /// Returns the member that admits the processes in one group.
+    /// Returns the member that admits the processes in one Unix group.
     pub fn group(gid: u32) -> Self {
         Self {
             kind: abi::CXIVERBS_MEMBER_GID,
@@ -43,7 +43,8 @@ impl Member {
         }
     }
 
-    /// The network namespace that `ip netns` calls `name`, or that is at that path.
+    /// Returns the member that admits the network namespace which `ip netns` calls `name`, or which
+    /// is at that path.
     pub fn network_namespace(name: &str) -> Result<Self> {
         let path = Path::new(if name.contains('/') { "" } else { "/run/netns" }).join(name);
         let id = File::open(&path)
@@ -83,7 +84,7 @@ impl Member {
         }
     }
 
-    /// Returns its uid, gid or namespace cookie. `EVERYONE` has none.
+    /// Returns the id of its user, Unix group or network namespace. `EVERYONE` has none.
     pub fn id(self) -> Option<u64> {
         (self != Self::EVERYONE).then_some(self.id)
     }
@@ -96,21 +97,21 @@ impl fmt::Display for Member {
     }
 }
 
-/// Parses a user's number or name.
+/// Parses a Unix user's number or name, and returns the user id.
 pub fn parse_uid(text: &str) -> Result<u32> {
     parse_id(text, "user", |name| {
         Ok(User::from_name(name)?.map(|user| user.uid.as_raw()))
     })
 }
 
-/// Parses a group's number or name.
+/// Parses a Unix group's number or name, and returns the group id.
 pub fn parse_gid(text: &str) -> Result<u32> {
     parse_id(text, "group", |name| {
         Ok(Group::from_name(name)?.map(|group| group.gid.as_raw()))
     })
 }
 
-/// Parses a uid or gid, or looks a name up with `find`. `what` names the kind in errors.
+/// Parses a Unix user or group id, or looks a name up with `find`. `what` names the kind in errors.
 fn parse_id(text: &str, what: &str, find: impl Fn(&str) -> Result<Option<u32>>) -> Result<u32> {
     let text = text.trim();
     if text.is_empty() || !text.bytes().all(|byte| byte.is_ascii_digit()) {

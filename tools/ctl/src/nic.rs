@@ -60,7 +60,8 @@ impl Nic {
         Ok(selected)
     }
 
-    /// Returns every CXI NIC that has a uverbs device, in the order of their numbers.
+    /// Returns every CXI NIC that has a uverbs device, in the order of their numbers. Fails if the
+    /// driver's ABI version is not cxictl's.
     fn find_all(sysfs: &Path) -> Result<Vec<Self>> {
         let mut functions = entries(&sysfs.join("bus/pci/devices"))?;
         functions.retain(|function| is_cxi(function));
@@ -120,7 +121,7 @@ impl Nic {
             .find_map(|rule| all.iter().find(|nic| rule(nic)))
     }
 
-    /// Opens a context on it.
+    /// Opens a uverbs context on the NIC.
     pub fn open(&self) -> Result<Context> {
         Context::open(&self.node).with_context(|| {
             format!(

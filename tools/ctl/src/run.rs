@@ -28,7 +28,7 @@ pub const FAILED: u8 = 125;
 const NOT_EXECUTABLE: u8 = 126;
 const NOT_FOUND: u8 = 127;
 
-/// The group of a user who is not in the user database.
+/// The Unix group of a user who is not in the user database.
 const NO_GROUP: Gid = Gid::from_raw(65534);
 
 const FORWARDED: [Signal; 6] = [
@@ -40,7 +40,8 @@ const FORWARDED: [Signal; 6] = [
     Signal::SIGUSR2,
 ];
 
-/// Runs the command in its service and returns the status to exit with.
+/// Does `cxictl run`: creates a service that lasts while the command runs, names it in the
+/// command's `SLINGSHOT_*` variables, and returns the status to exit with.
 pub fn run(nics: &[Nic], args: &Run) -> Result<u8> {
     let uid = args.uid.map_or(Uid::effective(), Uid::from_raw);
     let mut spec = args.service_options.spec();
@@ -80,7 +81,8 @@ pub fn run(nics: &[Nic], args: &Run) -> Result<u8> {
     }
 }
 
-/// Makes the command run as `uid`, with that user's groups and none of the caller's.
+/// Makes the command run as `uid`, with that user's Unix groups and none of the caller's. Also sets
+/// `HOME`, `USER` and `LOGNAME`, if the user is in the user database.
 fn become_user(command: &mut Command, uid: Uid) -> Result<()> {
     let (gid, groups) = match User::from_uid(uid).context("cannot read the user database")? {
         Some(user) => {

@@ -16,7 +16,7 @@ use crate::input::check_no_digit_groups;
 pub struct VniList(Vec<RangeInclusive<u16>>);
 
 impl VniList {
-    /// Joins neighbours into ranges and drops repeats.
+    /// Makes a list of `vnis`, with consecutive ones joined into ranges and repeats dropped.
     pub fn new(vnis: impl IntoIterator<Item = u16>) -> Self {
         let mut seen = vec![false; 1 << u16::BITS];
         let mut ranges = Vec::<RangeInclusive<u16>>::new();
