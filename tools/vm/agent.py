@@ -30,7 +30,7 @@ class Timeout(Failure):
 
 
 class Process:
-    """A command in a guest. Its output is kept, unless a sink takes it."""
+    """A command in a guest. Its output is kept, unless it goes to a `sink` callback."""
 
     def __init__(self, agent: "Agent", title: str, sink: Sink | None) -> None:
         self.agent, self.title, self.sink = agent, title, sink
@@ -60,11 +60,11 @@ class Process:
                 and self.returncode is None)
 
     def send_frame(self, kind: Kind, value: int = 0, data: bytes = b"") -> None:
-        """Sends the agent a frame about this command."""
+        """Sends the agent one message about this command."""
         self.agent.connection.send(Frame(kind, self.channel, value, data))
 
     def receive(self, frame: Frame) -> None:
-        """Handles a frame that the agent sent about this command."""
+        """Handles a message from the agent: the command's output, its exit, or room for input."""
         if frame.kind == Kind.CREDIT:
             self.input_credit += frame.value
         elif self.sink:
@@ -73,7 +73,7 @@ class Process:
             self.consume(frame)
 
     def feed_sink(self) -> None:
-        """Runs in a thread of its own, and passes the queued frames to the sink."""
+        """Runs in a thread of its own, and passes the command's output to the `sink` callback."""
         while True:
             self.consume(self.for_sink.get())
             with self.agent.changed:
@@ -81,7 +81,7 @@ class Process:
                 self.agent.changed.notify_all()
 
     def consume(self, frame: Frame) -> None:
-        """Records the command's exit, or delivers its output and returns credit for more."""
+        """Records the command's exit, or delivers its output and lets the agent send more."""
         if frame.kind == Kind.EXIT:
             self.returncode = frame.value
             return
@@ -96,7 +96,7 @@ class Process:
             self.owed_credit = 0
 
     def send(self, data: bytes) -> None:
-        """Writes to the command's input, as fast as it reads. No data closes it."""
+        """Writes to the command's input, as fast as it reads. Empty `data` closes the input."""
         for start in range(0, len(data) or 1, frames.CHUNK):
             chunk = data[start:start + frames.CHUNK]
             with self.agent.changed:
@@ -117,7 +117,7 @@ class Process:
         return f"{self.agent.name}: `{self.title}` {what}\n{output}".rstrip()
 
     def wait_until(self, happened: Callable[[], bool], timeout: float | None, what: str) -> None:
-        """Waits until `happened` is true. Fails if the command ends or times out first."""
+        """Waits until `happened` is true. Fails if the command ends first; a timeout kills it."""
         with self.agent.changed:
             self.agent.changed.wait_for(
                 lambda: happened() or self.returncode is not None or self.lost, timeout)
@@ -165,14 +165,14 @@ class Agent:
         self.connection.close()
 
     def open_channel(self, receiver: Callable[[Frame], None]) -> int:
-        """Returns a new channel's number. The frames that come on it go to `receiver`."""
+        """Returns a new number for one command's messages, and passes those to `receiver`."""
         channel = next(self.channels)
         self.receivers[channel] = receiver
         return channel
 
     def spawn(self, argv: Sequence[str], user: int, title: str, sink: Sink | None,
               directory: str = "", terminal_size: int | None = None) -> Process:
-        """Starts a command. With a size, rows << 16 | columns, it gets a terminal."""
+        """Starts a command in the guest. `terminal_size`, rows << 16 | columns, asks for a tty."""
         process = Process(self, title, sink)
         self.processes[process.channel] = process
         flags = frames.SPAWN_CREDITS | frames.SPAWN_TERMINAL * (terminal_size is not None)
@@ -203,7 +203,7 @@ class Agent:
                 self.changed.notify_all()
 
     def dispatch(self, frame: Frame) -> None:
-        """Passes a frame to the command, or the client of the control socket, that it is for."""
+        """Handles a message from the agent: for a command, the model's socket, or the user."""
         if frame.kind == Kind.READY:
             self.ready = True
         elif frame.kind == Kind.NOTICE:

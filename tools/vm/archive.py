@@ -70,7 +70,7 @@ def download(file: File, target: Path) -> None:
 
 @contextlib.contextmanager
 def apt_state(*sources: str) -> Iterator[list[str]]:
-    """Yields the options with which apt uses fresh indexes of these lines of a sources.list."""
+    """Downloads the indexes for these lines of a sources.list; yields apt's options to use them."""
     with tempfile.TemporaryDirectory() as name:
         work = Path(name)
         (work / "lists/partial").mkdir(parents=True)

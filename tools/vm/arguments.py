@@ -155,7 +155,7 @@ def make_parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.Argument
 
 
 def resolve_paths(options: list[str]) -> list[str]:
-    """Returns valid `options` with each path resolved."""
+    """Returns the words of a command line that has been checked, with each path made absolute."""
     resolvers: dict[str, Callable[[str], object]] = {
         "--share": real_path, "--pcap": real_path, "--logs": real_path, "--kernel": kernel_choice}
     words: list[str] = []
@@ -165,7 +165,11 @@ def resolve_paths(options: list[str]) -> list[str]:
 
 
 def parse() -> argparse.Namespace:
-    """Returns the options, with `command`, and in `words` what to run again inside the root."""
+    """Parses and checks cxivm's command line.
+
+    In the result, `command` is what follows `--`, and `words` is the command line to run again
+    inside the root.
+    """
     parser, actions = make_parsers()
     words = sys.argv[1:]
     split = words.index("--") if "--" in words else len(words)

@@ -103,7 +103,7 @@ def depmod(kernel: Kernel) -> None:
 
 
 def kernel_modules(kernel: Kernel) -> None:
-    """Installs the kernel's own modules for guests."""
+    """Installs the kernel's own modules for guests, and writes its initramfs if it needs one."""
     def install_kernel_modules() -> None:
         shutil.rmtree(modules_prefix(kernel))
         modules_directory(kernel).mkdir(parents=True)
@@ -124,7 +124,7 @@ def kernel_modules(kernel: Kernel) -> None:
 
 
 def qemu() -> None:
-    """Puts QEMU on the path."""
+    """Installs QEMU's launcher in /usr/local/bin, and fetches QEMU if the cache lacks it."""
     program = qemu_binary.ensure()
     refresh("qemu", [], str(program),
             lambda: install(program, Path("/usr/local/bin", program.name)))
@@ -168,7 +168,7 @@ def cached_product(name: str, sources: list[str], given: str, build: Callable[[]
 
 
 def install(source: Path, target: Path) -> None:
-    """Replaces a file in one step, since another run may be using it."""
+    """Copies `source` over `target` atomically, since another run may be using `target`."""
     target.parent.mkdir(parents=True, exist_ok=True)
     Path(shutil.copy(source, target.with_name(f".{uuid.uuid4()}"))).rename(target)
 
@@ -201,7 +201,7 @@ def module(choice: str) -> None:
 
 
 def siw(choice: str) -> None:
-    """Adds siw to Debian's kernel. Any other has it or not by its own configuration."""
+    """Builds and installs Soft-iWARP's module for the stock kernel. Does nothing for others."""
     def install_siw() -> None:
         install(stock.siw(kernel), modules_directory(kernel) / "updates/siw.ko")
         depmod(kernel)
@@ -254,9 +254,9 @@ def index_libraries() -> None:
 
 
 def parts(names: Iterable[str], choice: str = "stock") -> None:
-    """Builds what is stale of some PARTS. `choice` is the kernel, as --kernel names it."""
+    """Builds and installs those of the named PARTS that are stale, for the --kernel `choice`."""
     def build_group(builder: Callable[[str], None], group: Iterable[str]) -> None:
-        """Builds the wanted parts of a group, one after another."""
+        """Calls `builder` with each wanted part that is listed in `group`, one after another."""
         for part in filter(wanted.__contains__, group):
             builder(part)
 

@@ -37,7 +37,7 @@ def directory() -> Path:
 
 
 def write_all(descriptor: int, data: bytes) -> None:
-    """Writes to a file that may be slow, and that whoever shares it may have made non-blocking."""
+    """Writes all of `data`, and waits for room even if the descriptor is non-blocking."""
     rest = memoryview(data)
     while rest:
         try:
@@ -53,7 +53,7 @@ def note_terminating() -> None:
 
 
 def call_blocking(write: Callable[P, object], *args: P.args, **kwargs: P.kwargs) -> None:
-    """Calls `write`, which blocks for as long as nobody reads our output.
+    """Calls `write` in a thread and waits for it, since it blocks while nobody reads our output.
 
     If a signal tells us to exit, this returns without waiting for it.
     """

@@ -44,7 +44,7 @@ class Child(subprocess.Popen[bytes]):
         return connection
 
     def stop(self, grace: float = 0) -> None:
-        """Ends it, with `grace` seconds in which to finish its files."""
+        """Kills the process. With `grace`, first sends SIGTERM and waits that many seconds."""
         try:
             if grace:
                 self.terminate()

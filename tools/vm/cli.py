@@ -38,7 +38,7 @@ def exit_from_signal(status: int, message: str = "") -> NoReturn:
 
 
 def shared_directories(arguments: Namespace) -> list[Path]:
-    """Returns the host's directories that the build root and the guests must see."""
+    """Returns the host's directories that the root and guests must see. Creates that of --logs."""
     paths = [Path.cwd(), *arguments.share]
     if arguments.pcap:
         paths.append(arguments.pcap.parent)
@@ -53,14 +53,17 @@ def shared_directories(arguments: Namespace) -> list[Path]:
 
 def enter(arguments: Namespace, shares: list[Path], umask: int,
           packages: sandbox.Layer | None = None) -> int:
-    """Runs this command again, in the root."""
+    """Runs cxivm again with the same arguments, inside the root, and returns its status."""
     grace = signals.GRACE_SECONDS + POWER_OFF_SECONDS * (arguments.action in BOOTING)
     return sandbox.enter(["python3", str(cache.CHECKOUT / "tools/cxivm"), *arguments.words],
                          shares + kernels.directories(arguments.kernel), umask, grace, packages)
 
 
 def up(arguments: Namespace, shares: list[Path], umask: int) -> int:
-    """Does `cxivm up` on the host: starts the process that keeps the cluster running."""
+    """Does `cxivm up` on the host: starts the process that keeps the cluster running.
+
+    With --gdb, this process then becomes `cxivm gdb`.
+    """
     # These may ask for a password, and the supervisor has no terminal.
     host.check_can_enter()
     root.ensure()
@@ -72,7 +75,10 @@ def up(arguments: Namespace, shares: list[Path], umask: int) -> int:
 
 
 def build_for(arguments: Namespace) -> None:
-    """Builds what the action needs."""
+    """Builds what `exec` or an action that boots guests needs.
+
+    For `exec`, also sets KERNEL_SRC, RDMA_CORE_SRC and RDMA_CORE_BUILD in the environment.
+    """
     if arguments.action == "exec":
         os.environ.update(rdma_core.ensure(), KERNEL_SRC=str(source.default()))
         words = " ".join(arguments.command).split()

@@ -15,7 +15,10 @@ READY_SECONDS = 300
 
 
 class Cluster(contextlib.ExitStack):
-    """A sequence of nodes. `start_fabric` and `boot` bring it up, and closing ends it all."""
+    """Nodes, their model and their Ethernet switch.
+
+    `start_fabric` and `boot` start them, and closing ends them all. Indexing gives a node.
+    """
 
     def __init__(self, options: Options, directory: Path | None = None) -> None:
         """Its sockets and settings are in `directory`, or else in a temporary one."""

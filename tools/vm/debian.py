@@ -12,7 +12,7 @@ from . import archive, step
 
 @functools.cache
 def versions(*packages: str) -> str:
-    """Returns a line with the name and version of each installed package."""
+    """Returns a line with the name and installed version of each of `packages`."""
     return subprocess.check_output(["dpkg-query", "-W", *packages], text=True)
 
 
@@ -24,7 +24,7 @@ def installed() -> set[str]:
 
 
 def unpack_source(package: str, suite: str, into: Path) -> None:
-    """Fetches the upstream source of `package` (a name, or name=version) and unpacks it."""
+    """Replaces the directory `into` with the upstream source of `package` (name[=version])."""
     title = f"fetching the source of {package}"
     with archive.apt_state(f"deb-src {archive.mirror()} {suite} main") as options, \
             tempfile.TemporaryDirectory() as name:

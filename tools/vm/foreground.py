@@ -79,7 +79,7 @@ def forward_input(processes: list[Process]) -> None:
 
 
 class Command:
-    """One command, on some nodes. With several, each line of output names its node."""
+    """One command, started at once on some nodes. With several, each output line names its node."""
 
     def __init__(self, agents: Sequence[Agent], argv: list[str], directory: str = "",
                  terminal: bool = False) -> None:
@@ -91,7 +91,7 @@ class Command:
         self.status, self.terminated_by, self.deadline = 0, 0, float("inf")
 
     def forward_signal(self, number: int) -> None:
-        """Sends a signal on to the commands. One that terminates also starts their deadline."""
+        """Forwards a signal to the commands. A terminating one limits the time they have left."""
         for process in self.processes:
             process.kill(number)
         if number in signals.TERMINATING and not self.terminated_by:
@@ -103,7 +103,10 @@ class Command:
         self.processes[0].send_frame(frames.Kind.RESIZE, terminal_size())
 
     def record_exit(self, process: Process) -> None:
-        """Reports that the command has ended on one node, and keeps the first failure."""
+        """Reports the command's end on one node.
+
+        The first failure sets the status, and limits the time that the other nodes have left.
+        """
         if process.lost:
             say(f"{process.agent.name} died")
         elif process.returncode and len(self.processes) > 1:
@@ -113,7 +116,10 @@ class Command:
             self.deadline = min(self.deadline, time.monotonic() + AFTER_FAILURE_SECONDS)
 
     def wait(self, with_input: bool) -> Outcome:
-        """Waits until the command has ended on every node, or kills it at the deadline."""
+        """Waits until the command has ended on every node, or kills it at the deadline.
+
+        Meanwhile it gets our signals and, if `with_input`, our standard input.
+        """
         running = list(self.processes)
         with contextlib.ExitStack() as stack:
             for printer in self.printers:

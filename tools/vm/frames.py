@@ -18,7 +18,7 @@ WINDOW = 8 * CHUNK
 
 
 class Kind(enum.IntEnum):
-    """What a frame means. guest/frame.h describes each."""
+    """The type of a message to or from a guest's agent. guest/frame.h describes each."""
 
     READY = 0
     SPAWN = 1
@@ -44,7 +44,7 @@ class Frame(NamedTuple):
 
 
 class Connection:
-    """A socket that carries frames.
+    """A socket that carries frames: the messages between the host and a guest's agent.
 
     Sending only queues a frame, so any thread or signal handler may send. Flow control by credits
     bounds the queue.
@@ -75,7 +75,7 @@ class Connection:
                 yield Frame(Kind(kind), channel, value, file.read(size))
 
     def flush(self) -> None:
-        """Sends no more, and gives what is queued a moment to leave."""
+        """Waits up to a second for the queued frames to be written. Later ones are not sent."""
         self.outgoing.put(None)
         self.sender.join(1)
 

@@ -19,7 +19,7 @@ AUTOPROBE = "/sys/bus/pci/drivers_autoprobe"
 
 
 def command(agent: Agent, kernel: kernels.Kernel, socket: Path) -> list[str]:
-    """Returns the command that stops a guest and debugs it, with its module as now loaded."""
+    """Returns gdb's command line for a guest's kernel, with the loaded module's symbols."""
     steps = ["set architecture i386:x86-64", "set pagination off", "set confirm off",
              "set auto-load python-scripts off", "set auto-load gdb-scripts off"]
     if (kernel.tree / "vmlinux").exists():
@@ -33,7 +33,7 @@ def command(agent: Agent, kernel: kernels.Kernel, socket: Path) -> list[str]:
 
 
 def probe_line() -> int:
-    """Returns the first line of the body of the driver's probe."""
+    """Returns the line number of the first `let` in the driver's probe, for a breakpoint."""
     lines = (cache.CHECKOUT / PROBE_SOURCE).read_text().splitlines()
     start = next(number for number, line in enumerate(lines) if "fn probe" in line)
     return next(number + 1 for number, line in enumerate(lines)
@@ -42,7 +42,7 @@ def probe_line() -> int:
 
 @contextlib.contextmanager
 def debug_from_probe(cluster: Cluster) -> Iterator[None]:
-    """Gives our terminal to gdb, which stops node0 where the driver probes its first NIC."""
+    """Loads the module on node0, and runs gdb on our terminal with a breakpoint in the probe."""
     def resume_after_gdb() -> None:
         """Lets the guest run on once gdb has exited."""
         debugger.wait()

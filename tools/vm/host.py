@@ -29,7 +29,7 @@ def update_lists(*apt: str) -> None:
 
 
 def install(packages: dict[str, str]) -> None:
-    """Installs those of `packages` that are missing, through sudo if need be."""
+    """Installs the missing ones of `packages` on the host with apt, through sudo if need be."""
     missing = [name for name, sign in packages.items()
                if not (Path(sign).exists() if "/" in sign else shutil.which(sign))]
     if not missing:

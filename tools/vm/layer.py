@@ -26,7 +26,7 @@ def missing(names: Iterable[str]) -> set[str]:
 
 
 def mount(at: Path, layers: str) -> None:
-    """Mounts an overlay that only this process and its children see."""
+    """Moves this process to a mount namespace of its own, and mounts an overlay there."""
     at.mkdir(exist_ok=True)
     os.unshare(os.CLONE_NEWNS)
     subprocess.run(["mount", "--make-rprivate", "/"], check=True)
@@ -67,7 +67,7 @@ def install(path: Path, names: list[str]) -> None:
 
 
 def ensure(names: Iterable[str]) -> sandbox.Layer:
-    """Mounts the layer with these packages, and with those of the layer that we are in."""
+    """Builds once, and mounts, the layer with these packages and those of the current layer."""
     wanted = sorted({*missing(names), *os.environ.get(sandbox.LAYER_PACKAGES, "").split()})
     path = cache.entry("packages", [str(root.ensure()), *wanted],
                        lambda path: install(path, wanted))

@@ -31,7 +31,11 @@ class Model(Child):
         self.reader.start()
 
     def read(self, pipe: int, copy: Path | None, show: bool) -> None:
-        """Runs in a thread of its own: keeps the model's last lines, and copies each to `copy`."""
+        """Runs in a thread of its own, and reads the model's output.
+
+        Keeps the last lines, copies each to `copy`, prints it if `show`, and sets `serving` once
+        the model says that it is ready.
+        """
         printer = Printer("cxi-sim: ")
         with open(pipe, "rb") as lines, open(copy or os.devnull, "wb", buffering=0) as file:
             for line in lines:

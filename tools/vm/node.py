@@ -43,7 +43,7 @@ def fence_defaults(nics: int) -> dict[str, str]:
 
 
 def srp_target_id(nic: int) -> int:
-    """Returns the NIC's node GUID with its first byte cleared.
+    """Returns the service id for an SRP target: the NIC's node GUID with its first byte cleared.
 
     ib_srpt would take the GUID itself as its service id, but those that begin with 0x02 are the
     connection manager's to assign.
@@ -177,7 +177,10 @@ class Node:
 
     def start(self, command: str | Sequence[str], user: int = 0, interactive: bool = False,
               sink: Sink | None = None) -> Process:
-        """Starts a list of words, or a string with `bash -e`. Only `interactive` gets input."""
+        """Starts a command in the guest: a list of words, or a string for `bash -e`.
+
+        Its input is closed at once, unless it is `interactive`.
+        """
         if isinstance(command, str):
             process = self.agent.spawn(["bash", "-ec", command], user, command, sink)
         else:

@@ -37,7 +37,7 @@ class Printer:
         return True
 
     def whole_lines(self, partial: bytearray, data: bytes) -> bytes:
-        """Returns the lines that `data` completes, and leaves the rest in `partial`."""
+        """Returns the lines that `data` completes, prefixed, and leaves the rest in `partial`."""
         head, newline, tail = data.rpartition(b"\n")
         if not newline and len(partial) < MAX_LINE:
             partial += data

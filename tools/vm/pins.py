@@ -49,7 +49,7 @@ def in_series(version: str) -> bool:
 
 
 def linux_sources() -> Iterator[Release]:
-    """Yields the sources of the series that backports has, newest first."""
+    """Yields the source releases of Linux SERIES in Debian's backports, newest first."""
     found = [source for source in archive.backports("deb-src")
              if source["Package"] == "linux" and in_series(source["Version"])]
     for source in archive.newest_first(found):
@@ -58,7 +58,7 @@ def linux_sources() -> Iterator[Release]:
 
 
 def linux_binaries() -> Iterator[Release]:
-    """Yields the kernels of the series of which backports has every package, newest first."""
+    """Yields the builds of Linux SERIES whose packages are all in backports, newest first."""
     parts = list(pinned("linux").files)
     name = re.compile(rf"linux-({'|'.join(parts)})-[\d.]+\+deb\d+-amd64")
     releases: dict[str, dict[str, File]] = {}
@@ -95,7 +95,7 @@ def fetch(release: Release) -> Fetched:
 
 
 def first_available(releases: Iterable[Release]) -> Release | None:
-    """Returns the first release that can be downloaded, if any can."""
+    """Downloads the first of `releases` that the archive still has, and returns it, or None."""
     for release in releases:
         try:
             fetch(release)

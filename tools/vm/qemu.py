@@ -37,7 +37,7 @@ def escape(path: Path) -> str:
 
 def command(options: Options, index: int, directory: Path, console: Path, nics: list[Path],
             switch: Path) -> list[str]:
-    """Returns the command for node `index`, whose settings and sockets are in `directory`."""
+    """Returns QEMU's command line for node `index`, whose files and sockets are in `directory`."""
     kernel, init = kernels.get(options.kernel), build.output("guest") / "init"
     arguments = [*KERNEL_ARGUMENTS, options.append, f"init={init}"]
     argv = [

@@ -19,7 +19,7 @@ QEMU_MODULE_DIR={usr}/lib/x86_64-linux-gnu/qemu exec {usr}/bin/{program} \\
 
 @functools.cache
 def ensure() -> Path:
-    """Returns a program that runs QEMU with its own firmware and modules."""
+    """Fetches QEMU once, and returns a script that runs it with its own firmware and modules."""
     def unpack(path: Path) -> None:
         for part in pins.pinned("qemu").files:
             step.run("unpacking QEMU", ["dpkg-deb", "--extract", packages.directory / part, path])

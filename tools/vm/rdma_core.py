@@ -19,6 +19,6 @@ def configure(path: Path) -> None:
 
 
 def ensure() -> dict[str, str]:
-    """Returns the variables that name the source and build directories."""
+    """Fetches and configures rdma-core once; returns the variables that name its directories."""
     path = cache.entry("rdma-core", [debian.versions("libibverbs1")], configure)
     return {"RDMA_CORE_SRC": str(path / "src"), "RDMA_CORE_BUILD": str(path / "build")}

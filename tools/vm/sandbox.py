@@ -91,7 +91,7 @@ def register_build_directory(build: Path) -> None:
 
 
 def prepare_stage(tree: Path) -> Path:
-    """Returns the checkout's stage: the directories that it installs into, such as /usr/local."""
+    """Creates the checkout's stage, with its /usr/local, if need be, and returns its path."""
     stage = cache.build_directory() / "stage"
     if not (stage / "libraries").exists():
         register_build_directory(stage.parent)
@@ -105,7 +105,7 @@ def prepare_stage(tree: Path) -> Path:
 
 
 def library_index(stage: Path, tree: Path, packages: str) -> Path:
-    """Returns the file to mount at LIBRARIES. Each root and each layer has other libraries."""
+    """Returns the ld.so.cache for this root and layer: a copy in the stage, made on first use."""
     index = stage / "libraries" / cache.digest([*root.packages(), packages])
     if not index.exists():
         shutil.copy(tree / LIBRARIES.lstrip("/"), index)

@@ -14,7 +14,7 @@ MAX_SHARES = 256
 
 
 def serve(shares: tuple[Path, ...], directory: Path) -> Child:
-    """Serves one guest at `directory`/shares.sock. Share N is the subdirectory N of one export."""
+    """Starts virtiofsd for one guest at `directory`/shares.sock, with share N as subdirectory N."""
     top, socket = directory / "shares", directory / "shares.sock"
     top.mkdir(exist_ok=True)
     socket.unlink(missing_ok=True)

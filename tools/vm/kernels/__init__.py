@@ -14,7 +14,7 @@ NAMES = ["stock", *own.FRAGMENTS]
 
 
 def directories(choice: str) -> list[Path]:
-    """Returns what the root must have of the host, to use the kernel in a directory."""
+    """Returns the host's directories to mount in the root when --kernel names a directory."""
     paths = [] if choice in NAMES else [Path(choice), Path(choice, "source").resolve()]
     return [sandbox.check_share(path) for path in paths if path.exists()]
 

@@ -21,7 +21,7 @@ exec /busybox switch_root /root "$cxivm_init" "$@"
 
 
 def write(prefix: Path, release: str, target: Path) -> None:
-    """Writes `target` from the modules under `prefix`, or removes it if the kernel needs none."""
+    """Writes the initramfs `target` from the modules in `prefix`; removes it if none is needed."""
     plan = subprocess.check_output(["modprobe", "--dirname", prefix, "--set-version", release,
                                     "--show-depends", "--all", *MODULES], text=True)
     files = dict.fromkeys(line.split()[1] for line in plan.splitlines()

@@ -35,7 +35,7 @@ def unpack(fetched: pins.Fetched) -> Path:
 
 @functools.cache
 def default() -> Path:
-    """Returns the pinned source, or else the newest of the series."""
+    """Returns Linux's source tree, fetched once: the pinned release, or the series' newest."""
     try:
         return unpack(pins.choose("linux-source", "the source of Linux", pins.linux_sources))
     except Gone as gone:

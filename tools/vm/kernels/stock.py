@@ -36,7 +36,10 @@ def is_headers(directory: Path) -> bool:
 
 
 def prepare(headers: Path) -> Kernel:
-    """Returns the kernel of a linux-headers package, with a tree to build against and no image."""
+    """Returns the kernel of a linux-headers package, which has no image to boot.
+
+    Builds the Rust metadata that a module for it needs, unless the cache has that.
+    """
     release = (headers / "include/config/kernel.release").read_text().strip()
     package = re.search(r'"\s*Debian (\S+)"', (headers / "include/generated/package.h").read_text())
     if not package or not pins.in_series(package[1]):
@@ -85,7 +88,7 @@ def ensure() -> Kernel:
 
 
 def siw(kernel: Kernel) -> Path:
-    """Returns the module of Soft-iWARP, which Debian's configuration leaves out."""
+    """Builds Soft-iWARP's module, which Debian's kernel lacks, once, and returns its path."""
     def compile_siw(path: Path) -> None:
         cache.say("building siw")
         step.run("building siw", [

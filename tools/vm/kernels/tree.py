@@ -22,7 +22,7 @@ FOR_THE_ROOT = ["VIRTIO_PCI", "NET_9P_VIRTIO", "9P_FS"]
 
 
 def require(name: str, config: dict[str, str], built_in: list[str], either: list[str]) -> None:
-    """Fails, naming every option that the kernel lacks."""
+    """Fails if a kernel's configuration lacks any of these options, and names those it lacks."""
     missing = [f"CONFIG_{option}=y" for option in built_in if config.get(option) != "y"]
     missing += [f"CONFIG_{option}" for option in either if option not in config]
     if missing:

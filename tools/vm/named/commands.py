@@ -20,7 +20,7 @@ DOWN_SECONDS = 30
 
 
 def become_supervisor(cluster: Record, claimed: int, enter: Callable[[], int]) -> NoReturn:
-    """Detaches this process, creates the cluster's record, and runs the cluster by `enter`.
+    """Becomes the daemon of a named cluster: detaches, creates its directory, and calls `enter`.
 
     It writes a byte to the descriptor `claimed` once the record is its own.
     """
@@ -47,7 +47,7 @@ def become_supervisor(cluster: Record, claimed: int, enter: Callable[[], int]) -
 
 
 def up(name: str, enter: Callable[[], int]) -> int:
-    """Starts a background supervisor that calls `enter`, and waits until the cluster is up."""
+    """Forks a daemon that runs a named cluster by `enter`, and waits until the cluster is up."""
     cluster = Record(name)
     claim, claimed = os.pipe()
     if not (supervisor := os.fork()):
@@ -70,7 +70,7 @@ def up(name: str, enter: Callable[[], int]) -> int:
 
 
 def stop_supervisor(cluster: Record) -> None:
-    """Ends a cluster by signalling its supervisor, and removes its record."""
+    """Ends a named cluster by signalling the daemon that runs it, and removes its directory."""
     for number in [signal.SIGTERM, signal.SIGKILL]:
         if (supervisor := cluster.supervisor()) is None:
             break
@@ -105,7 +105,7 @@ def not_found_message(name: str) -> str:
 
 
 def require_up(name: str) -> tuple[Record, dict[str, Any]]:
-    """Returns a cluster's record and state. Fails, saying why, unless it is up."""
+    """Returns a named cluster's `Record` and state. Fails, saying why, unless it is up."""
     cluster = Record(name)
     if not cluster.path.exists():
         raise Failure(f"{not_found_message(name)}. Start it with {cluster.command_hint('up')}")
@@ -119,7 +119,7 @@ def require_up(name: str) -> tuple[Record, dict[str, Any]]:
 
 
 def connect(name: str, node: str) -> list[Agent]:
-    """Connects to one node, or to `all`."""
+    """Connects to the agent of one node of a named cluster, or to those of `all`."""
     cluster, state = require_up(name)
     nodes = [each for each in state["nodes"] if node in ["all", each["name"]]]
     if not nodes:

@@ -18,14 +18,14 @@ FLOCK = struct.Struct("hhqqi4x")
 
 
 def directory() -> Path:
-    """Returns the directory that holds every named cluster's record."""
+    """Returns the directory of the cache in which each named cluster has a subdirectory."""
     path = cache.directory() / "clusters"
     path.mkdir(exist_ok=True)
     return path
 
 
 def names() -> list[str]:
-    """Returns the names of the clusters that have a record, running or not."""
+    """Returns the names of the clusters that have a directory in the cache, running or not."""
     return sorted(path.name for path in directory().iterdir() if path.is_dir())
 
 
@@ -42,7 +42,7 @@ class Record:
         return f"`cxivm {action}{f' --name {self.name}' * (self.name != 'default')}`"
 
     def create(self) -> None:
-        """Creates the record afresh, and locks it until this process ends."""
+        """Creates the cluster's directory afresh, locked until we exit. Fails if it is running."""
         with cache.locked(directory(), "a cluster's record"):
             if self.supervisor() is not None:
                 raise Failure(f"cluster {self.name} is up already: end it with "
@@ -53,13 +53,16 @@ class Record:
             self.log.touch()
 
     def remove(self) -> None:
-        """Removes the record, unless its cluster runs."""
+        """Removes the cluster's directory, unless the cluster is running."""
         with cache.locked(directory(), "a cluster's record"):
             if self.supervisor() is None and self.path.exists():
                 shutil.rmtree(self.path)
 
     def supervisor(self) -> int | None:
-        """Returns the process that holds the lock: 0 or less if it is not in our namespace."""
+        """Returns the pid of the daemon that runs the cluster, or None if there is none.
+
+        The pid is 0 or less if the daemon is in another pid namespace.
+        """
         try:
             with open(self.lock, "rb") as lock:
                 found = fcntl.fcntl(lock, fcntl.F_GETLK, FLOCK.pack(fcntl.F_WRLCK, 0, 0, 0, 0))

@@ -72,7 +72,7 @@ class Client:
 
 
 class Server:
-    """The socket of one node, and what its kernel has reported."""
+    """Accepts `cxivm on` connections for one node, and collects its kernel's bug reports."""
 
     def __init__(self, node: Node, record: Record) -> None:
         self.node, self.built = node, last_build()
@@ -84,7 +84,10 @@ class Server:
         threading.Thread(target=self.accept, daemon=True).start()
 
     def accept(self) -> None:
-        """Runs in a thread of its own, and starts another for each client."""
+        """Runs in a thread of its own, and starts another for each client.
+
+        If something has been built since the last client, first drops the guest's file caches.
+        """
         while True:
             client = Client(self.node.agent, self.listener.accept()[0])
             self.clients.add(client)
@@ -101,7 +104,7 @@ class Server:
         self.clients.discard(client)
 
     def poll(self) -> dict[str, Any]:
-        """Returns the node's state. If it has died, its clients are disconnected."""
+        """Returns the node's state and kernel bug reports. Disconnects a dead node's clients."""
         node = self.node
         node.agent.show_notices()
         for client in [] if node.alive else list(self.clients):
@@ -117,7 +120,10 @@ class Server:
 
 
 def serve(cluster: Cluster, record: Record) -> int:
-    """Serves until a signal ends us, or the record is gone, as when the cache is deleted."""
+    """Accepts `cxivm on` for each node of a named cluster, and keeps its state file current.
+
+    Cancels the --timeout. Runs until a signal ends us or the cluster's directory is deleted.
+    """
     signal.alarm(0)
     servers = [Server(node, record) for node in cluster.nodes]
     published: dict[str, Any] = {}
