@@ -11,7 +11,7 @@ use kernel::{
     sync::{aref::ARef, new_mutex, Arc, Mutex},
 };
 
-/// One binding of a device to a driver.
+/// Tracks whether one binding of a device to its driver has ended.
 ///
 /// # Invariants
 ///

@@ -13,6 +13,8 @@ use kernel::{prelude::*, types::Opaque};
 
 /// A parameter of a callback, which C passes as a `Raw`.
 pub(crate) trait FromRaw<Raw> {
+    /// Converts the argument that C passed to the parameter's type.
+    ///
     /// # Safety
     ///
     /// `raw` meets the invariants of `Self` for as long as the result is used.

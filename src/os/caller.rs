@@ -14,18 +14,18 @@ pub(crate) fn is_net_admin() -> bool {
     bindings::caller_is_net_admin(true)
 }
 
-/// Like [`is_net_admin`], for where the answer only widens a view and a refusal is no event.
+/// Like [`is_net_admin`], but writes no audit record. It is for deciding what a task may see.
 pub(crate) fn is_net_admin_unaudited() -> bool {
     bindings::caller_is_net_admin(false)
 }
 
-/// Returns the task's effective user.
+/// Returns the current task's effective user id.
 pub(crate) fn user() -> u32 {
     // The kernel's own number for a user is that of the initial namespace.
     Kuid::current_euid().into_raw().val
 }
 
-/// Returns whether `group` is the task's effective group or one of its supplementary groups.
+/// Returns whether the Unix group id `group` is the task's effective or a supplementary group.
 pub(crate) fn is_in_group(group: u32) -> bool {
     bindings::caller_in_egroup(group)
 }

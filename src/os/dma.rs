@@ -26,7 +26,7 @@ pub(crate) struct DmaMemory {
 }
 
 impl DmaMemory {
-    /// Allocates `size` bytes, charged to the caller's control group.
+    /// Allocates `size` zeroed bytes of coherent DMA memory, charged to the caller's control group.
     pub(super) fn new(binding: &Arc<Binding>, size: usize) -> Result<Self> {
         let flags = GFP_KERNEL_ACCOUNT | __GFP_NOWARN;
         let memory = binding.with_bound(|device| Coherent::zeroed_slice(device, size, flags))?;
@@ -37,7 +37,7 @@ impl DmaMemory {
         })
     }
 
-    /// Returns the allocation, or `ENODEV` once it has been given up.
+    /// Returns the coherent allocation. It gives `ENODEV` only while this is being dropped.
     fn memory(&self) -> Result<&Coherent<[u8]>> {
         self.memory.as_ref().ok_or(ENODEV)
     }

@@ -24,6 +24,7 @@ void HELPER(queue_delayed_work)(struct delayed_work *work, unsigned long delay)
 	queue_delayed_work(system_dfl_wq, work, delay);
 }
 
+/* Copies the host name of the initial UTS namespace. */
 void HELPER(host_name)(char *name, size_t size)
 {
 	strscpy(name, init_utsname()->nodename, size);
@@ -39,18 +40,22 @@ bool SAFE_HELPER(caller_is_net_admin)(bool audited)
 	return audited ? capable(CAP_NET_ADMIN) : capable_noaudit(CAP_NET_ADMIN);
 }
 
-/* Every task has credentials, which only the task itself replaces. */
+/* Whether the task is in the Unix group gid. Only the task itself replaces its credentials. */
 bool SAFE_HELPER(caller_in_egroup)(u32 gid)
 {
 	return in_egroup_p(make_kgid(&init_user_ns, gid));
 }
 
-/* Only the task itself replaces its namespaces. One that is exiting has none. */
+/*
+ * Returns the cookie of the task's network namespace, or 0 if it is exiting and has none.
+ * Only the task itself replaces its namespaces.
+ */
 u64 SAFE_HELPER(caller_net_cookie)(void)
 {
 	return current->nsproxy ? current->nsproxy->net_ns->net_cookie : 0;
 }
 
+/* Whether any byte of the range is in an executable mapping of the current task. */
 bool SAFE_HELPER(caller_can_execute)(u64 address, u64 length)
 {
 	struct mm_struct *mm = current->mm;

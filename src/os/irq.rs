@@ -12,7 +12,7 @@ use kernel::{
     prelude::*,
 };
 
-/// Allocated vectors, and the handlers that are registered for them.
+/// Allocated MSI-X vectors, and the interrupt handlers that are registered for them.
 ///
 /// # Invariants
 ///
@@ -25,14 +25,14 @@ struct Requested<H: ThreadedHandler + 'static> {
 // SAFETY: Interrupts may be freed from any thread, and the handlers are `Send`.
 unsafe impl<H: ThreadedHandler + Send> Send for Requested<H> {}
 
-/// A function's vectors, each with a handler. Unbinding the function frees them at the latest.
+/// A PCI function's MSI-X vectors, each with a handler. Unbinding frees them at the latest.
 pub(crate) struct Vectors<H: ThreadedHandler + Send + 'static> {
     _requested: Devres<Requested<H>>,
     count: usize,
 }
 
 impl<H: ThreadedHandler + Send + 'static> Vectors<H> {
-    /// Allocates from `min` to `max` vectors, and gives each the handler made for its number.
+    /// Allocates from `min` to `max` MSI-X vectors, and registers `handler(number)` for each.
     pub(crate) fn new(
         pdev: &pci::Device<Bound>,
         (min, max): (u32, u32),

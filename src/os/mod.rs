@@ -19,7 +19,7 @@ pub(crate) fn random() -> u64 {
     bindings::get_random_u64()
 }
 
-/// Returns the machine's name, which ends at the first zero.
+/// Returns the host name, cut to 47 bytes and padded with zeros.
 pub(crate) fn host_name() -> [u8; 48] {
     let mut name = [0; 48];
     // SAFETY: The helper writes at most that many bytes.

@@ -15,14 +15,14 @@ use kernel::{
 
 use super::{binding::Binding, bindings, DmaMemory};
 
-/// An enabled function with 64-bit DMA. Once its driver is unbound, everything gives `ENODEV`.
+/// An enabled PCI function with 64-bit DMA. Once its driver is unbound, everything gives `ENODEV`.
 pub(crate) struct Device {
     pdev: ARef<pci::Device>,
     binding: Arc<Binding>,
 }
 
 impl Device {
-    /// Enables the function until the driver is unbound. Bus mastering stays as it is.
+    /// Enables the PCI function until unbinding, with 64-bit DMA. Bus mastering stays as it is.
     ///
     /// # Safety
     ///
@@ -47,7 +47,7 @@ impl Device {
         DmaMemory::new(&self.binding, size)
     }
 
-    /// Lets the device reach memory, or stops it.
+    /// Turns PCI bus mastering on or off, which allows or stops the device's DMA.
     pub(crate) fn set_master(&self, enable: bool) -> Result {
         self.binding.with_bound(|_| {
             let set = match enable {
@@ -73,7 +73,7 @@ fn as_raw(pdev: &pci::Device) -> *mut bindings::pci_dev {
     ptr::from_ref(pdev).cast_mut().cast()
 }
 
-/// Disables the function when it is dropped, which undoes [`Device::enable`].
+/// Disables the PCI function when it is dropped, which undoes [`Device::enable`].
 struct DisableGuard(ARef<pci::Device>);
 
 impl Drop for DisableGuard {

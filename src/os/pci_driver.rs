@@ -32,7 +32,7 @@ pub(crate) trait Driver: 'static {
     /// The functions that it drives.
     const ID_TABLE: pci::IdTable<()>;
 
-    /// Binds to a function. `device` is the same function, enabled.
+    /// Binds to a PCI function, and returns its state. `device` is the same function, enabled.
     fn probe<'bound>(
         pdev: &'bound pci::Device<Core<'_>>,
         device: Arc<Device>,
@@ -70,7 +70,7 @@ impl<T: Driver> pci::Driver for Adapter<T> {
     }
 }
 
-/// The argument of a power callback.
+/// The bound and locked device that a suspend, resume or shutdown callback is given.
 ///
 /// # Invariants
 ///
@@ -108,7 +108,7 @@ impl<T: Driver> Adapter<T> {
         ..pin_init::zeroed()
     };
 
-    /// The bus's callback before the system sleeps.
+    /// The callback before the system sleeps or hibernates. The periodic task is not stopped.
     fn suspend(device: Locked<'_, device::Device<CoreInternal<'_>>, T>) -> Result {
         T::suspend(device.data().task());
         Ok(())

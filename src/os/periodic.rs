@@ -27,7 +27,7 @@ pub(crate) trait Task: Send + Sync {
     fn run(&self);
 }
 
-/// Runs a task on a work queue, first one period after its creation.
+/// Runs a task repeatedly on a work queue until it is dropped. The first run is after one period.
 ///
 /// # Invariants
 ///
@@ -101,7 +101,7 @@ impl<T: Task> Periodic<T> {
         &self.task
     }
 
-    /// Waits for a run that is under way. There is none after it.
+    /// Stops the task for good, and waits for a run that is under way.
     pub(super) fn stop(&self) {
         // SAFETY: By the type's invariant the work is initialized.
         unsafe { bindings::disable_delayed_work_sync(self.work.get()) };

@@ -164,7 +164,7 @@ codes! {
         Target = 1,
     }
 
-    /// The traffic classes. When queues compete, each gets turns of its class's length.
+    /// The traffic classes. A queue's class sets how many bytes it may send in one turn.
     enum TrafficClass {
         /// Turns of 32 KiB.
         BestEffort = 0,
@@ -230,7 +230,7 @@ layout! {
         multicast_members: u16 = 400:16,
     }
 
-    /// Writes the first counters to memory, 64 bits each; any that the device lacks are 0.
+    /// Writes the first `count` counters to memory, 64 bits each; any the device lacks are 0.
     struct QueryCounters[16] {
         /// The bus address.
         addr: u64 = 0:64,
@@ -238,7 +238,7 @@ layout! {
         count: u16 = 64:16,
     }
 
-    /// Starts a vector's notification queue, which lasts until reset.
+    /// Starts an MSI-X vector's notification queue, which lasts until reset.
     struct NqCreate[16] {
         /// The bus address of contiguous, zeroed memory, a multiple of 64.
         addr: u64 = 0:64,
@@ -256,7 +256,7 @@ layout! {
         privileged: bool = 16:1,
     }
 
-    /// Destroys a group that owns nothing.
+    /// Destroys a resource group that owns nothing.
     struct GroupDestroy[8] {
         /// The group.
         group: u16 = 0:16,
@@ -344,7 +344,7 @@ layout! {
         eq: u16 = 0:16,
     }
 
-    /// Moves the unread events and the arming words to the start of a new ring, if they fit.
+    /// Moves an EQ to a new ring, with its arming words and its unread events, which must fit.
     struct EqResize[32] {
         /// The queue, whose owner does not touch it meanwhile.
         eq: u16 = 0:16,

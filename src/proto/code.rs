@@ -59,7 +59,7 @@ codes! {
         Invalidate = 3,
     }
 
-    /// Cassini's return codes, as far as this device gives them.
+    /// The result of a command or a message: those of Cassini's return codes that this device has.
     enum ReturnCode {
         /// Success.
         Ok = 1,

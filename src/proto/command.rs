@@ -96,7 +96,7 @@ layout! {
         user_ptr: u64 = 448:64,
     }
 
-    /// The second slot of an atomic.
+    /// The second slot of an atomic command: its operation and operands.
     struct AtomicSlot[64] {
         /// In device mode, where the result goes; the buffer then holds the operand.
         local_write_addr: u64 = 0:57,
@@ -114,7 +114,7 @@ layout! {
         operand: u64 = 256:64,
     }
 
-    /// Ext: a transmit command that changes what a key reaches: BIND, REGISTER or INVALIDATE.
+    /// Ext: a transmit command that binds a window, fast-registers an MD or invalidates a key.
     struct KeyCommand[64] {
         /// The command.
         command: Command = 0:8,
@@ -152,7 +152,7 @@ layout! {
         lkey: u32 = 96:32,
     }
 
-    /// Ext: the path to a port.
+    /// Ext: the path to a destination port: its LID, service level and global route.
     struct AddressVector[32] {
         /// With `grh`, the destination's GID, in network order.
         dgid: [u8; 16] = 0:128,

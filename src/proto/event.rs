@@ -12,7 +12,7 @@ pub const SIZE_32: u8 = 2;
 pub const SIZE_64: u8 = 3;
 
 codes! {
-    /// The event types.
+    /// The type of an event in an EQ: which operation ended, and on which side.
     enum EventType {
         /// At the target: a SEND or a WRITE.
         Put = 0,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Memory keys and their binding to a VNI.
+//! Remote and local keys, and the binding of a remote key to a VNI.
 
 use core::num::{NonZeroU16, NonZeroU64};
 
@@ -13,7 +13,7 @@ pub const VNI_MASK: u64 = (1 << VNI_BITS) - 1;
 /// The bits of a key that the user of a window or a fast-registration MD chooses.
 pub const TAG_MASK: u64 = 0xff;
 
-/// Why a number is not a key.
+/// Why a number is not a valid remote key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum KeyError {
     /// Key 0 is what receives match.
@@ -22,7 +22,7 @@ pub enum KeyError {
     TooWide,
 }
 
-/// A memory key as programs know it, before it is bound to a VNI: from 1 to [`Key::MAX`].
+/// A remote key as programs know it, before it is bound to a VNI: from 1 to [`Key::MAX`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key(NonZeroU64);
 
@@ -30,7 +30,7 @@ impl Key {
     /// The greatest key.
     pub const MAX: u64 = u64::MAX >> VNI_BITS;
 
-    /// Validates a key.
+    /// Makes a remote key of a number, which must be nonzero and have at most 48 bits.
     pub const fn new(key: u64) -> Result<Self, KeyError> {
         match NonZeroU64::new(key) {
             None => Err(KeyError::Zero),
@@ -39,7 +39,7 @@ impl Key {
         }
     }
 
-    /// Returns the key that match bits name, unless it is 0.
+    /// Returns the remote key in the top 48 of the match bits, unless it is 0.
     pub fn from_match_bits(match_bits: u64) -> Option<Self> {
         NonZeroU64::new(match_bits >> VNI_BITS).map(Self)
     }
@@ -54,23 +54,23 @@ impl Key {
         self.get() << VNI_BITS
     }
 
-    /// Binds the key to a VNI, giving the wire key.
+    /// Returns the wire key: this key shifted left by 16, with `vni` in the low bits.
     pub const fn bind(self, vni: Vni) -> u64 {
         self.match_bits() | vni.get() as u64
     }
 
-    /// Returns the `buffer_id` of the key's list entry.
+    /// Returns the `buffer_id` of the list entry of this key's region: the key's low 16 bits.
     pub const fn buffer_id(self) -> u16 {
         self.get() as u16
     }
 }
 
-/// Returns the match bits that an initiator writes for a 32-bit key, which may be 0.
+/// Returns the match bits that an initiator writes for a 32-bit rkey, which may be 0.
 pub const fn match_bits(rkey: u32) -> u64 {
     (rkey as u64) << VNI_BITS
 }
 
-/// Returns the local key of the MD `md`. A key with another `tag` does not reach it.
+/// Returns the local key of an MD: its index `md` shifted left by 8, and `tag` as the low byte.
 pub const fn lkey(md: u32, tag: u8) -> u32 {
     (md << 8) | tag as u32
 }

@@ -33,7 +33,7 @@ const fn mask(width: usize) -> u64 {
 pub struct LittleEndian;
 
 impl LittleEndian {
-    /// Whether this order can hold a field: it must lie inside one word, or on whole words.
+    /// Whether a field may have this position: inside one 64-bit word, or on whole words.
     pub const fn supports(first: usize, width: usize) -> bool {
         first % 64 + width <= 64 || (first % 64 == 0 && width % 64 == 0)
     }
@@ -61,7 +61,7 @@ impl BitOrder for LittleEndian {
 pub struct BigEndian;
 
 impl BigEndian {
-    /// Whether this order can hold a field: it must span at most eight bytes.
+    /// Whether a field may have this position: it must span at most eight bytes.
     pub const fn supports(first: usize, width: usize) -> bool {
         first % 8 + width <= 64
     }
@@ -307,7 +307,7 @@ macro_rules! codes {
         }
 
         impl $name {
-            /// Returns the code with this number.
+            /// Returns the variant with this number, if there is one.
             #[inline]
             pub const fn from_raw(raw: u8) -> Option<Self> {
                 match raw {

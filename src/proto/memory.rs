@@ -34,7 +34,7 @@ pub const fn split_device_address(address: u64) -> (u32, u64) {
 }
 
 layout! {
-    /// A page table, or contiguous memory: where a range of bytes lies in host memory.
+    /// Where a range of bytes lies in host memory: the root of a page table, or contiguous memory.
     struct Table[16] {
         /// The bus address of the top table, or with no levels of the contiguous memory itself.
         root: u64 = 0:64,

@@ -37,7 +37,7 @@ layout! {
     /// Reads the port's state.
     struct PortQuery[0] {}
 
-    /// The port's state.
+    /// The reply to `PortQuery`: the port's subnet prefix, LID, and logical and physical state.
     struct PortInfo[16] {
         /// The subnet prefix of its GIDs.
         gid_prefix: u64 = 0:64,

@@ -82,7 +82,7 @@ pub mod doorbell {
     /// The number of bells that one summary byte stands for.
     pub const BELLS_PER_SUMMARY: u16 = 32;
 
-    /// Returns the bell of a command queue.
+    /// Returns the index of a command queue's doorbell byte in its doorbell page.
     pub const fn bell(cmdq: u16) -> u16 {
         cmdq % BELLS
     }

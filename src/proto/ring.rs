@@ -54,7 +54,7 @@ pub mod eq {
 }
 
 layout! {
-    /// The first word of a command ring, written by the device.
+    /// The first word of a command ring, where the device reports its progress and rejections.
     struct CommandStatus[8] {
         /// The low bits of the read pointer.
         rd_ptr: u16 = 0:16,

@@ -92,7 +92,7 @@ impl TargetCommand {
         }
     }
 
-    /// Returns the command that appends a region.
+    /// Returns the command that appends a region, which peers can then read and write by `key`.
     pub fn region(pte: u16, key: Key, vni: Vni, buffer: DeviceBuffer) -> Self {
         Self {
             op_get: true,

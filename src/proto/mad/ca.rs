@@ -32,7 +32,7 @@ pub trait Host {
     /// Executes an admin command, and returns its reply unless it failed.
     fn execute<R: Request>(&self, request: &R) -> Option<R::Reply>;
 
-    /// Tells the port's users of a change. Must not wait for the agent.
+    /// Raises an asynchronous port event for the port's users. Must not wait for the agent.
     fn notify(&self, event: Event);
 }
 
@@ -142,7 +142,8 @@ impl Agent {
         Some(gid)
     }
 
-    /// Sets and clears the capability bits by which software on the port announces itself.
+    /// Sets and clears software's bits in the port's capability mask. A change queues trap 144,
+    /// once an SMP has asked about the node.
     pub fn modify_capabilities(&mut self, set: u32, clear: u32) {
         let old = self.capabilities();
         self.software_capabilities = (self.software_capabilities | set) & !clear;
@@ -156,7 +157,8 @@ impl Agent {
         CAPABILITIES | self.software_capabilities
     }
 
-    /// Sets the node's description, padded with zeros.
+    /// Sets the node's description, padded with zeros. A change queues trap 144, once an SMP has
+    /// asked about the node.
     pub fn set_description(&mut self, description: &[u8; 64]) {
         if self.discovered && self.description != *description {
             self.pending_trap.add(true);
@@ -164,7 +166,8 @@ impl Agent {
         self.description = *description;
     }
 
-    /// Returns the trap to send at `now`, in nanoseconds, if one is due. Call it regularly.
+    /// Returns the trap that is due at `now`, in nanoseconds, if any, and counts it as sent. Call
+    /// it regularly.
     ///
     /// A trap waits until the port has a link and knows its manager.
     pub fn next_trap(&mut self, now: u64) -> Option<Trap> {
@@ -186,7 +189,8 @@ impl Agent {
         Some(())
     }
 
-    /// Returns the port's present state, without its M_Key. If the NIC does not answer, it is down.
+    /// Reads the port from the NIC, and returns its PortInfo attribute without the M_Key. If the
+    /// NIC does not answer, the port is down.
     pub fn port_info(&self, host: &impl Host) -> PortInfo {
         let (port, counts) =
             query_port(host).unwrap_or((self.port_when_down(), PortCounters::default()));
@@ -218,7 +222,7 @@ impl Agent {
         }
     }
 
-    /// Reads the port's state, and tells its users what has changed.
+    /// Reads the port's state from the NIC, stores it, and raises a port event for each change.
     pub fn refresh(&mut self, host: &impl Host) {
         let (new, link_downed) = query_port(host).map_or(
             (self.port_when_down(), self.link_downed),
@@ -356,7 +360,8 @@ impl Agent {
         Ok(())
     }
 
-    /// Applies a Set of PortInfo. An invalid one changes nothing.
+    /// Applies a Set of PortInfo to the NIC and the agent, and raises the port events that follow.
+    /// An invalid one changes nothing.
     fn set_port_info(&mut self, host: &impl Host, new: &PortInfo) -> Result<(), Status> {
         let (port, counts) = query_port(host)?;
         let transition = Transition::new(new, port.state)?;

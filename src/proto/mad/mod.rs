@@ -101,7 +101,7 @@ impl Header {
         matches!(self.class, class::SUBNET | class::DIRECTED)
     }
 
-    /// Whether the sender waits for a response.
+    /// Whether this MAD is a request that expects a response.
     pub fn is_request(&self) -> bool {
         !self.response
             && !matches!(
@@ -110,7 +110,7 @@ impl Header {
             )
     }
 
-    /// Whether this is a Set.
+    /// Whether this MAD's method is Set.
     pub fn is_set(&self) -> bool {
         self.method == method::SET
     }
@@ -132,7 +132,7 @@ pub enum Status {
     BadValue = 0x1c,
 }
 
-/// Returns the response to a request.
+/// Builds the response to a MAD, with the attribute and the status that `handle` gives.
 ///
 /// If the request is a Get or Set of a known version, `handle` gets its attribute, and fills in
 /// that of the response, which starts as zero.

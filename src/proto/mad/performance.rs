@@ -98,7 +98,8 @@ pub struct CounterBaselines {
     extended: [u64; EXTENDED.len()],
 }
 
-/// Answers a performance management request. `select` returns a port's counts and baselines.
+/// Answers a performance management request; a Set clears the counters that it selects. `select`
+/// returns a port's counts and baselines.
 pub fn serve<'a>(
     request: &Header,
     input: &[u8],

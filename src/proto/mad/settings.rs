@@ -54,7 +54,7 @@ pub fn node_info(node_guid: u64) -> NodeInfo {
     }
 }
 
-/// Answers a Get or Set of a table that takes any value.
+/// Answers a Get or Set of an attribute that needs no validation, such as the SL-to-VL table.
 pub fn serve_table(table: &mut impl Attribute, request: &Header, input: &[u8], output: &mut [u8]) {
     if request.is_set() {
         *table = Attribute::decode(input);
@@ -72,7 +72,7 @@ pub struct Transition {
 }
 
 impl Transition {
-    /// Checks what `new` asks of a port that is in `state`.
+    /// Returns the state changes that the Set `new` asks of a port in `state`, if they are valid.
     pub fn new(new: &PortInfo, state: PortState) -> Result<Self, Status> {
         let transition = Self {
             state: PortState::from_raw(new.state),
@@ -89,19 +89,19 @@ impl Transition {
         Ok(transition)
     }
 
-    /// Whether the link goes down.
+    /// Whether these state changes take the link down.
     pub fn drops_link(&self) -> bool {
         self.phys_state.is_some() || self.state == Some(PortState::Down)
     }
 }
 
-/// Whether a manager may move a port from one state to another.
+/// Whether the subnet manager may move a port from one logical state to another.
 pub fn is_valid_transition(from: PortState, to: PortState) -> bool {
     use PortState::{Active, Armed, Down, Init};
     matches!((from, to), (_, Down) | (Init, Armed) | (Armed, Active))
 }
 
-/// Checks the addresses in a Set of a port that has a LID.
+/// Checks that a Set of PortInfo has an LMC of 0, and no multicast LID for the port or the SM.
 pub fn check_addresses(new: &PortInfo) -> Result<(), Status> {
     require(new.lid < FIRST_MULTICAST_LID && new.sm_lid < FIRST_MULTICAST_LID && new.lmc == 0)
 }
@@ -149,7 +149,7 @@ impl PortSettings {
         self.info
     }
 
-    /// Checks the settings in a Set.
+    /// Checks that the link width, speed, MTU and VLs in a Set of PortInfo are supported.
     pub fn check(new: &PortInfo) -> Result<(), Status> {
         // Of what may be enabled, 0 leaves it and all ones is whatever the port supports.
         require(matches!(new.width_enabled, 0 | WIDTH_4X | 0xff))?;
@@ -159,7 +159,7 @@ impl PortSettings {
         require(matches!(new.neighbor_mtu, 1..=MTU_4096) && new.operational_vls <= VL0_TO_7)
     }
 
-    /// Takes the settings from a Set that has been checked.
+    /// Stores the settings from a Set of PortInfo that has been checked.
     pub fn set(&mut self, new: &PortInfo) {
         self.info = PortInfo {
             sm_lid: new.sm_lid,

@@ -37,7 +37,7 @@ pub(super) struct PendingTrap {
 }
 
 impl PendingTrap {
-    /// Records a change of the `description`, or else of the capability mask.
+    /// Queues a trap for a change of the node's `description`, or else of the capability mask.
     pub(super) fn add(&mut self, description: bool) {
         self.description = description || (self.description && self.attempts_left != 0);
         self.transaction = self.transaction.wrapping_add(1);
