@@ -52,7 +52,7 @@ pub struct AhAttr {
 }
 
 impl AhAttr {
-    /// Converts C's address. One that is not an InfiniBand address has no LID.
+    /// Converts the core's `rdma_ah_attr`. One that is not an InfiniBand address gets LID 0.
     ///
     /// # Safety
     ///
@@ -134,11 +134,11 @@ impl AhAttr {
 /// }
 /// ```
 pub trait Ah<D: Driver>: Copy + Send + Sync {
-    /// Creates one. Must not sleep.
+    /// Creates an address handle for the path `attr`. Must not sleep.
     fn create(pd: &D::Pd, attr: &AhAttr) -> Result<Self>;
 }
 
-/// The driver's handle, and what it was made from.
+/// The core's `ib_ah`, followed by the driver's address handle and the path it was made from.
 pub(super) type AhObject<D> = Object<D, bindings::ib_ah, (<D as Driver>::Ah, AhAttr)>;
 
 /// Adds the operations on address handles to a device's table.

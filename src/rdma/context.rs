@@ -49,7 +49,7 @@ pub trait Context<D: Driver>: Sized + Send + Sync {
     /// Opens a context.
     fn open(device: &Arc<D>, request: Self::Request) -> impl PinInit<Self, Error>;
 
-    /// Returns the response to opening it, which by default is zeros.
+    /// Returns the driver data for the process that opened the context; by default zeros.
     fn response(&self) -> Self::Response {
         zerocopy::FromZeros::new_zeroed()
     }
@@ -66,7 +66,7 @@ pub trait Context<D: Driver>: Sized + Send + Sync {
     }
 }
 
-/// What follows the C context.
+/// The state stored after the core's `ib_ucontext`: the driver's context, and its device.
 #[pin_data]
 pub(super) struct ContextState<T> {
     #[pin]
@@ -77,6 +77,7 @@ pub(super) struct ContextState<T> {
     parent: kernel::sync::aref::ARef<kernel::device::Device>,
 }
 
+/// The core's `ib_ucontext`, followed by its state.
 pub(super) type ContextObject<D> =
     Object<D, bindings::ib_ucontext, ContextState<<D as Driver>::Context>>;
 
@@ -115,8 +116,8 @@ fn query_ucontext<D: Driver>(context: &ContextObject<D>, attrs: Attributes<'_, D
     context.driver.query(&Call::new(attrs)?)
 }
 
-/// Having this operation lets the core remove the device under a process. The core itself unmaps
-/// the pages that `rdma_user_mmap_io` mapped, so there is nothing to do.
+/// Does nothing, but lets the core remove a device that a process has open. The core itself unmaps
+/// the pages that `rdma_user_mmap_io` mapped.
 fn disassociate_ucontext<D: Driver>(_context: &ContextObject<D>) {}
 
 /// Maps what the driver has at the offset that a process asks for.

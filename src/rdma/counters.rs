@@ -9,7 +9,7 @@ use kernel::prelude::*;
 use super::{bindings, device::DeviceObject, Driver};
 use crate::os::callback::{callback, pointer_parameters};
 
-/// The place for the values of a port's counters.
+/// The core's `rdma_hw_stats`, into which the values of a port's counters are written.
 ///
 /// # Invariants
 ///

@@ -21,7 +21,7 @@ use super::{
 };
 use crate::os::callback::callback;
 
-/// What a new CQ is to be.
+/// The attributes that a CQ is created with.
 #[derive(Clone, Copy)]
 pub struct CqAttr {
     /// The number of completions that it must hold, which is what its owner is told.
@@ -69,23 +69,23 @@ pub trait Cq<D: Driver>: Sized + Send + Sync {
         handle: CqHandle,
     ) -> impl PinInit<Self, Error>;
 
-    /// Returns the response to creating it, which by default is zeros.
+    /// Returns the driver data for the process that created the CQ; by default zeros.
     fn response(&self) -> Self::Response {
         zerocopy::FromZeros::new_zeroed()
     }
 
-    /// Makes a process's CQ hold `entries` completions.
+    /// Resizes a process's CQ to hold `entries` completions.
     fn resize(&self, _user: User<'_, D, Self::Request>, _entries: u32) -> Result {
         refused()
     }
 
-    /// Lists the driver's details of it.
+    /// Adds the driver's own attributes of the CQ to what `rdma resource -dd` shows.
     fn describe(&self, _details: &mut Details) -> Result {
         Ok(())
     }
 }
 
-/// Which completions end the wait of an armed CQ.
+/// Which completions make an armed CQ notify its owner.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Arm {
     /// Any.
@@ -125,7 +125,7 @@ pub trait Poll {
     /// Moves completions to `out` until that is full or there are no more.
     fn poll(&self, out: &mut Completions<'_>) -> Result;
 
-    /// Asks for one [`CqHandle::completed`] call. Returns whether completions were waiting already.
+    /// Arms the CQ for one [`CqHandle::completed`] call. Returns whether completions are waiting.
     fn arm(&self, arm: Arm) -> Result<bool>;
 }
 
@@ -137,7 +137,7 @@ pub trait Poll {
 pub struct CqHandle(pub(super) Arc<RevocablePtr<bindings::ib_cq>>);
 
 impl CqHandle {
-    /// Tells the owner of an armed CQ that a completion has arrived. Does not sleep.
+    /// Calls the completion handler of an armed CQ's owner. Does not sleep.
     ///
     /// If the owner's handler is running already, it runs again when it has returned.
     pub fn completed(&self) {
@@ -152,7 +152,7 @@ impl CqHandle {
         });
     }
 
-    /// Tells the owner that the CQ has failed. Does not sleep.
+    /// Raises `IB_EVENT_CQ_ERR`, which tells the owner that the CQ has failed. Does not sleep.
     pub fn failed(&self) {
         self.0.try_access(|cq| {
             // SAFETY: The CQ is valid, and was published after its handler was set.
@@ -170,7 +170,7 @@ impl CqHandle {
     }
 }
 
-/// What follows the C CQ.
+/// The state stored after the core's `ib_cq`: the driver's CQ, and the handle for its events.
 #[pin_data]
 pub(super) struct CqState<T> {
     #[pin]
@@ -178,6 +178,7 @@ pub(super) struct CqState<T> {
     handle: CqHandle,
 }
 
+/// The core's `ib_cq`, followed by its state.
 pub(super) type CqObject<D> = Object<D, bindings::ib_cq, CqState<<D as Driver>::Cq>>;
 
 /// Returns the CQ that a new queue is to report to, if any, and lets it raise events.
@@ -249,7 +250,7 @@ fn resize_user_cq<D: Driver>(cq: &CqObject<D>, entries: c_uint, caller: Caller<'
     Ok(())
 }
 
-/// The core calls this before it stops the work that polls a CQ, which an event would start again.
+/// Stops a CQ's events, before the core stops the polling work that an event would start again.
 fn pre_destroy_cq<D: Driver>(cq: &CqObject<D>) -> Result {
     cq.handle.0.revoke();
     Ok(())

@@ -7,7 +7,7 @@ use kernel::{error::to_result, prelude::*};
 use super::bindings;
 use crate::os::callback::pointer_parameters;
 
-/// The table of details in a netlink message.
+/// The netlink message to which a driver adds its own attributes of an object, for `rdma resource`.
 ///
 /// # Invariants
 ///
@@ -20,7 +20,7 @@ pointer_parameters! {
 }
 
 impl Details {
-    /// Adds a number. The error of a full message must be passed on.
+    /// Adds a named 32-bit attribute. The error of a full message must be passed on.
     pub fn put(&mut self, name: &CStr, value: impl Into<u32>) -> Result {
         // SAFETY: The message is valid by the invariant, and the name is copied.
         to_result(unsafe {
@@ -28,7 +28,7 @@ impl Details {
         })
     }
 
-    /// Adds the table that `describe` fills to the message.
+    /// Adds the nested `RDMA_NLDEV_ATTR_DRIVER` attribute to the message; `describe` fills it.
     pub(super) fn nest(mut self, describe: impl FnOnce(&mut Self) -> Result) -> Result {
         let (message, kind) = (self.0, bindings::RDMA_NLDEV_ATTR_DRIVER as c_int);
         // SAFETY: The message is valid. After an error the core cancels the whole entry.

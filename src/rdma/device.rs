@@ -45,7 +45,7 @@ impl DriverId {
     /// No number. A provider then recognises the device by its parent.
     pub const UNKNOWN: Self = Self(bindings::RDMA_DRIVER_UNKNOWN);
 
-    /// Returns the id with this number. It is for constants.
+    /// Returns the driver id with this number. Call it in a constant.
     ///
     /// Those of rxe and siw fail the build, since unloading either unregisters every device that
     /// has its id:
@@ -163,7 +163,7 @@ pub trait Driver: Sized + Send + Sync + 'static {
     }
 }
 
-/// What follows the C device.
+/// The state stored after the core's `ib_device`: the driver, and what the core borrows or needs.
 #[pin_data]
 pub(super) struct DeviceState<D> {
     pub(super) driver: Arc<D>,
@@ -180,7 +180,7 @@ pub(super) struct DeviceState<D> {
     pub(super) description_lock: Mutex<()>,
 }
 
-/// A device. It is live from before its registration until after its last operation.
+/// The core's device and its state, live from before registration until after its last operation.
 pub(super) type DeviceObject<D> = Object<D, bindings::rust_ib_device, DeviceState<D>>;
 
 pointer_parameters! {
@@ -196,7 +196,7 @@ impl<D: Driver> DeviceState<D> {
 }
 
 c_enum! {
-    /// Something that happened to a port.
+    /// An asynchronous event of a port.
     pub enum PortEvent {
         /// It became active.
         Active = IB_EVENT_PORT_ACTIVE,
@@ -220,7 +220,7 @@ c_enum! {
 pub struct DeviceEvents(pub(super) Arc<RevocablePtr<bindings::ib_device>>);
 
 impl DeviceEvents {
-    /// Reports an event of the port with this number. One that the device lacks is ignored.
+    /// Raises an event of the port with this number. A port that the device lacks is ignored.
     pub fn port(&self, port: u32, event: PortEvent) {
         self.dispatch(event as u32, port);
     }

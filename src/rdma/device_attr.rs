@@ -44,7 +44,7 @@ impl_flags!(
 );
 
 c_enum! {
-    /// With respect to what a device's atomic operations are atomic.
+    /// The scope within which a device's atomic operations are atomic: C's `enum ib_atomic_cap`.
     #[derive(Default)]
     pub enum Atomicity {
         /// It has none.

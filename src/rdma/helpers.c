@@ -13,6 +13,8 @@
 #include "rdma_restrack.h"
 
 /*
+ * The trampoline for req_notify_cq.
+ *
  * Each of these three operations takes an enum. kCFI would refuse the core's call of a Rust
  * function, which takes an integer there, so the core calls a trampoline and that calls Rust.
  */
@@ -64,11 +66,13 @@ int HELPER(remap_vmalloc_range)(struct vm_area_struct *vma, void *address, unsig
 	return remap_vmalloc_range(vma, address, first);
 }
 
+/* Copies a request's driver data from user space. If there is none, it leaves to as it is. */
 int HELPER(ib_copy_optional_udata_in)(struct ib_udata *udata, void *to, size_t size)
 {
 	return udata && udata->inlen ? _ib_copy_validate_udata_in(udata, to, size, size) : 0;
 }
 
+/* Waits for the work on the core's work queue, which delivers device and port events. */
 void SAFE_HELPER(flush_ib_wq)(void)
 {
 	flush_workqueue(ib_wq);
@@ -105,6 +109,7 @@ unsigned long HELPER(vma_pgoff)(const struct vm_area_struct *vma)
 	return vma->vm_pgoff;
 }
 
+/* Maps one page of device memory into a process, uncached. */
 int HELPER(rdma_user_mmap_page)(struct ib_ucontext *context, struct vm_area_struct *vma,
 				unsigned long pfn)
 {

@@ -17,7 +17,7 @@ use kernel::{
 use super::{bindings, context::ContextObject, Driver, DriverData};
 use crate::os::callback::{callback, pointer_parameters};
 
-/// Returns `id` if it is one of the first `count` ids of the drivers' namespace.
+/// Returns the uverbs `id` if it is one of the first `count` ids of the drivers' namespace.
 const fn driver_id(id: u32, count: u32) -> Option<u16> {
     match id.checked_sub(bindings::UVERBS_API_NS_FLAG) {
         Some(number) if number < count => Some(id as u16),
@@ -28,7 +28,8 @@ const fn driver_id(id: u32, count: u32) -> Option<u16> {
 /// The number of attribute ids that the core has room for.
 const ATTR_IDS: u32 = (1 << (bindings::UVERBS_API_ATTR_KEY_BITS - 1)) - 1;
 
-/// The declaration of an attribute. Its constructors are for constants: a bad id fails the build.
+/// The declaration of one input or output of a uverbs method. Its constructors are for constants: a
+/// bad id fails the build.
 ///
 /// ```compile_fail,E0080
 /// /// This id is in the core's namespace.
@@ -42,6 +43,7 @@ impl Attr {
     const ZERO_TRAILING: u8 = 1 << 0;
     const MANDATORY: u8 = 1 << 2;
 
+    /// Declares a buffer attribute with this direction, these flags and these length limits.
     const fn new(id: u32, kind: u32, flags: u8, min_len: usize, len: usize) -> Self {
         assert!(len <= u16::MAX as usize);
         // SAFETY: Zero is a valid value of every field.
@@ -84,7 +86,7 @@ impl Attr {
     }
 }
 
-/// What a method does.
+/// The code that runs when a process calls one of the driver's uverbs methods.
 ///
 /// # Examples
 ///
@@ -111,16 +113,16 @@ impl Attr {
 /// }
 /// ```
 pub trait Handler<D: Driver> {
-    /// Runs it, in the calling process.
+    /// Runs the uverbs method, in the calling process.
     fn handle(call: &Call<'_, D>) -> Result;
 }
 
-/// The declaration of a method.
+/// The declaration of a uverbs method: its id, attributes and handler.
 #[repr(transparent)]
 pub struct Method<D>(bindings::uverbs_method_def, PhantomData<fn(D) -> D>);
 
 impl<D: Driver> Method<D> {
-    /// Declares a method of one of the driver's objects.
+    /// Declares a uverbs method of one of the driver's objects, which `H` handles.
     pub const fn new<H: Handler<D>>(id: u32, attrs: &'static [&'static Attr]) -> Self {
         let id = driver_id(id, bindings::UVERBS_API_METHOD_KEY_NUM_DRIVER).unwrap();
         Self::with(id, attrs, callback(handle::<D, H>))
@@ -131,7 +133,7 @@ impl<D: Driver> Method<D> {
         Self::with(bindings::UVERBS_METHOD_QUERY_CONTEXT as u16, attrs, None)
     }
 
-    /// Declares a method with any handler, or none.
+    /// Declares a uverbs method without checking its id. The handler is optional.
     const fn with(
         id: u16,
         attrs: &'static [&'static Attr],
@@ -148,11 +150,11 @@ impl<D: Driver> Method<D> {
     }
 }
 
-/// The declaration of an object, which here is only a name for a group of methods.
+/// The declaration of a uverbs object, which here is only an id for a set of methods.
 pub struct Object<D>(bindings::uverbs_object_def, PhantomData<fn(D) -> D>);
 
 impl<D: Driver> Object<D> {
-    /// Declares one of the driver's own.
+    /// Declares a uverbs object of the driver's own, with these methods.
     pub const fn new(id: u32, methods: &'static [&'static Method<D>]) -> Self {
         Self::with(
             driver_id(id, bindings::UVERBS_API_OBJ_KEY_NUM_DRIVER).unwrap(),
@@ -160,12 +162,12 @@ impl<D: Driver> Object<D> {
         )
     }
 
-    /// Adds to the core's device object.
+    /// Declares additions to the methods of the core's uverbs device object.
     pub const fn device(methods: &'static [&'static Method<D>]) -> Self {
         Self::with(bindings::UVERBS_OBJECT_DEVICE as u16, methods)
     }
 
-    /// Declares an object with any id.
+    /// Declares a uverbs object without checking its id.
     const fn with(id: u16, methods: &'static [&'static Method<D>]) -> Self {
         let def = bindings::uverbs_object_def {
             id,
@@ -177,7 +179,7 @@ impl<D: Driver> Object<D> {
     }
 }
 
-/// Returns the driver's objects in the form that the core reads.
+/// Returns the driver's uverbs objects as the list of `uapi_definition` that the core reads.
 pub(super) fn definitions<D: Driver>() -> Result<KVec<bindings::uapi_definition>> {
     let mut list = KVec::new();
     for object in D::OBJECTS {
@@ -194,7 +196,7 @@ pub(super) fn definitions<D: Driver>() -> Result<KVec<bindings::uapi_definition>
     Ok(list)
 }
 
-/// The attributes of a uverbs method.
+/// The core's `uverbs_attr_bundle`: the inputs and outputs of a running uverbs method.
 ///
 /// # Invariants
 ///
@@ -207,7 +209,8 @@ pointer_parameters! {
     [D] *mut bindings::uverbs_attr_bundle => Attributes<'_, D>;
 }
 
-/// A running method. An attribute that the caller left out gives `ENOENT`.
+/// The attributes and the caller's context of a running uverbs method. An attribute that the caller
+/// left out gives `ENOENT`.
 pub struct Call<'a, D: Driver> {
     attrs: Attributes<'a, D>,
     /// The caller's context.
@@ -215,7 +218,7 @@ pub struct Call<'a, D: Driver> {
 }
 
 impl<'a, D: Driver> Call<'a, D> {
-    /// Fails if the caller has no context.
+    /// Pairs a running method's attributes with the caller's context. Fails if it has none.
     pub(super) fn new(attrs: Attributes<'a, D>) -> Result<Self> {
         // SAFETY: The attributes are valid by their invariant.
         let context = from_err_ptr(unsafe { bindings::ib_uverbs_get_ucontext(attrs.0) })?;
@@ -227,7 +230,7 @@ impl<'a, D: Driver> Call<'a, D> {
         })
     }
 
-    /// Reads an input.
+    /// Copies the input attribute `id` from the calling process.
     pub fn read<T: DriverData>(&self, id: u32) -> Result<T> {
         let id = driver_id(id, ATTR_IDS).ok_or(ENOENT)?;
         let mut value = T::new_zeroed();
@@ -238,7 +241,7 @@ impl<'a, D: Driver> Call<'a, D> {
         Ok(value)
     }
 
-    /// Writes an output, which is cut or padded with zeros to the size of the caller's buffer.
+    /// Writes the output attribute `id`, cut or padded with zeros to the caller's buffer.
     pub fn write<T: IntoBytes + zerocopy::Immutable + ?Sized>(&self, id: u32, value: &T) -> Result {
         let id = driver_id(id, ATTR_IDS).ok_or(ENOENT)?.into();
         let bytes = value.as_bytes();

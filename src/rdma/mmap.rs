@@ -15,7 +15,7 @@ use kernel::{
 
 use super::bindings;
 
-/// What lies at an offset of the device file.
+/// What `mmap` of the device file gives a process: a page of a BAR, or shared memory.
 ///
 /// Nothing else can be mapped, and in particular no address that the driver works out:
 ///
@@ -39,7 +39,7 @@ pub enum Mapping<'a> {
 }
 
 impl Mapping<'_> {
-    /// Maps it into `vma`.
+    /// Maps the BAR page or the shared memory into the process's `vma`.
     ///
     /// # Safety
     ///
@@ -119,7 +119,7 @@ impl SharedMemory {
         Ok(Self { words })
     }
 
-    /// Returns its contents.
+    /// Returns the memory as atomic 64-bit words.
     pub fn words(&self) -> &[Atomic<u64>] {
         // SAFETY: By the invariant the words are allocated, and any bytes make an atomic.
         unsafe { self.words.as_ref() }

@@ -14,7 +14,7 @@
 //! - Events go through handles ([`DeviceEvents`], [`CqHandle`], [`QpHandle`], [`SrqHandle`]),
 //!   which may outlive their objects and then do nothing.
 //! - The kernel's consumers post and poll through [`PostSend`], [`PostRecv`], [`Poll`] and
-//!   [`FastReg`]. [`Completions::push`] holds each completion to its request.
+//!   [`FastReg`]. [`Completions::push`] checks each completion against its request.
 //!
 //! An operation may sleep unless its documentation says otherwise, and may run concurrently with
 //! any other that takes `&self`.

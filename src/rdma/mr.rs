@@ -46,7 +46,7 @@ impl_flags!(
 );
 
 impl Access {
-    /// Converts C's flags, ignoring those that are only hints.
+    /// Converts the core's `IB_ACCESS_*` flags. Hints are ignored; unknown flags give `EOPNOTSUPP`.
     pub(super) fn from_raw(flags: c_int) -> Result<Self> {
         let flags = flags as u32 & !(bindings::IB_ACCESS_OPTIONAL | bindings::IB_ACCESS_HUGETLB);
         if flags & !Self::all_bits() != 0 {
@@ -147,15 +147,15 @@ pub trait Mr<D: Driver>: Sized + Send + Sync {
         Ok(())
     }
 
-    /// Returns the keys that it was created with.
+    /// Returns the lkey and the rkey that the region was created with.
     fn keys(&self) -> Keys;
 
-    /// Returns the response to registering or re-registering it, which by default is zeros.
+    /// Returns the driver data for the process that (re-)registered the region; by default zeros.
     fn response(&self) -> Self::Response {
         zerocopy::FromZeros::new_zeroed()
     }
 
-    /// Lists the driver's details of it.
+    /// Adds the driver's own attributes of the region to what `rdma resource -dd` shows.
     fn describe(&self, _details: &mut Details) -> Result {
         Ok(())
     }
@@ -187,7 +187,7 @@ pub trait FastReg {
     }
 }
 
-/// What follows the C region.
+/// The state stored after the core's `ib_mr`: the driver's region, and its count of pages set.
 #[pin_data]
 pub(super) struct MrState<T> {
     #[pin]
@@ -196,6 +196,7 @@ pub(super) struct MrState<T> {
     pub(super) pages: Atomic<u32>,
 }
 
+/// The core's `ib_mr`, followed by its state.
 pub(super) type MrObject<D> = Object<D, bindings::ib_mr, MrState<<D as Driver>::Mr>>;
 
 /// Adds the operations on regions to a device's table.
@@ -287,7 +288,7 @@ fn rereg_user_mr<D: Driver>(
     Ok(core::ptr::null_mut())
 }
 
-/// Makes a region of all memory.
+/// Makes a kernel consumer's DMA region, which covers all memory.
 fn get_dma_mr<D: Driver>(pd: &PdObject<D>, access: c_int) -> Result<*mut bindings::ib_mr> {
     create::<D>(D::Mr::dma(&pd.driver, Access::from_raw(access)?), |_, _| {
         Ok(())
@@ -308,8 +309,8 @@ pub(super) fn alloc_mr<D: Driver>(
     })
 }
 
-/// Refuses a key that a consumer could turn into `virtual_lkey`. An address in the region would
-/// then be taken for one of the kernel's.
+/// Refuses a fast-registration lkey that differs from `virtual_lkey` only in its low byte, which
+/// a consumer may change. An address in the region could be taken for one of the kernel's.
 fn check_fast_reg_key(lkey: u32, virtual_lkey: Option<u32>) -> Result {
     match virtual_lkey {
         Some(virtual_lkey) if virtual_lkey >> 8 == lkey >> 8 => Err(EINVAL),
@@ -337,7 +338,7 @@ unsafe extern "C" fn map_mr_sg<D: Driver>(
     unsafe { bindings::ib_sg_to_pages(raw, list, entries, offset, callback(set_page::<D>)) }
 }
 
-/// Adds a page to a region's list.
+/// Appends a page's address to the page list of a fast-registration region.
 fn set_page<D: Driver>(mr: &MrObject<D>, address: u64) -> Result {
     let index = mr.pages.load(Relaxed);
     mr.driver.set_page(index, address)?;
@@ -362,7 +363,8 @@ fn track_again<D: Driver>(mr: &Owned<'_, MrObject<D>>) {
     }
 }
 
-/// Returns a driver's `result` of deregistering a region, if a window can explain an error.
+/// Returns the driver's `result` of deregistering a region, but ignores an error unless a window
+/// may be bound to it.
 fn refusal(result: Result, window_may_exist: bool) -> Result {
     result.or_else(|error| if window_may_exist { Err(error) } else { Ok(()) })
 }

@@ -15,7 +15,7 @@ use super::Gid;
 pub(super) struct McastGroups(KVec<(Gid, u16)>);
 
 impl McastGroups {
-    /// Records an attachment, if there are fewer than `limit` and `join` succeeds.
+    /// Calls `join` and records the multicast attachment, unless the QP has `limit` already.
     pub(super) fn attach(
         &mut self,
         gid: &Gid,

@@ -17,7 +17,7 @@ use super::{
 use crate::os::callback::callback;
 
 c_enum! {
-    /// How a window is bound.
+    /// A memory window's type, 1 or 2: whether it is tied to its PD or to one QP.
     pub enum MwType {
         /// To its PD.
         One = IB_MW_TYPE_1,
@@ -52,7 +52,7 @@ pub trait Mw<D: Driver>: Sized + Send + Sync {
     /// Allocates a window, which is not bound.
     fn allocate(pd: &D::Pd, kind: MwType) -> impl PinInit<Self, Error>;
 
-    /// Returns its first key.
+    /// Returns the rkey that the window is allocated with.
     fn rkey(&self) -> u32;
 }
 
@@ -79,6 +79,7 @@ impl WindowCount {
     }
 }
 
+/// The core's `ib_mw`, followed by the driver's window.
 type MwObject<D> = Object<D, bindings::ib_mw, <D as Driver>::Mw>;
 
 /// Adds the operations on windows to a device's table.

@@ -77,7 +77,7 @@ pub(super) trait StartsWith<P> {}
 impl<P> StartsWith<P> for P {}
 impl StartsWith<bindings::ib_device> for bindings::rust_ib_device {}
 
-/// An object that an operation is to create.
+/// An object that the core has allocated for a create operation, with its state uninitialised.
 ///
 /// # Invariants
 ///
@@ -131,7 +131,7 @@ pub(super) trait HasPd {
     fn pd(&self) -> *mut bindings::ib_pd;
 }
 
-/// Implements one of those traits, whose method has the name of the field that it returns.
+/// Implements `HasDevice` or `HasPd` for C objects, by returning the field of the method's name.
 macro_rules! getters {
     ($trait:ident::$field:ident -> $target:ident for $($object:ident),*) => {$(
         impl $trait for bindings::$object {
@@ -166,7 +166,7 @@ impl<'a, D: Driver, C: HasPd, T> New<'a, Object<D, C, T>> {
     }
 }
 
-/// An object that an operation is to destroy.
+/// Exclusive access to an object that the core has passed to a destroy operation.
 ///
 /// # Invariants
 ///
@@ -175,7 +175,7 @@ impl<'a, D: Driver, C: HasPd, T> New<'a, Object<D, C, T>> {
 pub(super) struct Owned<'a, O>(*mut O, PhantomData<&'a ()>);
 
 impl<O> Owned<'_, O> {
-    /// Drops the state, and returns the memory. The operation must then succeed.
+    /// Drops the state and returns the object's address, unfreed. The operation must then succeed.
     pub(super) fn destroy(self) -> *mut O {
         // SAFETY: By the invariants the state is initialised, and is not used again.
         unsafe { self.0.drop_in_place() };

@@ -58,7 +58,7 @@ pub trait Pd<D: Driver>: Sized + Send + Sync {
         user: Option<User<'_, D, Self::Request>>,
     ) -> impl PinInit<Self, Error>;
 
-    /// Returns the response to allocating it, which by default is zeros.
+    /// Returns the driver data for the process that allocated the PD; by default zeros.
     fn response(&self) -> Self::Response {
         zerocopy::FromZeros::new_zeroed()
     }
@@ -90,7 +90,7 @@ pub trait Xrcd<D: Driver>: Sized + Send + Sync {
     fn allocate(device: &Arc<D>, context: Option<&D::Context>) -> impl PinInit<Self, Error>;
 }
 
-/// What follows the C PD.
+/// The state stored after the core's `ib_pd`: the driver's PD, and its count of memory windows.
 #[pin_data]
 pub(super) struct PdState<T> {
     #[pin]
@@ -98,7 +98,9 @@ pub(super) struct PdState<T> {
     pub(super) windows: WindowCount,
 }
 
+/// The core's `ib_pd`, followed by its state.
 pub(super) type PdObject<D> = Object<D, bindings::ib_pd, PdState<<D as Driver>::Pd>>;
+/// The core's `ib_xrcd`, followed by the driver's XRC domain.
 pub(super) type XrcdObject<D> = Object<D, bindings::ib_xrcd, <D as Driver>::Xrcd>;
 
 impl<D: Driver> PdObject<D> {
@@ -140,7 +142,7 @@ fn alloc_xrcd<D: Driver>(new: New<'_, XrcdObject<D>>, caller: Caller<'_, D>) -> 
     Ok(())
 }
 
-/// Destroys an object that raises no events.
+/// Destroys a PD or an XRC domain.
 fn destroy<O>(object: Owned<'_, O>, udata: Udata<'_>) -> Result {
     udata.none()?;
     object.destroy();

@@ -15,7 +15,7 @@ pub const MAD_SIZE: usize = bindings::IB_MGMT_MAD_SIZE as usize;
 /// A management datagram, as it is on the wire.
 pub type Mad = [u8; MAD_SIZE];
 
-/// What a port speaks, which decides what the core does for it.
+/// A port's protocol, which decides what management the core runs for it.
 ///
 /// RoCE and iWARP need a network device and more operations, which this layer lacks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -101,7 +101,7 @@ pub struct PortAttr {
     pub active_speed: u16,
 }
 
-/// A change to a port.
+/// What Modify Port changes: the capability mask, and the count of Q_Key violations.
 #[derive(Clone, Copy)]
 pub struct PortChange {
     /// The bits to set in its capability mask.
@@ -120,7 +120,7 @@ pub struct MadRequest<'a> {
     pub ignore_mkey: bool,
 }
 
-/// What became of a MAD.
+/// What the core is to do with a MAD that the port has processed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MadReply {
     /// It is not for the driver's agents: the core passes it to its clients.
@@ -175,12 +175,13 @@ pub trait Port: Send + Sync {
     /// Returns an entry of its P_Key table, below [`Self::PKEYS`].
     fn pkey(&self, index: usize) -> Result<u16>;
 
-    /// Changes it.
+    /// Changes the port's capability mask, or resets its count of Q_Key violations.
     fn modify(&self, _change: PortChange) -> Result {
         refused()
     }
 
-    /// Sees every MAD before the core's clients do. `answer` starts as zeros.
+    /// Lets the port's agents answer or consume a MAD before the core's clients get it. `answer`
+    /// starts as zeros.
     fn process_mad(&self, _request: MadRequest<'_>, _answer: &mut Mad) -> MadReply {
         MadReply::Pass
     }
@@ -252,7 +253,7 @@ fn query_port<D: Driver>(
     Ok(())
 }
 
-/// Changes a port's capability mask, or resets a counter.
+/// Changes a port's capability mask, or resets its count of Q_Key violations.
 fn modify_port<D: Driver>(
     device: &DeviceObject<D>,
     number: u32,
@@ -305,7 +306,7 @@ pointer_parameters! {
     [] *mut bindings::ib_mad => &mut MaybeUninit<Mad>;
 }
 
-/// Shows a MAD to the port, and returns flags that say what became of it.
+/// Lets the port's agents process a MAD, and returns the outcome as `IB_MAD_RESULT_*` flags.
 #[expect(
     clippy::too_many_arguments,
     reason = "they are those of the C operation"

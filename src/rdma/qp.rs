@@ -30,7 +30,7 @@ use crate::os::callback::callback;
 /// The greatest number of a QP. The next is the one to which multicast is sent.
 const MAX_QPN: u32 = bindings::IB_MULTICAST_QPN - 1;
 
-/// What a new QP is to be. Creation flags are refused with `EOPNOTSUPP`.
+/// The attributes that a QP is created with. Creation flags are refused with `EOPNOTSUPP`.
 pub struct QpInit<'a, D: Driver> {
     /// Its transport.
     pub kind: QpType,
@@ -116,12 +116,12 @@ pub trait Qp<D: Driver>: Sized + Send + Sync {
     /// with `EINVAL`.
     fn number(&self) -> u32;
 
-    /// Returns the response to creating it, which by default is zeros.
+    /// Returns the driver data for the process that created the QP; by default zeros.
     fn response(&self) -> Self::Response {
         zerocopy::FromZeros::new_zeroed()
     }
 
-    /// Changes it. After an error it is as it was.
+    /// Changes the QP's state and attributes. After an error it is as it was.
     ///
     /// A consumer frees its requests even if it could not reset or drain the QP. So if a change to
     /// the reset or the error state fails, none of them completes any more. The same holds for one
@@ -138,17 +138,17 @@ pub trait Qp<D: Driver>: Sized + Send + Sync {
         refused()
     }
 
-    /// Takes it out of a group, when each `attach` with this GID has been undone.
+    /// Takes the QP out of a multicast group, when each `attach` with this GID has been undone.
     fn detach(&self, _gid: &Gid) {}
 
-    /// Lists the driver's details of it.
+    /// Adds the driver's own attributes of the QP to what `rdma resource -dd` shows.
     fn describe(&self, _details: &mut Details) -> Result {
         Ok(())
     }
 }
 
 c_enum! {
-    /// Something that happened to a QP.
+    /// An asynchronous event of a QP.
     pub enum QpEvent {
         /// It went to the error state, for a reason that no completion can give.
         Fatal = IB_EVENT_QP_FATAL,
@@ -165,7 +165,7 @@ c_enum! {
     }
 }
 
-/// Names a QP in events and completions, from its first change until it is destroyed.
+/// Raises a QP's events and names it in completions, from its first Modify QP to its destruction.
 #[derive(Clone)]
 pub struct QpHandle {
     pub(super) raw: Arc<RevocablePtr<bindings::ib_qp>>,
@@ -191,7 +191,7 @@ impl QpHandle {
     }
 }
 
-/// What follows the C QP.
+/// The state stored after the core's `ib_qp`: the driver's QP, its handle and its multicast groups.
 #[pin_data]
 struct QpData<T> {
     #[pin]
@@ -203,6 +203,7 @@ struct QpData<T> {
     max_groups: u32,
 }
 
+/// The core's `ib_qp`, followed by its state.
 type QpObject<D> = Object<D, bindings::ib_qp, QpData<<D as Driver>::Qp>>;
 
 /// Adds the operations on QPs to a device's table.

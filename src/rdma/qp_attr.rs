@@ -50,7 +50,7 @@ c_enum! {
     }
 }
 
-/// The size of a QP.
+/// A QP's limits on outstanding requests, buffers per request and inline data.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct QpCapacity {
     /// The outstanding send requests.
@@ -88,7 +88,7 @@ macro_rules! qp_attributes {
             #[derive(Clone, Copy, Debug, PartialEq, Eq)]
             pub struct QpFields(u32);
 
-            /// Something that a change to a QP can set.
+            /// A QP attribute that Modify QP can set: one bit of C's attribute mask.
             #[derive(Clone, Copy, Debug, PartialEq, Eq)]
             pub enum QpField {
                 /// The state.
@@ -141,7 +141,7 @@ macro_rules! qp_attributes {
         }
 
         impl QpChange {
-            /// Converts C's attributes and mask.
+            /// Converts the core's `ib_qp_attr` and attribute mask to a change.
             ///
             /// # Safety
             ///
@@ -269,7 +269,7 @@ impl QpChange {
 }
 
 impl QpType {
-    /// Returns whether each of its requests names its destination.
+    /// Returns whether it is a datagram transport: UD, SMI or GSI.
     pub fn is_datagram(self) -> bool {
         matches!(self, Self::Smi | Self::Gsi | Self::Ud)
     }

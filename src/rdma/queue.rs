@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The record of what a consumer in the kernel has posted, to which each completion is held.
+//! The record of what a consumer in the kernel has posted, against which completions are checked.
 //!
 //! A consumer believes its completions. It follows the identifier as a pointer, reads as many bytes
 //! as it is told, and frees the earlier requests of a queue when a later one completes. So the
@@ -20,7 +20,7 @@ use super::{bindings, Completion, QpState, QpType, WcData, WcOpcode, WcStatus};
 /// The bytes at the start of a datagram's buffer that are kept for its global route header.
 pub const GRH_SIZE: u32 = size_of::<bindings::ib_grh>() as u32;
 
-/// Names a queue. No two queues, past or present, have the same.
+/// Identifies a send queue, a receive queue or an SRQ. No id is ever used twice.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct QueueId(u64);
 
@@ -31,7 +31,8 @@ impl QueueId {
     }
 }
 
-/// The right to complete an accepted request, once. See [`super::Completions::push`].
+/// The record of an accepted work request, which [`super::Completions::push`] consumes to complete
+/// it once.
 ///
 /// It can be neither made nor copied:
 ///
@@ -60,7 +61,8 @@ pub struct WrId {
 }
 
 impl WrId {
-    /// Returns `completion` if the request can end so on a QP of type `kind`, and else an error.
+    /// Returns `completion` if it is valid for this request on a QP of type `kind`, and else a
+    /// completion with an error status.
     pub(super) fn check(&self, kind: QpType, completion: Completion) -> Completion {
         let error = |status| Completion {
             vendor_err: completion.vendor_err,
@@ -92,7 +94,7 @@ impl WrId {
     }
 }
 
-/// A QP's send queue or receive queue, whose requests complete in the order of posting.
+/// The sequence numbers of a QP's send or receive queue, which keep its completions in order.
 #[pin_data]
 pub(super) struct WorkQueue {
     pub(super) id: QueueId,
@@ -112,13 +114,13 @@ impl WorkQueue {
         })
     }
 
-    /// Returns the sequence number for a request that is being accepted.
+    /// Takes the next sequence number, for a request that is being accepted.
     pub(super) fn next_sequence(&self) -> u64 {
         self.posted.fetch_add(1, Relaxed)
     }
 
-    /// Calls `f` unless a later request has completed, or the queue has been reset, since the one
-    /// with this number was accepted. Neither can happen during the call.
+    /// Retires the requests up to `sequence` and calls `f`, unless a later one has completed or the
+    /// queue has been reset since it was accepted. Neither can happen during the call.
     pub(super) fn complete(&self, sequence: u64, f: impl FnOnce()) {
         let mut oldest = self.oldest.lock();
         if sequence >= *oldest {
@@ -127,13 +129,13 @@ impl WorkQueue {
         }
     }
 
-    /// Lets none of the requests that have been accepted complete.
+    /// Discards all outstanding requests, so that none of them gives a completion.
     fn reset(&self) {
         *self.oldest.lock() = self.posted.load(Relaxed);
     }
 }
 
-/// The queues of a QP, and what their requests depend on.
+/// A QP's send and receive queues, and the settings needed to check its requests and completions.
 #[pin_data]
 pub(super) struct QpQueues {
     #[pin]
@@ -152,8 +154,8 @@ pub(super) struct QpQueues {
 }
 
 impl QpQueues {
-    /// Notes the consumer's attempt to move the QP to `state`. After a reset, and after a failure
-    /// to reset or flush the QP, the consumer may free the requests that have not completed.
+    /// Notes an attempt to move the QP to `state`. A reset, even a failed one, and a failure to
+    /// flush discard the outstanding requests, since the consumer may then free them.
     pub(super) fn note_change(&self, state: QpState, succeeded: bool) {
         if succeeded {
             self.in_error.store(state == QpState::Error, Relaxed);
@@ -164,8 +166,8 @@ impl QpQueues {
         }
     }
 
-    /// Notes that the driver has refused a request without buffers for one of the queues. If that
-    /// was the marker of `ib_drain_qp`, the consumer now frees its requests without waiting.
+    /// Discards `queue`'s outstanding requests if the QP is in error. The driver has refused a
+    /// request without buffers; if that was `ib_drain_qp`'s, the consumer frees them at once.
     pub(super) fn note_refused_drain(&self, queue: &WorkQueue) {
         if self.in_error.load(Relaxed) {
             queue.reset();

@@ -47,7 +47,7 @@ pub(super) enum RecvQueue<'a> {
     Shared(QueueId),
 }
 
-/// The receives that have not been accepted yet.
+/// The receives of one `post_recv` call that the driver has not accepted yet.
 ///
 /// # Invariants
 ///
@@ -60,6 +60,8 @@ pub struct RecvList<'a> {
 }
 
 impl<'a> RecvList<'a> {
+    /// Wraps the receives that a consumer is posting to `queue`.
+    ///
     /// # Safety
     ///
     /// A consumer is posting `requests` to `queue`, and `virtual_lkey` is that of the queue's PD.
@@ -113,7 +115,7 @@ impl RecvWr<'_, '_> {
         unsafe { wr::buffers(self.raw().sg_list, self.raw().num_sge) }
     }
 
-    /// Accepts it, and moves the list on.
+    /// Takes the receive off the list as posted, and returns the record that completes it.
     pub fn accept(self) -> WrId {
         let (queue, sequence) = match self.list.queue {
             RecvQueue::Own(queue) => (queue.id, queue.next_sequence()),
@@ -166,7 +168,7 @@ impl VirtualRecv {
         self.id.length
     }
 
-    /// Gives up the buffers, to complete the receive with an error.
+    /// Drops the list of buffers, and returns the record that completes the receive with an error.
     pub fn into_id(self) -> WrId {
         self.id
     }

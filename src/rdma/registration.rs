@@ -25,7 +25,7 @@ use super::{
 };
 use crate::os::callback::{callback, FromRaw};
 
-/// What the core must know of a device before it registers it.
+/// A device's name prefix, node GUID, description and completion vectors, for registering it.
 pub struct Identity {
     /// The start of its name, which the core follows with the lowest free number.
     pub prefix: &'static CStr,
@@ -105,7 +105,7 @@ impl<'bound, D: Driver> Registration<'bound, D> {
     }
 }
 
-/// The owner of a C device and of the state behind it.
+/// Owns the core's `ib_device` and its state. Dropping it unregisters and frees the device.
 ///
 /// # Invariants
 ///
@@ -229,7 +229,8 @@ impl<D: Driver> Drop for IbDevice<D> {
     }
 }
 
-/// Refuses what the core would take on trust.
+/// Checks what the core does not before registration: the name prefix, that there are vectors,
+/// P_Keys and GIDs, that protocol and node type agree, and that the kind of DMA is available.
 fn check<D: Driver>(identity: &Identity) -> Result {
     let infiniband = D::Port::PROTOCOL == Protocol::InfiniBand;
     // The core uses the name as a format, and its clients use the first entry of each table.

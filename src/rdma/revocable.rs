@@ -100,7 +100,7 @@ impl<C> RevocablePtr<C> {
         }
     }
 
-    /// Replaces the state with what `f` makes of it, if anything, and returns that.
+    /// Atomically replaces the state with `f(state)`, unless that is `None`, and returns that.
     fn update(&self, f: impl Fn(u32) -> Option<u32>) -> Option<u32> {
         let mut old = self.state.load(Acquire);
         loop {

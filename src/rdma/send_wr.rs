@@ -120,7 +120,7 @@ pub enum SendOp<'a, D: Driver> {
     },
 }
 
-/// The send requests that have not been accepted yet.
+/// The send requests of one `post_send` call that the driver has not accepted yet.
 ///
 /// # Invariants
 ///
@@ -135,6 +135,8 @@ pub struct SendList<'a, D> {
 }
 
 impl<'a, D: Driver> SendList<'a, D> {
+    /// Wraps the send requests that a consumer is posting to the QP of `queues`.
+    ///
     /// # Safety
     ///
     /// A consumer is posting `requests` to the QP of `queues`, which is of a `D`.
@@ -184,7 +186,7 @@ impl<D: Driver> SendWr<'_, '_, D> {
         unsafe { &*self.raw }
     }
 
-    /// Returns whether it has a send flag.
+    /// Returns whether the request has this `IB_SEND_*` flag.
     fn has(&self, flag: bindings::ib_send_flags) -> bool {
         self.raw().send_flags & flag != 0
     }
@@ -338,7 +340,7 @@ impl<D: Driver> SendWr<'_, '_, D> {
         self.signaled().then_some(opcode)
     }
 
-    /// Accepts it, and moves the list on.
+    /// Takes the request off the list as posted, and returns the record that completes it.
     pub fn accept(self) -> WrId {
         let queue = &self.list.queues.send;
         let id = WrId {

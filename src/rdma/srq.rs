@@ -31,7 +31,7 @@ pub struct SrqAttr {
     pub limit: u32,
 }
 
-/// What a new SRQ is to be. Its size is what its owner is told.
+/// The attributes that an SRQ is created with. Its owner is told exactly this size.
 pub struct SrqInit<'a, D: Driver> {
     /// Its PD.
     pub pd: &'a D::Pd,
@@ -86,7 +86,7 @@ pub trait Srq<D: Driver>: Sized + Send + Sync {
         0
     }
 
-    /// Returns the response to creating it, which by default is zeros.
+    /// Returns the driver data for the process that created the SRQ; by default zeros.
     fn response(&self) -> Self::Response {
         zerocopy::FromZeros::new_zeroed()
     }
@@ -104,14 +104,14 @@ pub trait Srq<D: Driver>: Sized + Send + Sync {
     /// Returns its size and limit.
     fn query(&self) -> Result<SrqAttr>;
 
-    /// Lists the driver's details of it.
+    /// Adds the driver's own attributes of the SRQ to what `rdma resource -dd` shows.
     fn describe(&self, _details: &mut Details) -> Result {
         Ok(())
     }
 }
 
 c_enum! {
-    /// Something that happened to an SRQ.
+    /// An asynchronous event of an SRQ.
     pub enum SrqEvent {
         /// It has failed.
         Fatal = IB_EVENT_SRQ_ERR,
@@ -143,7 +143,7 @@ impl SrqHandle {
     }
 }
 
-/// What follows the C SRQ.
+/// The state stored after the core's `ib_srq`: the driver's SRQ, its handle and its queue's id.
 #[pin_data]
 pub(super) struct SrqState<T> {
     #[pin]
@@ -154,6 +154,7 @@ pub(super) struct SrqState<T> {
     virtual_lkey: Option<u32>,
 }
 
+/// The core's `ib_srq`, followed by its state.
 pub(super) type SrqObject<D> = Object<D, bindings::ib_srq, SrqState<<D as Driver>::Srq>>;
 
 /// Adds the operations on SRQs to a device's table.
@@ -269,7 +270,7 @@ fn post_srq_recv<D: Driver>(
     list.requests.finish(result, bad)
 }
 
-/// Adds the driver's details of a SRQ to a reply to `rdma resource`.
+/// Adds the driver's details of an SRQ to a reply to `rdma resource`.
 fn fill_res_srq_entry<D: Driver>(details: Details, srq: &SrqObject<D>) -> Result {
     details.nest(|details| srq.driver.describe(details))
 }

@@ -13,7 +13,7 @@ use kernel::{
 use super::{bindings, device::DeviceObject, Driver};
 use crate::os::callback::{callback, pointer_parameters};
 
-/// The device whose file is being read during `'a`.
+/// The device whose sysfs file is being read during `'a`.
 ///
 /// # Invariants
 ///
@@ -21,7 +21,7 @@ use crate::os::callback::{callback, pointer_parameters};
 #[repr(transparent)]
 struct Owner<'a, D>(*mut bindings::device, PhantomData<&'a D>);
 
-/// The buffer for a file's text.
+/// The buffer for a sysfs file's text.
 ///
 /// # Invariants
 ///
@@ -53,7 +53,7 @@ impl Page<'_> {
     }
 }
 
-/// Declares a file that anyone may read, whose line `$line` makes of the driver.
+/// Declares a read-only sysfs file, whose one line `$line` formats from the driver's state.
 macro_rules! file {
     ($name:literal, |$driver:ident| $line:expr) => {{
         fn show<D: Driver>(owner: Owner<'_, D>, _: *mut device_attribute, page: Page<'_>) -> isize {
@@ -67,7 +67,7 @@ macro_rules! file {
     }};
 }
 
-/// The files of a `D`. Sysfs only reads these declarations.
+/// The declarations of a device's `hca_type`, `hw_rev` and `board_id` files. Sysfs only reads them.
 struct Files<D>(PhantomData<D>);
 
 impl<D: Driver> Files<D> {
@@ -86,7 +86,7 @@ impl<D: Driver> Files<D> {
     };
 }
 
-/// Adds the files to a device's table.
+/// Adds the sysfs files to a device's table of operations.
 pub(super) fn install<D: Driver>(ops: &mut bindings::ib_device_ops) {
     ops.device_group = ptr::from_ref(Files::<D>::GROUP).cast();
 }

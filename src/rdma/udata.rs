@@ -83,7 +83,7 @@ impl<D> FromRaw<*mut bindings::uverbs_attr_bundle> for Caller<'_, D> {
 }
 
 impl Udata<'_> {
-    /// Returns the request, which is zero for a caller in the kernel.
+    /// Copies the request's driver data from the process. It is zero for a caller in the kernel.
     pub(super) fn request<R: DriverData>(self) -> Result<R> {
         let mut request = R::new_zeroed();
         let (to, size) = ((&raw mut request).cast(), size_of::<R>());
@@ -92,7 +92,7 @@ impl Udata<'_> {
         Ok(request)
     }
 
-    /// Sends the response, unless the caller is in the kernel.
+    /// Copies the response's driver data to the process, unless the caller is in the kernel.
     pub(super) fn respond(self, response: &impl DriverData) -> Result {
         if self.0.is_null() {
             return Ok(());
@@ -104,7 +104,7 @@ impl Udata<'_> {
         })
     }
 
-    /// Handles a command that has neither request nor response.
+    /// For a command without driver data: refuses a nonzero request, and zeroes the response.
     pub(super) fn none(self) -> Result {
         // SAFETY: By the invariant, the pointer is null or valid.
         to_result(unsafe { bindings::ib_no_udata_io(self.0) })

@@ -25,6 +25,8 @@ use super::{bindings, revocable::RevocablePtr, Access};
 pub struct UserMemory<'a>(&'a Arc<RevocablePtr<bindings::ib_device>>, NotThreadSafe);
 
 impl<'a> UserMemory<'a> {
+    /// Returns the means to pin the calling process's memory for `device`.
+    ///
     /// # Safety
     ///
     /// The current task is a process in a uverbs command on `device` during `'a`.
@@ -60,7 +62,8 @@ impl<'a> UserMemory<'a> {
     }
 }
 
-/// Pinned memory. The device must have stopped using it before it is dropped, which may sleep.
+/// A process's memory, pinned and mapped for DMA. The device must have stopped using it before it
+/// is dropped, which may sleep.
 ///
 /// Keep it in the state of an object. Releasing it needs the device, so one that outlives the
 /// [`super::Registration`] is leaked with a warning, and its pages stay pinned.

@@ -21,7 +21,7 @@ use super::{
 #[derive(Clone, Copy)]
 pub struct Unsupported(());
 
-/// The result of an operation that a driver lacks.
+/// Returns `EOPNOTSUPP`, the result of an operation that a driver lacks.
 pub(super) const fn refused<T>() -> Result<T> {
     Err(EOPNOTSUPP)
 }

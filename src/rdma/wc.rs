@@ -72,7 +72,7 @@ c_enum! {
     }
 }
 
-/// What came with a message.
+/// The immediate data or the invalidated key in a receive's completion.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum WcData {
     /// Nothing.
@@ -99,7 +99,7 @@ pub struct DatagramSource {
     pub grh: bool,
 }
 
-/// The end of a request.
+/// A work completion, as the driver reports it to a kernel consumer.
 #[derive(Clone, Copy, Debug)]
 pub struct Completion {
     /// How it ended.
@@ -124,7 +124,7 @@ pointer_parameters! {
     [] *mut bindings::ib_wc => WcArray<'_>;
 }
 
-/// The array that a consumer polls into.
+/// The array of work completions that a kernel consumer's `poll_cq` call is to fill.
 ///
 /// # Invariants
 ///
@@ -137,6 +137,8 @@ pub struct Completions<'a> {
 }
 
 impl<'a> Completions<'a> {
+    /// Wraps a consumer's array, with no completion written yet.
+    ///
     /// # Safety
     ///
     /// `array` is valid for writing `room` completions, and its consumer is polling `cq`.
@@ -159,7 +161,7 @@ impl<'a> Completions<'a> {
         self.count >= self.room
     }
 
-    /// Completes a request of `qp`.
+    /// Checks the completion of a request of `qp`, and adds it to the array.
     ///
     /// Nothing happens if:
     ///
@@ -239,7 +241,7 @@ impl<'a> Completions<'a> {
 }
 
 impl Completion {
-    /// Returns a completion with nothing but these.
+    /// Returns a completion with no vendor error, immediate data or source.
     pub fn new(status: WcStatus, opcode: WcOpcode, length: u32) -> Self {
         Self {
             status,
@@ -251,7 +253,7 @@ impl Completion {
         }
     }
 
-    /// Returns the C form, for the request `wr_id` of `qp`.
+    /// Converts it to the core's `ib_wc`, for the request `wr_id` of `qp`.
     fn to_raw(self, qp: *mut bindings::ib_qp, wr_id: u64, port_num: u32) -> bindings::ib_wc {
         let (mut flags, imm_data) = match self.data {
             WcData::None => (0, 0),

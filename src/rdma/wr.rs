@@ -40,14 +40,15 @@ pub(super) unsafe fn buffers<'a>(
     }
 }
 
-/// Returns the total length of `buffers`, or as much of it as a completion can report.
+/// Returns the total length of `buffers`, saturating at `u32::MAX`.
 pub(super) fn total_length(buffers: &[Sge]) -> u32 {
     buffers
         .iter()
         .fold(0, |total, sge| total.saturating_add(sge.length))
 }
 
-/// Returns whether there is a key for virtual addresses, and every buffer with a length has it.
+/// Returns whether `virtual_lkey` exists and all non-empty buffers have it, so that their addresses
+/// are the kernel's virtual ones.
 pub(super) fn are_virtual(buffers: &[Sge], virtual_lkey: Option<u32>) -> bool {
     virtual_lkey.is_some_and(|key| buffers.iter().all(|sge| sge.length == 0 || sge.lkey == key))
 }
@@ -82,7 +83,8 @@ impl<W> WrList<'_, W> {
         self.0 = next;
     }
 
-    /// Ends the post: it has succeeded if the list is empty, whatever the driver's `result`.
+    /// Returns the result of posting: success if the list is empty, whatever the driver's `result`.
+    /// Otherwise it stores the first remaining request in `bad`, and fails.
     pub(super) fn finish(self, result: Result, bad: BadWr<'_, W>) -> Result {
         let Some(first) = self.first() else {
             return Ok(());
