@@ -24,7 +24,10 @@ DECLARE_DRV_CMD(cxiv_create_srq, IB_USER_VERBS_CMD_CREATE_XSRQ,
 DECLARE_DRV_CMD(cxiv_modify_srq, IB_USER_VERBS_CMD_MODIFY_SRQ,
 		cxiverbs_create_srq, empty);
 
-/* The core's response has 12 bytes and ours follows unpadded, which the macro does not allow. */
+/*
+ * The REG_MR command and its response, with driver data. The core's response has 12 bytes
+ * and ours follows unpadded, which the macro does not allow.
+ */
 struct cxiv_reg_mr {
 	struct ibv_reg_mr ibv_cmd;
 	struct cxiverbs_reg_mr drv_payload;

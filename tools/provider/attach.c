@@ -39,7 +39,7 @@ static time_t monotonic_seconds(void)
 	return now.tv_sec;
 }
 
-/* Waits until the device has executed all that the ring holds. */
+/* Spins until the device has executed all of a command ring. Returns 0, EIO or ETIMEDOUT. */
 static int wait_until_empty(const struct cxiv_cmdq *q)
 {
 	struct cxi_cmdq_header *header = q->ring.cmdq;

@@ -108,7 +108,7 @@ void cxiv_backlog_free(struct cxiv_backlog *backlog)
 	free(backlog->buckets);
 }
 
-/* Returns whether an event belongs to pte. If so, it frees the buffer_id of a receive. */
+/* Returns whether an event belongs to pte and is to be dropped. If so, it retires its receive. */
 static bool drop_event(struct cxiv_cq *cq, const union cxiv_slot *event,
 		       const struct cxiv_pte *pte)
 {

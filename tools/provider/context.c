@@ -17,7 +17,7 @@
 
 #define NSEC_PER_SEC 1000000000
 
-/* Fills an output structure of which the caller knows inlen bytes. */
+/* Copies value to a caller's output structure, cut or padded with zeros to inlen bytes. */
 int cxiv_copy_out(void *out, size_t inlen, const void *value, size_t size)
 {
 	if (inlen < sizeof(uint64_t))
@@ -111,7 +111,7 @@ static const struct verbs_context_ops context_ops = {
 	.query_rt_values = query_rt_values,
 };
 
-/* Allocates a context that the kernel has not yet been asked about. */
+/* Allocates and initialises a context's memory, without calling the kernel. */
 static struct cxiv_context *new_context(struct ibv_device *device, int cmd_fd)
 {
 	struct cxiv_context *ctx;

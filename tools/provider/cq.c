@@ -13,7 +13,7 @@
 
 #define WC_FLAGS (IBV_WC_STANDARD_FLAGS | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP)
 
-/* Allocates a ring for at least *cqe events, and gives the number that it holds. */
+/* Allocates a CQ's ring for at least *cqe events, and sets *cqe to the number that it holds. */
 static int alloc_ring(struct ibv_context *context, struct ibv_pd *pd, struct cxiv_ring *ring,
 		      uint32_t *cqe)
 {

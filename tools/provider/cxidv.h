@@ -24,6 +24,7 @@ extern "C" {
 
 /* The device */
 
+/* Whether a device belongs to this provider. */
 bool cxidv_is_supported(struct ibv_device *device);
 
 enum cxidv_device_caps {
@@ -32,6 +33,7 @@ enum cxidv_device_caps {
 	CXIDV_DEVICE_CAP_ATTACH = 1 << 2,
 };
 
+/* The device's CXI features and limits, from cxidv_query_device(). */
 struct cxidv_device_attr {
 	uint64_t comp_mask;
 	uint64_t caps;			/* enum cxidv_device_caps */
@@ -47,6 +49,7 @@ int cxidv_query_device(struct ibv_context *context,
 
 /* Services and VNIs */
 
+/* The service and the VNI that cxidv_open_device() asks for. */
 struct cxidv_context_attr {
 	uint64_t comp_mask;
 	uint32_t service_id;		/* 0: the caller's service that grants vni */
@@ -68,7 +71,10 @@ enum cxidv_pd_init_attr_mask {
 	CXIDV_PD_INIT_ATTR_TRAFFIC_CLASS = 1 << 0,
 };
 
-/* With service_id and vni both 0 the PD has what its context selected. */
+/*
+ * The service, VNI and traffic class that cxidv_alloc_pd() asks for. With service_id and vni
+ * both 0 the PD has what its context selected.
+ */
 struct cxidv_pd_init_attr {
 	uint64_t comp_mask;		/* enum cxidv_pd_init_attr_mask */
 	uint32_t service_id;		/* 0: the caller's service that grants vni */
@@ -80,6 +86,7 @@ struct cxidv_pd_init_attr {
 struct ibv_pd *cxidv_alloc_pd(struct ibv_context *context,
 			      const struct cxidv_pd_init_attr *attr);
 
+/* A PD's service, VNI and traffic class, from cxidv_query_pd(). */
 struct cxidv_pd_attr {
 	uint64_t comp_mask;
 	uint32_t service_id;
@@ -113,6 +120,7 @@ enum cxidv_mr_init_attr_mask {
 	CXIDV_MR_INIT_ATTR_VNI = 1 << 2,
 };
 
+/* The memory, rights and remote key that cxidv_reg_mr() asks for. */
 struct cxidv_mr_init_attr {
 	uint64_t comp_mask;		/* enum cxidv_mr_init_attr_mask */
 	void *addr;
@@ -125,9 +133,13 @@ struct cxidv_mr_init_attr {
 	uint32_t reserved;
 };
 
-/* The result's rkey is 0 if the key has more than 32 bits. Free it with ibv_dereg_mr(). */
+/*
+ * Registers a region, which can have a chosen or 48-bit remote key, or be detached. The
+ * result's rkey is 0 if the key has more than 32 bits. Free it with ibv_dereg_mr().
+ */
 struct ibv_mr *cxidv_reg_mr(struct ibv_pd *pd, const struct cxidv_mr_init_attr *attr);
 
+/* A region's keys and device address, from cxidv_query_mr(). */
 struct cxidv_mr_attr {
 	uint64_t comp_mask;
 	uint64_t key;			/* what peers name it by */
@@ -136,10 +148,11 @@ struct cxidv_mr_attr {
 	uint64_t device_addr;		/* of the first byte, in that LAC */
 };
 
-/* Also for a region from ibv_reg_mr(). */
+/* Gives a region's keys and device address, also for one from ibv_reg_mr(). */
 int cxidv_query_mr(struct ibv_mr *mr, struct cxidv_mr_attr *attr, size_t inlen);
 
 /*
+ * Attaching lets peers reach a region through one QP, and detaching ends that.
  * Both wait for the device. If verdict is not NULL it receives the device's
  * return code (enum cxi_return_code), or 0 if the device gave none. access is
  * IBV_ACCESS_REMOTE_READ, IBV_ACCESS_REMOTE_WRITE or both, which also allows
@@ -165,6 +178,7 @@ struct cxidv_qp_init_attr {
 };
 
 /*
+ * Creates a reliable unconnected (RU) QP.
  * attr->qp_type is IBV_QPT_DRIVER. Post with the ibv_wr_* calls, naming each
  * request's destination with ibv_wr_set_ud_addr(), whose Q_Key is ignored.
  */
@@ -193,12 +207,14 @@ uint32_t cxidv_wc_read_vni(struct ibv_cq_ex *cq);
 
 /* Raw queues, in the formats of <rdma/cxiverbs-hw.h> */
 
+/* The memory of a command or event ring, for direct access. */
 struct cxidv_ring {
 	void *buf;			/* header included; NULL if the object lacks the ring */
 	uint32_t slots;			/* header included */
 	uint32_t bell;			/* command rings only */
 };
 
+/* A context's doorbell page and wake-up page, and its resource group. */
 struct cxidv_doorbell {
 	void *page;			/* struct cxi_doorbell_page */
 	void *wake;			/* struct cxi_wake_page */
@@ -206,6 +222,7 @@ struct cxidv_doorbell {
 	uint32_t reserved;
 };
 
+/* A QP's rings and device indices, from cxidv_expose_qp(). */
 struct cxidv_qp {
 	uint64_t comp_mask;
 	struct cxidv_doorbell doorbell;
@@ -217,6 +234,7 @@ struct cxidv_qp {
 	uint32_t recv_eq;
 };
 
+/* An SRQ's ring and device indices, from cxidv_expose_srq(). */
 struct cxidv_srq {
 	uint64_t comp_mask;
 	struct cxidv_doorbell doorbell;
@@ -225,6 +243,7 @@ struct cxidv_srq {
 	uint32_t vni;
 };
 
+/* A CQ's event ring and its EQ's index, from cxidv_expose_cq(). */
 struct cxidv_cq {
 	uint64_t comp_mask;
 	struct cxidv_ring ring;
@@ -232,7 +251,7 @@ struct cxidv_cq {
 	uint32_t reserved;
 };
 
-/* A resize makes what these returned stale. */
+/* These give an object's rings for direct access. A resize makes what they returned stale. */
 int cxidv_expose_qp(struct ibv_qp *qp, struct cxidv_qp *out, size_t inlen);
 int cxidv_expose_srq(struct ibv_srq *srq, struct cxidv_srq *out, size_t inlen);
 int cxidv_expose_cq(struct ibv_cq *cq, struct cxidv_cq *out, size_t inlen);

@@ -104,7 +104,7 @@ struct cxiv_cq {
 	struct cxiv_lock arm_lock;
 };
 
-/* Requests that are written but not yet submitted. */
+/* The send requests that are written to a TXQ but not yet submitted to the device. */
 struct cxiv_batch {
 	union cxiv_slot *cursor;	/* the next free slot */
 	uint32_t head;			/* the next request's number */

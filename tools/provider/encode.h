@@ -49,7 +49,7 @@ static __always_inline void cxiv_store(union cxiv_slot *slot, const struct cxiv_
 	slot->word[7] = htole64(w->word[7]);
 }
 
-/* Gives the match bits of a key. One that is too wide is refused, never truncated. */
+/* Gives the match bits of a remote key and a VNI. A key of more than 48 bits is refused. */
 static __always_inline int cxiv_match_bits(uint64_t key, uint16_t vni, uint64_t *match_bits)
 {
 	if (key > CXI_KEY_MAX)
@@ -59,7 +59,7 @@ static __always_inline int cxiv_match_bits(uint64_t key, uint16_t vni, uint64_t 
 	return 0;
 }
 
-/* A buffer as a list entry names it: a key with the LAC in its low bits, an address, a length. */
+/* A buffer as a list entry names it: an lkey with the LAC in its low bits, address and length. */
 struct cxiv_buffer {
 	uint64_t lkey64;
 	uint64_t start;

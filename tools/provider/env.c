@@ -55,7 +55,10 @@ static const char *parse_number(const char *text, uint32_t max, uint64_t *value)
 	return *value >= 1 && *value <= max ? end : NULL;
 }
 
-/* Returns how many numbers a list has, or 0 if it is malformed, and gives the one at position. */
+/*
+ * Parses a list of numbers and ranges, and gives the number at position. Returns how many
+ * numbers it has, or 0 if it is malformed.
+ */
 static uint64_t parse_numbers(const char *text, uint32_t max, uint64_t position, uint32_t *value)
 {
 	uint64_t count = 0, first, last;

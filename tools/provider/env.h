@@ -13,7 +13,10 @@ struct cxiv_selection {
 	const char *problem;	/* and what is wrong with it */
 };
 
-/* Reads the variables for one device. Returns 0, ENOMEM or, naming the variable, EINVAL. */
+/*
+ * Selects a device's service and VNI from the SLINGSHOT_* variables. Returns 0, ENOMEM or,
+ * naming the variable, EINVAL.
+ */
 int cxiv_select_from_env(const char *sysfs, const char *device, struct cxiv_selection *selection);
 
 #endif

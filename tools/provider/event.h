@@ -50,7 +50,10 @@ static inline uint32_t cxiv_count_events(const struct cxiv_cq *cq, union cxiv_sl
 	return count;
 }
 
-/* Returns the oldest event's slot to the device. */
+/*
+ * Marks the oldest event as read, and advances the read pointer so the device can reuse its
+ * slot.
+ */
 static __always_inline void cxiv_event_consume(struct cxiv_cq *cq, union cxiv_slot *event)
 {
 	union cxiv_slot *next = cxiv_event_after(cq, event);

@@ -68,6 +68,7 @@ int cxidv_expose_srq(struct ibv_srq *ibsrq, struct cxidv_srq *out, size_t inlen)
 	return cxiv_copy_out(out, inlen, &value, sizeof(value));
 }
 
+/* Gives a CQ's ring for direct access. From then on, no event moves to the CQ's backlog. */
 int cxidv_expose_cq(struct ibv_cq *ibcq, struct cxidv_cq *out, size_t inlen)
 {
 	struct cxiv_cq *cq = to_cxiv_cq(ibcq);

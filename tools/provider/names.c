@@ -132,7 +132,7 @@ static const struct cxiv_nic *find_by_number(const struct cxiv_nics *nics, size_
 	return *nic->pci && !cxiv_nic_number(nic->name, &other) ? nic : NULL;
 }
 
-/* Whether a NIC has a PCI address, from which the domain 0000 may be left out. */
+/* Whether address is this NIC's PCI address, from which the domain 0000 may be left out. */
 static bool has_address(const struct cxiv_nic *nic, const char *address)
 {
 	size_t skip = strlen(FIRST_DOMAIN);

@@ -20,7 +20,7 @@ struct cxiv_nics {
 	size_t count;
 };
 
-/* Lists the NICs under sysfs, among which there is one called device. Returns 0 or ENOMEM. */
+/* Lists the CXI NICs under sysfs, and adds device if it is not there. Returns 0 or ENOMEM. */
 int cxiv_list_nics(const char *sysfs, const char *device, struct cxiv_nics *nics);
 
 /* Returns the NIC that a name refers to, or NULL. */

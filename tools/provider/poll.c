@@ -62,7 +62,7 @@ static __always_inline bool complete_send(struct cxiv_cq *cq, union cxiv_slot *s
 	return true;
 }
 
-/* As complete_send(), for the event of a receive. */
+/* Fills wc from a receive's event, and retires the receive. The rest is as in complete_send(). */
 static __always_inline bool complete_receive(struct cxiv_cq *cq, union cxiv_slot *slot,
 					     bool in_ring, struct ibv_wc *wc, bool extended)
 {
@@ -102,7 +102,10 @@ static __always_inline bool complete_receive(struct cxiv_cq *cq, union cxiv_slot
 	return likely(pte) && cxiv_pte_retire(pte, id, &wc->wr_id);
 }
 
-/* Makes a completion of any event, as complete_send() does. Returns false if it gives none. */
+/*
+ * Fills wc from a send's or a receive's event, and retires the request. Returns false if the
+ * event completes none.
+ */
 static __always_inline bool complete(struct cxiv_cq *cq, union cxiv_slot *event, bool in_ring,
 				     struct ibv_wc *wc, bool extended)
 {
@@ -230,7 +233,7 @@ static __attribute__((noinline, cold)) bool flush_next(struct cxiv_cq *cq, struc
 	return true;
 }
 
-/* Yields if the device asks and polls keep finding nothing. Returns whether it is gone. */
+/* Yields if the device asks and polls keep finding nothing. Returns whether the device is gone. */
 static __always_inline bool handle_empty_poll(struct cxiv_cq *cq)
 {
 	if (unlikely(cxiv_device_gone(&cq->db)))

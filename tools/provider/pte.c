@@ -31,7 +31,7 @@ static void unlink_pte(struct cxiv_context *ctx, struct cxiv_pte *pte)
 	cxiv_write(ctx->ptes[pte->index], NULL);
 }
 
-/* Enters a new QP or SRQ in the context's table, at the index that the kernel gave it. */
+/* Enters a new QP or SRQ in the context's table of PTEs at index, and in its CQs' lists. */
 int cxiv_pte_add(struct cxiv_context *ctx, struct cxiv_pte *pte, uint32_t index)
 {
 	if (index >= ctx->info.max_ptes)

@@ -44,7 +44,7 @@ static uint64_t send_ops_flags(uint32_t opcodes)
 	       (opcodes & OP(ATOMIC_WRITE) ? IBV_QP_EX_WITH_ATOMIC_WRITE : 0);
 }
 
-/* Whether there is a CQ, and it belongs to this context. */
+/* Whether cq is not NULL and belongs to this context. */
 static bool in_context(struct ibv_cq *cq, struct ibv_context *context)
 {
 	return cq && cq->context == context;

@@ -10,7 +10,7 @@
 
 #define RECEIVE_FLAGS (CXI_LE_LINK_DISABLE | CXI_LE_UNLINK_DISABLE | CXI_LE_NO_TRUNCATE)
 
-/* Returns the slots of a receive queue's ring. One is for attaching or detaching a region. */
+/* Returns how many slots a receive queue's ring needs, with one to attach or detach a region. */
 uint32_t cxiv_rq_ring_size(uint32_t max_wr, uint32_t max_sge)
 {
 	return cxiv_cmdq_size(max_wr * (1 + cxiv_list_slots(max_sge)) + 1);

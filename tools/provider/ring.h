@@ -52,7 +52,7 @@ static inline struct cxiverbs_ring cxiv_ring_abi(const struct cxiv_ring *ring)
 	};
 }
 
-/* The two device pages that a context maps, and the number of its resource group. */
+/* A context's doorbell page and wake-up page, and the number of its resource group. */
 struct cxiv_doorbell {
 	struct cxi_doorbell_page *page;
 	struct cxi_wake_page *wake;
@@ -109,13 +109,13 @@ struct cxiv_cmdq {
 
 void cxiv_cmdq_set_doorbell(struct cxiv_cmdq *q, const struct cxiv_doorbell *db, uint16_t bell);
 
-/* Returns the slots of a ring that holds command_slots, its header and one that stays free. */
+/* Returns a command ring's size in slots: command_slots, its header and one that stays free. */
 static inline uint32_t cxiv_cmdq_size(uint32_t command_slots)
 {
 	return CXI_CMDQ_FIRST_SLOT + command_slots + 1;
 }
 
-/* Returns the extension slots for a list of num_sge buffers. A single buffer needs none. */
+/* Returns how many extension slots a list of num_sge buffers needs. A single one needs none. */
 static __always_inline uint32_t cxiv_list_slots(uint32_t num_sge)
 {
 	return num_sge > 1 ? DIV_ROUND_UP(num_sge, CXIV_SGES_PER_SLOT) : 0;

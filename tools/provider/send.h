@@ -171,7 +171,10 @@ static __always_inline void cxiv_copy(uint8_t *to, const uint8_t *from, size_t l
 	}
 }
 
-/* Adds a piece to the *total bytes of inline data that lie at the cursor. */
+/*
+ * Copies data to the ring, after the *total bytes of inline data at the cursor, and adds to
+ * *total.
+ */
 static __always_inline int cxiv_put_inline(struct cxiv_sq *sq, struct cxiv_batch *b,
 					   uint32_t *total, const void *data, size_t length)
 {
@@ -205,7 +208,7 @@ static __always_inline void cxiv_end_inline(struct cxiv_sq *sq, struct cxiv_batc
 		cxiv_cmdq_take(&sq->txq, &b->cursor);
 }
 
-/* Writes a request that invalidates a local key. */
+/* Writes a Local Invalidate request for one of this side's rkeys. */
 static __always_inline void cxiv_put_invalidate(struct cxiv_sq *sq, struct cxiv_batch *b,
 						uint64_t wr_id, unsigned int flags, uint32_t rkey)
 {

@@ -56,7 +56,10 @@ static void wr_abort(struct ibv_qp_ex *ibqp)
 	cxiv_unlock(&to_sq(ibqp)->lock);
 }
 
-/* Whether a request can be added. The one before it must have its destination. */
+/*
+ * Whether a request can be added: the QP allows its opcode and has room, and the one before
+ * has its destination. If not, it records the batch's error.
+ */
 static __always_inline bool can_add_request(struct cxiv_sq *sq, enum ibv_wr_opcode opcode)
 {
 	if (unlikely(!(sq->opcodes >> opcode & 1) || sq->batch.address))
@@ -196,7 +199,7 @@ static void wr_flush(struct ibv_qp_ex *ibqp, uint32_t rkey, uint64_t addr, size_
 	});
 }
 
-/* A key command has neither data nor a destination, so no setter may reach it. */
+/* ibv_wr_bind_mw(): adds the bind of a type 2 window, which no later setter can change. */
 
 static void wr_bind_mw(struct ibv_qp_ex *ibqp, struct ibv_mw *mw, uint32_t rkey,
 		       const struct ibv_mw_bind_info *info)
@@ -297,6 +300,7 @@ static void wr_set_inline_data(struct ibv_qp_ex *ibqp, void *addr, size_t length
 	set_inline(to_sq(ibqp), 1, &(struct ibv_data_buf){ .addr = addr, .length = length });
 }
 
+/* Replaces the rkey of the RDMA request being built with a key of up to 48 bits. */
 void cxidv_wr_set_key(struct ibv_qp_ex *ibqp, uint64_t key)
 {
 	struct cxiv_sq *sq = to_sq(ibqp);

@@ -18,12 +18,14 @@
 #define DEPTH		4
 #define TIMEOUT_SECONDS 60
 
+/* Ends the program with a message if error, an errno value, is not 0. */
 void check(int error, const char *what)
 {
 	if (error)
 		errx(EXIT_FAILURE, "cannot %s: %s", what, strerror(error));
 }
 
+/* Returns result, or ends the program with a message if it is NULL. */
 void *check_ptr(void *result, const char *what)
 {
 	if (!result)
@@ -216,6 +218,7 @@ static FILE *open_tcp(const struct options *options)
 	return check_ptr(fdopen(fd, "r+"), "accept a client");
 }
 
+/* Waits for a client over TCP, and tells it this end's LID, QPN and options. */
 void send_qp_address(const struct options *options, const struct endpoint *ep)
 {
 	FILE *client = open_tcp(options);
@@ -228,7 +231,7 @@ void send_qp_address(const struct options *options, const struct endpoint *ep)
 		err(EXIT_FAILURE, "cannot write to the client");
 }
 
-/* Asks the server for its LID and QPN, and checks that its options are the same. */
+/* Reads the server's LID and QPN over TCP, checks that its options match, and creates an AH. */
 struct destination receive_qp_address(const struct options *options, const struct endpoint *ep)
 {
 	unsigned int lid, qpn, size, iterations;

@@ -49,7 +49,7 @@ static void serve(const struct options *options, const struct endpoint *ep)
 	       done.lid, options->size, keys.key, keys.wire_key);
 }
 
-/* Completes the request that has been begun, and waits for it. */
+/* Gives the begun request its key, buffer and destination, posts it, and waits for it. */
 static void transfer(const struct endpoint *ep, struct destination to, struct ibv_mr *mr)
 {
 	cxidv_wr_set_key(ep->qpx, KEY);

@@ -35,7 +35,7 @@ static void send_to(const struct endpoint *ep, struct destination to, struct ibv
 	check(ibv_wr_complete(ep->qpx), "post a send");
 }
 
-/* Waits for a message and for so many sends to complete, in any order, and checks its data. */
+/* Waits for a message and for so many sends, checks its data, and posts the next receive. */
 static struct completion receive(const struct endpoint *ep, struct ibv_mr *mr, uint64_t imm,
 				 int sends)
 {
