@@ -145,7 +145,6 @@ mod tests {
             1
         }
 
-        /// Runs the task once, and schedules its next run.
         fn run(&self) {
             self.0.complete_all();
         }

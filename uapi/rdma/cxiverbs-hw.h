@@ -299,7 +299,7 @@ struct cxi_eq_header {
 #define CXI_EVENT_SIZE_32	2
 #define CXI_EVENT_SIZE_64	3
 
-/* The event types. */
+/* The type of an event in an EQ: which operation ended, and on which side. */
 enum cxi_event_type {
 	CXI_EVENT_PUT = 0,		/* At the target: a SEND or a WRITE. */
 	CXI_EVENT_GET = 1,		/* At the target: a READ. */
@@ -312,7 +312,7 @@ enum cxi_event_type {
 	CXI_EVENT_NULL = 31,		/* Filler, which the reader skips. */
 };
 
-/* Cassini's return codes, as far as this device gives them. */
+/* The result of a command or a message: those of Cassini's return codes that this device has. */
 enum cxi_return_code {
 	CXI_RC_OK = 1,			/* Success. */
 	/* The port is down, there is no route, or the partitions differ. */
