@@ -98,6 +98,7 @@ def newest_first(stanzas: list[Stanza]) -> list[Stanza]:
     """Sorts an index's entries by their Debian version."""
 
     def compare(a: Stanza, b: Stanza) -> int:
+        """Orders the later version first."""
         older = subprocess.call(["dpkg", "--compare-versions", a["Version"], "gt", b["Version"]])
         return 1 if older else -1
 

@@ -105,6 +105,7 @@ def depmod(kernel: Kernel) -> None:
 def kernel_modules(kernel: Kernel) -> None:
     """Installs the kernel's own modules for guests, and writes its initramfs if it needs one."""
     def install_kernel_modules() -> None:
+        """Replaces the stage's modules with those that came with the kernel."""
         shutil.rmtree(modules_prefix(kernel))
         modules_directory(kernel).mkdir(parents=True)
         for name in ["module", "siw"]:
@@ -177,6 +178,7 @@ def module(choice: str) -> None:
     """Builds and installs cxiverbs.ko, unless the kernel has the driver built in."""
 
     def compile_module() -> Path:
+        """Builds cxiverbs.ko with debugging information, and returns its path."""
         # With relative names of sources, the product suits any checkout.
         step.run("building the module", [
             *module_make(kernel, name), "KCFLAGS=-g",
@@ -184,6 +186,7 @@ def module(choice: str) -> None:
         return output(name) / "cxiverbs.ko"
 
     def install_module() -> None:
+        """Installs the module stripped, and keeps its symbols for gdb."""
         built = cached_product(name, sources, identity(kernel), compile_module)
         install(built, module_symbols(kernel))
         stripped = output(name) / "stripped/cxiverbs.ko"
@@ -203,6 +206,7 @@ def module(choice: str) -> None:
 def siw(choice: str) -> None:
     """Builds and installs Soft-iWARP's module for the stock kernel. Does nothing for others."""
     def install_siw() -> None:
+        """Adds siw to the stage's modules."""
         install(stock.siw(kernel), modules_directory(kernel) / "updates/siw.ko")
         depmod(kernel)
 
@@ -216,11 +220,13 @@ def crate(part: str) -> None:
     """Builds and installs one of the Rust programs: cxi-sim or cxictl."""
 
     def compile_crate() -> Path:
+        """Builds the crate's program for release, and returns its path."""
         step.run(f"building {name}",
                  ["cargo", "build", "--release", "--locked"], CHECKOUT / "tools" / part)
         return Path(os.environ["CARGO_TARGET_DIR"], "release", name)
 
     def install_program() -> None:
+        """Installs the crate's program, which is built unless the cache has it."""
         install(cached_product(name, sources, rustc, compile_crate), Path("/usr/local/bin", name))
 
     name, rustc = CRATES[part], debian.versions("rustc")
@@ -232,6 +238,7 @@ def c_part(part: str) -> None:
     """Builds and installs one of the C parts: the provider, the tests or the benchmarks."""
 
     def make_install() -> None:
+        """Builds a part that is written in C, and installs it."""
         step.run(f"building {part}", [
             "make", "-C", CHECKOUT / C_DIRECTORIES[part], step.JOBS, f"O={output(part)}",
             *variables, "PREFIX=/usr/local", "install"])

@@ -68,6 +68,7 @@ def say(text: str) -> None:
     """Prints a message for the user on standard error."""
 
     def write() -> None:
+        """Writes the message to standard error, and ignores a failure."""
         with contextlib.suppress(OSError):
             write_all(2, f"cxivm: {text}\n".encode(errors="surrogateescape"))
 

@@ -57,6 +57,7 @@ class Printer:
 def following(path: Path, prefix: str = "") -> Iterator[None]:
     """Copies what is appended to the file `path` to our standard error, as `tail -f` does."""
     def follow() -> None:
+        """Prints what is added to the file, until `done` is set."""
         printer = Printer(prefix)
         with file:
             while not done.wait(0.1):

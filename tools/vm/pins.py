@@ -87,6 +87,7 @@ def fetch(release: Release) -> Fetched:
     """Downloads a release's files, unless the cache has them."""
 
     def download(path: Path) -> None:
+        """Downloads every file of the release into `path`."""
         for part, file in release.files.items():
             archive.download(file, path / part)
 

@@ -249,7 +249,7 @@ impl Agent {
     /// Handles a MAD that has arrived at `now`, in nanoseconds, and answers it if it is for an
     /// agent.
     ///
-    /// One that is `trusted` comes from the kernel itself, and needs no M_Key.
+    /// A Get or Set that is `trusted` comes from the kernel itself, and needs no M_Key.
     pub fn process(
         &mut self,
         host: &impl Host,

@@ -56,7 +56,8 @@ impl Member {
         })
     }
 
-    /// Converts from the ABI structure.
+    /// Reads a service's member as the kernel gives it: a user, a group, a network namespace or
+    /// everyone.
     pub fn from_abi(member: &abi::cxiverbs_member) -> Self {
         Self {
             kind: member.type_,

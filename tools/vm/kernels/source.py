@@ -45,6 +45,7 @@ def default() -> Path:
 def of_version(version: str) -> Path:
     """Returns the source from which Debian built one version of its kernel."""
     def find(path: Path) -> None:
+        """Fetches and unpacks that version, and links `path`/tree to it."""
         pin = pins.pinned("linux-source")
         releases = [pin] if version == pin.version else pins.linux_sources()
         found = pins.first_available(each for each in releases if each.version == version)

@@ -45,6 +45,7 @@ class Client:
         """Opens a channel at the agent, whose frames go to one of the client's channels."""
 
         def to_client(frame: Frame) -> None:
+            """Passes a frame from the agent to the client, under the client's channel number."""
             if frame.kind == Kind.EXIT:
                 self.ended.add(frame.channel)
             self.connection.send(frame._replace(channel=client_channel))

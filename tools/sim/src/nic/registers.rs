@@ -7,7 +7,8 @@ use crate::proto::counter::Counter;
 use crate::proto::regs;
 
 impl Nic {
-    /// Reads the 32-bit register at `offset`. One that does not exist reads as 0.
+    /// Reads the 32-bit register at `offset`. One that does not exist reads as 0, and every
+    /// one as all ones under the fault that asks for it.
     pub(crate) fn read_register(&self, offset: usize) -> u32 {
         let bit = |set: bool, bit: u32| if set { bit } else { 0 };
         match offset {

@@ -214,7 +214,8 @@ impl Nic {
         self.is_executing() && self.doorbells.is_polling()
     }
 
-    /// Returns when the NIC next has work to do even if no doorbell is rung.
+    /// Returns when the NIC next has work to do even if no doorbell is rung: 0 if it has some now,
+    /// and `None` if it has none, or is stopped or stalled.
     pub(crate) fn deadline(&self) -> Option<u64> {
         let schedule = &self.schedule;
         let ready = !(schedule.urgent.is_empty()
