@@ -73,7 +73,7 @@ impl DmaMemory {
         Ok(())
     }
 
-    /// Reads `N` consecutive 64-bit words.
+    /// Reads `N` consecutive little-endian 64-bit words, from `offset` in bytes.
     pub(crate) fn read_words<const N: usize>(&self, offset: usize) -> Result<[u64; N]> {
         let source = io_project!(self.memory()?, [try: offset..]).try_cast::<[u64; N]>()?;
         Ok(source.copy_read().map(u64::from_le))

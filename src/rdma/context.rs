@@ -46,7 +46,7 @@ pub trait Context<D: Driver>: Sized + Send + Sync {
     /// Whether the device has a file that processes can open.
     const SUPPORTED: bool = true;
 
-    /// Opens a context.
+    /// Creates the driver's state for a process that opens the device.
     fn open(device: &Arc<D>, request: Self::Request) -> impl PinInit<Self, Error>;
 
     /// Returns the driver data for the process that opened the context; by default zeros.

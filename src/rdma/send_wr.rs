@@ -268,7 +268,7 @@ impl<D: Driver> SendWr<'_, '_, D> {
         }
     }
 
-    /// Returns what it does, or `EINVAL` for an opcode that this layer lacks.
+    /// Decodes the opcode and its operands. `EINVAL` if this layer lacks it or they are invalid.
     pub fn operation(&self) -> Result<SendOp<'_, D>> {
         let first = self.raw;
         let (rdma, atomic) = (

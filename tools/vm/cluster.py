@@ -55,7 +55,7 @@ class Cluster(contextlib.ExitStack):
             node.wait_for_boot()
 
     def boot(self) -> None:
-        """Starts every guest, loads the module, and waits until the ports are active."""
+        """Starts every guest and, as the options ask, loads the module and starts OpenSM."""
         self.power_on()
         self.bring_up(self.nodes)
 

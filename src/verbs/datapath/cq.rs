@@ -63,7 +63,7 @@ fn endpoint(event: &Event) -> Option<u32> {
     }
 }
 
-/// The part of a [`KernelCq`] that its lock protects: the ring and the attached QPs.
+/// The part of a [`KernelCq`] that its lock protects, such as the ring and the attached QPs.
 struct State {
     ring: EventRing,
     /// By QP number.
