@@ -56,7 +56,9 @@ def fuzz(pair, reports, one_in, seeds):
     assert stops and (reports == "replies" or checked > 10 * len(seeds))
 
 
-@pytest.mark.kernel_log("recovery failed", "probe with driver cxiverbs failed")
+# The core logs each of its own calls that fails, under the name "infiniband".
+@pytest.mark.kernel_log(
+    "recovery failed", "probe with driver cxiverbs failed", r"\] infiniband cxi_\d: ")
 @pytest.mark.parametrize("seeds", [range(1, 3), pytest.param(
     range(3, 103), marks=[pytest.mark.soak, pytest.mark.timeout(3600)])], ids=["short", "long"])
 @pytest.mark.parametrize("reports, one_in", [("events", 8), ("replies", 8)])
