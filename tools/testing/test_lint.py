@@ -66,9 +66,11 @@ def test_clippy_on_the_module(flags):
 def test_checkpatch(space):
     names = [name for name in files((".c", ".h")) if name.startswith("tools/") == (space == "user")]
     ignored = ["--ignore", ",".join(NOT_FOR_USER_SPACE)] * (space == "user")
-    host("xargs", "--max-args=8", f"--max-procs={os.process_cpu_count()}",
-         source.default() / "scripts/checkpatch.pl", "--no-tree", "--terse", "--show-types",
-         "--no-summary", "--quiet", *ignored, "--file", stdin="\n".join(names))
+    command = ["xargs", "--max-args=8", f"--max-procs={os.process_cpu_count()}",
+               source.default() / "scripts/checkpatch.pl", "--no-tree", "--terse", "--show-types",
+               "--no-summary", "--quiet", *ignored, "--file"]
+    build.refresh(f"checkpatch-{space}", names, str(command),
+                  lambda: host(*command, stdin="\n".join(names)))
 
 
 def test_flake8():
@@ -90,7 +92,9 @@ def test_sphinx():
 
 
 def test_rustdoc():
-    host("make", "rustdoc", f"OUT={build.output('documents')}")
+    build.refresh("rustdoc", ["src", "include", "uapi", "Kbuild", "Makefile"],
+                  build.identity(kernels.get("stock")),
+                  lambda: host("make", "rustdoc", f"OUT={build.output('documents')}"))
     assert (build.output("documents") / "rustdoc/cxiverbs/rdma/index.html").exists()
 
 
