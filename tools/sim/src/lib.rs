@@ -38,6 +38,7 @@ pub mod packet;
 #[path = "../../../src/proto/mod.rs"]
 pub mod proto;
 pub mod switch;
+pub mod topology;
 
 /// A second, in the model's unit of time.
 const SECOND: u64 = 1_000_000_000;
