@@ -1,8 +1,26 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! A fabric's graph: its nodes and the cables between their ports.
+//!
+//! A [`Topology`] comes from a net file, which is what `ibnetdiscover` writes and `ibsim` reads, or
+//! from a shape, which is a regular graph's name and parameters. A [`Snapshot`] adds the state of a
+//! running fabric, and is written as a net file, a Graphviz graph or JSON.
+//!
+
+mod error;
+mod find;
+mod limits;
+mod net;
+mod rate;
 
 use std::collections::BTreeMap;
+use std::fmt;
+
+pub use error::TopologyError;
+pub use limits::{
+    MAX_ADAPTERS, MAX_ADAPTER_PORTS, MAX_DESCRIPTION_BYTES, MAX_FILE_BYTES, MAX_NODE_PORTS,
+    MAX_PORTS, MAX_SWITCHES,
+};
 
 /// What a node is, numbered as in NodeInfo.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,6 +31,16 @@ pub enum NodeKind {
     Switch = 2,
     /// A router. It answers management packets, and forwards nothing.
     Router = 3,
+}
+
+impl fmt::Display for NodeKind {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(match self {
+            Self::Adapter => "adapter",
+            Self::Switch => "switch",
+            Self::Router => "router",
+        })
+    }
 }
 
 /// A switch, an adapter or a router.
@@ -111,12 +139,13 @@ pub struct Cable {
     pub plugged: bool,
 }
 
-/// A fabric's graph. No port has two cables, and no two nodes or ports have the same GUID.
+/// A fabric's graph. No port has two cables, and no two nodes or ports have the same GUID, except
+/// that one port of a node may have the node's.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Topology {
     /// The nodes, in the order of the file.
     pub nodes: Vec<Node>,
-    /// The cables.
+    /// The cables. Files and shapes give each with its lower end first, in the order of those ends.
     pub cables: Vec<Cable>,
 }
 
