@@ -6,12 +6,21 @@
 //! from a shape, which is a regular graph's name and parameters. A [`Snapshot`] adds the state of a
 //! running fabric, and is written as a net file, a Graphviz graph or JSON.
 //!
+//! ```
+//! use cxi_sim::topology::{NodeKind, Topology};
+//!
+//! let topology = Topology::load("fat-tree:leaves=4,spines=2,hosts=4").unwrap();
+//! let spine = &topology.nodes[topology.find("spine1").unwrap()];
+//! assert_eq!((spine.kind, spine.ports), (NodeKind::Switch, 4));
+//! ```
 
 mod error;
 mod find;
 mod limits;
+mod load;
 mod net;
 mod rate;
+mod shape;
 
 use std::collections::BTreeMap;
 use std::fmt;
