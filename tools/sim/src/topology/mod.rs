@@ -14,8 +14,10 @@
 //! assert_eq!((spine.kind, spine.ports), (NodeKind::Switch, 4));
 //! ```
 
+mod dot;
 mod error;
 mod find;
+mod json;
 mod limits;
 mod load;
 mod net;
@@ -182,4 +184,17 @@ pub struct Snapshot {
     pub powered_off: Vec<usize>,
     /// The index of each NIC's adapter.
     pub nics: Vec<usize>,
+}
+
+impl Snapshot {
+    /// Returns each cable with its state. A cable that has no state is down.
+    fn links(&self) -> impl Iterator<Item = (&Cable, &CableState)> {
+        static DOWN: CableState = CableState {
+            up: false,
+            impairments: Vec::new(),
+            bytes: 0,
+        };
+        let states = self.cables.iter().chain(std::iter::repeat(&DOWN));
+        self.topology.cables.iter().zip(states)
+    }
 }
