@@ -6,3 +6,5 @@
 pub mod bed;
 #[path = "../../tests/model/fuzz_targets.rs"]
 pub mod fuzz_targets;
+#[path = "../../tests/topology/checks.rs"]
+pub mod topology;
