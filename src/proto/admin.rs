@@ -8,7 +8,9 @@ use super::command::AddressVector;
 use super::layout::{codes, layout, Layout};
 use super::memory::{Access, Table};
 use super::port::{
-    GuidSet, PkeySet, PortCounters, PortCountersQuery, PortInfo, PortQuery, PortSet,
+    GuidSet, LinkInfo, LinkQuery, LinkSet, NodeIdentity, NodeQuery, PkeySet, PortCounters,
+    PortCountersQuery, PortInfo, PortQuery, PortSet, SlCounters, SlCountersQuery, SlToVlSet,
+    Violation, ViolationQuery,
 };
 use super::validate::Reply;
 
@@ -77,6 +79,12 @@ requests! {
     PkeySet = 0x42 -> Empty,
     GuidSet = 0x43 -> Empty,
     PortCountersQuery = 0x44 -> PortCounters,
+    SlCountersQuery = 0x45 -> SlCounters,
+    NodeQuery = 0x46 -> NodeIdentity,
+    LinkQuery = 0x47 -> LinkInfo,
+    LinkSet = 0x48 -> Empty,
+    SlToVlSet = 0x49 -> Empty,
+    ViolationQuery = 0x4a -> Violation,
 }
 
 codes! {
@@ -204,7 +212,7 @@ layout! {
 
     /// The device's identity and limits. Indices stay below the limit of their kind.
     struct DeviceInfo[56] {
-        /// The node's and the system image's GUID.
+        /// The node's GUID.
         node_guid: u64 = 0:64,
         /// The port's GUID.
         port_guid: u64 = 64:64,

@@ -61,9 +61,10 @@ impl BitOrder for LittleEndian {
 pub struct BigEndian;
 
 impl BigEndian {
-    /// Whether a field may have this position: it must span at most eight bytes.
+    /// Whether a field may have this position: it must span at most eight bytes, or be an array on
+    /// whole bytes.
     pub const fn supports(first: usize, width: usize) -> bool {
-        first % 8 + width <= 64
+        first % 8 + width <= 64 || (first % 8 == 0 && width % 8 == 0)
     }
 
     /// Returns the bytes that hold a field, as a number, and how many bits follow the field in it.

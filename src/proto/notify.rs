@@ -36,7 +36,7 @@ codes! {
         SharedLimit = 9,
         /// A shared PTE's ring is broken.
         SharedFatal = 10,
-        /// The port's state has changed other than by `PortSet`.
+        /// The port's state has changed other than by `PortSet`, or it has recorded a `Violation`.
         Port = 11,
     }
 }

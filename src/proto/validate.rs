@@ -13,9 +13,11 @@ use super::command::{GRH_SIZE, MAX_MESSAGE, MTU};
 use super::event::{EventType, InitiatorEvent, TargetEvent, SIZE_32, SIZE_64};
 use super::key::{Vni, VNI_MASK};
 use super::layout::Layout;
-use super::mad::FIRST_MULTICAST_LID;
 use super::notify::NotificationKind;
-use super::port::{PhysState, PortCounters, PortInfo, PortState, PKEYS};
+use super::port::{
+    LinkInfo, NodeIdentity, PhysState, PortCounters, PortInfo, PortState, SlCounters, Violation,
+    PKEYS,
+};
 
 /// The reply to an admin command, with a check that its fields are consistent.
 pub trait Reply: Layout {
@@ -28,6 +30,26 @@ pub trait Reply: Layout {
 impl Reply for Empty {}
 
 impl Reply for PortCounters {}
+
+impl Reply for SlCounters {}
+
+impl Reply for Violation {}
+
+impl Reply for NodeIdentity {
+    fn is_possible(&self) -> bool {
+        self.ports != 0
+    }
+}
+
+impl Reply for LinkInfo {
+    fn is_possible(&self) -> bool {
+        let active = self.active;
+        active.widths.is_power_of_two()
+            && active.speeds.is_power_of_two()
+            && self.supported.includes(active)
+            && self.supported.includes(self.enabled)
+    }
+}
 
 impl Reply for DeviceInfo {
     fn is_possible(&self) -> bool {
@@ -47,7 +69,7 @@ impl Reply for DeviceInfo {
 impl Reply for PortInfo {
     fn is_possible(&self) -> bool {
         let linked = self.phys_state == PhysState::LinkUp;
-        self.lid < FIRST_MULTICAST_LID && linked == (self.state != PortState::Down)
+        self.has_valid_lids() && linked == (self.state != PortState::Down)
     }
 }
 

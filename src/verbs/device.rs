@@ -30,6 +30,7 @@ pub(crate) struct Device {
     /// The quotas that the contexts of all processes share.
     pub(super) process_quotas: Arc<DeviceQuotas>,
     events: DeviceEvents,
+    system_guid: u64,
     revision: u8,
     /// The PCI subsystem's vendor and device.
     board: CString,
@@ -72,22 +73,24 @@ pub(crate) fn register<'bound>(
     nic: &Arc<hw::Nic>,
     services: &Arc<Services>,
 ) -> Result<Registration<'bound>> {
+    let node = port::identity(nic)?;
     let identity = Identity {
         prefix: c"cxi_",
         node_guid: nic.info().node_guid,
-        description: port::default_node_description(),
+        description: port::default_node_description(&node),
         vectors: nic.completion_vectors().into(),
     };
     let (vendor, board) = (pdev.subsystem_vendor_id(), pdev.subsystem_device_id());
     let mut subscription = None;
     let registration = rdma::Registration::new(pdev.as_ref(), &identity, |events| {
         let device = try_pin_init!(Device {
-            port <- Port::new(nic.clone(), events.clone()),
+            port <- Port::new(nic.clone(), node, events.clone()),
             kernel: Context::kernel(nic, services)?,
             nic: nic.clone(),
             services: services.clone(),
             process_quotas: DeviceQuotas::for_processes(&nic.info())?,
             events,
+            system_guid: node.node.system_guid,
             revision: pdev.revision_id(),
             board: CString::try_from_fmt(fmt!("{vendor:04x}:{board:04x}"))?,
         });
@@ -145,7 +148,7 @@ impl rdma::Driver for Device {
         let (groups, members) = (info.multicast_groups.into(), info.multicast_members.into());
         let reads = u32::from(limits::MAX_RD_ATOMIC);
         DeviceAttr {
-            sys_image_guid: info.node_guid,
+            sys_image_guid: self.system_guid,
             capabilities: Capability::BadPkeyCounter
                 | Capability::BadQkeyCounter
                 | Capability::CurrentQpState

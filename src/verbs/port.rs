@@ -22,7 +22,7 @@ use crate::{
         command::MAX_MESSAGE,
         mad::ca::{self, Event, Verdict},
         mad::trap::Trap,
-        port::{GUIDS, PKEYS},
+        port::{NodeQuery, GUIDS, PKEYS},
     },
     rdma::{
         self, DeviceEvents, Gid, Mad, MadReply, MadRequest, Mtu, PortAttr, PortChange, PortEvent,
@@ -30,17 +30,25 @@ use crate::{
     },
 };
 
+/// Asks the NIC who it is.
+pub(crate) fn identity(nic: &Nic) -> Result<ca::Identity> {
+    let node = nic.has_version(3).then(|| nic.submit(&NodeQuery {}));
+    Ok(ca::Identity::of_nic(&nic.info(), node.transpose()?))
+}
+
 /// Returns the NodeDescription that applies until someone sets another, padded with zeros.
 ///
-/// It begins with the host name, since that is how people tell a subnet's nodes apart.
-pub(crate) fn default_node_description() -> [u8; 64] {
+/// Unless the device has one, it begins with the host name, since that is how people tell a
+/// subnet's nodes apart.
+pub(crate) fn default_node_description(identity: &ca::Identity) -> [u8; 64] {
+    let given = identity.node.description();
+    if given != [0; 64] {
+        return given;
+    }
     let name = os::host_name().into_iter().take_while(|&byte| byte != 0);
     let mut text = Iterator::chain(name, *b" cxiverbs");
     core::array::from_fn(|_| text.next().unwrap_or(0))
 }
-
-/// `IB_SPEED_HDR`, at which every link runs.
-const SPEED_HDR: u16 = 64;
 
 /// What [`ca::Agent`] needs from the driver: executing admin commands and raising port events.
 struct AgentHost {
@@ -78,12 +86,15 @@ pub(crate) struct Port {
 
 impl Port {
     /// Creates the port of a NIC that has just been reset.
-    pub(crate) fn new(nic: Arc<Nic>, events: DeviceEvents) -> impl PinInit<Self, Error> {
+    pub(crate) fn new(
+        nic: Arc<Nic>,
+        identity: ca::Identity,
+        events: DeviceEvents,
+    ) -> impl PinInit<Self, Error> {
         pin_init::pin_init_scope(move || {
-            let info = nic.info();
             let host = AgentHost { nic, events };
-            let mut agent = ca::Agent::new(&host, info.node_guid, info.port_guid).ok_or(EIO)?;
-            agent.set_description(&default_node_description());
+            let mut agent = ca::Agent::new(&host, identity).ok_or(EIO)?;
+            agent.set_description(&default_node_description(&identity));
             Ok(try_pin_init!(Self {
                 host,
                 started: Instant::now(),
@@ -99,7 +110,7 @@ impl Port {
 
     /// Returns the trap that is due to the subnet manager, if any, and counts it as sent.
     pub(crate) fn next_trap(&self) -> Option<Trap> {
-        self.agent.lock().next_trap(self.now())
+        self.agent.lock().next_trap(&self.host, self.now())
     }
 
     /// Returns the nanoseconds since the port was created, which is the agent's clock.
@@ -120,7 +131,8 @@ impl rdma::Port for Port {
     const GIDS: u16 = GUIDS as u16;
 
     fn query(&self) -> Result<PortAttr> {
-        let info = self.agent.lock().port_info(&self.host);
+        let agent = self.agent.lock();
+        let info = agent.port_info(&self.host);
         let mtu = |code: u8| Mtu::try_from(u32::from(code));
         Ok(PortAttr {
             state: PortState::try_from(u32::from(info.state))?,
@@ -140,7 +152,7 @@ impl rdma::Port for Port {
             subnet_timeout: info.subnet_timeout,
             init_type_reply: 0,
             active_width: info.width_active,
-            active_speed: SPEED_HDR,
+            active_speed: agent.active_speed(),
         })
     }
 

@@ -54,6 +54,18 @@ def kernel_choice(text: str) -> str:
     return str(real_path(text))
 
 
+def topology_choice(text: str) -> Path | str:
+    """Parses --topology: a shape, whose parameters the model checks, or a file."""
+    name, colon, _ = text.strip().lower().partition(":")
+    is_shape = re.fullmatch(r"fat[-_]?tree|dragonfly|torus|ring", name.strip())
+    if is_shape and (colon or not real_path(text).exists()):
+        return text
+    if not real_path(text).is_file():
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is neither a file nor a shape (fat-tree:..., dragonfly:..., torus:...)")
+    return real_path(text)
+
+
 def package_names(text: str) -> list[str]:
     """Parses --packages: Debian packages, separated by commas or spaces."""
     names = text.lower().replace(",", " ").split()
@@ -100,6 +112,9 @@ def add_cluster_options(parser: argparse.ArgumentParser, timed: str) -> None:
     add("--cpus", type=number(1, MAX_CPUS), metavar="N", help="CPUs of each guest (1)")
     add("--memory", type=number(512, 1 << 20), metavar="MIB", help="memory of each guest (2048)")
     add("--nics", type=number(0, MAX_NICS), metavar="N", help="NICs of each guest (1)")
+    add("--topology", type=topology_choice, metavar="FILE|SHAPE",
+        help="the fabric: ibnetdiscover's or ibsim's file, fat-tree:leaves=4,spines=2,hosts=4, "
+             "dragonfly:groups=4,switches=3,hosts=2 or torus:4x4,hosts=1 (one switch)")
     add("--iommu", action="store_true", help="put the NICs behind an emulated IOMMU")
     add("--sm", action="store_true", help="run OpenSM and IPoIB in place of static LIDs")
     add("--no-load", dest="load", action="store_false", help="do not load the module")
@@ -122,7 +137,7 @@ def make_parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.Argument
     """Returns the parser of the whole command line, and that of each action."""
     parser = argparse.ArgumentParser(
         prog="cxivm", description="Builds cxiverbs and its environment, and boots guests.")
-    parser.set_defaults(share=[], packages=[], kernel="stock", logs=None, pcap=None)
+    parser.set_defaults(share=[], packages=[], kernel="stock", logs=None, pcap=None, topology=None)
     subparsers = parser.add_subparsers(dest="action", required=True)
     actions = {name: subparsers.add_parser(name, help=text, description=text, allow_abbrev=False)
                for name, text in ACTIONS.items()}
@@ -157,7 +172,8 @@ def make_parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.Argument
 def resolve_paths(options: list[str]) -> list[str]:
     """Returns the words of a command line that has been checked, with each path made absolute."""
     resolvers: dict[str, Callable[[str], object]] = {
-        "--share": real_path, "--pcap": real_path, "--logs": real_path, "--kernel": kernel_choice}
+        "--share": real_path, "--pcap": real_path, "--logs": real_path, "--kernel": kernel_choice,
+        "--topology": topology_choice}
     words: list[str] = []
     for option in options:
         words += option.split("=", 1) if option.partition("=")[0] in resolvers else [option]
@@ -189,7 +205,10 @@ def parse() -> argparse.Namespace:
         refuse(f"at most {MAX_SHARES} directories can be shared: share one that holds several")
     if action in BOOTING:
         if (arguments.nodes or 1) * (arguments.nics or 1) > MAX_PORTS:
-            refuse(f"the switch has {MAX_PORTS} ports, too few for these nodes and NICs")
+            limit = "a topology may have {} NICs" if arguments.topology else "the switch has {} ports"
+            refuse(f"{limit.format(MAX_PORTS)}, too few for these nodes and NICs")
+        if arguments.topology and arguments.nics == 0:
+            refuse("--topology needs a NIC")
         if arguments.sm and (arguments.nics == 0 or not arguments.load):
             refuse("--sm needs a NIC and the module")
         if (arguments.pcap_data or arguments.snaplen) and not arguments.pcap:

@@ -56,7 +56,8 @@ def enter(arguments: Namespace, shares: list[Path], umask: int,
     """Runs cxivm again with the same arguments, inside the root, and returns its status."""
     grace = signals.GRACE_SECONDS + POWER_OFF_SECONDS * (arguments.action in BOOTING)
     return sandbox.enter(["python3", str(cache.CHECKOUT / "tools/cxivm"), *arguments.words],
-                         shares + kernels.directories(arguments.kernel), umask, grace, packages)
+                         shares + kernels.directories(arguments.kernel), umask, grace, packages,
+                         [arguments.topology] if isinstance(arguments.topology, Path) else [])
 
 
 def up(arguments: Namespace, shares: list[Path], umask: int) -> int:

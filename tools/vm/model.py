@@ -25,6 +25,7 @@ class Model(Child):
         pipe, output = os.pipe()
         super().__init__([options.model, "serve", "--dir", sockets,
                           "--nics", str(options.nodes * options.nics),
+                          *([f"--topology={options.topology}"] if options.topology else []),
                           *([] if options.sm else ["--static-lids"]), *options.sim], output)
         self.reader = threading.Thread(
             target=self.read, args=[pipe, options.log_file("cxi-sim"), show], daemon=True)

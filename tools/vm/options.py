@@ -19,6 +19,7 @@ class Options:
     memory: int = 2048  # MiB
     nics: int = 1
     kernel: str = "stock"  # or fast, debug, or a directory
+    topology: Path | str | None = None  # a file or a shape
     iommu: bool = False
     sm: bool = False
     load: bool = True

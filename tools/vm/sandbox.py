@@ -10,7 +10,7 @@ import contextlib
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -113,15 +113,18 @@ def library_index(stage: Path, tree: Path, packages: str) -> Path:
 
 
 def enter(argv: list[str], shared: list[Path], umask: int, grace: float,
-          layer: Layer | None = None) -> int:
-    """Runs `argv` in the root with the `shared` directories, and returns its status."""
+          layer: Layer | None = None, files: Sequence[Path] = ()) -> int:
+    """Runs `argv` in the root, and returns its status.
+
+    It has the `shared` directories, and the `files` to read.
+    """
     host.check_can_enter()
     tree = layer.tree if layer else root.ensure()
     stage = prepare_stage(tree)
     build = CACHE / cache.build_directory().name
     directories = sorted({cache.CHECKOUT, *shared})
     history = git_directories()
-    missing = [path for path in [CACHE, *history, *directories]
+    missing = [path for path in [CACHE, *history, *directories, *files]
                if not (tree / path.relative_to("/")).exists()]
     inherited = {name: value for name, value in os.environ.items() if INHERITED.fullmatch(name)}
     environment = inherited | {
@@ -146,6 +149,8 @@ def enter(argv: list[str], shared: list[Path], umask: int, grace: float,
         command += ["--ro-bind", str(path), str(path)]
     for path in directories:
         command += ["--bind", str(path), str(path)]
+    for path in files:
+        command += ["--ro-bind", str(path), str(path)]
     command += ["--bind", str(cache.directory()), str(CACHE), "--chdir", os.getcwd(), "--", *argv]
     os.umask(umask)
     return signals.supervise(command, environment, grace)

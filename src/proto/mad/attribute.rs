@@ -30,6 +30,8 @@ pub mod id {
     pub const MULTICAST_FORWARDING: u16 = 0x1b;
     /// A subnet manager's state, for which that manager answers.
     pub const SM_INFO: u16 = 0x20;
+    /// [`super::MellanoxPortInfo`].
+    pub const MELLANOX_PORT_INFO: u16 = 0xff90;
 }
 
 /// The bits of [`PortInfo::capabilities`].
@@ -42,6 +44,8 @@ pub mod capability {
     pub const SL_MAPPING: u32 = 1 << 6;
     /// NodeInfo has a system image GUID.
     pub const SYSTEM_IMAGE_GUID: u32 = 1 << 11;
+    /// A switch sends trap 259 when one of its external ports refuses a P_Key.
+    pub const EXTERNAL_PKEY_TRAP: u32 = 1 << 12;
     /// The extended speeds are valid.
     pub const EXTENDED_SPEEDS: u32 = 1 << 14;
     /// The second mask is valid.
@@ -54,8 +58,14 @@ pub mod capability {
     pub const LOCAL_CHANGES_NOTICE: u32 = 1 << 26;
     /// What every port here can do.
     pub const COMMON: u32 = SL_MAPPING | SYSTEM_IMAGE_GUID | EXTENDED_SPEEDS | MASK2;
+    /// In the second mask: the port can run on two lanes.
+    pub const WIDTH_2X: u16 = 1 << 4;
     /// In the second mask: the port can run at HDR.
     pub const HDR: u16 = 1 << 5;
+    /// In the second mask: the port can run at NDR.
+    pub const NDR: u16 = 1 << 10;
+    /// In the second mask: the second extended speeds are valid, and the port can run at XDR.
+    pub const XDR: u16 = (1 << 11) | (1 << 12);
 }
 
 layout! {
@@ -147,6 +157,10 @@ layout! {
         head_of_queue_life: u8 = 339:5,
         /// The data VLs in use. In a Set, 0 leaves them.
         operational_vls: u8 = 344:4,
+        /// Switches: the port checks the P_Keys of the packets that it receives.
+        enforce_inbound: bool = 348:1,
+        /// Switches: the port checks the P_Keys of the packets that it sends.
+        enforce_outbound: bool = 349:1,
         /// SMPs refused for their key.
         m_key_violations: u16 = 352:16,
         /// Packets refused for their P_Key.
@@ -165,6 +179,12 @@ layout! {
         local_phys_errors: u8 = 424:4,
         /// The threshold of buffer overruns.
         overrun_errors: u8 = 428:4,
+        /// The link's second extended speed, which is XDR or none.
+        ext_speed2_active: u8 = 449:2,
+        /// The second extended speeds that the port has.
+        ext_speed2_supported: u8 = 451:2,
+        /// The second extended speeds that the link may have.
+        ext_speed2_enabled: u8 = 453:3,
         /// The second mask of [`capability`] bits.
         capabilities2: u16 = 480:16,
         /// The link's extended speed.
@@ -173,6 +193,16 @@ layout! {
         ext_speed_supported: u8 = 500:4,
         /// The extended speeds that the link may have.
         ext_speed_enabled: u8 = 507:5,
+    }
+
+    /// Mellanox's ExtendedPortInfo attribute, which is where the tools look for FDR10.
+    struct MellanoxPortInfo[16] {
+        /// The port has FDR10.
+        fdr10_supported: bool = 63:1,
+        /// The link may have it.
+        fdr10_enabled: bool = 95:1,
+        /// The link has it.
+        fdr10_active: bool = 127:1,
     }
 
     /// The SwitchInfo attribute: the sizes of a switch's tables, and its settings.
@@ -187,6 +217,12 @@ layout! {
         life_time: u8 = 88:5,
         /// A link has gone down or come up. A Set of 1 clears it.
         port_state_change: bool = 93:1,
+        /// The size of each external port's P_Key table.
+        partition_enforcement_cap: u16 = 112:16,
+        /// Its ports can check the P_Keys of the packets that they receive.
+        inbound_enforcement_cap: bool = 128:1,
+        /// Its ports can check the P_Keys of the packets that they send.
+        outbound_enforcement_cap: bool = 129:1,
     }
 
     /// The Notice attribute, which is the body of a trap.
@@ -201,7 +237,11 @@ layout! {
         trap: u16 = 32:16,
         /// The sender's LID.
         issuer_lid: u16 = 48:16,
-        /// The LID of the node that it is about.
+    }
+
+    /// The details in the [`Notice`] of trap 128.
+    struct LinkStateChange[64] {
+        /// The switch's LID.
         lid: u16 = 80:16,
     }
 
@@ -217,6 +257,48 @@ layout! {
         description_changed: bool = 175:1,
         /// The second mask of [`capability`] bits.
         capabilities2: u16 = 176:16,
+    }
+
+    /// The details in the [`Notice`] of traps 257 and 258: a packet with a wrong P_Key or Q_Key.
+    struct BadKey[64] {
+        /// Its source's LID.
+        slid: u16 = 96:16,
+        /// Its destination's LID.
+        dlid: u16 = 112:16,
+        /// The key.
+        key: u32 = 128:32,
+        /// Its service level.
+        sl: u8 = 160:4,
+        /// Its source's QP.
+        source_qp: u32 = 168:24,
+        /// Its destination's QP.
+        dest_qp: u32 = 200:24,
+        /// Its source's GID.
+        sgid: [u8; 16] = 224:128,
+        /// Its destination's GID.
+        dgid: [u8; 16] = 352:128,
+    }
+
+    /// The details in the [`Notice`] of trap 259: a packet whose P_Key a switch's port refused.
+    struct BadKeyAtSwitch[64] {
+        /// Which of the fields that follow are valid, the first in the top bit.
+        valid: u16 = 80:16,
+        /// Its source's LID.
+        slid: u16 = 96:16,
+        /// Its destination's LID.
+        dlid: u16 = 112:16,
+        /// The key.
+        pkey: u16 = 128:16,
+        /// Its service level.
+        sl: u8 = 144:4,
+        /// Its source's QP.
+        source_qp: u32 = 152:24,
+        /// Its destination's QP.
+        dest_qp: u32 = 184:24,
+        /// The switch's LID.
+        switch_lid: u16 = 464:16,
+        /// The port.
+        port: u8 = 480:8,
     }
 }
 

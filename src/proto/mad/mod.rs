@@ -3,10 +3,11 @@
 //! InfiniBand management datagrams (MADs), and the logic of the agents that answer them.
 //!
 //! The subnet manager (SM) configures each node with subnet management packets (SMPs). The driver
-//! answers for the NIC with [`ca::Agent`], and the model for the switch, from the same parts.
+//! answers for the NIC with [`ca::Agent`], and the model for the other nodes, from the same parts.
 
 pub mod attribute;
 pub mod ca;
+pub mod link;
 pub mod m_key;
 pub mod performance;
 pub mod settings;

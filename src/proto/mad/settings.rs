@@ -2,18 +2,14 @@
 
 //! What every port's agent keeps for the subnet manager, and the rules of a PortInfo Set.
 //!
-//! Every link is 4X HDR, with one LID. Virtual lanes are configured and reported, but links have no
-//! queues for them to order.
+//! The VL arbitration tables are kept and reported, but a link serves its lanes in order of arrival.
 
 use super::attribute::{NodeInfo, PortInfo};
 use super::{require, Header, Status, FIRST_MULTICAST_LID, VERSION};
 use crate::proto::layout::Attribute;
-use crate::proto::port::{PhysState, PortState, PKEYS};
-use crate::proto::regs::{PCI_DEVICE, PCI_VENDOR, VERSION_MAJOR};
+use crate::proto::port::{NodeIdentity, PhysState, PortState, PKEYS};
+use crate::proto::regs::VERSION_MAJOR;
 
-const WIDTH_4X: u8 = 2;
-const SPEED_QDR: u8 = 4;
-const EXT_SPEED_HDR: u8 = 4;
 const MTU_4096: u8 = 5;
 const VL0_TO_7: u8 = 4;
 const ARBITRATION_ENTRIES: u8 = 8;
@@ -39,17 +35,18 @@ pub fn port_number(request: &Header) -> u32 {
     request.modifier & 0x7fff_ffff
 }
 
-/// Returns what the NodeInfo of every node here has in common.
-pub fn node_info(node_guid: u64) -> NodeInfo {
+/// Returns the part of a node's NodeInfo that depends neither on its type nor on the port asked.
+pub fn node_info(node_guid: u64, identity: &NodeIdentity) -> NodeInfo {
     NodeInfo {
         base_version: VERSION,
         class_version: VERSION,
-        system_image_guid: node_guid,
+        ports: identity.ports,
+        system_image_guid: identity.system_guid,
         node_guid,
         partition_cap: PKEYS as u16,
-        device_id: PCI_DEVICE,
+        device_id: identity.device_id,
         revision: VERSION_MAJOR.into(),
-        vendor_id: PCI_VENDOR.into(),
+        vendor_id: identity.vendor_id,
         ..NodeInfo::default()
     }
 }
@@ -101,9 +98,11 @@ pub fn is_valid_transition(from: PortState, to: PortState) -> bool {
     matches!((from, to), (_, Down) | (Init, Armed) | (Armed, Active))
 }
 
-/// Checks that a Set of PortInfo has an LMC of 0, and no multicast LID for the port or the SM.
-pub fn check_addresses(new: &PortInfo) -> Result<(), Status> {
-    require(new.lid < FIRST_MULTICAST_LID && new.sm_lid < FIRST_MULTICAST_LID && new.lmc == 0)
+/// Checks the LIDs in a Set of PortInfo: they are unicast LIDs, and the port's is a multiple of
+/// their number, which is 1 unless `takes_lmc`.
+pub fn check_addresses(new: &PortInfo, takes_lmc: bool) -> Result<(), Status> {
+    require(new.lid < FIRST_MULTICAST_LID && new.sm_lid < FIRST_MULTICAST_LID)?;
+    require(new.lmc == 0 || (takes_lmc && new.lid.trailing_zeros() >= new.lmc.into()))
 }
 
 /// The PortInfo fields and VL arbitration tables that an agent stores for the subnet manager.
@@ -117,15 +116,6 @@ pub struct PortSettings {
 impl Default for PortSettings {
     fn default() -> Self {
         let info = PortInfo {
-            width_enabled: WIDTH_4X,
-            width_supported: WIDTH_4X,
-            width_active: WIDTH_4X,
-            speed_enabled: SPEED_QDR,
-            speed_supported: SPEED_QDR,
-            speed_active: SPEED_QDR,
-            ext_speed_enabled: EXT_SPEED_HDR,
-            ext_speed_supported: EXT_SPEED_HDR,
-            ext_speed_active: EXT_SPEED_HDR,
             link_down_default: PhysState::Polling as u8,
             neighbor_mtu: MTU_4096,
             mtu_cap: MTU_4096,
@@ -144,17 +134,13 @@ impl Default for PortSettings {
 }
 
 impl PortSettings {
-    /// Returns a PortInfo that holds the settings, and zero for the port's addresses and state.
+    /// Returns a PortInfo that holds the settings, and zero for the port's addresses and link.
     pub fn info(&self) -> PortInfo {
         self.info
     }
 
-    /// Checks that the link width, speed, MTU and VLs in a Set of PortInfo are supported.
+    /// Checks that the MTU, the VLs and the default state in a Set of PortInfo are supported.
     pub fn check(new: &PortInfo) -> Result<(), Status> {
-        // Of what may be enabled, 0 leaves it and all ones is whatever the port supports.
-        require(matches!(new.width_enabled, 0 | WIDTH_4X | 0xff))?;
-        require(matches!(new.speed_enabled, 0 | SPEED_QDR | 0xf))?;
-        require(matches!(new.ext_speed_enabled, 0 | EXT_SPEED_HDR | 0x1f))?;
         require(new.link_down_default == 0 || new.link_down_default == PhysState::Polling as u8)?;
         require(matches!(new.neighbor_mtu, 1..=MTU_4096) && new.operational_vls <= VL0_TO_7)
     }

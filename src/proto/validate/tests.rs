@@ -3,6 +3,7 @@
 //! A true report passes validation, and the same report with any one field falsified does not.
 
 use super::*;
+use crate::proto::mad::FIRST_MULTICAST_LID;
 
 /// Checks that `admits` holds for `$true`, and fails after each of the edits alone.
 macro_rules! assert_each_edit_is_rejected {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! A model of CXI NICs and the InfiniBand switch between them.
+//! A model of CXI NICs and the InfiniBand fabric between them.
 //!
 //! A NIC's objects have Portals' names. A portal table entry (PTE) is the device's side of a QP or
 //! an SRQ. It has a transmit command queue (TXQ), which is the send queue, and a target command
@@ -15,11 +15,11 @@
 //! ```
 //! use std::sync::Arc;
 //!
-//! use cxi_sim::{fabric::Fabric, nic::Fault, proto::regs, switch::Switch};
+//! use cxi_sim::{fabric::Fabric, nic::Fault, proto::regs, subnet::Subnet};
 //! use vm_memory::MmapRegion;
 //!
 //! let doorbells = Arc::new(MmapRegion::new(regs::BAR2_SIZE).unwrap());
-//! let mut fabric = Fabric::new(Switch::new(1, true), vec![doorbells]);
+//! let mut fabric = Fabric::new(Subnet::single_switch(1, true), vec![doorbells]);
 //! assert_eq!(fabric.read_register(0, regs::MAGIC), regs::MAGIC_VALUE);
 //!
 //! fabric.inject(0, Fault::AllOnes);
@@ -37,7 +37,7 @@ pub mod nic;
 pub mod packet;
 #[path = "../../../src/proto/mod.rs"]
 pub mod proto;
-pub mod switch;
+pub mod subnet;
 pub mod topology;
 
 /// A second, in the model's unit of time.

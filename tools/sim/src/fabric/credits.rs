@@ -1,27 +1,24 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Flow control: senders wait for the credits of their path, and take turns when those come back.
+//! Flow control at the NICs: senders wait for credits, and take turns when those come back.
 //!
-//! A packet takes credits for its whole path before it leaves, so it never waits in the switch in
-//! front of packets for other ports. A NIC that is stalled gives no credits.
+//! A sender waits for the links at both ends of its path, and for the first impaired one between
+//! them. So one slow link holds up nobody who does not cross it. Further on, packets wait in the
+//! switches' [queues](super::queues). A NIC that is stalled gives no credits.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use super::forward::Hop;
 use super::{Fabric, TimedEvent};
-use crate::link::Direction;
-use crate::nic::Sender;
-use crate::packet::{Header, MANAGEMENT_VL};
-
-/// One virtual lane of one direction of a link.
-type Lane = (Hop, u8);
+use crate::nic::{Nic, Sender};
+use crate::packet::Header;
+use crate::subnet::{Lane, Relay};
 
 /// A sender that waits for a lane's credits.
 #[derive(Clone, Copy)]
 struct Waiter {
     nic: usize,
     sender: Sender,
-    /// It has already waited its turn for the other lane of its path.
+    /// It has already waited its turn for another lane of its path.
     waited_before: bool,
 }
 
@@ -46,16 +43,56 @@ pub(super) struct Parked {
 }
 
 impl Fabric {
-    /// Whether a hop leads to a NIC that is stalled: waiting for its VMM to write guest memory.
-    #[inline]
-    pub(super) fn ends_in_stall(&self, hop: Hop) -> bool {
-        hop.direction == Direction::ToNic && self.nics[hop.link].is_stalled()
+    /// Returns the lanes that a packet from a NIC must have credits for before it leaves. A multicast
+    /// packet needs only those of its own link, and an SMP none.
+    fn lanes_to_wait_for(&self, from: usize, header: &Header) -> [Option<Lane>; 3] {
+        let mut lanes = [None; 3];
+        let leaves = !self.is_loopback(from, header) && !header.is_smp();
+        let mut next = self.subnet.first_lane(from, header).filter(|_| leaves);
+        for hop in 0..self.subnet.max_hops() {
+            let Some(lane) = next else { break };
+            if !self.is_transparent(lane.port) {
+                let place = match hop {
+                    0 => 0,
+                    _ if self.subnet.is_between_switches(lane.port) => 1,
+                    _ => 2,
+                };
+                lanes[place].get_or_insert(lane);
+            }
+            next = match self
+                .subnet
+                .peer(lane.port)
+                .map(|it| self.subnet.relay(it, header))
+            {
+                Some(Relay::Forward(lane)) => Some(lane),
+                _ => None,
+            };
+        }
+        lanes
+    }
+
+    /// Uses up the rate of those lanes for a burst of `bytes` that leaves a NIC.
+    pub(super) fn book_path(&mut self, from: usize, header: &Header, bytes: u64) {
+        let now = self.now;
+        for lane in self.lanes_to_wait_for(from, header).into_iter().flatten() {
+            if let Some((link, direction)) = self.link_from_mut(lane.port) {
+                link.book(direction, lane.vl, bytes, now);
+            }
+        }
+    }
+
+    /// Returns the bytes that senders may put on a lane now.
+    pub(super) fn credit(&self, lane: Lane) -> u64 {
+        let (link, direction) = self.link_from(lane.port);
+        link.rate_credit(direction, lane.vl, self.now)
+            .min(self.room(lane))
     }
 
     /// Returns when the first sender that waits for a lane gets a turn, if that is known.
-    fn wake_time(&self, (hop, vl): Lane) -> Option<u64> {
-        let time = self.links[hop.link].channel(hop.direction).wake_time(vl);
-        time.filter(|_| !self.ends_in_stall(hop))
+    fn wake_time(&self, lane: Lane) -> Option<u64> {
+        let (link, direction) = self.link_from(lane.port);
+        let has_room = self.room(lane) != 0 && !self.ends_in_stall(lane.port);
+        has_room.then(|| link.channel(direction).wake_time(lane.vl))
     }
 
     /// Returns the bytes for which a packet's path has credits. If it has none, or others are
@@ -67,24 +104,18 @@ impl Fabric {
         sender: Sender,
         header: &Header,
     ) -> Option<u64> {
-        let path = self.path(nic, header);
-        let hops = path.iter().flatten().copied();
-        let vl = header.vl();
-        if vl == MANAGEMENT_VL || hops.clone().all(|hop| self.is_transparent(hop)) {
+        if self.links.is_empty() && !self.nics.iter().any(Nic::is_stalled) {
             return Some(u64::MAX);
         }
         let served = self.parked.served.filter(|it| it.is(nic, sender));
         let mut least = u64::MAX;
-        for hop in hops.filter(|&hop| !self.is_transparent(hop)) {
-            let (link, lane) = (&self.links[hop.link], (hop, vl));
-            let credit = match link.credit(hop.direction, vl, self.now) {
-                _ if self.ends_in_stall(hop) => 0,
+        for lane in self.lanes_to_wait_for(nic, header).into_iter().flatten() {
+            let credit = match self.credit(lane) {
+                _ if self.ends_in_stall(lane.port) => 0,
                 _ if served.is_none() && self.parked.lanes.contains_key(&lane) => 0,
                 // Two busy lanes may never have credits together. A sender that has had its turn at
                 // both may send one packet ahead of the rate.
-                0 if served.is_some_and(|it| it.waited_before) => {
-                    link.channel(hop.direction).room(vl).min(1)
-                }
+                0 if served.is_some_and(|it| it.waited_before) => self.room(lane).min(1),
                 credit => credit,
             };
             if credit == 0 {
@@ -178,27 +209,20 @@ impl Fabric {
     }
 
     /// Adds the microseconds since this was last called to the PortXmitWait of each port that has a
-    /// packet waiting: the sender's, and the switch's if that is the port without credits.
-    fn count_waiting(&mut self) {
+    /// packet waiting: a sender's own, the one that it waits for, and each that has a queue.
+    pub(super) fn count_waiting(&mut self) {
         let now = self.now / 1000;
         let waited = now.saturating_sub(std::mem::replace(&mut self.parked.counted_until, now));
         if waited == 0 {
             return;
         }
-        // One bit for each link, in each direction.
-        let mut ports = [0u64; 2];
-        for ((hop, _), waiters) in &self.parked.lanes {
-            ports[hop.direction as usize] |= 1 << hop.link;
-            for waiter in waiters {
-                ports[Direction::ToSwitch as usize] |= 1 << waiter.nic;
-            }
+        let mut ports: BTreeSet<_> = self.queues.ports().collect();
+        for (lane, waiters) in &self.parked.lanes {
+            ports.insert(lane.port);
+            ports.extend(waiters.iter().map(|waiter| waiter.nic));
         }
-        for direction in [Direction::ToSwitch, Direction::ToNic] {
-            let waiting = |link: &usize| (ports[direction as usize] >> link) & 1 != 0;
-            for link in (0..self.links.len()).filter(waiting) {
-                let [sending, _] = self.switch.port_mut(link).link_counters(direction);
-                sending.xmit_wait += waited;
-            }
+        for port in ports {
+            self.subnet.port_mut(port).counters.xmit_wait += waited;
         }
     }
 }

@@ -1,14 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The NICs, their links and the switch, driven through plain memory and a clock that is passed in.
+//! The NICs, the links and the switches, driven through plain memory and a clock that is passed in.
 //!
 //! Command queues and responders are served by deficit round robin. Each one's *turn* lasts until
 //! it has used up its *quantum*, a number of bytes that depends on its traffic class. A message
 //! that is longer than that moves in several bursts, one in each turn.
 
 mod credits;
+mod crossing;
 mod forward;
-mod management;
+mod queues;
 mod timers;
 mod turn;
 
@@ -25,7 +26,7 @@ use crate::nic::{Fault, Nic, ResponderId, Scratch, Sender, Trace};
 use crate::packet::Packet;
 use crate::proto::counter::Counter;
 use crate::proto::regs;
-use crate::switch::{Switch, SwitchEvent};
+use crate::subnet::{Subnet, SubnetEvent};
 use timers::{TimedEvent, Timers};
 
 /// The most timed events that one poll deals with, and about the most work that their receivers
@@ -37,19 +38,22 @@ const RECEIVE_COST_PER_POLL: u64 = 128 << 10;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct CaptureId(u64);
 
-/// The NICs, their links and their switch. Methods take a NIC's number, from 0, which is also its
-/// link's, and times in nanoseconds.
+/// The NICs and their subnet. Methods take a NIC's number, from 0, which is also the id of its
+/// port, and times in nanoseconds.
 pub struct Fabric {
     nics: Vec<Nic>,
-    links: Vec<Link>,
-    switch: Switch,
+    subnet: Subnet,
+    /// The links that are impaired or have packets on them, by cable. The others are all perfect.
+    links: BTreeMap<usize, Box<Link>>,
+    perfect_link: Link,
+    queues: queues::Queues,
     now: u64,
-    /// When the switch next has something to do.
-    switch_deadline: Option<u64>,
+    /// When the subnet next has something to do.
+    subnet_deadline: Option<u64>,
     timers: Timers,
     parked: credits::Parked,
     /// For each NIC, the bursts that have crossed its link while it was stalled.
-    held: Vec<VecDeque<forward::InFlight>>,
+    held: Vec<VecDeque<crossing::InFlight>>,
     captures: BTreeMap<CaptureId, Capture>,
     captures_started: u64,
 
@@ -67,19 +71,21 @@ pub struct Fabric {
 
 impl Fabric {
     /// Creates a NIC for each of `doorbells`, which are the memory behind their BAR2.
-    pub fn new(switch: Switch, doorbells: Vec<Arc<MmapRegion>>) -> Self {
+    pub fn new(subnet: Subnet, doorbells: Vec<Arc<MmapRegion>>) -> Self {
         let nics: Vec<_> = doorbells
             .into_iter()
             .enumerate()
             .map(|(number, bar)| Nic::new(number, bar))
             .collect();
         Self {
-            links: nics.iter().map(|_| Link::default()).collect(),
             held: nics.iter().map(|_| VecDeque::new()).collect(),
             nics,
-            switch,
+            subnet,
+            links: BTreeMap::new(),
+            perfect_link: Link::default(),
+            queues: queues::Queues::default(),
             now: 0,
-            switch_deadline: Some(0),
+            subnet_deadline: Some(0),
             timers: Timers::default(),
             parked: credits::Parked::default(),
             captures: BTreeMap::new(),
@@ -104,22 +110,6 @@ impl Fabric {
     /// Ends a capture.
     pub fn stop_capture(&mut self, id: CaptureId) {
         self.captures.remove(&id);
-    }
-
-    /// Returns a NIC's link.
-    pub fn link(&self, nic: usize) -> &Link {
-        &self.links[nic]
-    }
-
-    /// Changes what a NIC's link does to packets. If it gets faster, so do those that are on it.
-    pub fn change_link<R>(&mut self, nic: usize, change: impl FnOnce(&mut Link) -> R) -> R {
-        let timing = |link: &Link| (link.settings().delay, link.settings().rate);
-        let before = timing(&self.links[nic]);
-        let result = change(&mut self.links[nic]);
-        if timing(&self.links[nic]) != before {
-            self.reschedule(nic);
-        }
-        result
     }
 
     /// Gives a NIC a packet as if it had crossed its link, and sends the responses. The packet is
@@ -158,9 +148,9 @@ impl Fabric {
         self.nics[nic].reset();
         let present = self.nics[nic].interrupt.is_some();
         if used {
-            self.switch_mut().reset_port(nic, present);
+            self.subnet_mut().reset_port(nic, present);
         } else {
-            self.switch_mut().reset_unused_port(nic, present);
+            self.subnet_mut().reset_unused_port(nic, present);
         }
     }
 
@@ -200,15 +190,15 @@ impl Fabric {
         self.poll(now);
     }
 
-    /// Returns the switch.
-    pub fn switch(&self) -> &Switch {
-        &self.switch
+    /// Returns the subnet.
+    pub fn subnet(&self) -> &Subnet {
+        &self.subnet
     }
 
-    /// Returns the switch, to change it. The next poll then runs the switch's timers.
-    pub fn switch_mut(&mut self) -> &mut Switch {
-        self.switch_deadline = Some(0);
-        &mut self.switch
+    /// Returns the subnet, to change it. The next poll then runs the subnet's timers.
+    pub fn subnet_mut(&mut self) -> &mut Subnet {
+        self.subnet_deadline = Some(0);
+        &mut self.subnet
     }
 
     /// Returns a NIC's counters, in the order of [`Counter::ALL`].
@@ -238,7 +228,13 @@ impl Fabric {
     pub fn poll(&mut self, now: u64) -> bool {
         self.set_time(now);
         // Responses go first, since a late poll would otherwise let their ACK timeouts expire.
-        let mut worked = self.run_timers() | self.serve_parked();
+        let mut worked = self.run_timers();
+        // Likewise, no packet is discarded for waiting while credits for it are overdue.
+        if !self.queues.is_empty() && self.timers.deadline().is_none_or(|due| due > now) {
+            self.count_waiting();
+            worked |= self.expire_queues();
+        }
+        worked |= self.serve_parked();
         for nic in 0..self.nics.len() {
             if !self.held[nic].is_empty() {
                 self.release_held(nic);
@@ -250,21 +246,24 @@ impl Fabric {
             }
         }
         for nic in 0..self.nics.len() {
-            if self.nics[nic].run_admin(&mut self.switch) {
-                self.switch_deadline = Some(0);
+            if self.nics[nic].run_admin(&mut self.subnet) {
+                self.subnet_deadline = Some(0);
             }
             for cmdq in self.nics[nic].next_turns().into_iter().flatten() {
                 self.take_turn(nic, Sender::Requester(cmdq));
                 worked = true;
             }
         }
-        if self.switch_deadline.is_some_and(|due| due <= now) {
-            self.switch_deadline = self.switch.tick(now);
+        if self.subnet_deadline.is_some_and(|due| due <= now) {
+            self.subnet_deadline = self.subnet.tick(now);
         }
-        while let Some(event) = self.switch.next_event() {
+        while let Some(event) = self.subnet.next_event() {
             match event {
-                SwitchEvent::PortChanged(nic) => self.nics[nic].notify_port(),
-                SwitchEvent::Deliver(packet) => self.send_management(packet),
+                SubnetEvent::LinkChanged(port) => match self.nics.get_mut(port) {
+                    Some(nic) => nic.notify_port(),
+                    None => self.serve_port(port),
+                },
+                SubnetEvent::Send(port, packet) => self.send_management(port, &packet),
             }
         }
         worked
@@ -306,9 +305,10 @@ impl Fabric {
         self.nics
             .iter()
             .filter_map(Nic::deadline)
-            .chain(self.switch_deadline)
+            .chain(self.subnet_deadline)
             .chain(self.timers.deadline())
             .chain(self.parked_deadline())
+            .chain(self.queues.deadline(&self.subnet))
             .chain(released.then_some(0))
             .min()
     }

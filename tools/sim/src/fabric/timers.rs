@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use super::forward::InFlight;
+use super::crossing::InFlight;
 use crate::nic::Sender;
 
 /// What the fabric does when one of its timers expires.

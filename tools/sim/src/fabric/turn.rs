@@ -69,7 +69,7 @@ impl Fabric {
             self.nics[nic].set_deficit(initiator, initiator.deficit.saturating_sub(length));
         }
         while budget != Some(0) && !self.nics[nic].is_stalled() {
-            let port = self.switch.port(nic);
+            let port = self.subnet.port(nic);
             let parked = match self.nics[nic].next_step(initiator, port, &mut self.scratch) {
                 Step::Send(burst) => self.send_request(nic, initiator, &burst, &mut budget),
                 Step::Executed => {
@@ -130,7 +130,7 @@ impl Fabric {
     fn serve_responder(&mut self, nic: usize, id: ResponderId, budget: &mut Budget) {
         let sender = Sender::Responder(id);
         while self.nics[nic].is_executing() {
-            let port = self.switch.port(nic);
+            let port = self.subnet.port(nic);
             let Some(burst) = self.nics[nic].next_response(id, port, &mut self.scratch) else {
                 return;
             };
@@ -142,7 +142,7 @@ impl Fabric {
                 Err(SendError::Source) => None,
                 Err(SendError::Parked) => return,
             };
-            self.nics[nic].record_response_sent(id, self.switch.port(nic), packets);
+            self.nics[nic].record_response_sent(id, self.subnet.port(nic), packets);
             if self.pace(nic, sender) {
                 return;
             }
@@ -187,7 +187,7 @@ impl Fabric {
 
     /// Returns the bytes that a TXQ with work may move in this turn.
     fn requester_quantum(&mut self, nic: usize, initiator: &Initiator) -> u64 {
-        let requester = (self.switch.port(nic).info.lid, initiator.endpoint);
+        let requester = (self.subnet.port(nic).info.lid, initiator.endpoint);
         self.quantum(requester, initiator.profile.class)
     }
 

@@ -2,19 +2,16 @@
 
 //! One direction of a link: when its packets arrive, which do not, and its credits.
 
-use std::num::NonZeroU64;
-
 use super::LinkSettings;
 use crate::packet::{wire, Packet, MANAGEMENT_VL};
-use crate::SECOND;
 
 /// A virtual lane has credits for what the link carries in this time. A sender that the host runs
 /// that much too late still keeps the link busy.
-const QUEUE_TIME: u64 = 10_000_000;
+pub(super) const QUEUE_TIME: u64 = 10_000_000;
 /// How much of that must be free before a waiting sender is woken, so that it is woken seldom.
 const WAKE_TIME: u64 = 1_000_000;
 /// The most bytes that wait or travel on one virtual lane.
-const MAX_BYTES: u64 = 64 << 20;
+pub(super) const MAX_BYTES: u64 = 64 << 20;
 /// The most bursts that do.
 const MAX_BURSTS: u32 = 16 << 10;
 /// The bytes that the management lane holds at any rate: what a sweep of OpenSM has outstanding,
@@ -45,7 +42,7 @@ struct Lane {
 pub(crate) struct Channel {
     pub(super) random: fastrand::Rng,
     lanes: [Lane; MANAGEMENT_VL as usize + 1],
-    /// The bursts that have started to cross and have not been taken at the other end.
+    /// The bursts that wait to cross or have started to, and have not been taken at the other end.
     pub(crate) crossing: u32,
     /// When the last of them has left the sending port, and when it arrives.
     busy_until: u64,
@@ -65,36 +62,36 @@ impl Default for Channel {
 }
 
 impl Channel {
-    /// Returns the bytes for which a lane's buffer has room, whatever the rate.
-    pub(crate) fn room(&self, vl: u8) -> u64 {
+    /// Whether no burst is crossing it or holds its credits.
+    pub(super) fn is_idle(&self) -> bool {
+        self.crossing == 0 && self.lanes.iter().all(|lane| lane.bursts == 0)
+    }
+
+    /// Returns the bytes that are free in a lane whose credits cover `capacity`.
+    pub(super) fn room(&self, vl: u8, capacity: u64) -> u64 {
         let lane = self.lanes[usize::from(vl)];
-        if lane.bursts < MAX_BURSTS {
-            MAX_BYTES.saturating_sub(lane.bytes)
-        } else {
-            0
+        match vl {
+            _ if lane.bursts >= MAX_BURSTS => 0,
+            MANAGEMENT_VL => capacity.max(MANAGEMENT_BYTES).saturating_sub(lane.bytes),
+            _ => capacity.saturating_sub(lane.bytes),
         }
     }
 
-    /// Returns the bytes for which a lane has credits at time `now`. While that is not 0, it takes
-    /// one more packet of any size.
-    pub(super) fn credit(&self, vl: u8, rate: Option<NonZeroU64>, now: u64) -> u64 {
+    /// Returns the bytes that the rate lets a lane take at time `now`.
+    pub(super) fn rate_credit(&self, vl: u8, settings: &LinkSettings, now: u64) -> u64 {
         let lane = self.lanes[usize::from(vl)];
         let free_time = (now + QUEUE_TIME).saturating_sub(lane.booked_until.max(now));
-        let by_rate = rate.map_or(u64::MAX, |rate| {
-            (u128::from(rate.get()) * u128::from(free_time)).div_ceil((8 * SECOND).into()) as u64
-        });
         let least = match vl {
             MANAGEMENT_VL => MANAGEMENT_BYTES.saturating_sub(lane.bytes),
             _ => 0,
         };
-        by_rate.max(least).min(self.room(vl))
+        settings.bytes_in(free_time).unwrap_or(u64::MAX).max(least)
     }
 
-    /// Returns when to wake a sender that waits for credits, or `None` if a packet must arrive
-    /// before there can be any.
-    pub(crate) fn wake_time(&self, vl: u8) -> Option<u64> {
+    /// Returns when to wake a sender that waits for the rate to let it send.
+    pub(crate) fn wake_time(&self, vl: u8) -> u64 {
         let booked_until = self.lanes[usize::from(vl)].booked_until;
-        (self.room(vl) > 0).then(|| booked_until.saturating_sub(QUEUE_TIME - WAKE_TIME))
+        booked_until.saturating_sub(QUEUE_TIME - WAKE_TIME)
     }
 
     /// Reserves `time` nanoseconds of a virtual lane's sending time, which reduces its credits.
@@ -125,14 +122,20 @@ impl Channel {
 
     /// Decides whether a burst is lost, is corrupted or arrives, and when. Bursts arrive in order,
     /// even if the settings have changed.
-    pub(super) fn transmit(&mut self, settings: &LinkSettings, packet: &Packet, now: u64) -> Fate {
+    pub(super) fn transmit(
+        &mut self,
+        settings: &LinkSettings,
+        vl: u8,
+        packet: &Packet,
+        now: u64,
+    ) -> Fate {
         if self.happens(settings.loss) {
             return Fate::Lost;
         }
         if self.happens(settings.corruption) && self.is_discarded_when_damaged(packet) {
             return Fate::Corrupted;
         }
-        Fate::Arrives(self.schedule(settings, packet, now, u64::MAX))
+        Fate::Arrives(self.schedule(settings, vl, packet, now, u64::MAX))
     }
 
     /// Reserves the link for a burst from when it is next free, and returns when the burst arrives.
@@ -140,13 +143,14 @@ impl Channel {
     pub(super) fn schedule(
         &mut self,
         settings: &LinkSettings,
+        vl: u8,
         packet: &Packet,
         now: u64,
         latest: u64,
     ) -> u64 {
         let sent = self.busy_until.max(now) + settings.time_to_send(packet.wire_bytes());
         if sent + settings.delay <= latest {
-            let lane = &mut self.lanes[usize::from(packet.header.vl())];
+            let lane = &mut self.lanes[usize::from(vl)];
             // A queue can outgrow the bookings: lanes share the link, and paths differ in delay.
             lane.booked_until = lane.booked_until.max(sent.saturating_sub(QUEUE_TIME));
             self.busy_until = sent;

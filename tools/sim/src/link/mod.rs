@@ -11,6 +11,7 @@ mod settings;
 pub mod units;
 
 pub(crate) use channel::{Channel, Fate};
+use channel::{MAX_BYTES, QUEUE_TIME};
 pub use script::{PacketKind, ScriptedDrop, MAX_SCRIPTED_DROPS};
 pub use settings::LinkSettings;
 
@@ -19,19 +20,23 @@ use crate::SECOND;
 
 /// The longest that a burst occupies a link, in nanoseconds, unless it is a single packet.
 const BURST_TIME: u64 = 100_000;
+/// The bytes that a switch buffers for a virtual lane that has neither a rate nor a delay.
+const SWITCH_BUFFER: u64 = 256 << 10;
 
 /// The direction in which a packet crosses a link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Direction {
-    /// From the NIC.
-    ToSwitch,
-    /// From the switch.
-    ToNic,
+    /// From its cable's first end.
+    Forward,
+    /// From the second.
+    Reverse,
 }
 
-/// A link between a NIC and the switch.
+/// The link between two ports.
 #[derive(Default)]
 pub struct Link {
+    /// Whether both ports are switches', so that packets can wait at its far end.
+    between_switches: bool,
     settings: LinkSettings,
     drops: Vec<ScriptedDrop>,
     /// Whether a setting or a scripted drop is in effect.
@@ -40,6 +45,21 @@ pub struct Link {
 }
 
 impl Link {
+    /// Creates a perfect link, which is `between_switches` or leads to an adapter.
+    pub(crate) fn new(between_switches: bool) -> Self {
+        Self {
+            between_switches,
+            ..Self::default()
+        }
+    }
+
+    /// Whether it is as it was created, and no packet holds its credits.
+    pub(crate) fn is_unused(&self) -> bool {
+        !self.impaired
+            && self.settings == LinkSettings::default()
+            && self.channels.iter().all(Channel::is_idle)
+    }
+
     /// Returns the link's delay, rate, loss, corruption and seed.
     pub fn settings(&self) -> LinkSettings {
         self.settings
@@ -99,9 +119,25 @@ impl Link {
         !self.impaired && self.channels[direction as usize].crossing == 0
     }
 
-    /// Returns the bytes that a sender may put on a virtual lane at time `now`.
-    pub(crate) fn credit(&self, direction: Direction, vl: u8, now: u64) -> u64 {
-        self.channel(direction).credit(vl, self.settings.rate, now)
+    /// Returns the bytes that a switch buffers for one lane, besides those that are on their way.
+    pub(crate) fn buffer(&self) -> u64 {
+        (self.settings.bytes_in(QUEUE_TIME)).map_or(SWITCH_BUFFER, |bytes| bytes.min(MAX_BYTES))
+    }
+
+    /// Returns the bytes for which a lane has credits, whatever the rate. While that is not 0, it
+    /// takes one more burst.
+    pub(crate) fn room(&self, direction: Direction, vl: u8) -> u64 {
+        let capacity = match self.settings.bytes_in(self.settings.delay) {
+            _ if !self.between_switches => MAX_BYTES,
+            None if self.settings.delay != 0 => MAX_BYTES,
+            on_their_way => self.buffer() + on_their_way.unwrap_or(0),
+        };
+        self.channel(direction).room(vl, capacity.min(MAX_BYTES))
+    }
+
+    /// Returns the bytes that the rate lets senders put on a lane at time `now`.
+    pub(crate) fn rate_credit(&self, direction: Direction, vl: u8, now: u64) -> u64 {
+        self.channel(direction).rate_credit(vl, &self.settings, now)
     }
 
     /// Uses up a lane's share of the rate for a burst that has left its NIC at time `now`.
@@ -120,11 +156,12 @@ impl Link {
     pub(crate) fn reschedule(
         &mut self,
         direction: Direction,
+        vl: u8,
         packet: &Packet,
         now: u64,
         arrival: u64,
     ) -> u64 {
-        self.channels[direction as usize].schedule(&self.settings, packet, now, arrival)
+        self.channels[direction as usize].schedule(&self.settings, vl, packet, now, arrival)
     }
 
     /// Returns the most packets that may cross as one burst.
@@ -140,11 +177,17 @@ impl Link {
 
     /// Decides whether a burst that starts to cross at time `now` is lost, is corrupted or arrives,
     /// and when. It must be within [`Link::burst_limit`].
-    pub(crate) fn transmit(&mut self, direction: Direction, packet: &Packet, now: u64) -> Fate {
+    pub(crate) fn transmit(
+        &mut self,
+        direction: Direction,
+        vl: u8,
+        packet: &Packet,
+        now: u64,
+    ) -> Fate {
         if self.is_scripted(&packet.header) {
             return Fate::Lost;
         }
-        self.channels[direction as usize].transmit(&self.settings, packet, now)
+        self.channels[direction as usize].transmit(&self.settings, vl, packet, now)
     }
 
     /// Counts a packet for each scripted drop of its kind, and says whether it is to be lost. The

@@ -39,6 +39,12 @@ impl LinkSettings {
         self.rate.map_or(0, |rate| bytes * 8 * SECOND / rate)
     }
 
+    /// Returns the bytes that the link carries in `time` nanoseconds, rounded up, if it has a rate.
+    pub(super) fn bytes_in(&self, time: u64) -> Option<u64> {
+        let bits = u128::from(self.rate?.get()) * u128::from(time);
+        Some(bits.div_ceil((8 * SECOND).into()) as u64)
+    }
+
     /// Whether the settings are a perfect link's: no delay, rate limit, loss or corruption.
     pub fn is_clean(&self) -> bool {
         let seed = self.seed;

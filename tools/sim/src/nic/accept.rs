@@ -9,7 +9,7 @@ use crate::proto::admin::{PteState, Transport};
 use crate::proto::code::ReturnCode;
 use crate::proto::counter::Counter;
 use crate::proto::notify::NotificationKind;
-use crate::switch::{pkeys_match, Port};
+use crate::subnet::{pkeys_match, Port};
 
 /// The destination QP number of every multicast datagram.
 const MULTICAST_QP: u32 = 0xff_ffff;
@@ -135,8 +135,12 @@ impl Nic {
             return self.answer_rejected(header, code);
         }
         match counter {
-            Counter::RxPkeyMismatch => port.counters.pkey_violations += 1,
-            Counter::RxQkeyMismatch => port.counters.qkey_violations += 1,
+            Counter::RxPkeyMismatch | Counter::RxQkeyMismatch => {
+                let first = port.record_violation(header, counter == Counter::RxQkeyMismatch);
+                if first {
+                    self.notify_port();
+                }
+            }
             _ if header.is_smp() => port.counters.vl15_dropped += 1,
             _ => {}
         }
@@ -168,7 +172,7 @@ impl Nic {
             ))?;
         let (attributes, vni) = (&pte.attributes, header.extension.vni);
         check(
-            // The switch has no VNI, so what it sends must not reach a job's endpoint.
+            // Switches and passive adapters have no VNI, so what they send must not reach a job's endpoint.
             vni.map_or(endpoint <= 1, |vni| vni == pte.profile.vni.get()),
             Counter::RxVniMismatch,
             "the endpoint is in another VNI",

@@ -12,8 +12,7 @@ use crate::proto::admin::{
     RequestHeader, ENTRY_SIZE, MAX_ENTRIES, MESSAGE_WORDS,
 };
 use crate::proto::layout::Layout;
-use crate::proto::port::{GuidSet, PkeySet, PortCountersQuery, PortQuery, PortSet};
-use crate::switch::Switch;
+use crate::subnet::Subnet;
 
 /// The result of an admin command.
 pub(super) type AdminResult<T = Empty> = Result<T, AdminStatus>;
@@ -79,13 +78,13 @@ impl Nic {
 
     /// Executes the admin commands that are due, and says whether there were any.
     #[inline]
-    pub(crate) fn run_admin(&mut self, switch: &mut Switch) -> bool {
+    pub(crate) fn run_admin(&mut self, subnet: &mut Subnet) -> bool {
         let first = self.admin.head;
         while self.admin.deadline().is_some_and(|due| due <= self.now) && self.is_executing() {
             let entry = self.admin.base
                 + u64::from(self.admin.head % self.admin.entries) * ENTRY_SIZE as u64;
             self.admin.head = self.admin.head.wrapping_add(1);
-            if self.execute_admin(entry, switch).is_err() {
+            if self.execute_admin(entry, subnet).is_err() {
                 self.fail("the admin queue is not mapped");
             }
         }
@@ -93,7 +92,7 @@ impl Nic {
     }
 
     /// Executes the admin command at bus address `entry`, and writes its reply.
-    fn execute_admin(&mut self, entry: u64, switch: &mut Switch) -> Result<(), DmaFault> {
+    fn execute_admin(&mut self, entry: u64, subnet: &mut Subnet) -> Result<(), DmaFault> {
         let [header, body @ ..] = self.memory.load_words::<MESSAGE_WORDS>(entry)?;
         let RequestHeader { opcode, mut tag } =
             RequestHeader::decode(&[header]).unwrap_or_default();
@@ -102,7 +101,7 @@ impl Nic {
             Some(opcode) => match self.faults.injected_error(opcode) {
                 Some(status) => Err(status),
                 None => self
-                    .dispatch(opcode, &body, switch)
+                    .dispatch(opcode, &body, subnet)
                     .map(|reply| self.faults.corrupt_reply(opcode, reply)),
             },
         };
@@ -141,13 +140,13 @@ impl Nic {
     }
 
     /// Runs the handler of an admin opcode, and returns the reply's body.
-    fn dispatch(&mut self, opcode: Opcode, body: &Body, switch: &mut Switch) -> AdminResult<Body> {
+    fn dispatch(&mut self, opcode: Opcode, body: &Body, subnet: &mut Subnet) -> AdminResult<Body> {
         let nic = self.number;
         match opcode {
             Opcode::QueryDevice => self.run_handler(body, |_, _: QueryDevice| {
-                let port_guid = switch.port(nic).guids[0];
+                let port_guid = subnet.port(nic).guids[0];
                 Ok(DeviceInfo {
-                    node_guid: switch.node_guid(nic),
+                    node_guid: subnet.node_guid(nic),
                     port_guid,
                     ..LIMITS
                 })
@@ -172,22 +171,8 @@ impl Nic {
             Opcode::Multicast => self.run_handler(body, Self::change_multicast),
             Opcode::CmdqCreate => self.run_handler(body, Self::create_cmdq),
             Opcode::CmdqDestroy => self.run_handler(body, Self::destroy_cmdq),
-            Opcode::PortQuery => {
-                self.run_handler(body, |_, _: PortQuery| Ok(switch.port(nic).info))
-            }
-            Opcode::PortSet => self.run_handler(body, |_, set: PortSet| {
-                switch.set_port(nic, &set).map(|()| Empty {})
-            }),
-            Opcode::PkeySet => self.run_handler(body, |_, set: PkeySet| {
-                switch.port_mut(nic).pkeys = set.pkeys;
-                Ok(Empty {})
-            }),
-            Opcode::GuidSet => self.run_handler(body, |_, set: GuidSet| {
-                switch.port_mut(nic).guids[1..].copy_from_slice(&set.guids[1..]);
-                Ok(Empty {})
-            }),
-            Opcode::PortCountersQuery => self.run_handler(body, |_, _: PortCountersQuery| {
-                Ok(switch.port(nic).counters)
+            _ => subnet.execute(nic, opcode, body, &|request| {
+                trace!(self, "admin {request:?}")
             }),
         }
     }

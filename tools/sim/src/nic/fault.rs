@@ -135,6 +135,9 @@ impl Faults {
                 | PteQuery
                 | PortQuery
                 | PortCountersQuery
+                | SlCountersQuery
+                | LinkQuery
+                | ViolationQuery
         );
         if exempt || self.refusal_countdown == 0 {
             return None;

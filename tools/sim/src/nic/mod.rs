@@ -57,7 +57,7 @@ use crate::proto::counter::Counter;
 use crate::proto::regs;
 use object_table::ObjectTable;
 
-/// The device's limits. The GUIDs are the switch's to give.
+/// The device's limits. The GUIDs are the subnet's to give.
 pub const LIMITS: DeviceInfo = DeviceInfo {
     node_guid: 0,
     port_guid: 0,

@@ -89,7 +89,7 @@ impl Nic {
         }
     }
 
-    /// Tells the driver that the port's state has changed.
+    /// Tells the driver that the port's state has changed, or that it has recorded a wrong key.
     pub(crate) fn notify_port(&mut self) {
         self.notify_on(0, NotificationKind::Port, 0, 0);
     }

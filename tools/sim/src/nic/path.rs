@@ -8,7 +8,7 @@ use crate::memory::{Memory, ScatterList, Span};
 use crate::packet::{Grh, Header, Mtu, Packet, Payload, Service};
 use crate::proto::admin::{PteAttributes, TrafficClass, Transport, MAX_READ_DEPTH};
 use crate::proto::command::AddressVector;
-use crate::switch::Port;
+use crate::subnet::Port;
 
 impl Transport {
     /// Whether it is UD, or one of the two management transports that are built on UD.

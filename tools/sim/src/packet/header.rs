@@ -114,7 +114,7 @@ pub struct Grh {
 /// sending NIC fills in all that identifies the sender, so user space cannot forge it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Extension {
-    /// The sender's VNI. `None` for what the switch's management sends or forwards.
+    /// The sender's VNI. `None` for a MAD that a switch or a passive adapter has made or changed.
     pub vni: Option<u16>,
     /// The key, shifted left by 16. The R_Key on the wire is its low 32 bits.
     pub match_bits: u64,
@@ -214,7 +214,7 @@ impl Header {
         (FIRST_MULTICAST_LID..PERMISSIVE_LID).contains(&self.dlid)
     }
 
-    /// Returns its virtual lane, by the default SL-to-VL table.
+    /// Returns the virtual lane in its LRH: the one that the default SL-to-VL table gives.
     #[inline]
     pub fn vl(&self) -> u8 {
         if self.is_smp() {

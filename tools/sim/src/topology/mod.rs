@@ -78,7 +78,7 @@ pub struct Node {
 }
 
 /// A port of a node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct NodePort {
     /// The node's index in [`Topology::nodes`].
     pub node: usize,

@@ -2,14 +2,13 @@
 
 //! The agents' attributes, and what they refuse.
 
-use cxi_sim::link::Direction;
 use cxi_sim::proto::layout::{Attribute, BigEndian, BitOrder};
 use cxi_sim::proto::mad::attribute::{capability, id, PortInfo};
 use cxi_sim::proto::mad::ca::{Event, Verdict};
 use cxi_sim::proto::mad::performance::{CounterSelect, PORT_COUNTERS, PORT_COUNTERS_EXTENDED};
 use cxi_sim::proto::mad::{self, class, method, Header, Status};
 use cxi_sim::proto::port::PortState;
-use cxi_sim::switch::{MadPacket, Traffic};
+use cxi_sim::subnet::{MadPacket, Traffic};
 
 use crate::subnet::{edit, lid, Node, Subnet, SECOND, SILENCE, SWITCH_LID};
 
@@ -115,8 +114,8 @@ fn an_invalid_set_changes_nothing() {
         |info| info.lmc = 1,
         |info| info.neighbor_mtu = 6,
         |info| info.operational_vls = 5,
-        |info| info.width_enabled = 1,
-        |info| info.ext_speed_enabled = 2,
+        |info| info.width_enabled = 8,
+        |info| info.ext_speed_enabled = 8,
         |info| info.link_down_default = 3,
     ];
     for (node, port) in NODES {
@@ -173,7 +172,7 @@ fn the_m_key_protects_until_its_lease_ends() {
 #[test]
 fn changes_reach_the_device_and_the_ports_users() {
     let mut subnet = Subnet::managed(2);
-    let (node, own) = (Node::Nic(1), subnet.switch.port(1).guids[0]);
+    let (node, own) = (Node::Nic(1), subnet.model.port(1).guids[0]);
     for _ in 0..2 {
         assert_eq!(
             subnet.set(node, id::PKEY_TABLE, 0, &[0x7fffu16, 0x8005]),
@@ -214,7 +213,7 @@ fn changes_reach_the_device_and_the_ports_users() {
             ClientReregister
         ]
     );
-    let (port, agent) = (subnet.switch.port(1), &subnet.agents[1]);
+    let (port, agent) = (subnet.model.port(1), &subnet.agents[1]);
     assert_eq!(
         (port.info.lid, port.pkeys[1], port.guids[2]),
         (9, 0x8005, 3)
@@ -270,7 +269,7 @@ fn what_is_not_the_agents_is_passed_on() {
 }
 
 /// Returns a performance management request for the counters in `selection`.
-fn counters_request(
+pub fn counters_request(
     subnet: &Subnet,
     lid: u16,
     method: u8,
@@ -324,10 +323,11 @@ fn count(subnet: &mut Subnet, packets: u64, bytes: u64) {
         packets,
         bytes,
         multicast: false,
+        sl: 3,
     };
-    let [nic, switch] = subnet.switch.port_mut(1).link_counters(Direction::ToSwitch);
-    traffic.count_xmit(nic);
-    traffic.count_rcv(switch);
+    let peer = subnet.model.peer(1).unwrap();
+    traffic.count_xmit(subnet.model.port_mut(1));
+    traffic.count_rcv(subnet.model.port_mut(peer));
 }
 
 #[test]

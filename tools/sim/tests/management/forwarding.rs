@@ -3,26 +3,25 @@
 //! Links and tables decide where data goes, and the manager hears when a link changes.
 
 use cxi_sim::proto::layout::Attribute;
-use cxi_sim::proto::mad::attribute::{id, Notice, SwitchInfo};
+use cxi_sim::proto::mad::attribute::{id, LinkStateChange, Notice, SwitchInfo};
 use cxi_sim::proto::mad::ca::Event;
 use cxi_sim::proto::mad::{self, method, Header};
 use cxi_sim::proto::port::{PhysState, PortState};
-use cxi_sim::switch::MadPacket;
+use cxi_sim::subnet::MadPacket;
 
 use crate::subnet::{edit, lid, Node, Subnet, SECOND, SILENCE, SWITCH_LID};
 
 #[test]
 fn the_linear_table_decides() {
     let mut subnet = Subnet::managed(3);
-    assert_eq!(subnet.switch.route(0, lid(2)), Some(2));
+    assert_eq!(subnet.route(0, lid(2)), Some(2));
     for wrong in [0, 2, 4, 0xff] {
         subnet.forward(lid(2), wrong);
-        assert_eq!(subnet.switch.route(0, lid(2)), None);
+        assert_eq!(subnet.route(0, lid(2)), None);
         assert_eq!(
             subnet.get::<[u8; 1]>(Node::Lid(lid(2)), id::NODE_INFO, 0),
             Err(SILENCE)
         );
-        assert_eq!(subnet.switch.route(2, lid(2)), Some(2));
     }
     subnet.forward(lid(2), 3);
     let info = SwitchInfo {
@@ -31,7 +30,7 @@ fn the_linear_table_decides() {
     };
     subnet.set(Node::Switch, id::SWITCH_INFO, 0, &info).unwrap();
     assert_eq!(
-        [lid(1), lid(2), 0, 0xc000].map(|lid| subnet.switch.route(0, lid)),
+        [lid(1), lid(2), 0, 0xc000].map(|lid| subnet.route(0, lid)),
         [Some(1), None, None, None]
     );
 }
@@ -56,16 +55,16 @@ fn multicast_reaches_members_only_on_all_64_ports() {
         );
     }
     let all: u64 = members.iter().map(|port| 1 << (port - 1)).sum();
-    assert_eq!(subnet.switch.route_multicast(5, mlid), all);
-    assert_eq!(subnet.switch.route_multicast(16, mlid), all & !(1 << 16));
+    assert_eq!(subnet.route_multicast(5, mlid), all);
+    assert_eq!(subnet.route_multicast(16, mlid), all & !(1 << 16));
     assert_eq!(
-        [mlid + 1, 0xfffe, 5].map(|mlid| subnet.switch.route_multicast(5, mlid)),
+        [mlid + 1, 0xfffe, 5].map(|mlid| subnet.route_multicast(5, mlid)),
         [0; 3]
     );
 
-    subnet.switch.set_cable(39, false);
-    assert_eq!(subnet.switch.route_multicast(5, mlid), all & !(1 << 39));
-    assert_eq!(subnet.switch.route_multicast(39, mlid), 0);
+    subnet.model.set_cable(39, false);
+    assert_eq!(subnet.route_multicast(5, mlid), all & !(1 << 39));
+    assert_eq!(subnet.route_multicast(39, mlid), 0);
     // Of the last position, only port 64 exists.
     assert_eq!(
         subnet.set(
@@ -81,16 +80,16 @@ fn multicast_reaches_members_only_on_all_64_ports() {
 #[test]
 fn static_lids_need_no_manager() {
     let mut subnet = Subnet::new(3, true);
-    assert_eq!(subnet.switch.route(0, 3), Some(2));
-    assert_eq!(subnet.switch.route_multicast(1, 0xc123), 0b101);
+    assert_eq!(subnet.route(0, 3), Some(2));
+    assert_eq!(subnet.route_multicast(1, 0xc123), 0b101);
     // The agent sees the port active both times, and still reports the bounce.
-    subnet.switch.set_cable(2, false);
-    subnet.switch.set_cable(2, true);
+    subnet.model.set_cable(2, false);
+    subnet.model.set_cable(2, true);
     subnet.settle();
     assert_eq!(subnet.events[2], [Event::Error, Event::Active]);
-    subnet.switch.reset_port(2, false);
-    assert_eq!(subnet.switch.route(0, 3), None);
-    assert_eq!(subnet.switch.tick(0), None);
+    subnet.model.reset_port(2, false);
+    assert_eq!(subnet.route(0, 3), None);
+    assert_eq!(subnet.model.tick(0), None);
 }
 
 #[test]
@@ -98,22 +97,19 @@ fn data_needs_an_active_port_at_each_end() {
     let mut subnet = Subnet::managed(2);
     subnet.enter(Node::Switch, 2, PortState::Down).unwrap();
     assert_eq!(subnet.events[1], [Event::Error]);
-    assert_eq!(subnet.switch.port(1).info.state, PortState::Init);
+    assert_eq!(subnet.model.port(1).info.state, PortState::Init);
     for (node, port, state) in [
         (Node::Nic(1), 1, PortState::Armed),
         (Node::Switch, 2, PortState::Armed),
         (Node::Nic(1), 1, PortState::Active),
     ] {
         assert_eq!(
-            [
-                subnet.switch.route(0, lid(1)),
-                subnet.switch.route(1, lid(0))
-            ],
+            [subnet.route(0, lid(1)), subnet.route(1, lid(0))],
             [None; 2]
         );
         subnet.enter(node, port, state).unwrap();
     }
-    assert_eq!(subnet.switch.route(0, lid(1)), Some(1));
+    assert_eq!(subnet.route(0, lid(1)), Some(1));
     assert_eq!(subnet.events[1], [Event::Error, Event::Active]);
 }
 
@@ -125,20 +121,20 @@ fn a_disabled_switch_port_stays_down() {
             info.phys_state = PhysState::Disabled as u8
         })
         .unwrap();
-    subnet.switch.reset_port(1, true);
-    assert_eq!(subnet.switch.port(1).info.state, PortState::Down);
+    subnet.model.reset_port(1, true);
+    assert_eq!(subnet.model.port(1).info.state, PortState::Down);
     subnet
         .change_port(Node::Switch, 2, |info| {
             info.phys_state = PhysState::Polling as u8
         })
         .unwrap();
-    assert_eq!(subnet.switch.port(1).info.state, PortState::Init);
+    assert_eq!(subnet.model.port(1).info.state, PortState::Init);
 }
 
 /// Runs the clock to the switch's next deadline, and returns what the manager then gets.
-fn next_traps(subnet: &mut Subnet) -> Option<Vec<MadPacket>> {
-    subnet.now = subnet.switch.tick(subnet.now)?;
-    subnet.switch.tick(subnet.now);
+pub fn next_traps(subnet: &mut Subnet) -> Option<Vec<MadPacket>> {
+    subnet.now = subnet.model.tick(subnet.now)?;
+    subnet.model.tick(subnet.now);
     Some(subnet.settle())
 }
 
@@ -146,16 +142,20 @@ fn next_traps(subnet: &mut Subnet) -> Option<Vec<MadPacket>> {
 fn a_link_change_is_trapped_until_repressed() {
     let mut subnet = Subnet::managed(3);
     assert_eq!(next_traps(&mut subnet), None);
-    subnet.switch.set_cable(1, false);
-    subnet.switch.reset_port(2, false);
+    subnet.model.set_cable(1, false);
+    subnet.model.reset_port(2, false);
     let [trap] = next_traps(&mut subnet).unwrap().try_into().unwrap();
     let notice = Notice::decode(&trap.mad[mad::DATA..]);
     assert_eq!(
-        (trap.nic, Header::decode(&trap.mad).method),
-        (0, method::TRAP)
+        (trap.dlid, Header::decode(&trap.mad).method),
+        (lid(0), method::TRAP)
     );
     assert_eq!(
-        (notice.generic, notice.trap, notice.lid),
+        (
+            notice.generic,
+            notice.trap,
+            LinkStateChange::decode(&trap.mad[mad::DATA..]).lid
+        ),
         (true, 128, SWITCH_LID)
     );
     assert_eq!(next_traps(&mut subnet), Some(vec![trap.clone()]));
@@ -165,9 +165,9 @@ fn a_link_change_is_trapped_until_repressed() {
         dlid: trap.slid,
         ..trap
     };
-    subnet.switch.submit(
+    subnet.send(
+        0,
         edit(reply, |header| header.method = method::TRAP_REPRESS),
-        subnet.now,
     );
     assert_eq!(next_traps(&mut subnet), None);
 
@@ -190,7 +190,7 @@ fn a_link_change_is_trapped_until_repressed() {
 #[test]
 fn a_trap_that_nobody_represses_ends() {
     let mut subnet = Subnet::managed(2);
-    subnet.switch.set_cable(1, false);
+    subnet.model.set_cable(1, false);
     assert_eq!(
         std::iter::from_fn(|| next_traps(&mut subnet))
             .take(100)

@@ -4,6 +4,8 @@
 
 mod agents;
 mod forwarding;
+mod link_modes;
 mod routes;
 mod subnet;
+mod topologies;
 mod traps;

@@ -5,9 +5,11 @@
 use cxi_sim::proto::layout::Attribute;
 use cxi_sim::proto::mad::attribute::{id, NodeInfo};
 use cxi_sim::proto::mad::{self, class, method, Header};
-use cxi_sim::switch::{MadPacket, SwitchEvent, SWITCH_GUID};
+use cxi_sim::subnet::{MadPacket, SubnetEvent};
 
 use crate::subnet::{edit, lid, Node, Subnet, SILENCE, SWITCH_LID};
+
+const SWITCH_GUID: u64 = 0x0243_5849_0000_0000;
 
 #[test]
 fn every_node_is_found_before_any_has_a_lid() {
@@ -22,7 +24,7 @@ fn every_node_is_found_before_any_has_a_lid() {
         let info: NodeInfo = subnet.get(Node::Nic(nic), id::NODE_INFO, 0).unwrap();
         assert_eq!(
             (info.node_type, info.node_guid),
-            (NodeInfo::CA, subnet.switch.node_guid(nic))
+            (NodeInfo::CA, subnet.model.node_guid(nic))
         );
         guids.extend([info.node_guid, info.port_guid]);
     }
@@ -34,7 +36,7 @@ fn every_node_is_found_before_any_has_a_lid() {
 #[test]
 fn a_route_may_begin_by_lid() {
     let mut subnet = Subnet::managed(3);
-    for (hops, guid) in [(0, SWITCH_GUID), (1, subnet.switch.node_guid(2))] {
+    for (hops, guid) in [(0, SWITCH_GUID), (1, subnet.model.node_guid(2))] {
         let request = subnet.request(Node::Lid(SWITCH_LID), method::GET, id::NODE_INFO, 0);
         let mut request = edit(request, |header| {
             (header.class, header.hop_count, header.dr_slid) = (class::DIRECTED, hops, lid(0));
@@ -54,14 +56,14 @@ fn a_route_may_end_by_lid() {
     let request = edit(request, |header| header.dr_dlid = lid(2));
     assert_eq!(
         subnet.call::<NodeInfo>(request).unwrap().node_guid,
-        subnet.switch.node_guid(2)
+        subnet.model.node_guid(2)
     );
 }
 
 #[test]
 fn a_bad_route_is_dropped_and_counted() {
     let mut subnet = Subnet::managed(3);
-    subnet.switch.set_cable(2, false);
+    subnet.model.set_cable(2, false);
     let good = subnet.request(Node::Nic(1), method::GET, id::NODE_INFO, 0);
     let through = |port| {
         let mut packet = good.clone();
@@ -97,15 +99,15 @@ fn a_bad_route_is_dropped_and_counted() {
 }
 
 #[test]
-fn a_nic_drops_and_counts_what_it_cannot_answer() {
+fn a_nic_drops_what_it_cannot_answer() {
     let mut subnet = Subnet::managed(2);
     let good = subnet.request(Node::Nic(1), method::GET, id::NODE_INFO, 0);
     let beyond = edit(good.clone(), |header| header.hop_count = 3);
     let unknown = edit(good, |header| header.base_version = 2);
     for packet in [beyond, unknown.clone()] {
+        assert!(!packet.suits_adapter());
         assert_eq!(subnet.call::<NodeInfo>(packet), Err(SILENCE));
     }
-    assert_eq!(subnet.switch.port(1).counters.vl15_dropped, 2);
     let for_switch = edit(unknown, |header| header.hop_count = 1);
     assert_eq!(
         subnet.call::<NodeInfo>(for_switch),
@@ -132,11 +134,13 @@ fn no_hop_pointer_or_count_upsets_the_switch() {
             };
             packet.mad[4] = u8::from(returning) << 7;
             packet.mad[6..8].copy_from_slice(&[hop_pointer, hop_count]);
-            subnet.switch.submit(packet, 0);
-            if let Some(SwitchEvent::Deliver(packet)) = subnet.switch.next_event() {
-                assert!(hop_count < 64 && Header::decode(&packet.mad).hop_pointer <= hop_count);
+            subnet
+                .model
+                .receive(subnet.model.peer(0).unwrap(), packet, 0);
+            if let Some(SubnetEvent::Send(_, packet)) = subnet.model.next_event() {
+                assert!(hop_count < 64 && Header::decode(&packet.mad).hop_pointer <= hop_count + 1);
             }
-            assert_eq!(subnet.switch.next_event(), None);
+            assert_eq!(subnet.model.next_event(), None);
         }
     }
 }

@@ -12,7 +12,7 @@ use crate::subnet::*;
 /// Returns the trap that NIC 1 sends a second later.
 fn next_trap(subnet: &mut Subnet) -> Option<Trap> {
     subnet.now += SECOND;
-    subnet.agents[1].next_trap(subnet.now)
+    subnet.next_trap(1)
 }
 
 /// Gives NIC 1's agent the TrapRepress for `trap`.
@@ -54,7 +54,8 @@ fn a_new_capability_mask_is_trapped_until_repressed() {
     assert_eq!(trap.mad[mad::DATA..][..22], notice.concat());
     assert_eq!((trap.dlid, &trap.mad[..4]), (lid(0), &[1, 1, 1, 5][..]));
 
-    assert_eq!(subnet.agents[1].next_trap(subnet.now + SECOND - 1), None);
+    subnet.now += SECOND - 1;
+    assert_eq!(subnet.next_trap(1), None);
     assert_eq!(next_trap(&mut subnet).as_ref(), Some(&trap));
     repress(&mut subnet, &trap, 0);
     assert_eq!(next_trap(&mut subnet), None);

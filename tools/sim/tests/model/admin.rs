@@ -11,7 +11,7 @@ use cxi_sim::proto::mad;
 use cxi_sim::proto::mad::attribute::{id, PortInfo};
 use cxi_sim::proto::port::PortSet;
 use cxi_sim::proto::regs;
-use cxi_sim::switch::MadPacket;
+use cxi_sim::subnet::MadPacket;
 
 use crate::bed::*;
 
@@ -283,7 +283,6 @@ fn a_late_command_that_bounces_the_link_is_trapped() {
     Attribute::encode(&header, &mut mad);
     Attribute::encode(&info, &mut mad[mad::DATA..]);
     let packet = MadPacket {
-        nic: 0,
         slid: 1,
         dlid: 2,
         sl: 0,
@@ -292,7 +291,7 @@ fn a_late_command_that_bounces_the_link_is_trapped() {
         dest_qp: 0,
         mad,
     };
-    bed.fabric.switch_mut().submit(packet, bed.now);
+    bed.tell_switch(0, packet);
 
     let bounce = PortSet {
         set_state: true,
@@ -302,5 +301,5 @@ fn a_late_command_that_bounces_the_link_is_trapped() {
     bed.submit(0, Opcode::PortSet as u8, bounce.encode());
     bed.run(100 * MILLISECOND);
     // The response to the Set, and the trap.
-    assert_eq!(bed.fabric.switch().port(0).counters.unicast_rcv_packets, 2);
+    assert_eq!(bed.fabric.subnet().port(0).counters.unicast_rcv_packets, 2);
 }

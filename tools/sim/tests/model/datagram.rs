@@ -38,7 +38,7 @@ fn a_datagram_follows_its_route_header() {
         ),
         DONE
     );
-    let port = bed.fabric.switch().port(0);
+    let port = bed.fabric.subnet().port(0);
     let sgid = [
         port.info.gid_prefix.to_be_bytes(),
         port.guids[0].to_be_bytes(),
@@ -80,7 +80,7 @@ fn no_datagram_is_sent_from_an_empty_gid_entry() {
             from,
             to,
         } = link(Transport::Ud, 64);
-        bed.fabric.switch_mut().port_mut(0).guids[5] = guid;
+        bed.fabric.subnet_mut().port_mut(0).guids[5] = guid;
         bed.append(&b, b.receive(&to, 44));
         let mut address = b.address();
         (address.av.grh, address.av.sgid_index) = (true, 5);
@@ -227,9 +227,9 @@ fn group_of(members: usize) -> (Bed, Qp, [Slot; 2]) {
 #[test]
 fn multicast_needs_an_active_port_even_to_loop_back() {
     let (mut bed, sender, datagram) = group_of(1);
-    bed.fabric.switch_mut().set_cable(0, false);
+    bed.fabric.subnet_mut().set_cable(0, false);
     assert_eq!(bed.execute(&sender, &datagram), DONE);
-    let counts = bed.fabric.switch().port(0).counters;
+    let counts = bed.fabric.subnet().port(0).counters;
     assert_eq!((counts.xmit_discards, counts.xmit_bytes), (1, 0));
     assert_eq!(bed.counter(0, Counter::RxNoReceive), 0);
 }

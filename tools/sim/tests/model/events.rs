@@ -162,7 +162,7 @@ fn a_full_notification_queue_loses_nothing() {
 fn a_notification_waits_for_a_nic_that_has_left_the_bus() {
     let mut bed = Bed::new(1);
     bed.fabric.inject(0, Fault::AllOnes);
-    bed.fabric.switch_mut().set_cable(0, false);
+    bed.fabric.subnet_mut().set_cable(0, false);
     bed.run(10 * MILLISECOND);
     let raised = |bed: &Bed| bed.guests[0].interrupts.load(Ordering::Relaxed);
     assert_eq!((raised(&bed), bed.fabric.deadline()), (0, None));

@@ -10,7 +10,8 @@ use cxi_sim::proto::command::{AtomicSlot, DmaCommand, KeyCommand, ATOMIC_TYPE_U6
 use cxi_sim::proto::layout::Layout;
 use cxi_sim::proto::ring::Slot;
 use cxi_sim::proto::target::TargetCommand;
-use cxi_sim::switch::MadPacket;
+use cxi_sim::subnet::{MadPacket, Subnet};
+use cxi_sim::topology::Topology;
 
 use crate::bed::*;
 
@@ -354,38 +355,45 @@ pub fn page_table(input: &[u8]) {
     );
 }
 
-/// Fuzzes the management packets that the switch receives.
+/// Fuzzes the management packets that the switches and passive adapters of a ring receive.
 pub fn mad(input: &[u8]) {
-    const ATTRIBUTES: [u8; 12] = [
-        0x01, 0x02, 0x10, 0x11, 0x12, 0x14, 0x15, 0x16, 0x17, 0x18, 0x19, 0x1b,
+    const ATTRIBUTES: [u16; 15] = [
+        0x01, 0x02, 0x10, 0x11, 0x12, 0x14, 0x15, 0x16, 0x17, 0x18, 0x19, 0x1b, 0x1d, 0x36, 0xff90,
     ];
-    let mut bed = Bed::new(3);
+    let topology = Topology::load("ring:3,hosts=2").unwrap();
+    let mut bed = Bed::with_subnet(Subnet::new(topology, 3, true).unwrap());
     for step in input.chunks_exact(64) {
         let (class, endpoint) = [(0x81, 0), (0x01, 0), (0x04, 1)][usize::from(step[0] % 3)];
         let mut mad = [0; 256];
         mad[..4].copy_from_slice(&[1, class, 1, 1 + step[1] % 2]);
-        mad[17] = ATTRIBUTES[usize::from(step[1] / 2) % ATTRIBUTES.len()];
+        let attribute = ATTRIBUTES[usize::from(step[1] / 2) % ATTRIBUTES.len()];
+        mad[16..18].copy_from_slice(&attribute.to_be_bytes());
         if class == 0x81 {
-            // One hop, out of port 1, directed all the way.
-            (mad[6], mad[7], mad[129]) = (1, 1, 1);
+            // Directed all the way: to the first switch, the next, or a passive adapter on that.
+            (mad[6], mad[7]) = (1, 1 + step[0] / 3 % 3);
+            mad[129..132].copy_from_slice(&[1, 3, 2]);
             mad[32..36].fill(0xff);
         }
         for change in step[4..].chunks(2) {
             mad[usize::from(change[0])] ^= change[1];
         }
-        let own = (1..0xc000).find(|lid| bed.fabric.switch().owns_lid(*lid));
-        let dlid = own.filter(|_| class != 0x81).unwrap_or(0xffff) ^ u16::from(step[2]);
         let packet = MadPacket {
-            nic: usize::from(step[3] % 3),
-            slid: 1,
-            dlid,
+            slid: u16::from(step[2] % 16),
+            // The three passive adapters and the three switches have the LIDs from 4 on.
+            dlid: match class {
+                0x81 if step[2] < 240 => 0xffff,
+                _ => 4 + u16::from(step[3] / 3 % 6),
+            },
             sl: 0,
             pkey: 0xffff,
             source_qp: endpoint,
             dest_qp: endpoint,
             mad,
         };
-        bed.fabric.switch_mut().submit(packet, bed.now);
+        match packet.dlid {
+            lid @ 4..=6 => (bed.fabric.subnet_mut()).receive(usize::from(lid) - 1, packet, bed.now),
+            _ => bed.tell_switch(usize::from(step[3] % 3), packet),
+        }
         bed.run(MILLISECOND);
     }
     assert!((0..3).all(|nic| bed.admin(nic, QueryDevice {}).is_ok()));

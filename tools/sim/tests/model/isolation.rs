@@ -292,8 +292,8 @@ fn partitions_need_one_full_member() {
             to,
             ..
         } = link(Transport::Rc, 8);
-        bed.fabric.switch_mut().port_mut(0).pkeys[0] = ours;
-        bed.fabric.switch_mut().port_mut(1).pkeys[0] = theirs;
+        bed.fabric.subnet_mut().port_mut(0).pkeys[0] = ours;
+        bed.fabric.subnet_mut().port_mut(1).pkeys[0] = theirs;
         assert_eq!(
             bed.execute(&a, &[a.write(&from, &to, 8).encode()]) == DONE,
             talk

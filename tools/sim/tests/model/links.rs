@@ -80,22 +80,20 @@ fn a_slow_link_holds_little_and_slows_only_its_own_senders() {
     bed.post(&flood, &[flood.write(&mr, &slow, 8 << 20).encode(); 4]);
     for _ in 0..10 {
         bed.advance(100 * MILLISECOND);
-        let switch = bed.fabric.switch();
-        let waiting =
-            switch.port(1).switch_counters().xmit_bytes - switch.port(1).counters.rcv_bytes;
+        let received = bed.fabric.subnet().port(1).counters.rcv_bytes;
+        let waiting = bed.peer_counters(1).xmit_bytes - received;
         assert!(waiting < 2 * 4136, "{waiting}");
         bed.post(&other, &[other.write(&mr, &fast, 1 << 20).encode()]);
         bed.run(0);
         assert_eq!(bed.statuses(&other), [Status::Success]);
     }
-    let switch = bed.fabric.switch();
-    for waited in [switch.port(0).counters, *switch.port(1).switch_counters()] {
+    for waited in [bed.fabric.subnet().port(0).counters, bed.peer_counters(1)] {
         assert!(
             (850_000..=1_000_000).contains(&waited.xmit_wait),
             "{waited:?}"
         );
     }
-    assert_eq!(switch.port(2).switch_counters().xmit_wait, 0);
+    assert_eq!(bed.peer_counters(2).xmit_wait, 0);
 
     bed.impair(1, |link| *link = Default::default());
     bed.run(100 * MILLISECOND);
@@ -110,7 +108,7 @@ fn a_long_link_holds_no_more_than_its_limit() {
     bed.impair(1, |link| link.delay = 1000 * MILLISECOND);
     bed.post(&flood, &[flood.write(&mr, &remote, 8 << 20).encode(); 12]);
     bed.advance(999 * MILLISECOND);
-    let sent = bed.fabric.switch().port(0).counters.xmit_bytes;
+    let sent = bed.fabric.subnet().port(0).counters.xmit_bytes;
     assert!(sent.abs_diff(64 << 20) < 8192, "{sent}");
 }
 
@@ -168,12 +166,10 @@ fn loss_and_corruption_have_their_share_and_their_counters() {
         });
         bed.post(&qp, &[qp.write(&mr, &remote, 8 << 20).encode()]);
         bed.run(0);
-        let port = bed.fabric.switch().port(1);
-        let (lost, damaged) = (
-            port.switch_counters().xmit_discards,
-            port.counters.rcv_errors,
-        );
+        let port = bed.fabric.subnet().port(1);
+        let (lost, damaged) = (bed.peer_counters(1).xmit_discards, port.counters.rcv_errors);
         assert_eq!(lost + damaged + port.counters.unicast_rcv_packets, 2048);
+        assert_eq!(port.counters.symbol_errors, damaged);
         assert!((160..250).contains(&lost) && (60..125).contains(&damaged));
         (lost, damaged)
     };

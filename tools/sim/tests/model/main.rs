@@ -4,6 +4,7 @@
 
 mod admin;
 mod bed;
+mod congestion;
 mod datagram;
 mod events;
 mod executable;
@@ -17,6 +18,7 @@ mod recovery;
 mod reference;
 mod scheduling;
 mod shared;
+mod switches;
 mod transfer;
 mod transport;
 mod vectors;

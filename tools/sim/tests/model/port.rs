@@ -4,7 +4,7 @@
 
 use cxi_sim::proto::layout::Attribute;
 use cxi_sim::proto::mad::{self, class, method, Header};
-use cxi_sim::switch::{MadPacket, SwitchEvent};
+use cxi_sim::subnet::{MadPacket, SubnetEvent};
 
 use crate::bed::*;
 
@@ -22,19 +22,18 @@ fn link_downed(bed: &mut Bed) -> u8 {
     }
     .encode(&mut mad);
     mad[mad::DATA + 1] = 2;
-    let switch = bed.fabric.switch_mut();
     let request = MadPacket {
-        nic: 0,
         slid: 1,
-        dlid: switch.lid(),
+        dlid: 3,
         sl: 0,
         pkey: 0xffff,
         source_qp: 1,
         dest_qp: 1,
         mad,
     };
-    switch.submit(request, bed.now);
-    let Some(SwitchEvent::Deliver(response)) = switch.next_event() else {
+    bed.run(0);
+    bed.tell_switch(0, request);
+    let Some(SubnetEvent::Send(_, response)) = bed.fabric.subnet_mut().next_event() else {
         panic!("the switch did not answer");
     };
     response.mad[mad::DATA + 7]

@@ -160,7 +160,7 @@ fn messages_are_cut_at_the_path_mtu_and_counted_as_sent() {
             (0x0f, 4, 982),
         ]
     );
-    let counters = bed.fabric.switch().port(0).counters;
+    let counters = bed.fabric.subnet().port(0).counters;
     let bytes = |packets: &[Vec<u8>]| packets.iter().map(|it| it.len() as u64 - 2).sum::<u64>();
     assert_eq!(
         (counters.unicast_xmit_packets, counters.xmit_bytes),

@@ -12,23 +12,24 @@ use std::time::Duration;
 use serde_json::Value;
 
 use crate::control::Request;
-use crate::{context, status};
+use crate::{context, status, topology};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Sends this process's command line to the control socket, and returns what to print. `request` is
 /// the same command line, parsed.
-pub fn run(request: &Request, control: Option<PathBuf>) -> io::Result<String> {
-    let result = Connection::open(control)?.request(&request_line())?;
+pub fn run(request: &Request, control: Option<PathBuf>) -> io::Result<Vec<u8>> {
+    let result = Connection::open(control)?.request(&request_line()?)?;
     Ok(match request {
-        Request::Status { json: true } => format!("{result:#}\n"),
-        Request::Status { json: false } => status::render(&result),
-        Request::Link(_) | Request::Fault { .. } => String::new(),
+        Request::Status { json: true } => format!("{result:#}\n").into(),
+        Request::Status { json: false } => status::render(&result).into(),
+        Request::Topology { format } => topology::output(&result, *format)?,
+        Request::Link(_) | Request::Switch(_) | Request::Fault { .. } => Vec::new(),
     })
 }
 
 /// Returns the command line without the program's name and `--control`.
-fn request_line() -> String {
+fn request_line() -> io::Result<String> {
     let mut arguments = env::args_os()
         .skip(1)
         .map(|word| word.to_string_lossy().into_owned());
@@ -37,12 +38,11 @@ fn request_line() -> String {
         if word == "--control" {
             arguments.next();
         } else if !word.starts_with("--control=") {
-            words.push(word);
+            // A value may have come with a line's end, which must not end the request.
+            words.push(word.trim().replace(['\r', '\n'], " "));
         }
     }
-    // A value may have come with a line's end, which must not end the request.
-    let line = words.join(" ");
-    line.split_whitespace().collect::<Vec<_>>().join(" ")
+    shlex::try_join(words.iter().map(String::as_str)).map_err(io::Error::other)
 }
 
 /// A connection to the control socket.

@@ -11,13 +11,13 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use clap::{Parser, Subcommand};
+use clap::{Args, Parser, Subcommand};
 use cxi_sim::engine::Engine;
-use cxi_sim::fabric::Fabric;
 use cxi_sim::nic::Fault;
 use serde_json::{json, Value};
 
-use crate::{capture, link, status};
+use crate::names::{check_nic, find_switch, parse_nic};
+use crate::{capture, link, status, topology};
 
 const MAX_LINE: u64 = 1024;
 const MAX_CONNECTIONS: usize = 256;
@@ -25,15 +25,24 @@ const MAX_CONNECTIONS: usize = 256;
 /// A command for a running model, from the command line or the control socket.
 #[derive(Subcommand)]
 pub enum Request {
-    /// Show the switch, and each NIC's port and traffic
+    /// Show the switches, and each NIC's port and traffic
     Status {
         /// Print JSON, with every counter
         #[arg(long)]
         json: bool,
     },
-    /// Pull a NIC's cable, or make its link slow or lossy
+    /// Pull a cable, or make a link slow or lossy
     #[command(subcommand)]
     Link(link::Command),
+    /// Turn a switch off or on
+    #[command(subcommand)]
+    Switch(Power),
+    /// Print or draw the fabric as it is now
+    Topology {
+        /// What to print
+        #[arg(long, default_value = "net", ignore_case = true)]
+        format: topology::Format,
+    },
     /// Make a NIC misbehave
     Fault {
         /// The NIC's number, from 0
@@ -44,6 +53,22 @@ pub enum Request {
     },
 }
 
+/// What to do to a switch.
+#[derive(Subcommand)]
+pub enum Power {
+    /// Take its power away
+    Down(SwitchName),
+    /// Give it back; the switch has forgotten its LID, its tables and its counters
+    Up(SwitchName),
+}
+
+/// The argument that names a switch.
+#[derive(Args)]
+pub struct SwitchName {
+    /// Its id in the topology, its description or its GUID
+    switch: String,
+}
+
 /// One line from the control socket.
 #[derive(Parser)]
 #[command(name = "cxi-sim", no_binary_name = true)]
@@ -52,23 +77,6 @@ enum RequestLine {
     Command(Request),
     #[command(flatten)]
     Capture(capture::Request),
-}
-
-/// Parses a NIC's number, written as `1` or `nic1`.
-pub fn parse_nic(text: &str) -> Result<usize, &'static str> {
-    let text = text.trim().to_lowercase();
-    text.strip_prefix("nic")
-        .unwrap_or(&text)
-        .parse()
-        .map_err(|_| "a NIC is named as 1 or nic1")
-}
-
-/// Returns the number of a NIC, if the fabric has it.
-pub fn check_nic(fabric: &Fabric, nic: usize) -> Result<usize, String> {
-    match fabric.switch().nics() - 1 {
-        last if nic > last => Err(format!("there is no NIC {nic}: the last is {last}")),
-        _ => Ok(nic),
-    }
 }
 
 /// Accepts connections to the control socket, and serves each in a thread of its own.
@@ -116,19 +124,10 @@ fn serve_connection(engine: &Engine, stream: &UnixStream) -> io::Result<()> {
             );
         }
         let line = String::from_utf8_lossy(&line);
-        let words = link::join_units(line.split_whitespace().map(String::from));
-        let result = RequestLine::try_parse_from(words)
-            .map_err(|error| {
-                error
-                    .to_string()
-                    .trim_start_matches("error: ")
-                    .trim_end()
-                    .to_owned()
-            })
-            .and_then(|line| match line {
-                RequestLine::Command(request) => engine.with(|fabric, _| execute(fabric, request)),
-                RequestLine::Capture(request) => capture.execute(request),
-            });
+        let result = parse_line(&line).and_then(|line| match line {
+            RequestLine::Command(request) => execute(engine, request),
+            RequestLine::Capture(request) => capture.execute(request),
+        });
         reply(stream, result)?;
     }
 }
@@ -142,12 +141,37 @@ pub fn reply(mut stream: &UnixStream, result: Result<Value, String>) -> io::Resu
     stream.write_all(format!("{reply}\n").as_bytes())
 }
 
+/// Parses a request, whose words may be quoted as for a shell.
+fn parse_line(line: &str) -> Result<RequestLine, String> {
+    let words = shlex::split(&line.replace('\r', " ")).ok_or("a quote is not closed")?;
+    RequestLine::try_parse_from(link::join_units(words)).map_err(|error| {
+        let message = error.to_string();
+        message.trim_start_matches("error: ").trim_end().to_owned()
+    })
+}
+
 /// Carries out a control request, and returns its result or the text of its error.
-fn execute(fabric: &mut Fabric, request: Request) -> Result<Value, String> {
+fn execute(engine: &Engine, request: Request) -> Result<Value, String> {
     match request {
-        Request::Status { .. } => return Ok(status::collect(fabric)),
-        Request::Link(command) => link::execute(fabric, command)?,
-        Request::Fault { nic, fault } => fabric.inject(check_nic(fabric, nic)?, fault),
+        Request::Status { .. } => return Ok(engine.with(|fabric, _| status::collect(fabric))),
+        Request::Topology { format } => {
+            let snapshot = engine.with(|fabric, _| topology::snapshot(fabric));
+            return Ok(topology::render(&snapshot, format));
+        }
+        Request::Link(command) => engine.with(|fabric, _| link::execute(fabric, command)),
+        Request::Switch(Power::Down(SwitchName { switch })) => set_power(engine, &switch, false),
+        Request::Switch(Power::Up(SwitchName { switch })) => set_power(engine, &switch, true),
+        Request::Fault { nic, fault } => engine
+            .with(|fabric, _| check_nic(fabric.subnet(), nic).map(|nic| fabric.inject(nic, fault))),
     }
-    Ok(Value::Null)
+    .map(|()| Value::Null)
+}
+
+/// Turns the switch that `name` names off or on.
+fn set_power(engine: &Engine, name: &str, powered: bool) -> Result<(), String> {
+    engine.with(|fabric, _| {
+        let port0 = find_switch(fabric.subnet(), name)?;
+        fabric.subnet_mut().set_power(port0, powered);
+        Ok(())
+    })
 }

@@ -9,7 +9,7 @@ use cxi_sim::fabric::Fabric;
 use cxi_sim::link::{units, Link, LinkSettings, PacketKind, ScriptedDrop, MAX_SCRIPTED_DROPS};
 use serde_json::{json, Value};
 
-use crate::control::{check_nic, parse_nic};
+use crate::names::LinkName;
 
 /// The options whose values have a unit.
 const OPTIONS_WITH_UNITS: [&str; 4] = ["--delay", "--rate", "--loss", "--corrupt"];
@@ -17,23 +17,23 @@ const OPTIONS_WITH_UNITS: [&str; 4] = ["--delay", "--rate", "--loss", "--corrupt
 /// What to do to a link.
 #[derive(Subcommand)]
 pub enum Command {
-    /// Pull a NIC's cable
-    Down(LinkName),
+    /// Pull a cable
+    Down(LinkArgument),
     /// Put it back
-    Up(LinkName),
+    Up(LinkArgument),
     /// Impair both directions of a link; settings that are not named stay as they are
     Set {
         #[command(flatten)]
-        link: LinkName,
+        link: LinkArgument,
         #[command(flatten)]
         changes: Changes,
     },
     /// Make a link perfect again, and cancel its drops
-    Clear(LinkName),
+    Clear(LinkArgument),
     /// Lose one packet of a kind, in whichever direction it crosses the link
     Drop {
         #[command(flatten)]
-        link: LinkName,
+        link: LinkArgument,
         /// The packets that count
         #[arg(ignore_case = true)]
         kind: PacketKind,
@@ -46,10 +46,11 @@ pub enum Command {
 
 /// The argument that names a link.
 #[derive(Args)]
-pub struct LinkName {
-    /// The number of the NIC that it leads to, from 0
-    #[arg(value_parser = parse_nic)]
-    nic: usize,
+pub struct LinkArgument {
+    /// The number of the NIC that it leads to, or SWITCH/PORT with a switch's id, description or
+    /// GUID
+    #[arg(value_parser = LinkName::parse)]
+    link: LinkName,
 }
 
 /// A rate, or `None` for no limit. The alias keeps `clap` from reading it as an optional value.
@@ -109,7 +110,7 @@ pub fn join_units<T: AsRef<std::ffi::OsStr> + From<String>>(
             .any(|name| option.as_deref() == Some(name) || value.starts_with(&format!("{name}=")));
         let unit = text(&word);
         let is_unit = unit.starts_with(|first: char| first.is_alphabetic() || first == '%')
-            && parse_nic(&unit).is_err();
+            && LinkName::parse(&unit).is_err();
         if has_option && is_unit && value.ends_with(|last: char| last.is_ascii_digit()) {
             joined.pop();
             joined.push(format!("{value} {unit}").into());
@@ -124,13 +125,13 @@ pub fn join_units<T: AsRef<std::ffi::OsStr> + From<String>>(
 pub fn execute(fabric: &mut Fabric, command: Command) -> Result<(), String> {
     use Command::*;
     let (Down(link) | Up(link) | Clear(link) | Set { link, .. } | Drop { link, .. }) = &command;
-    let nic = check_nic(fabric, link.nic)?;
+    let port = link.link.resolve(fabric.subnet())?;
     match command {
-        Down(_) => fabric.switch_mut().set_cable(nic, false),
-        Up(_) => fabric.switch_mut().set_cable(nic, true),
-        Clear(_) => fabric.change_link(nic, Link::clear),
+        Down(_) => fabric.subnet_mut().set_cable(port, false),
+        Up(_) => fabric.subnet_mut().set_cable(port, true),
+        Clear(_) => _ = fabric.change_link(port, Link::clear),
         Set { changes, .. } => {
-            let old = fabric.link(nic).settings();
+            let old = fabric.link(port).settings();
             let settings = LinkSettings {
                 delay: changes.delay.unwrap_or(old.delay),
                 rate: changes.rate.unwrap_or(old.rate),
@@ -138,17 +139,26 @@ pub fn execute(fabric: &mut Fabric, command: Command) -> Result<(), String> {
                 corruption: changes.corrupt.unwrap_or(old.corruption),
                 seed: changes.seed.unwrap_or(old.seed),
             };
-            fabric.change_link(nic, |link| link.set(settings));
+            fabric.change_link(port, |link| link.set(settings));
         }
         Drop { kind, nth, .. } => {
-            if !fabric.change_link(nic, |link| link.add_drop(ScriptedDrop { kind, nth })) {
+            let drop = ScriptedDrop { kind, nth };
+            if fabric.change_link(port, |link| link.add_drop(drop)) != Some(true) {
                 return Err(format!(
-                    "link {nic} has {MAX_SCRIPTED_DROPS} drops waiting already, which is the limit"
+                    "the link has {MAX_SCRIPTED_DROPS} drops waiting already, which is the limit"
                 ));
             }
         }
     }
     Ok(())
+}
+
+/// Describes a link's settings and scripted drops, as [`describe`] does.
+pub fn impairments(link: &Link) -> Vec<String> {
+    match link.settings().is_clean() && link.drops().is_empty() {
+        true => Vec::new(),
+        false => describe(&collect(link)),
+    }
 }
 
 /// Returns a link's settings and pending scripted drops, as the JSON of `status`.

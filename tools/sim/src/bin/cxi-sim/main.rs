@@ -14,10 +14,12 @@ mod doorbells;
 mod function;
 mod guests;
 mod link;
+mod names;
 mod serve;
 mod signals;
 mod socket;
 mod status;
+mod topology;
 mod vfio_user;
 
 use std::io::{self, Write};
@@ -27,9 +29,10 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 /// The end of the manual page.
-const SEE_ALSO: &str = ".SH SEE ALSO\n.BR cxictl (1),\n.BR qemu (1),\n.BR opensm (8)\n";
+const SEE_ALSO: &str =
+    ".SH SEE ALSO\n.BR cxictl (1),\n.BR qemu (1),\n.BR opensm (8),\n.BR ibnetdiscover (8)\n";
 
-/// A model of CXI NICs and their InfiniBand switch.
+/// A model of CXI NICs and their InfiniBand fabric.
 ///
 /// One process serves each NIC to QEMU on a vfio-user socket, and moves data between the guests'
 /// memories. The other commands talk to such a process, through its control socket.
@@ -71,7 +74,7 @@ fn run(cli: Cli) -> io::Result<()> {
     let mut output = Vec::new();
     match cli.command {
         Command::Serve(options) => serve::run(&options, cli.control)?,
-        Command::Control(request) => output = client::run(&request, cli.control)?.into_bytes(),
+        Command::Control(request) => output = client::run(&request, cli.control)?,
         Command::Capture(options) => capture::run(&options, cli.control)?,
         Command::Completions { shell } => {
             clap_complete::generate(shell, &mut Cli::command(), "cxi-sim", &mut output);

@@ -13,7 +13,8 @@ use std::{panic, process};
 use cxi_sim::capture::Capture;
 use cxi_sim::engine::Engine;
 use cxi_sim::fabric::Fabric;
-use cxi_sim::switch::{Switch, MAX_NICS};
+use cxi_sim::subnet::{Subnet, MAX_NICS};
+use cxi_sim::topology::Topology;
 
 use crate::capture::SnapLength;
 use crate::dma::SHARED_MEMORY;
@@ -40,6 +41,14 @@ pub struct Options {
     #[arg(value_parser = clap::value_parser!(u8).range(1..=MAX_NICS as i64))]
     nics: u8,
 
+    /// The fabric, in place of one switch; the NICs are its first adapters
+    ///
+    /// A file that ibnetdiscover has written or that ibsim reads, or a shape such as
+    /// fat-tree:leaves=4,spines=2,hosts=4, dragonfly:groups=4,switches=3,hosts=2 or
+    /// torus:4x4,hosts=1.
+    #[arg(long, value_name = "FILE|SHAPE")]
+    topology: Option<String>,
+
     /// Bring ports up active, NIC n with LID n + 1, without a subnet manager
     #[arg(long)]
     static_lids: bool,
@@ -62,6 +71,14 @@ pub struct Options {
 
 /// Runs `cxi-sim serve` until a signal ends the process. Returns only if it cannot start.
 pub fn run(options: &Options, control: Option<PathBuf>) -> io::Result<()> {
+    let (nics, static_lids) = (options.nics.into(), options.static_lids);
+    let subnet = match &options.topology {
+        None => Subnet::single_switch(nics, static_lids),
+        Some(spec) => {
+            let topology = Topology::load(spec).map_err(io::Error::other)?;
+            Subnet::new(topology, nics, static_lids).map_err(context(spec))?
+        }
+    };
     signals::block()?;
     // Whoever can connect to a socket can reach the guests, so what is made here is private.
     // SAFETY: `umask` takes no pointer and cannot fail.
@@ -88,8 +105,7 @@ pub fn run(options: &Options, control: Option<PathBuf>) -> io::Result<()> {
         .iter()
         .map(|_| doorbells::create())
         .collect::<io::Result<Vec<_>>>()?;
-    let switch = Switch::new(options.nics.into(), options.static_lids);
-    let mut fabric = Fabric::new(switch, doorbells.clone());
+    let mut fabric = Fabric::new(subnet, doorbells.clone());
     if let Some(path) = &options.pcap {
         fabric.start_capture(open_capture(path, options)?);
     }

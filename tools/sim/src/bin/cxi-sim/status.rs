@@ -4,39 +4,85 @@
 
 use cxi_sim::fabric::Fabric;
 use cxi_sim::proto::counter::Counter;
-use cxi_sim::switch::SWITCH_GUID;
+use cxi_sim::subnet::{PortId, Subnet};
 use serde_json::{json, Map, Value};
 
 use crate::link;
+use crate::names::port_name;
 
-/// Returns the state of the switch and of every NIC, as the JSON of `status`.
-pub fn collect(fabric: &mut Fabric) -> Value {
-    let nics: Vec<_> = (0..fabric.switch().nics())
+/// Returns the state of the switches and of every NIC, as the JSON of `status`.
+pub fn collect(fabric: &Fabric) -> Value {
+    let subnet = fabric.subnet();
+    let nics: Value = (0..subnet.nics())
         .map(|nic| collect_nic(fabric, nic))
         .collect();
-    let switch = fabric.switch();
-    json!({
-        "switch": {"guid": guid(SWITCH_GUID), "lid": switch.lid(), "sm_lid": switch.sm_lid()},
-        "nics": nics,
+    let first = subnet
+        .switches()
+        .next()
+        .map(|it| collect_switch(subnet, it));
+    let mut status = json!({"switch": first, "nics": nics});
+    if !subnet.is_built_in() {
+        status["switches"] = subnet
+            .switches()
+            .map(|it| collect_switch(subnet, it))
+            .collect();
+        status["links"] = subnet
+            .cable_ends()
+            .filter_map(|it| collect_fault(fabric, it))
+            .collect();
+    }
+    status
+}
+
+/// Returns the switch whose port 0 this is, as JSON.
+fn collect_switch(subnet: &Subnet, port0: PortId) -> Value {
+    let port = subnet.port(port0);
+    let node = &subnet.topology().nodes[port.place.node];
+    let mut switch =
+        json!({"guid": guid(node.guid), "lid": port.info.lid, "sm_lid": subnet.sm_lid(port0)});
+    if !subnet.is_built_in() {
+        switch["id"] = node.id.as_str().into();
+        switch["description"] = node.description.as_str().into();
+        switch["powered"] = port.is_powered().into();
+    }
+    switch
+}
+
+/// Returns a port's link as JSON, if it is down or impaired.
+fn collect_fault(fabric: &Fabric, port: PortId) -> Option<Value> {
+    let subnet = fabric.subnet();
+    let (cable, mut state) = subnet.cable_state(port)?;
+    state
+        .impairments
+        .extend(link::impairments(fabric.link(port)));
+    let ends = [port, subnet.peer(port)?];
+    (!state.up || !state.impairments.is_empty()).then(|| {
+        json!({
+            "ends": ends.map(|end| port_name(subnet, end)),
+            "plugged": cable.plugged,
+            "up": state.up,
+            "impairments": state.impairments,
+            "link": link::collect(fabric.link(port)),
+        })
     })
 }
 
 /// Returns one NIC's port state and counters as JSON.
-fn collect_nic(fabric: &mut Fabric, nic: usize) -> Value {
+fn collect_nic(fabric: &Fabric, nic: usize) -> Value {
     let names = Counter::ALL
         .iter()
         .map(|counter| counter.name().to_string_lossy().into_owned());
     let counters: Map<_, _> = names.zip(fabric.counters(nic).map(Value::from)).collect();
     let link = link::collect(fabric.link(nic));
-    let port = fabric.switch().port(nic);
+    let (subnet, port) = (fabric.subnet(), fabric.subnet().port(nic));
     let counts = &port.counters;
     json!({
         "nic": nic,
-        "switch_port": nic + 1,
-        "node_guid": guid(fabric.switch().node_guid(nic)),
+        "switch_port": subnet.peer(nic).map(|peer| subnet.port(peer).place.port),
+        "node_guid": guid(subnet.node_guid(nic)),
         "port_guid": guid(port.guids[0]),
-        "connected": port.present(),
-        "plugged": !port.unplugged(),
+        "connected": port.is_powered(),
+        "plugged": subnet.is_plugged(nic),
         "state": format!("{:?}", port.info.state),
         "phys_state": format!("{:?}", port.info.phys_state),
         "lid": port.info.lid,
@@ -84,13 +130,22 @@ pub fn render(status: &Value) -> String {
         format!("{nic:<4} {guest:<6} {cable:<6} {state:<7} {lid:<5} {guid:<18} {sent:>14} {received:>14}\n")
     };
 
+    let items = |name: &str| status[name].as_array().into_iter().flatten();
     let switch = &status["switch"];
-    let mut table = format!(
-        "switch {}, LID {}, subnet manager's LID {}\n",
-        text(&switch["guid"]),
-        lid(&switch["lid"]),
-        lid(&switch["sm_lid"]),
-    );
+    let mut table = match items("switches").count() {
+        0 if switch.is_null() => "no switch\n".to_owned(),
+        0 | 1 => format!(
+            "switch {}, LID {}, subnet manager's LID {}\n",
+            text(&switch["guid"]),
+            lid(&switch["lid"]),
+            lid(&switch["sm_lid"]),
+        ),
+        count => {
+            let mut managers = items("switches").map(|switch| &switch["sm_lid"]);
+            let manager = managers.find(|&lid| lid != 0).unwrap_or(&switch["sm_lid"]);
+            format!("{count} switches, subnet manager's LID {}\n", lid(manager))
+        }
+    };
     table += &row([
         "NIC",
         "GUEST",
@@ -102,7 +157,7 @@ pub fn render(status: &Value) -> String {
         "RECEIVED",
     ]
     .map(Into::into));
-    for nic in status["nics"].as_array().into_iter().flatten() {
+    for nic in items("nics") {
         table += &row([
             text(&nic["nic"]),
             if nic["connected"] == true {
@@ -119,11 +174,26 @@ pub fn render(status: &Value) -> String {
             text(&nic["port_counters"]["rcv_bytes"]),
         ]);
     }
-    for nic in status["nics"].as_array().into_iter().flatten() {
+    for nic in items("nics").filter(|_| status["links"].is_null()) {
         let words = link::describe(&nic["link"]);
         if !words.is_empty() {
             table += &format!("link {}: {}\n", nic["nic"], words.join(", "));
         }
+    }
+    // A name comes from a file, and must not drive the terminal.
+    let name = |value: &Value| text(value).replace(char::is_control, " ");
+    for switch in items("switches").filter(|switch| switch["powered"] == false) {
+        table += &format!("switch {}: no power\n", name(&switch["id"]));
+    }
+    for link in items("links") {
+        let state = match (link["plugged"] == true, link["up"] == true) {
+            (false, _) => Some("cable out".to_owned()),
+            (true, up) => (!up).then(|| "down".to_owned()),
+        };
+        let impairments = link["impairments"].as_array().into_iter().flatten();
+        let words: Vec<_> = state.into_iter().chain(impairments.map(text)).collect();
+        let [from, to] = [0, 1].map(|end| name(&link["ends"][end]));
+        table += &format!("link {from} to {to}: {}\n", words.join(", "));
     }
     table
 }

@@ -12,7 +12,7 @@ use crate::proto::admin::Transport;
 use crate::proto::code::{BufferMode, Command, ReturnCode, Status};
 use crate::proto::command::AtomicOp;
 use crate::proto::memory::Access;
-use crate::switch::Port;
+use crate::subnet::Port;
 
 impl From<DmaFault> for CompletionError {
     /// Returns the error for a DMA fault on the requester's own buffer.

@@ -18,7 +18,7 @@ use crate::proto::admin::{PteState, Transport};
 use crate::proto::code::{Command, ReturnCode};
 use crate::proto::counter::Counter;
 use crate::proto::notify::NotificationKind;
-use crate::switch::Port;
+use crate::subnet::Port;
 
 /// What a transmit queue can do next.
 pub(crate) enum Step {

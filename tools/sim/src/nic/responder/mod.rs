@@ -23,7 +23,7 @@ use crate::packet::{psn, Header, Kind, Mtu, Nak, Packet, Service, SourceFault, S
 use crate::proto::admin::Transport;
 use crate::proto::code::ReturnCode;
 use crate::proto::counter::Counter;
-use crate::switch::Port;
+use crate::subnet::Port;
 use execute::Inbound;
 use reply::{Acknowledgement, Resource};
 use target::RequestError;

@@ -11,7 +11,7 @@ use crate::packet::{packet_count, psn, Extension, Grh, Header, Kind, Mtu, Nak, S
 use crate::proto::admin::{PteState, TrafficClass, Transport};
 use crate::proto::code::{ReturnCode, Status};
 use crate::proto::command::MAX_MESSAGE;
-use crate::switch::{Port, FULL_MEMBER};
+use crate::subnet::{Port, FULL_MEMBER};
 
 /// An ACK or a NAK that is to be sent.
 #[derive(Clone, Copy)]

@@ -7,6 +7,7 @@ mod guest;
 mod mr;
 mod qp;
 mod rings;
+mod topology;
 
 use std::sync::atomic::Ordering;
 
@@ -17,14 +18,16 @@ use cxi_sim::proto::code::{ReturnCode, Status};
 use cxi_sim::proto::counter::Counter;
 use cxi_sim::proto::key::Vni;
 use cxi_sim::proto::layout::Layout;
+use cxi_sim::proto::port::PortCounters;
 use cxi_sim::proto::regs;
-use cxi_sim::switch::Switch;
+use cxi_sim::subnet::{MadPacket, Subnet};
 
 pub use guest::{Guest, PAGE};
 use guest::{ADMIN, NQ, RAM, RAM_SIZE};
 pub use mr::Mr;
 pub use qp::{addressed, Qp};
 pub use rings::{contiguous, SLOTS};
+pub use topology::Flow;
 
 pub const MILLISECOND: u64 = 1_000_000;
 pub const NQ_ENTRIES: u32 = 16;
@@ -50,9 +53,15 @@ pub struct Bed {
 impl Bed {
     /// Creates `nics` NICs with active ports, each with a guest and a running admin queue.
     pub fn new(nics: usize) -> Self {
+        Self::with_subnet(Subnet::single_switch(nics, true))
+    }
+
+    /// Does the same for the NICs of a subnet.
+    pub fn with_subnet(subnet: Subnet) -> Self {
+        let nics = subnet.nics();
         let guests: Vec<_> = (0..nics).map(|_| Guest::boot()).collect();
         let fabric = Fabric::new(
-            Switch::new(nics, true),
+            subnet,
             guests.iter().map(|guest| guest.bar.clone()).collect(),
         );
         let mut bed = Self {
@@ -201,11 +210,11 @@ impl Bed {
 
     /// Returns the first GID of a NIC's port.
     pub fn gid(&self, nic: usize) -> [u8; 16] {
-        let port = self.fabric.switch().port(nic);
+        let port = self.fabric.subnet().port(nic);
         ((u128::from(port.info.gid_prefix) << 64) | u128::from(port.guids[0])).to_be_bytes()
     }
 
-    /// Changes the settings of a NIC's link.
+    /// Changes the settings of a port's link. A NIC's number is its port's id.
     pub fn impair(&mut self, nic: usize, change: impl FnOnce(&mut LinkSettings)) {
         let mut settings = self.fabric.link(nic).settings();
         change(&mut settings);
@@ -215,9 +224,23 @@ impl Bed {
 
     /// Makes the link of NIC 1 lose the `nth` packet of a kind.
     pub fn lose(&mut self, kind: PacketKind, nth: u32) {
-        assert!(self
-            .fabric
-            .change_link(1, |link| link.add_drop(ScriptedDrop { kind, nth })));
+        let drop = ScriptedDrop { kind, nth };
+        assert_eq!(
+            self.fabric.change_link(1, |link| link.add_drop(drop)),
+            Some(true)
+        );
+    }
+
+    /// Returns the counters of the port at the other end of a NIC's link.
+    pub fn peer_counters(&self, nic: usize) -> PortCounters {
+        let subnet = self.fabric.subnet();
+        subnet.port(subnet.peer(nic).unwrap()).counters
+    }
+
+    /// Gives a MAD to the switch at the other end of a NIC's link, as if the NIC had sent it.
+    pub fn tell_switch(&mut self, nic: usize, packet: MadPacket) {
+        let subnet = self.fabric.subnet_mut();
+        subnet.receive(subnet.peer(nic).unwrap(), packet, self.now);
     }
 
     /// Reads one of a NIC's counters.

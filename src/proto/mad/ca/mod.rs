@@ -5,18 +5,22 @@
 //! The device keeps what decides where traffic goes: the port's LID, its states and its tables. The
 //! agent keeps everything else, and a copy of the tables.
 
+mod attributes;
+mod traps;
+
 use super::attribute::{capability, id, NodeInfo, PortInfo};
 use super::m_key::MKey;
-use super::performance::{self, CounterBaselines};
-use super::settings::{self, PortSettings, SlToVl, Transition, DEFAULT_SL_TO_VL};
-use super::trap::{PendingTrap, Trap};
-use super::{class, method, require, respond, Header, Mad, Status};
-use crate::proto::admin::Request;
+use super::performance::CounterBaselines;
+use super::settings::{self, PortSettings, SlToVl, DEFAULT_SL_TO_VL};
+use super::trap::{RepeatedTrap, ViolationTraps};
+use super::{class, method, respond, Header, Mad, Status};
+use crate::proto::admin::{DeviceInfo, Request};
 use crate::proto::layout::Attribute;
 use crate::proto::port::{
-    self, GuidSet, PkeySet, PortCounters, PortCountersQuery, PortQuery, PortSet, PortState, GUIDS,
-    PKEYS,
+    self, LinkInfo, LinkQuery, NodeIdentity, PortCounters, PortCountersQuery, PortQuery, PortState,
+    GUIDS, PKEYS,
 };
+use crate::proto::regs::{PCI_DEVICE, PCI_VENDOR};
 
 /// The number of the NIC's only port.
 pub const PORT: u8 = 1;
@@ -66,18 +70,58 @@ pub enum Verdict {
     Pass,
 }
 
-/// The subnet management agent and the performance agent of one NIC.
+/// The port that an [`Agent`] answers for, and its node.
+#[derive(Clone, Copy, Debug)]
+pub struct Identity {
+    /// The node's type, as in NodeInfo.
+    pub node_type: u8,
+    /// The node's GUID.
+    pub node_guid: u64,
+    /// The port's GUID.
+    pub port_guid: u64,
+    /// The port's number.
+    pub port: u8,
+    /// What else the node says about itself.
+    pub node: NodeIdentity,
+    /// The device has the port commands of interface version 1.3. Without them its link is 4X HDR,
+    /// it has one LID, and it neither maps nor counts service levels.
+    pub extended: bool,
+}
+
+impl Identity {
+    /// Returns the identity of a NIC. `node` is its reply to `NodeQuery`, if it has that command.
+    pub fn of_nic(device: &DeviceInfo, node: Option<NodeIdentity>) -> Self {
+        Self {
+            node_type: NodeInfo::CA,
+            node_guid: device.node_guid,
+            port_guid: device.port_guid,
+            port: PORT,
+            node: node.unwrap_or(NodeIdentity {
+                system_guid: device.node_guid,
+                vendor_id: PCI_VENDOR.into(),
+                device_id: PCI_DEVICE,
+                ports: 1,
+                description_words: [0; 8],
+            }),
+            extended: node.is_some(),
+        }
+    }
+}
+
+/// The subnet management agent and the performance agent of one adapter's port.
 #[derive(Debug)]
 pub struct Agent {
     /// The node's description, padded with zeros.
     description: [u8; 64],
-    node_guid: u64,
+    identity: Identity,
     /// The capability bits of the software on the port.
     software_capabilities: u32,
-    /// Whether an SMP has asked about the node. Until then, no manager can miss a change.
+    /// Whether an SMP has asked about the node.
     discovered: bool,
-    /// The changes that the subnet manager has yet to acknowledge.
-    pending_trap: PendingTrap,
+    /// Trap 144, and whether one of the changes that it reports is to the description.
+    change_trap: RepeatedTrap,
+    description_changed: bool,
+    violation_traps: ViolationTraps,
     settings: PortSettings,
     m_key: MKey,
     sl_to_vl: SlToVl,
@@ -85,8 +129,11 @@ pub struct Agent {
     guids: [u64; GUIDS],
     /// The port's state at the last refresh, against which changes are detected.
     last_port: port::PortInfo,
-    /// The port's count of link failures at the last refresh.
+    /// The link's widths and speeds at the last refresh.
+    link: LinkInfo,
+    /// The port's counts of link failures and of wrong keys at the last refresh.
     link_downed: u64,
+    violations: u64,
     pkey_violations_baseline: u64,
     qkey_violations_baseline: u64,
     baselines: CounterBaselines,
@@ -101,27 +148,40 @@ fn query_port(host: &impl Host) -> Result<(port::PortInfo, PortCounters), Status
 
 impl Agent {
     /// Creates the agent of a NIC that has just been reset. Fails if the NIC does not answer.
-    pub fn new(host: &impl Host, node_guid: u64, port_guid: u64) -> Option<Self> {
+    pub fn new(host: &impl Host, identity: Identity) -> Option<Self> {
         let (last_port, counts) = query_port(host).ok()?;
+        let link = match identity.extended {
+            true => host.execute(&LinkQuery {})?,
+            false => LinkInfo::FIXED,
+        };
         let mut guids = [0; GUIDS];
-        guids[0] = port_guid;
+        guids[0] = identity.port_guid;
         Some(Self {
-            description: [0; 64],
-            node_guid,
+            description: identity.node.description(),
+            identity,
             software_capabilities: 0,
             discovered: false,
-            pending_trap: PendingTrap::default(),
+            change_trap: RepeatedTrap::default(),
+            description_changed: false,
+            violation_traps: ViolationTraps::default(),
             settings: PortSettings::default(),
             m_key: MKey::default(),
             sl_to_vl: DEFAULT_SL_TO_VL,
             pkeys: settings::DEFAULT_PKEYS,
             guids,
             last_port,
+            link,
             link_downed: counts.link_downed,
+            violations: 0,
             pkey_violations_baseline: 0,
             qkey_violations_baseline: 0,
             baselines: CounterBaselines::default(),
         })
+    }
+
+    /// Returns the link's speed, numbered as verbs does.
+    pub fn active_speed(&self) -> u16 {
+        self.link.active.speeds
     }
 
     /// Returns an entry of the P_Key table.
@@ -147,8 +207,8 @@ impl Agent {
     pub fn modify_capabilities(&mut self, set: u32, clear: u32) {
         let old = self.capabilities();
         self.software_capabilities = (self.software_capabilities | set) & !clear;
-        if self.discovered && self.capabilities() != old {
-            self.pending_trap.add(false);
+        if self.capabilities() != old {
+            self.raise_local_change(false);
         }
     }
 
@@ -160,27 +220,10 @@ impl Agent {
     /// Sets the node's description, padded with zeros. A change queues trap 144, once an SMP has
     /// asked about the node.
     pub fn set_description(&mut self, description: &[u8; 64]) {
-        if self.discovered && self.description != *description {
-            self.pending_trap.add(true);
+        if self.description != *description {
+            self.raise_local_change(true);
         }
         self.description = *description;
-    }
-
-    /// Returns the trap that is due at `now`, in nanoseconds, if any, and counts it as sent. Call
-    /// it regularly.
-    ///
-    /// A trap waits until the port has a link and knows its manager.
-    pub fn next_trap(&mut self, now: u64) -> Option<Trap> {
-        let port = PortInfo {
-            lid: self.last_port.lid,
-            capabilities: self.capabilities(),
-            capabilities2: capability::HDR,
-            ..self.settings.info()
-        };
-        if self.last_port.state == PortState::Down || port.sm_lid == 0 {
-            return None;
-        }
-        self.pending_trap.next_trap(&port, now)
     }
 
     /// Clears the count of Q_Key violations. Fails if the NIC does not answer.
@@ -198,17 +241,18 @@ impl Agent {
         PortInfo {
             gid_prefix: port.gid_prefix,
             lid: port.lid,
+            lmc: port.lmc,
             state: port.state as u8,
             phys_state: port.phys_state as u8,
             capabilities: self.capabilities(),
-            capabilities2: capability::HDR,
-            local_port: PORT,
+            capabilities2: self.link.supported.capabilities2(),
+            local_port: self.identity.port,
             guid_cap: GUIDS as u8,
             pkey_violations: since(counts.pkey_violations, self.pkey_violations_baseline)
                 .unwrap_or(u16::MAX),
             qkey_violations: since(counts.qkey_violations, self.qkey_violations_baseline)
                 .unwrap_or(u16::MAX),
-            ..self.settings.info()
+            ..self.link.report(self.settings.info())
         }
     }
 
@@ -217,6 +261,7 @@ impl Agent {
     fn port_when_down(&self) -> port::PortInfo {
         port::PortInfo {
             lid: self.last_port.lid,
+            lmc: self.last_port.lmc,
             gid_prefix: self.last_port.gid_prefix,
             ..Default::default()
         }
@@ -224,10 +269,19 @@ impl Agent {
 
     /// Reads the port's state from the NIC, stores it, and raises a port event for each change.
     pub fn refresh(&mut self, host: &impl Host) {
-        let (new, link_downed) = query_port(host).map_or(
-            (self.port_when_down(), self.link_downed),
-            |(new, counts)| (new, counts.link_downed),
-        );
+        let (new, link_downed) = match query_port(host) {
+            Ok((new, counts)) => {
+                if self.identity.extended {
+                    self.link = host.execute(&LinkQuery {}).unwrap_or(self.link);
+                    let violations = counts.pkey_violations.wrapping_add(counts.qkey_violations);
+                    if core::mem::replace(&mut self.violations, violations) != violations {
+                        self.violation_traps.raise();
+                    }
+                }
+                (new, counts.link_downed)
+            }
+            Err(_) => (self.port_when_down(), self.link_downed),
+        };
         let old = core::mem::replace(&mut self.last_port, new);
         let link_flapped = core::mem::replace(&mut self.link_downed, link_downed) != link_downed;
         let (was, is) = (
@@ -237,7 +291,7 @@ impl Agent {
         for (happened, event) in [
             (was && (link_flapped || !is), Event::Error),
             (old.gid_prefix != new.gid_prefix, Event::GidChange),
-            (old.lid != new.lid, Event::LidChange),
+            ((old.lid, old.lmc) != (new.lid, new.lmc), Event::LidChange),
             (is && (link_flapped || !was), Event::Active),
         ] {
             if happened {
@@ -261,7 +315,7 @@ impl Agent {
         let request = Header::decode(mad);
         if request.is_smp() && !request.response && request.method == method::TRAP_REPRESS {
             if self.m_key.authorize(&request, now) {
-                self.pending_trap.repress(&request);
+                self.change_trap.repress(&request);
             }
             return Verdict::Drop;
         }
@@ -270,11 +324,7 @@ impl Agent {
         }
         *response = if request.class == class::PERFORMANCE {
             respond(mad, |input, output| {
-                performance::serve(&request, input, output, |port| {
-                    require(port <= PORT)?;
-                    let counts = host.execute(&PortCountersQuery {}).ok_or(Status::Busy)?;
-                    Ok((counts, &mut self.baselines))
-                })
+                self.serve_counters(host, &request, input, output)
             })
         } else if !request.is_smp() {
             return Verdict::Pass;
@@ -290,115 +340,5 @@ impl Agent {
             })
         };
         Verdict::Reply
-    }
-
-    /// Answers a Get or Set of a subnet management attribute.
-    fn serve(
-        &mut self,
-        host: &impl Host,
-        request: &Header,
-        input: &[u8],
-        output: &mut [u8],
-    ) -> Result<(), Status> {
-        let set = request.is_set();
-        self.discovered = true;
-        match request.attribute {
-            id::NODE_DESCRIPTION if !set => {
-                require(request.modifier == 0)?;
-                self.description.encode(output);
-            }
-            id::NODE_INFO if !set => {
-                require(request.modifier == 0)?;
-                NodeInfo {
-                    node_type: NodeInfo::CA,
-                    ports: 1,
-                    port_guid: self.guids[0],
-                    local_port: PORT,
-                    ..settings::node_info(self.node_guid)
-                }
-                .encode(output);
-            }
-            id::PORT_INFO => {
-                require(settings::port_number(request) <= PORT.into())?;
-                let new = PortInfo::decode(input);
-                let result = if set {
-                    self.set_port_info(host, &new)
-                } else {
-                    Ok(())
-                };
-                let mut info = self.port_info(host);
-                info.client_reregister = set && result.is_ok() && new.client_reregister;
-                self.m_key.report(request, &mut info);
-                info.encode(output);
-                result?;
-            }
-            id::PKEY_TABLE => {
-                require(request.modifier & 0xffff == 0)?;
-                let pkeys = Attribute::decode(input);
-                if set && pkeys != self.pkeys {
-                    host.execute(&PkeySet { pkeys }).ok_or(Status::Busy)?;
-                    self.pkeys = pkeys;
-                    host.notify(Event::PkeyChange);
-                }
-                self.pkeys.encode(output);
-            }
-            id::GUID_INFO => {
-                require(request.modifier == 0)?;
-                let mut guids = <[u64; GUIDS]>::decode(input);
-                guids[0] = self.guids[0];
-                if set && guids != self.guids {
-                    host.execute(&GuidSet { guids }).ok_or(Status::Busy)?;
-                    self.guids = guids;
-                    host.notify(Event::GidChange);
-                }
-                self.guids.encode(output);
-            }
-            id::SL_TO_VL => settings::serve_table(&mut self.sl_to_vl, request, input, output),
-            id::VL_ARBITRATION => self.settings.serve_arbitration(request, input, output)?,
-            _ => return Err(Status::BadAttribute),
-        }
-        Ok(())
-    }
-
-    /// Applies a Set of PortInfo to the NIC and the agent, and raises the port events that follow.
-    /// An invalid one changes nothing.
-    fn set_port_info(&mut self, host: &impl Host, new: &PortInfo) -> Result<(), Status> {
-        let (port, counts) = query_port(host)?;
-        let transition = Transition::new(new, port.state)?;
-        settings::check_addresses(new)?;
-        PortSettings::check(new)?;
-
-        let set = PortSet {
-            info: port::PortInfo {
-                gid_prefix: new.gid_prefix,
-                lid: new.lid,
-                state: transition.state.unwrap_or_default(),
-                phys_state: transition.phys_state.unwrap_or_default(),
-            },
-            set_gid_prefix: true,
-            set_lid: true,
-            set_state: transition.state.is_some(),
-            set_phys_state: transition.phys_state.is_some(),
-        };
-        host.execute(&set).ok_or(Status::Busy)?;
-
-        let old = self.settings.info();
-        self.settings.set(new);
-        self.m_key.set(new);
-        if new.pkey_violations == 0 {
-            self.pkey_violations_baseline = counts.pkey_violations;
-        }
-        if new.qkey_violations == 0 {
-            self.qkey_violations_baseline = counts.qkey_violations;
-        }
-
-        if (old.sm_lid, old.sm_sl) != (new.sm_lid, new.sm_sl) {
-            host.notify(Event::SmChange);
-        }
-        self.refresh(host);
-        if new.client_reregister {
-            host.notify(Event::ClientReregister);
-        }
-        Ok(())
     }
 }

@@ -1,0 +1,268 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! Crossing a link that is not transparent: one that is impaired or busy, or leads to a stalled NIC.
+//!
+//! Only such a link has a [`Link`], so a large fabric of perfect ones costs nothing here.
+
+use super::forward::Transit;
+use super::{Fabric, TimedEvent};
+use crate::link::{Channel, Direction, Fate, Link};
+use crate::nic::trace;
+use crate::packet::{Header, Packet, SourceFault, MANAGEMENT_VL};
+use crate::subnet::{Lane, PortId, Traffic};
+
+/// The credits that a burst has taken on a lane.
+#[derive(Clone, Copy)]
+pub(super) struct Credits {
+    lane: Lane,
+    bytes: u64,
+}
+
+/// A burst that is crossing a link.
+pub(super) struct InFlight {
+    packet: Packet<'static>,
+    lane: Lane,
+    transit: Transit,
+}
+
+impl Fabric {
+    /// Returns a port's link, and the direction in which the port sends.
+    #[inline]
+    pub(super) fn link_from(&self, port: PortId) -> (&Link, Direction) {
+        let Some(cable) = self.subnet.port(port).cable else {
+            return (&self.perfect_link, Direction::Forward);
+        };
+        let link = self.links.get(&cable.index);
+        (link.map_or(&self.perfect_link, |it| it), cable.direction)
+    }
+
+    /// Does what [`Fabric::link_from`] does, for a change. A port without a cable has no link.
+    pub(super) fn link_from_mut(&mut self, port: PortId) -> Option<(&mut Link, Direction)> {
+        let cable = self.subnet.port(port).cable?;
+        let create = || Box::new(Link::new(self.subnet.is_between_switches(port)));
+        let link = self.links.entry(cable.index).or_insert_with(create);
+        Some((link, cable.direction))
+    }
+
+    /// Changes the channel on which a port sends, and forgets its link if that is then unused.
+    pub(super) fn change_channel(&mut self, port: PortId, change: impl FnOnce(&mut Channel)) {
+        if let Some((link, direction)) = self.link_from_mut(port) {
+            change(link.channel_mut(direction));
+            self.forget_if_unused(port);
+        }
+    }
+
+    /// Removes a port's [`Link`] if it is perfect and idle.
+    fn forget_if_unused(&mut self, port: PortId) {
+        let cable = self.subnet.port(port).cable;
+        if let Some(cable) = cable.filter(|_| self.link(port).is_unused()) {
+            self.links.remove(&cable.index);
+        }
+    }
+
+    /// Returns a port's link.
+    pub fn link(&self, port: PortId) -> &Link {
+        self.link_from(port).0
+    }
+
+    /// Changes what a port's link does to packets. If it gets faster, so do those that are on it.
+    /// Returns `None` if the port has no cable.
+    pub fn change_link<R>(
+        &mut self,
+        port: PortId,
+        change: impl FnOnce(&mut Link) -> R,
+    ) -> Option<R> {
+        let timing = |link: &Link| (link.settings().delay, link.settings().rate);
+        let ends = [port, self.subnet.peer(port)?];
+        let (link, _) = self.link_from_mut(port)?;
+        let before = timing(link);
+        let result = change(link);
+        if timing(link) != before {
+            link.reset_times();
+            self.reschedule(ends);
+            ends.into_iter().for_each(|end| self.serve_port(end));
+        }
+        self.forget_if_unused(port);
+        Some(result)
+    }
+
+    /// Lets the bursts on the link between two ports arrive earlier, if its new settings allow.
+    fn reschedule(&mut self, ends: [PortId; 2]) {
+        let now = self.now;
+        for (arrival, in_flight) in self.timers.take_arrivals(|it| ends.contains(&it.lane.port)) {
+            let InFlight { packet, lane, .. } = &*in_flight;
+            let arrival = self
+                .link_from_mut(lane.port)
+                .map_or(arrival, |(link, direction)| {
+                    link.reschedule(direction, lane.vl, packet, now, arrival)
+                });
+            self.timers.add(arrival, TimedEvent::Arrive(in_flight));
+        }
+    }
+
+    /// Whether packets cross a port's link at once: it is idle, unimpaired, and leads to no stalled
+    /// NIC.
+    #[inline]
+    pub(super) fn is_transparent(&self, port: PortId) -> bool {
+        let clear = self.links.is_empty() || {
+            let (link, direction) = self.link_from(port);
+            link.is_transparent(direction)
+        };
+        clear && !self.ends_in_stall(port)
+    }
+
+    /// Whether a port's link leads to a NIC that is stalled: waiting for its VMM to write guest
+    /// memory.
+    #[inline]
+    pub(super) fn ends_in_stall(&self, port: PortId) -> bool {
+        let nic = self.subnet.peer(port).and_then(|peer| self.nics.get(peer));
+        nic.is_some_and(|nic| nic.is_stalled())
+    }
+
+    /// Puts a burst on a link that is not transparent, or in the queue for it. One that has not
+    /// waited for its credits is discarded if there are none.
+    #[inline(never)]
+    pub(super) fn enter_link(
+        &mut self,
+        lane: Lane,
+        burst: &Packet,
+        transit: &mut Transit,
+        time: u64,
+    ) -> Result<(), SourceFault> {
+        let management = lane.vl == MANAGEMENT_VL;
+        if (management || transit.sender.is_none()) && self.credit(lane) == 0 {
+            let counters = &mut self.subnet.port_mut(lane.port).counters;
+            match management {
+                true => counters.vl15_dropped += 1,
+                false => counters.xmit_discards += 1,
+            }
+            Ok(())
+        } else if !management && self.must_queue(lane, time) {
+            self.enqueue(lane, burst, transit, time)
+        } else {
+            self.transmit(lane, burst, transit, time)
+        }
+    }
+
+    /// Copies a burst onto a link, split as far as the link needs. Each part is lost, or takes
+    /// credits and gets a timer for its arrival.
+    pub(super) fn transmit(
+        &mut self,
+        lane: Lane,
+        burst: &Packet,
+        transit: &Transit,
+        time: u64,
+    ) -> Result<(), SourceFault> {
+        let count = burst.count();
+        let step = self.link(lane.port).burst_limit(burst.header.extension.mtu);
+        // All its data is read first, so that a burst with a fault sends nothing.
+        let parts = (0..count).step_by(step as usize).map(|first| {
+            let end = first.saturating_add(step).min(count);
+            burst.slice(first..end).into_owned()
+        });
+        for packet in parts.collect::<Result<Vec<_>, _>>()? {
+            let traffic = Traffic::of(&packet);
+            let Some((link, direction)) = self.link_from_mut(lane.port) else {
+                break;
+            };
+            let fate = link.transmit(direction, lane.vl, &packet, time);
+            let Fate::Arrives(arrival) = fate else {
+                self.count_loss(lane.port, &packet, transit.sender, fate);
+                continue;
+            };
+            let channel = link.channel_mut(direction);
+            channel.take_credits(lane.vl, traffic.bytes);
+            channel.crossing += 1;
+            traffic.count_xmit(self.subnet.port_mut(lane.port));
+            let transit = Transit {
+                holds: None,
+                ..*transit
+            };
+            let in_flight = Box::new(InFlight {
+                packet,
+                lane,
+                transit,
+            });
+            self.timers.add(arrival, TimedEvent::Arrive(in_flight));
+        }
+        self.forget_if_unused(lane.port);
+        Ok(())
+    }
+
+    /// Counts and traces a packet that a port's link has lost or corrupted.
+    fn count_loss(&mut self, port: PortId, packet: &Packet, sender: Option<usize>, fate: Fate) {
+        if let (Fate::Corrupted, Some(peer)) = (fate, self.subnet.peer(port)) {
+            Traffic::of(packet).count_xmit(self.subnet.port_mut(port));
+            let counters = &mut self.subnet.port_mut(peer).counters;
+            counters.symbol_errors += 1;
+            counters.rcv_errors += 1;
+        } else {
+            self.subnet.port_mut(port).counters.xmit_discards += 1;
+        }
+        if let Some(nic) = sender.map(|nic| &self.nics[nic]) {
+            let Header { kind, psn, .. } = packet.header;
+            trace!(nic, "link: {kind:?} with PSN {psn}: {fate:?}");
+        }
+    }
+
+    /// Passes on a burst that has reached the end of its link at `time`. One for a stalled NIC is
+    /// held instead, with its credits, behind any others.
+    pub(super) fn finish_crossing(&mut self, in_flight: Box<InFlight>, time: u64) {
+        let nic = self
+            .subnet
+            .peer(in_flight.lane.port)
+            .filter(|&it| it < self.nics.len());
+        match nic.filter(|&nic| self.nics[nic].is_stalled() || !self.held[nic].is_empty()) {
+            Some(nic) => self.held[nic].push_back(*in_flight),
+            None => self.leave_link(*in_flight, time),
+        }
+    }
+
+    /// Gives a NIC the bursts that have waited for the end of its stall, until one stalls it again.
+    pub(super) fn release_held(&mut self, nic: usize) {
+        while !self.nics[nic].is_stalled() {
+            let Some(in_flight) = self.held[nic].pop_front() else {
+                return;
+            };
+            self.leave_link(in_flight, self.now);
+        }
+    }
+
+    /// Passes a burst on from the end of its link, unless that has gone down meanwhile. Gives back
+    /// its credits, unless it must wait in a switch that another has sent it to.
+    fn leave_link(&mut self, in_flight: InFlight, time: u64) {
+        let InFlight {
+            packet,
+            lane,
+            mut transit,
+        } = in_flight;
+        let traffic = Traffic::of(&packet);
+        let credits = Credits {
+            lane,
+            bytes: traffic.bytes,
+        };
+        self.change_channel(lane.port, |channel| channel.crossing -= 1);
+        match self.subnet.is_between_switches(lane.port) {
+            true => transit.holds = Some(credits),
+            false => self.return_credits(credits),
+        }
+        let carries = self.subnet.port(lane.port).carries(packet.header.is_smp());
+        if let Some(input) = self.subnet.peer(lane.port).filter(|_| carries) {
+            traffic.count_rcv(self.subnet.port_mut(input));
+            // The packet has its own data, which can always be read.
+            if let Ok(Some(next)) = self.reach(input, &packet, &transit, time) {
+                let _ = self.travel(next, &packet, traffic, &mut transit, time);
+            }
+        }
+        if let Some(credits) = transit.holds {
+            self.return_credits(credits);
+            self.serve_queues(time);
+        }
+    }
+
+    /// Gives back a burst's credits. Call [`Fabric::serve_queues`] to let others use them.
+    pub(super) fn return_credits(&mut self, Credits { lane, bytes }: Credits) {
+        self.change_channel(lane.port, |channel| channel.return_credits(lane.vl, bytes));
+        self.queues.wake(lane);
+    }
+}
