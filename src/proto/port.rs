@@ -47,6 +47,8 @@ layout! {
         state: PortState = 80:8,
         /// Its physical state.
         phys_state: PhysState = 88:8,
+        /// Its LMC: how many low bits of its LIDs are path bits. Since version 1.3.
+        lmc: u8 = 96:3,
     }
 
     /// Changes the parts of the port's state whose flags are set.

@@ -374,6 +374,7 @@ impl Agent {
                 lid: new.lid,
                 state: transition.state.unwrap_or_default(),
                 phys_state: transition.phys_state.unwrap_or_default(),
+                lmc: new.lmc,
             },
             set_gid_prefix: true,
             set_lid: true,
