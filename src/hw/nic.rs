@@ -24,7 +24,8 @@ use super::notify::{Notifications, EVENT_VECTOR};
 use super::PciFunction;
 use crate::os::{irq::Vectors, periodic::Periodic, DmaMemory};
 use crate::proto::admin::{Body, DeviceInfo, Opcode, QueryCounters, QueryDevice, Request};
-use crate::proto::{counter::Counter, layout::Layout, regs::VECTORS, validate::Reply};
+use crate::proto::regs::{VECTORS, VERSION_MAJOR};
+use crate::proto::{counter::Counter, layout::Layout, validate::Reply};
 
 /// The device's identity and limits, and its number of completion vectors. Set once at start-up.
 struct Properties {
@@ -76,6 +77,11 @@ impl Nic {
     /// Returns the version of the device interface, `major << 16 | minor`.
     pub(crate) fn version(&self) -> u32 {
         self.version
+    }
+
+    /// Returns whether the device's interface has at least the minor version `minor`.
+    pub(crate) fn has_version(&self, minor: u16) -> bool {
+        self.version >= (u32::from(VERSION_MAJOR) << u16::BITS) | u32::from(minor)
     }
 
     /// Returns the device's identity and limits.

@@ -170,6 +170,8 @@ layout! {
         hop_limit: u8 = 200:8,
         /// With `grh`, the index of the source's GUID.
         sgid_index: u8 = 208:8,
+        /// The low bits of the source's LID, as many as the port's LMC. Since version 1.3.
+        src_path_bits: u8 = 216:7,
     }
 
     /// Ext: the slot that gives a request's destination on an unconnected or XRC transport.

@@ -122,6 +122,8 @@ layout! {
         timestamp: u64 = 384:64,
         /// Ext, in place of Cassini's `lpe_stat`: the endpoint that the message was sent to.
         endpoint: u32 = 448:24,
+        /// Ext: the path bits of the LID that the message was sent to. Since version 1.3.
+        dlid_path_bits: u8 = 480:7,
         /// The result.
         return_code: ReturnCode = 504:6,
     }

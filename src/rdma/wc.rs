@@ -93,6 +93,8 @@ pub struct DatagramSource {
     pub lid: u16,
     /// The service level.
     pub sl: u8,
+    /// The path bits of the local LID that it was sent to.
+    pub dlid_path_bits: u8,
     /// The local index of its P_Key.
     pub pkey_index: u16,
     /// The buffer starts with its global route header.
@@ -276,6 +278,7 @@ impl Completion {
             wc_flags: flags as c_int,
             pkey_index: self.source.pkey_index,
             sl: self.source.sl,
+            dlid_path_bits: self.source.dlid_path_bits,
             port_num,
             ..Default::default()
         }

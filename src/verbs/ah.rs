@@ -28,6 +28,8 @@ pub(super) fn address_vector(attr: &AhAttr) -> Result<AddressVector> {
         traffic_class: route.traffic_class,
         hop_limit: route.hop_limit,
         sgid_index: route.sgid_index,
+        // Bits beyond the port's LMC are ignored, so no value is out of range.
+        src_path_bits: attr.src_path_bits,
     })
 }
 

@@ -10,6 +10,7 @@
 #define NUM_GUIDS	8
 #define MAX_SL		15
 #define FLOW_LABEL_MASK	0xfffff
+#define PATH_BITS_MASK	0x7f
 
 static struct ibv_ah *create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 {
@@ -38,6 +39,7 @@ static struct ibv_ah *create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 
 	ah->av.dlid = htole16(attr->dlid);
 	ah->av.sl = attr->sl;
+	ah->av.src_path_bits = attr->src_path_bits & PATH_BITS_MASK;
 	if (attr->is_global) {
 		memcpy(ah->av.dgid, attr->grh.dgid.raw, sizeof(ah->av.dgid));
 		ah->av.flags = CXI_AV_GRH;

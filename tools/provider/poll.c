@@ -89,7 +89,7 @@ static __always_inline bool complete_receive(struct cxiv_cq *cq, union cxiv_slot
 	wc->pkey_index = event->pkey_index;
 	wc->slid = le32toh(event->initiator);
 	wc->sl = event->sl;
-	wc->dlid_path_bits = 0;
+	wc->dlid_path_bits = event->dlid_path_bits;
 	if (extended) {
 		cq->timestamp = le64toh(event->timestamp);
 		cq->imm64 = header;

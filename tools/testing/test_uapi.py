@@ -52,11 +52,14 @@ def test_the_hardware_header_is_what_the_source_declares():
 
 @pytest.mark.parametrize("header", ["cxiverbs-abi.h", "cxiverbs-hw.h"])
 def test_released_members_keep_their_name_type_and_offset(header):
-    """A structure may grow at its end, so its size is not compared."""
+    """A structure may grow at its end, and into its reserved bytes, so neither is compared."""
+    def named(members):
+        return [member for member in members if not re.search(r" reserved\d*$", member)]
+
     released, current = layouts(header, uapi=release.source() / "uapi"), layouts(header)
     assert released
     for name, (*members, _size) in released.items():
-        assert members and current[name][:len(members)] == members
+        assert members and set(named(members)) <= set(current[name])
 
 
 @pytest.mark.parametrize("header", ["cxiverbs-abi.h", "cxiverbs-hw.h"])

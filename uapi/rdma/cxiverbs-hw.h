@@ -139,7 +139,9 @@ struct cxi_av {
 	__u8 traffic_class;		/* With grh, the traffic class. */
 	__u8 hop_limit;			/* With grh, the hop limit. */
 	__u8 sgid_index;		/* With grh, the index of the source's GUID. */
-	__u8 reserved[5];
+	/* The low bits of the source's LID, as many as the port's LMC. Since version 1.3. */
+	__u8 src_path_bits;
+	__le32 reserved;
 };
 
 /* Ext: the first extension slot of a command with CXI_DMA_ADDRESSED. */
@@ -397,7 +399,9 @@ struct cxi_target_event {
 	__aligned_le64 timestamp;	/* Ext: the time in nanoseconds. */
 	/* Ext, in place of Cassini's lpe_stat: the endpoint that the message was sent to. */
 	__le32 endpoint;
-	__u8 reserved[3];
+	/* Ext: the path bits of the LID that the message was sent to. Since version 1.3. */
+	__u8 dlid_path_bits;
+	__u8 reserved[2];
 	__u8 return_code;		/* Not zero, and written last. */
 };
 

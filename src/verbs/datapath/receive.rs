@@ -211,6 +211,7 @@ fn completion(event: &TargetEvent, length: u32) -> Completion {
             qpn: event.source,
             lid: event.initiator as u16,
             sl: event.sl,
+            dlid_path_bits: event.dlid_path_bits,
             pkey_index: event.pkey_index.into(),
             grh: event.grh,
         },
@@ -233,5 +234,14 @@ mod tests {
             };
             assert_eq!(completion(&event, 0).data, WcData::Immediate(5u32.to_le()));
         }
+    }
+
+    #[test]
+    fn a_receive_completes_with_its_path_bits() {
+        let event = TargetEvent {
+            dlid_path_bits: 5,
+            ..TargetEvent::default()
+        };
+        assert_eq!(completion(&event, 0).source.dlid_path_bits, 5);
     }
 }

@@ -2,6 +2,7 @@
 
 //! Where packets enter a NIC: finding the PTE that accepts each, if any does.
 
+use super::path::dlid_path_bits;
 use super::responder::ResponderId;
 use super::{trace, Nic};
 use crate::packet::{Header, Packet, Service, SourceFault};
@@ -16,11 +17,12 @@ const MULTICAST_QP: u32 = 0xff_ffff;
 /// The bytes that a sender is charged for each copy of a multicast datagram, on top of its payload.
 const MULTICAST_COPY_COST: u64 = 2 << 10;
 
-/// A PTE that has accepted a packet, and the index of the P_Key that the packet matched.
+/// A PTE that has accepted a packet, and the P_Key index and path bits that the packet matched.
 #[derive(Clone, Copy)]
 pub(super) struct Accepted {
     pub(super) pte: u16,
     pub(super) pkey_index: u8,
+    pub(super) dlid_path_bits: u8,
 }
 
 /// Why a packet is dropped: the counter to raise, and text for the trace.
@@ -223,6 +225,7 @@ impl Nic {
         Ok(Accepted {
             pte: index,
             pkey_index,
+            dlid_path_bits: dlid_path_bits(port, header),
         })
     }
 }

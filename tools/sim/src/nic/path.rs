@@ -8,6 +8,7 @@ use crate::memory::{Memory, ScatterList, Span};
 use crate::packet::{Grh, Header, Mtu, Packet, Payload, Service};
 use crate::proto::admin::{PteAttributes, TrafficClass, Transport, MAX_READ_DEPTH};
 use crate::proto::command::AddressVector;
+use crate::proto::mad::FIRST_MULTICAST_LID;
 use crate::switch::Port;
 
 impl Transport {
@@ -68,13 +69,28 @@ impl PteAttributes {
     }
 }
 
+/// Returns the mask of the path bits in a port's LIDs: the low bits, as many as its LMC.
+#[inline]
+fn path_bits_mask(port: &Port) -> u16 {
+    (1 << port.info.lmc) - 1
+}
+
+/// Returns the path bits of a packet that has reached `port`. Only a unicast LID has any.
+#[inline]
+pub(super) fn dlid_path_bits(port: &Port, header: &Header) -> u8 {
+    match header.dlid {
+        ..FIRST_MULTICAST_LID => (header.dlid & path_bits_mask(port)) as u8,
+        _ => 0,
+    }
+}
+
 /// Returns a header with only the SL, LIDs, GRH and P_Key of a packet from `port` to `av`.
 #[inline]
 pub(super) fn route_header(port: &Port, av: &AddressVector, pkey_index: u16) -> Header {
     Header {
         sl: av.sl,
         dlid: av.dlid,
-        slid: port.info.lid,
+        slid: port.info.lid | (u16::from(av.src_path_bits) & path_bits_mask(port)),
         grh: av.grh.then(|| Grh {
             traffic_class: av.traffic_class,
             flow_label: av.flow_label,

@@ -40,6 +40,7 @@ pub(super) struct Target {
     pub(super) transport: Transport,
     pub(super) access: Access,
     pub(super) pkey_index: u8,
+    dlid_path_bits: u8,
     /// The request's, with the VNI filled in.
     pub(super) match_bits: u64,
     /// The domain of regions and keys.
@@ -70,6 +71,7 @@ impl Nic {
             transport: pte.transport,
             access: pte.attributes.access,
             pkey_index: accepted.pkey_index,
+            dlid_path_bits: accepted.dlid_path_bits,
             match_bits: (header.extension.match_bits & !VNI_MASK) | u64::from(vni),
             domain: pte.domain,
             list_pte: if pte.shared == 0 { index } else { pte.shared },
@@ -174,6 +176,7 @@ impl Nic {
             source: header.source_qp,
             pkey_index: target.pkey_index,
             sl: header.sl,
+            dlid_path_bits: target.dlid_path_bits,
             header_kind: extension.header_kind,
             rdma: header.kind == Kind::Write && extension.header_kind != HeaderKind::Plain,
             ..self.base_event(target.endpoint)
