@@ -54,9 +54,11 @@ impl Switch {
         if dlid == source.info.lid {
             return (source.info.state == PortState::Active && dlid != 0).then_some(from);
         }
-        let to = self.tables.lookup(dlid)?;
+        let owns = |port: &super::Port| dlid >> port.info.lmc == port.info.lid >> port.info.lmc;
+        let by_lmc = || self.ports.iter().position(|it| it.info.lmc > 0 && owns(it));
+        let to = self.tables.lookup(dlid).or_else(by_lmc)?;
         let target = self.ports.get(to)?;
-        (target.info.lid == dlid && source.carries_data() && target.carries_data()).then_some(to)
+        (owns(target) && source.carries_data() && target.carries_data()).then_some(to)
     }
 
     /// Returns the other NICs that data from `from` to `mlid` reaches, NIC 0 in bit 0.
