@@ -133,6 +133,7 @@ impl Pte {
         match nic.submit_validated(&PteQuery { pte }, |info| settings.admit(info, &nic.info())) {
             Err(_) if self.nic().is_dead() => Ok(PteInfo {
                 state: PteState::Error,
+                migration: settings.migration,
                 ..PteInfo::default()
             }),
             result => result,

@@ -156,6 +156,16 @@ codes! {
         Error = 6,
     }
 
+    /// A connected PTE's path migration state (IBTA volume 1, 17.2.8), numbered as a QP's.
+    enum MigrationState {
+        /// It stays on its path. Its packets have the MigReq bit set.
+        Migrated = 0,
+        /// It has an alternate path, and waits for a packet that shows that its peer has one too.
+        Rearm = 1,
+        /// It moves to its alternate path if its retries run out, or if its peer has moved.
+        Armed = 2,
+    }
+
     /// The two kinds of command queue: transmit and target.
     enum CmdqKind {
         /// Transmit commands: a TXQ.
@@ -174,6 +184,17 @@ codes! {
         BulkData = 2,
         /// Turns of 128 KiB.
         DedicatedAccess = 3,
+    }
+}
+
+impl Transport {
+    /// Whether a PTE of this transport has one peer, and a path to it.
+    #[inline]
+    pub const fn is_connected(self) -> bool {
+        matches!(
+            self,
+            Self::Rc | Self::Uc | Self::XrcInitiator | Self::XrcTarget
+        )
     }
 }
 
@@ -410,8 +431,18 @@ layout! {
         responder_resources: u8 = 392:8,
     }
 
+    /// What replaces the `PteAttributes` of the same names when a PTE migrates. Since version 1.3.
+    struct AlternatePath[40] {
+        /// The path to the peer.
+        av: AddressVector = 0:256,
+        /// The index of the P_Key.
+        pkey_index: u8 = 256:8,
+        /// The code of the time that an attempt lasts.
+        timeout: u8 = 264:5,
+    }
+
     /// Sets a PTE's state and all its attributes. From `Error` it goes only to `Reset` or `Error`.
-    struct PteModify[72] {
+    struct PteModify[112] {
         /// The PTE, which is not shared.
         pte: u16 = 0:16,
         /// The new state.
@@ -424,12 +455,24 @@ layout! {
         set_send_psn: bool = 26:1,
         /// Set the PSN that it expects next.
         set_receive_psn: bool = 27:1,
+        /// Load the alternate path of a connected PTE. Since version 1.3.
+        set_alternate: bool = 28:1,
+        /// Then set its path migration state. Since version 1.3.
+        set_migration: bool = 29:1,
+        /// Fail with `BadState` if it is `Migrated`, since `attributes` has the path from before
+        /// that. Since version 1.3.
+        unless_migrated: bool = 30:1,
+        /// The state for `set_migration`: `Rearm`, which needs an alternate path, or `Migrated`,
+        /// which makes an `Armed` PTE migrate and cannot follow `Rearm`.
+        migration: MigrationState = 32:2,
         /// The new attributes.
         attributes: PteAttributes = 64:448,
         /// The packet sequence number (PSN) for `set_send_psn`.
         send_psn: u32 = 512:24,
         /// The PSN for `set_receive_psn`.
         receive_psn: u32 = 544:24,
+        /// The path for `set_alternate`.
+        alternate: AlternatePath = 576:320,
     }
 
     /// Reads a PTE's state.
@@ -444,6 +487,8 @@ layout! {
         state: PteState = 0:8,
         /// It is `Drained` but has not finished its last request.
         draining: bool = 8:1,
+        /// Its path migration state. Since version 1.3.
+        migration: MigrationState = 16:2,
         /// A shared PTE's limit.
         limit: u32 = 32:32,
         /// The receives that it holds.

@@ -116,4 +116,8 @@ counters! {
     RxDuplicates = c"rx_duplicates",
     /// Packets whose destination GID is not one of the port's.
     RxWrongGid = c"rx_wrong_gid",
+    /// Times that a QP moved to its alternate path.
+    PathMigrations = c"path_migrations",
+    /// Messages that asked a QP to migrate, but did not come by its alternate path.
+    RxWrongPath = c"rx_wrong_path",
 }

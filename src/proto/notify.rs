@@ -38,6 +38,11 @@ codes! {
         SharedFatal = 10,
         /// The port's state has changed other than by `PortSet`.
         Port = 11,
+        /// Path Migrated: a PTE's alternate path has become its path. Since version 1.3.
+        PteMigrated = 12,
+        /// Path Migration Request Failed: an `Armed` PTE was asked to migrate by a packet that did
+        /// not come by its alternate path. Since version 1.3.
+        PteMigrationFailed = 13,
     }
 }
 

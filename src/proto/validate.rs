@@ -7,7 +7,7 @@
 //! peer chooses freely, or that peer could stop the device. Times and counters can have any value,
 //! and bits that no layout lists are left to later versions.
 
-use super::admin::{DeviceInfo, Empty, PteInfo, PteState, Transport};
+use super::admin::{DeviceInfo, Empty, MigrationState, PteInfo, PteState, Transport};
 use super::code::{Command, HeaderKind, ReturnCode, Status};
 use super::command::{GRH_SIZE, MAX_MESSAGE, MTU};
 use super::event::{EventType, InitiatorEvent, TargetEvent, SIZE_32, SIZE_64};
@@ -64,6 +64,8 @@ pub struct PteSettings {
     pub transport: Transport,
     /// Its state.
     pub state: PteState,
+    /// Its path migration state.
+    pub migration: MigrationState,
     /// A shared PTE's limit.
     pub limit: u32,
     /// The receives reserved for it.
@@ -72,14 +74,17 @@ pub struct PteSettings {
 
 impl PteSettings {
     /// Whether `info` is a valid reply for a PTE with these settings. The device changes a PTE's
-    /// state on its own only for an error.
+    /// state on its own only for an error, and its path migration state only towards `Migrated`.
     pub fn admit(&self, info: &PteInfo, device: &DeviceInfo) -> bool {
         use {PteState::*, Transport::*};
         let state = match (self.state, info.state) {
             (ReadyToSend | Drained, SendError) => matches!(self.transport, Uc | Ud | Smi | Gsi),
             (set, now) => now == set || now == Error,
         };
+        let migration = self.migration == MigrationState::Rearm
+            || [self.migration, MigrationState::Migrated].contains(&info.migration);
         state
+            && migration
             && (info.limit == self.limit || info.limit == 0)
             && info.receives <= self.receives
             && info.regions <= device.regions_per_pte
@@ -96,6 +101,7 @@ impl NotificationKind {
             Self::PteFatal | Self::PteDrained => transport != Shared,
             Self::PteInvalidRequest | Self::PteAccess => matches!(transport, Rc | XrcTarget),
             Self::PteEstablished => matches!(transport, Rc | Uc | XrcTarget),
+            Self::PteMigrated | Self::PteMigrationFailed => transport.is_connected(),
             Self::PteLastReceive => shares || transport == XrcTarget,
             Self::SharedLimit | Self::SharedFatal => transport == Shared,
         }

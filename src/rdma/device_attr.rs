@@ -18,6 +18,8 @@ impl_flags!(
         BadPkeyCounter = bindings::IB_DEVICE_BAD_PKEY_CNTR as u64,
         /// The port counts Q_Key violations.
         BadQkeyCounter = bindings::IB_DEVICE_BAD_QKEY_CNTR as u64,
+        /// Connected QPs take an alternate path, and migrate to it.
+        PathMigration = bindings::IB_DEVICE_AUTO_PATH_MIG as u64,
         /// A QP change may state the QP's current state.
         CurrentQpState = bindings::IB_DEVICE_CURR_QP_STATE_MOD as u64,
         /// A port that becomes active raises an event.

@@ -73,7 +73,9 @@ pub use port::{
     Mad, MadReply, MadRequest, Mtu, Port, PortAttr, PortChange, PortState, Protocol, MAD_SIZE,
 };
 pub use qp::{Qp, QpEvent, QpHandle, QpInit};
-pub use qp_attr::{QpAttr, QpCapacity, QpChange, QpField, QpFields, QpState, QpType};
+pub use qp_attr::{
+    AlternatePath, MigrationState, QpAttr, QpCapacity, QpChange, QpField, QpFields, QpState, QpType,
+};
 pub use queue::{WrId, GRH_SIZE};
 pub use recv_wr::{PostRecv, RecvList, RecvWr, VirtualRecv};
 pub use registration::{Identity, Registration};

@@ -22,8 +22,8 @@ use super::{
     udata::{Caller, Udata},
     unsupported::refused,
     wr::{BadWr, WrList},
-    Details, Driver, DriverData, Gid, PostRecv, PostSend, QpAttr, QpCapacity, QpChange, QpType,
-    RecvList, SendList, User,
+    Capability, Details, Driver, DriverData, Gid, PostRecv, PostSend, QpAttr, QpCapacity, QpChange,
+    QpField, QpType, RecvList, SendList, User,
 };
 use crate::os::callback::callback;
 
@@ -162,6 +162,10 @@ c_enum! {
         SqDrained = IB_EVENT_SQ_DRAINED,
         /// It is in error, and will take no more receives from its SRQ.
         LastWqeReached = IB_EVENT_QP_LAST_WQE_REACHED,
+        /// Its alternate path has become its path.
+        PathMigrated = IB_EVENT_PATH_MIG,
+        /// A packet asked it to migrate, but did not come by its alternate path.
+        PathMigrationFailed = IB_EVENT_PATH_MIG_ERR,
     }
 }
 
@@ -201,6 +205,8 @@ struct QpData<T> {
     #[pin]
     groups: Mutex<McastGroups>,
     max_groups: u32,
+    /// The device has [`Capability::PathMigration`].
+    can_migrate: bool,
 }
 
 /// The core's `ib_qp`, followed by its state.
@@ -266,7 +272,7 @@ fn create_qp<D: Driver>(
         signal_all: attr.sq_sig_type == bindings::IB_SIGNAL_ALL_WR,
     };
     let (driver, user) = (new.driver()?, caller.user()?);
-    let max_groups = driver.attributes().max_mcast_grp;
+    let device = driver.attributes();
     let queues = pin_init!(QpQueues {
         send <- WorkQueue::new(),
         recv <- WorkQueue::new(),
@@ -285,7 +291,8 @@ fn create_qp<D: Driver>(
         handle: handle,
         capacity: attr.cap,
         groups <- new_mutex!(McastGroups::default()),
-        max_groups: max_groups,
+        max_groups: device.max_mcast_grp,
+        can_migrate: device.capabilities.contains(Capability::PathMigration),
     });
     new.init(state, |qp, fields| {
         fields.qp_num = check_number(kind, qp.driver.number())?;
@@ -307,6 +314,10 @@ fn modify_qp<D: Driver>(
     udata.none()?;
     // SAFETY: The caller has set the attributes in the mask.
     let change = unsafe { QpChange::read(attr.get(), mask as u32) }?;
+    let migration = QpField::AlternatePath | QpField::MigrationState;
+    if change.fields().contains_any(migration) && !qp.can_migrate {
+        return Err(EOPNOTSUPP);
+    }
     let result = qp.driver.modify(&change);
     if let Some(state) = change.state() {
         qp.handle.queues.note_change(state, result.is_ok());

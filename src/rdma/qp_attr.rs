@@ -50,6 +50,33 @@ c_enum! {
     }
 }
 
+c_enum! {
+    /// A connected QP's path migration state (IBTA volume 1, 17.2.8).
+    #[derive(Default)]
+    pub enum MigrationState {
+        /// It stays on its path.
+        #[default]
+        Migrated = IB_MIG_MIGRATED,
+        /// It has an alternate path, and waits to learn that its peer has one too.
+        Rearm = IB_MIG_REARM,
+        /// It can migrate to its alternate path.
+        Armed = IB_MIG_ARMED,
+    }
+}
+
+/// What replaces the [`QpAttr`] fields of the same names when a QP migrates.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct AlternatePath {
+    /// The path to the peer.
+    pub path: AhAttr,
+    /// The index of the P_Key.
+    pub pkey_index: u16,
+    /// The port.
+    pub port_num: u32,
+    /// The code of the time that an attempt lasts.
+    pub timeout: u8,
+}
+
 /// A QP's limits on outstanding requests, buffers per request and inline data.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct QpCapacity {
@@ -103,6 +130,10 @@ macro_rules! qp_attributes {
                 Path = bindings::IB_QP_AV,
                 /// The path's MTU.
                 PathMtu = bindings::IB_QP_PATH_MTU,
+                /// The alternate path.
+                AlternatePath = bindings::IB_QP_ALT_PATH,
+                /// The path migration state.
+                MigrationState = bindings::IB_QP_PATH_MIG_STATE,
                 $($(#[$doc])* $flag = bindings::$bit,)*
             }
         );
@@ -120,12 +151,17 @@ macro_rules! qp_attributes {
             pub path: AhAttr,
             /// The path's MTU, once it is set.
             pub path_mtu: Option<Mtu>,
+            /// The alternate path, while one is loaded.
+            pub alternate: Option<AlternatePath>,
+            /// The path migration state.
+            pub migration: MigrationState,
             $($(#[$doc])* pub $field: $type,)*
         }
 
         impl QpAttr {
             /// Converts it, with the QP's capacity, to the core's structure.
             pub(super) fn to_raw(self, cap: bindings::ib_qp_cap) -> bindings::ib_qp_attr {
+                let alternate = self.alternate.unwrap_or_default();
                 bindings::ib_qp_attr {
                     qp_state: self.state as u32,
                     cur_qp_state: self.state as u32,
@@ -133,6 +169,11 @@ macro_rules! qp_attributes {
                     qp_access_flags: u32::from(self.access) as c_int,
                     ah_attr: self.path.to_raw(),
                     path_mtu: self.path_mtu.map_or(0, |mtu| mtu as u32),
+                    alt_ah_attr: alternate.path.to_raw(),
+                    alt_pkey_index: alternate.pkey_index,
+                    alt_port_num: alternate.port_num,
+                    alt_timeout: alternate.timeout,
+                    path_mig_state: self.migration as u32,
                     cap,
                     $($field: self.$field,)*
                     ..Default::default()
@@ -176,6 +217,17 @@ macro_rules! qp_attributes {
                     if fields.contains(QpField::PathMtu) {
                         values.path_mtu = Some((*raw).path_mtu.try_into()?);
                     }
+                    if fields.contains(QpField::AlternatePath) {
+                        values.alternate = Some(AlternatePath {
+                            path: AhAttr::read(&raw const (*raw).alt_ah_attr),
+                            pkey_index: (*raw).alt_pkey_index,
+                            port_num: (*raw).alt_port_num,
+                            timeout: (*raw).alt_timeout,
+                        });
+                    }
+                    if fields.contains(QpField::MigrationState) {
+                        values.migration = (*raw).path_mig_state.try_into()?;
+                    }
                     $(if fields.contains(QpField::$flag) {
                         values.$field = (*raw).$field;
                     })*
@@ -196,6 +248,12 @@ macro_rules! qp_attributes {
                 }
                 if self.fields.contains(QpField::PathMtu) {
                     attr.path_mtu = self.values.path_mtu;
+                }
+                if self.fields.contains(QpField::AlternatePath) {
+                    attr.alternate = self.values.alternate;
+                }
+                if self.fields.contains(QpField::MigrationState) {
+                    attr.migration = self.values.migration;
                 }
                 $(if self.fields.contains(QpField::$flag) {
                     attr.$field = self.values.$field;
@@ -233,8 +291,21 @@ qp_attributes! {
     max_dest_rd_atomic: u8 = MaxDestRdAtomic(IB_QP_MAX_DEST_RD_ATOMIC),
 }
 
-/// A change to a QP. One that names an alternate path, a new size or a rate limit is refused with
-/// `EOPNOTSUPP` before the driver sees it.
+impl QpAttr {
+    /// Returns the attributes after a migration, which uses up the alternate path.
+    pub fn migrated(mut self) -> Self {
+        if let Some(alternate) = self.alternate.take() {
+            (self.path, self.port_num) = (alternate.path, alternate.port_num);
+            (self.pkey_index, self.timeout) = (alternate.pkey_index, alternate.timeout);
+        }
+        self.migration = MigrationState::Migrated;
+        self
+    }
+}
+
+/// A change to a QP. One that names a new size or a rate limit is refused with `EOPNOTSUPP` before
+/// the driver sees it. So is one that names an alternate path or a path migration state, unless the
+/// device has [`super::Capability::PathMigration`].
 pub struct QpChange {
     fields: QpFields,
     values: QpAttr,
@@ -295,11 +366,7 @@ mod tests {
         // SAFETY: Every attribute is initialised.
         let error = |mask| unsafe { QpChange::read(&attr, mask) }.err();
         assert_eq!(error(bindings::IB_QP_STATE), None);
-        for mask in [
-            bindings::IB_QP_ALT_PATH,
-            bindings::IB_QP_CAP,
-            bindings::IB_QP_RATE_LIMIT,
-        ] {
+        for mask in [bindings::IB_QP_CAP, bindings::IB_QP_RATE_LIMIT] {
             assert_eq!(error(mask), Some(EOPNOTSUPP));
         }
     }

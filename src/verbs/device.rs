@@ -144,7 +144,7 @@ impl rdma::Driver for Device {
         let info = self.nic.info();
         let (groups, members) = (info.multicast_groups.into(), info.multicast_members.into());
         let reads = u32::from(limits::MAX_RD_ATOMIC);
-        DeviceAttr {
+        let mut attr = DeviceAttr {
             sys_image_guid: info.node_guid,
             capabilities: Capability::BadPkeyCounter
                 | Capability::BadQkeyCounter
@@ -194,7 +194,11 @@ impl rdma::Driver for Device {
             timestamp_mask: u64::MAX,
             // Timestamps are in nanoseconds.
             hca_core_clock: 1_000_000,
+        };
+        if self.nic.has_version(3) {
+            attr.capabilities |= Capability::PathMigration;
         }
+        attr
     }
 
     fn model(&self) -> &CStr {

@@ -23,6 +23,7 @@ mod domain;
 mod key;
 mod limits;
 mod memory;
+mod migration;
 mod mr;
 mod mw;
 mod port;

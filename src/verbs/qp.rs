@@ -14,12 +14,12 @@ use super::domain::Domain;
 use super::limits::{VerbsObject, MAX_INLINE, MAX_QP_WR, MAX_SGE};
 use super::quota::Charge;
 use super::service::Resource;
-use super::{check_flags_and_reserved, memory, qp_state, require};
+use super::{check_flags_and_reserved, memory, migration, qp_state, require};
 use crate::proto::admin::{CmdqKind, PteModify, PteState, Transport};
 use crate::proto::{notify::NotificationKind, validate::PteSettings};
 use crate::rdma::{
-    self, Details, Gid, QpAttr, QpChange, QpEvent, QpField, QpHandle, QpInit, QpState, QpType,
-    RecvList, SendList, User,
+    self, Details, Gid, MigrationState, QpAttr, QpChange, QpEvent, QpField, QpHandle, QpInit,
+    QpState, QpType, RecvList, SendList, User,
 };
 use crate::{abi, hw};
 
@@ -57,7 +57,8 @@ pub(crate) struct Qp {
     transport: Transport,
     /// The receives reserved for it.
     receives: u32,
-    /// The attributes as last set. The device may have moved the QP to an error state since.
+    /// The attributes as last set. The device may have moved the QP to an error state, or armed or
+    /// migrated it, since.
     #[pin]
     attr: Mutex<QpAttr>,
 }
@@ -71,6 +72,8 @@ impl hw::Listener for QpHandle {
             NotificationKind::PteEstablished => QpEvent::CommunicationEstablished,
             NotificationKind::PteDrained => QpEvent::SqDrained,
             NotificationKind::PteLastReceive => QpEvent::LastWqeReached,
+            NotificationKind::PteMigrated => QpEvent::PathMigrated,
+            NotificationKind::PteMigrationFailed => QpEvent::PathMigrationFailed,
             _ => return,
         });
     }
@@ -219,20 +222,57 @@ impl rdma::PostRecv for Qp {
     }
 }
 
+/// Returns whether a QP in `state` neither sends nor receives.
+fn stops(state: QpState) -> bool {
+    matches!(state, QpState::Reset | QpState::Error)
+}
+
 impl Qp {
-    /// Asks the device for the QP's state, and returns `attr` updated with it.
+    /// Asks the device for the QP's state and path migration state, and returns `attr` updated with
+    /// them.
     fn with_current_state(&self, attr: QpAttr) -> Result<QpAttr> {
         let info = self.queues.pte.query(PteSettings {
             transport: self.transport,
             state: attr.state.into(),
+            migration: attr.migration.into(),
             limit: 0,
             receives: self.receives,
         })?;
         Ok(QpAttr {
             state: info.state.into(),
             draining: info.draining,
-            ..attr
+            ..migration::enter(attr, info.migration.into())
         })
+    }
+
+    /// Makes a change to a QP whose attributes are `old`, and returns those that it has afterwards.
+    fn modify_from(&self, old: QpAttr, change: &QpChange) -> Result<QpAttr> {
+        let new = qp_state::apply_change(self.kind, self.transport, old, change)?;
+        let sets = |field| change.fields().contains(field);
+        // The device chooses an RU QP's PSNs itself.
+        let connects = |psn| self.transport != Transport::Ru && sets(psn);
+        self.queues.modify(PteModify {
+            state: new.state.into(),
+            // If the state is not to change, do not set it: the device may have just moved the QP
+            // to an error state, and that must not be undone.
+            keep_state: new.state == old.state && !stops(new.state),
+            // Nor must a migration be undone, by attributes that have the path from before it.
+            unless_migrated: old.migration != MigrationState::Migrated && !stops(new.state),
+            notify_drained: change.notify_drained,
+            attributes: qp_state::to_device(&new)?,
+            set_send_psn: connects(QpField::SqPsn),
+            set_receive_psn: connects(QpField::RqPsn),
+            send_psn: new.sq_psn,
+            receive_psn: new.rq_psn,
+            set_alternate: sets(QpField::AlternatePath),
+            alternate: migration::to_device(&new.alternate.unwrap_or_default())?,
+            set_migration: sets(QpField::MigrationState),
+            migration: new.migration.into(),
+            ..Default::default()
+        })?;
+        // The device migrates after it has taken the other attributes.
+        let migration = old.migration;
+        Ok(migration::enter(QpAttr { migration, ..new }, new.migration))
     }
 }
 
@@ -280,30 +320,24 @@ impl rdma::Qp<Device> for Qp {
 
     fn modify(&self, change: &QpChange) -> Result {
         let mut attr = self.attr.lock();
-        let stops = |state| matches!(state, QpState::Reset | QpState::Error);
         // A change to reset or error is valid from any state, so it goes ahead even if the query
         // fails.
         let old = match self.with_current_state(*attr) {
             Err(_) if stops(change.apply(*attr).state) => *attr,
             result => result?,
         };
-        let new = qp_state::apply_change(self.kind, self.transport, old, change)?;
-        // The device chooses an RU QP's PSNs itself.
-        let connects = |psn| self.transport != Transport::Ru && change.fields().contains(psn);
-        self.queues.modify(PteModify {
-            state: new.state.into(),
-            // If the state is not to change, do not set it: the device may have just moved the QP
-            // to an error state, and that must not be undone.
-            keep_state: new.state == old.state && !stops(new.state),
-            notify_drained: change.notify_drained,
-            attributes: qp_state::to_device(&new)?,
-            set_send_psn: connects(QpField::SqPsn),
-            set_receive_psn: connects(QpField::RqPsn),
-            send_psn: new.sq_psn,
-            receive_psn: new.rq_psn,
-            ..Default::default()
+        *attr = self.modify_from(old, change).or_else(|error| {
+            if old.migration == MigrationState::Migrated {
+                return Err(error);
+            }
+            // The device refuses the change if it has migrated since the query. It cannot migrate
+            // again until it is rearmed, so one more attempt is enough.
+            let now = self.with_current_state(old)?;
+            match now.migration {
+                MigrationState::Migrated => self.modify_from(now, change),
+                _ => Err(error),
+            }
         })?;
-        *attr = new;
         Ok(())
     }
 

@@ -5,12 +5,13 @@
 use kernel::prelude::*;
 
 use super::limits::{MAX_RD_ATOMIC, PORT};
-use super::{ah, memory, require};
+use super::{ah, memory, migration, require};
 use crate::proto::admin::{PteAttributes, PteState, Transport};
 use crate::proto::{memory::Access, port::PKEYS};
 use crate::rdma::{AccessFlag, Mtu, QpAttr, QpChange, QpField, QpFields, QpState, QpType};
 
-const MAX_TIMER: u8 = 31;
+/// The greatest code of the ACK timeout and of the RNR timer.
+pub(super) const MAX_TIMER: u8 = 31;
 const MAX_RETRIES: u8 = 7;
 const MAX_QPN: u32 = 0xff_ffff;
 
@@ -54,7 +55,7 @@ fn ru_modify_is_ok(from: QpState, to: QpState, fields: QpFields) -> bool {
     QpType::Ud.allows(from, to, fields)
 }
 
-/// Validates a modify-QP request, and returns the attributes that the QP has after it, or `EINVAL`.
+/// Validates a modify-QP request, and returns the QP's attributes with it applied, or `EINVAL`.
 pub(super) fn apply_change(
     kind: QpType,
     transport: Transport,
@@ -76,6 +77,7 @@ pub(super) fn apply_change(
     require(new.retry_cnt <= MAX_RETRIES && new.rnr_retry <= MAX_RETRIES)?;
     require(new.max_rd_atomic <= MAX_RD_ATOMIC && new.max_dest_rd_atomic <= MAX_RD_ATOMIC)?;
     require(new.dest_qp_num <= MAX_QPN)?;
+    migration::check_change(&old, &new, change.fields())?;
     Ok(new)
 }
 

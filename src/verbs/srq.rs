@@ -172,6 +172,7 @@ impl rdma::Srq<Device> for Srq {
             state: PteState::ReadyToReceive,
             limit: queue.limit,
             receives: queue.max_wr,
+            ..PteSettings::default()
         })?;
         Ok(SrqAttr {
             max_wr: queue.max_wr,

@@ -177,6 +177,7 @@ fn replies_are_held_to_what_was_set() {
     let settings = PteSettings {
         transport: Transport::Rc,
         state: PteState::ReadyToSend,
+        migration: MigrationState::Migrated,
         limit: 3,
         receives: 8,
     };
@@ -193,7 +194,29 @@ fn replies_are_held_to_what_was_set() {
         info.limit = 2,
         info.receives = 9,
         info.regions = 1,
+        info.migration = MigrationState::Rearm,
+        info.migration = MigrationState::Armed,
     ]);
+}
+
+#[test]
+fn the_path_migration_state_never_goes_back() {
+    use MigrationState::*;
+    let admitted = |migration| {
+        let settings = PteSettings {
+            migration,
+            ..PteSettings::default()
+        };
+        [Rearm, Armed, Migrated].map(|migration| {
+            let info = PteInfo {
+                migration,
+                ..PteInfo::default()
+            };
+            settings.admit(&info, &DeviceInfo::default())
+        })
+    };
+    assert_eq!(admitted(Rearm), [true, true, true]);
+    assert_eq!(admitted(Armed), [false, true, true]);
 }
 
 #[test]
@@ -207,7 +230,14 @@ fn a_notification_is_held_to_its_kind_of_pte() {
     assert_eq!(kinds(Transport::Gsi, false), [PteFatal, PteDrained]);
     assert_eq!(
         kinds(Transport::Uc, true),
-        [PteFatal, PteEstablished, PteDrained, PteLastReceive]
+        [
+            PteFatal,
+            PteEstablished,
+            PteDrained,
+            PteLastReceive,
+            PteMigrated,
+            PteMigrationFailed
+        ]
     );
     assert_eq!(kinds(Transport::Shared, false), [SharedLimit, SharedFatal]);
 }

@@ -6,7 +6,7 @@ use super::path::dlid_path_bits;
 use super::responder::ResponderId;
 use super::{trace, Nic};
 use crate::packet::{Header, Packet, Service, SourceFault};
-use crate::proto::admin::{PteState, Transport};
+use crate::proto::admin::{MigrationState, PteState, Transport};
 use crate::proto::code::ReturnCode;
 use crate::proto::counter::Counter;
 use crate::proto::notify::NotificationKind;
@@ -23,6 +23,8 @@ pub(super) struct Accepted {
     pub(super) pte: u16,
     pub(super) pkey_index: u8,
     pub(super) dlid_path_bits: u8,
+    /// The packet arms the PTE, or makes it migrate.
+    advances_migration: bool,
 }
 
 /// Why a packet is dropped: the counter to raise, and text for the trace.
@@ -91,6 +93,9 @@ impl Nic {
             Ok(accepted) => accepted,
             Err(rejection) => return Ok(self.reject(header, endpoint, port, rejection)),
         };
+        if accepted.advances_migration {
+            self.advance_migration(accepted.pte);
+        }
         let mut spans = std::mem::take(&mut self.spans);
         let result = if header.kind.is_response() {
             self.receive_response(accepted.pte, packet, &mut spans)
@@ -106,7 +111,7 @@ impl Nic {
         result
     }
 
-    /// Counts a burst that no PTE accepts. For a reliable request, unless its GID or P_Key is
+    /// Counts a burst that no PTE accepts. For a reliable request, unless its GID, P_Key or path is
     /// wrong, it queues an answer that says why, and returns the responder if that needs a turn.
     #[cold]
     fn reject(
@@ -139,6 +144,7 @@ impl Nic {
         match counter {
             Counter::RxPkeyMismatch => port.counters.pkey_violations += 1,
             Counter::RxQkeyMismatch => port.counters.qkey_violations += 1,
+            Counter::RxWrongPath => self.report_wrong_path(endpoint),
             _ if header.is_smp() => port.counters.vl15_dropped += 1,
             _ => {}
         }
@@ -146,7 +152,7 @@ impl Nic {
     }
 
     /// Looks up the PTE at `endpoint`, and checks a packet's GID, VNI, transport, P_Key, source and
-    /// Q_Key against it.
+    /// Q_Key against it. A packet that asks an armed PTE to migrate must fit its alternate path.
     #[inline]
     pub(super) fn accept(
         &self,
@@ -196,10 +202,24 @@ impl Nic {
                 .get(usize::from(*index))
                 .is_some_and(|&own| pkeys_match(own, header.pkey))
         };
+        let advances_migration = pte.is_migration_advanced_by(header);
+        let mut path = (attributes.av.dlid, attributes.pkey_index);
+        if advances_migration && pte.migration.state == MigrationState::Armed {
+            match pte.alternate_path_of(header, port) {
+                Some(alternate) => path = (alternate.av.dlid, alternate.pkey_index),
+                // A packet from outside the PTE's partitions is only a P_Key violation.
+                None => check(
+                    !pte.shares_partition_with(header, port),
+                    Counter::RxWrongPath,
+                    "it asks to migrate, but not by the alternate path",
+                )?,
+            }
+        }
+        let (peer_lid, own_pkey_index) = path;
         let pkey_index = match pte.transport {
             Transport::Smi => Some(0),
             Transport::Gsi => (0..port.pkeys.len() as u8).find(matches),
-            _ => Some(attributes.pkey_index).filter(matches),
+            _ => Some(own_pkey_index).filter(matches),
         }
         .ok_or(Rejection(
             Counter::RxPkeyMismatch,
@@ -209,8 +229,7 @@ impl Nic {
             Transport::Rc | Transport::Uc | Transport::XrcInitiator | Transport::XrcTarget => {
                 let any_qp = pte.transport == Transport::Uc;
                 check(
-                    attributes.av.dlid == header.slid
-                        && (any_qp || attributes.peer == header.source_qp),
+                    peer_lid == header.slid && (any_qp || attributes.peer == header.source_qp),
                     Counter::RxWrongPeer,
                     "the endpoint has another peer",
                 )?;
@@ -226,6 +245,7 @@ impl Nic {
             pte: index,
             pkey_index,
             dlid_path_bits: dlid_path_bits(port, header),
+            advances_migration,
         })
     }
 }

@@ -16,6 +16,7 @@ mod group;
 mod key_command;
 mod list;
 mod md;
+mod migration;
 mod multicast;
 mod notify;
 mod object_table;

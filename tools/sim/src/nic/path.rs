@@ -4,9 +4,10 @@
 
 use std::ops::Range;
 
+use super::pte::Pte;
 use crate::memory::{Memory, ScatterList, Span};
 use crate::packet::{Grh, Header, Mtu, Packet, Payload, Service};
-use crate::proto::admin::{PteAttributes, TrafficClass, Transport, MAX_READ_DEPTH};
+use crate::proto::admin::{MigrationState, PteAttributes, TrafficClass, Transport, MAX_READ_DEPTH};
 use crate::proto::command::AddressVector;
 use crate::proto::mad::FIRST_MULTICAST_LID;
 use crate::switch::Port;
@@ -47,10 +48,15 @@ impl PteAttributes {
     /// Returns the MTU of a PTE's packets. Only a connection has a path, and so one of its own.
     #[inline]
     pub(super) fn path_mtu(&self, transport: Transport) -> Mtu {
-        let connected = !transport.is_datagram() && transport != Transport::Ru;
         Mtu::from_code(self.mtu)
-            .filter(|_| connected)
+            .filter(|_| transport.is_connected())
             .unwrap_or_default()
+    }
+
+    /// Returns when the ACK timeout expires if it starts at `now`, unless it never does.
+    #[inline]
+    pub(super) fn ack_deadline(&self, now: u64) -> Option<u64> {
+        (self.timeout != 0).then(|| now + (4096 << self.timeout))
     }
 
     /// Returns how many READs and atomics the PTE may have unanswered.
@@ -65,6 +71,18 @@ impl PteAttributes {
         match self.is_implicit() {
             true => MAX_READ_DEPTH,
             false => self.responder_resources.max(1),
+        }
+    }
+}
+
+impl Pte {
+    /// Returns a header with only the SL, LIDs, GRH, P_Key and MigReq bit that a connected PTE's
+    /// packets have now.
+    #[inline]
+    pub(super) fn route(&self, port: &Port) -> Header {
+        Header {
+            mig_req: self.migration.state == MigrationState::Migrated,
+            ..route_header(port, &self.attributes.av, self.attributes.pkey_index.into())
         }
     }
 }

@@ -6,6 +6,7 @@ use super::admin::{require, AdminResult};
 use super::cmdq::CommandRing;
 use super::group::CommProfile;
 use super::list::PteLists;
+use super::migration::Migration;
 use super::responder::Responder;
 use super::txq::Txq;
 use super::{Nic, LIMITS};
@@ -34,6 +35,7 @@ pub(super) struct Pte {
 
     pub(super) state: PteState,
     pub(super) attributes: PteAttributes,
+    pub(super) migration: Migration,
     /// The driver is yet to be told of the first message.
     pub(super) notify_established: bool,
     /// The driver is yet to be told that the TXQ has drained.
@@ -89,6 +91,7 @@ impl Nic {
                 PteState::Reset
             },
             attributes: PteAttributes::default(),
+            migration: Migration::default(),
             notify_established: false,
             notify_drained: false,
             lists: PteLists::new(receives),

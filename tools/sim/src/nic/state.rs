@@ -3,6 +3,7 @@
 //! A PTE's state: what the driver asks for, and what errors bring about.
 
 use super::admin::{require, AdminResult};
+use super::migration::Migration;
 use super::requester::SendWindow;
 use super::responder::Responder;
 use super::{trace, Nic};
@@ -43,6 +44,7 @@ impl Nic {
             )?;
             require(pte.state != PteState::Error, AdminStatus::BadState)?;
         }
+        pte.check_migration(&request)?;
         let window = pte.txq.as_mut().map(|txq| &mut txq.window);
         if let Some(window) = window.filter(|_| request.set_send_psn) {
             require(window.is_empty(), AdminStatus::BadState)?;
@@ -54,11 +56,14 @@ impl Nic {
         }
 
         pte.attributes = attributes;
+        self.modify_migration(&request);
+        let pte = self.ptes.lookup_mut(index)?;
         match state {
             _ if request.keep_state => {}
             PteState::Error => self.fail_pte(index, None),
             PteState::Reset => {
                 pte.state = state;
+                pte.migration = Migration::default();
                 pte.lists.receives = Default::default();
                 (pte.responder, pte.repeats_nak) = (None, false);
                 if let Some(tgq) = &mut pte.tgq {
@@ -94,6 +99,7 @@ impl Nic {
             state: pte.state,
             draining: pte.state == PteState::Drained
                 && pte.txq.as_ref().is_some_and(|txq| !txq.window.is_empty()),
+            migration: pte.migration.state,
             limit: pte.lists.limit,
             receives: pte.lists.receives.len() as u32,
             regions: pte.lists.regions().len() as u32,

@@ -163,6 +163,8 @@ pub struct Header {
     pub last: bool,
     /// The receive's completion is solicited.
     pub solicited: bool,
+    /// The MigReq bit: the sender's path migration state is Migrated. A datagram's is clear.
+    pub mig_req: bool,
     /// The responder must acknowledge it.
     pub ack_request: bool,
     /// The partition key.
@@ -212,6 +214,11 @@ impl Header {
     #[inline]
     pub fn is_multicast(&self) -> bool {
         (FIRST_MULTICAST_LID..PERMISSIVE_LID).contains(&self.dlid)
+    }
+
+    /// Whether it answers a request that no PTE has taken, and so comes from no PTE.
+    pub fn is_rejection(&self) -> bool {
+        self.kind == Kind::Rejection || self.extension.return_code == ReturnCode::VniNotFound
     }
 
     /// Returns its virtual lane, by the default SL-to-VL table.

@@ -5,6 +5,7 @@
 use super::window::{Outstanding, SendWindow};
 use crate::memory::{DmaFault, ScatterList, Span};
 use crate::nic::path::route_header;
+use crate::nic::pte::Pte;
 use crate::nic::request::Message;
 use crate::nic::{Buffer, Burst, CompletionError, Initiator, Nic, Scratch};
 use crate::packet::{psn, Extension, Header, Kind};
@@ -28,7 +29,7 @@ impl Nic {
         &self,
         initiator: &Initiator,
         port: &Port,
-        window: &SendWindow,
+        (pte, window): (&Pte, &SendWindow),
         (request, message): (&Outstanding, &Message),
         scratch: &mut Scratch,
     ) -> Result<Burst, CompletionError> {
@@ -60,7 +61,14 @@ impl Nic {
             _ => self.resolve_result(initiator, message, &mut scratch.spans)?,
         }
 
-        let route = route_header(port, &address.av, address.pkey_index);
+        let route = match pte.transport.is_connected() {
+            // The PTE may have migrated since the request was fetched.
+            true => pte.route(port),
+            false => Header {
+                mig_req: pte.transport == Transport::Ru,
+                ..route_header(port, &address.av, address.pkey_index)
+            },
+        };
         let no_source = route.grh.is_some_and(|grh| grh.sgid[8..] == [0; 8]);
         if no_source && initiator.transport.is_datagram() {
             return Err(CompletionError {

@@ -30,15 +30,6 @@ pub(crate) enum Step {
     Wait,
 }
 
-impl Initiator {
-    /// Returns when the ACK timeout expires if it starts at `now`, unless it never does.
-    #[inline]
-    fn ack_deadline(&self, now: u64) -> Option<u64> {
-        let timeout = self.attributes.timeout;
-        (timeout != 0).then(|| now + (4096 << timeout))
-    }
-}
-
 impl Nic {
     /// Returns the state of the requests that an initiator's TXQ has under way.
     #[inline]
@@ -120,7 +111,13 @@ impl Nic {
                 {
                     return Step::Wait;
                 }
-                match self.build_request(initiator, port, window, (current, message), scratch) {
+                match self.build_request(
+                    initiator,
+                    port,
+                    (pte, window),
+                    (current, message),
+                    scratch,
+                ) {
                     Ok(burst) => return Step::Send(burst),
                     Err(failure) => Err(failure),
                 }
@@ -163,8 +160,12 @@ impl Nic {
     /// the ACK timeout or, if the transport is unreliable, completes a request that is wholly sent.
     #[inline]
     pub(crate) fn record_request_sent(&mut self, initiator: &Initiator, packets: u32) {
-        let deadline = initiator.ack_deadline(self.now);
-        let Some(window) = self.window(initiator) else {
+        let Some(pte) = self.ptes.get_mut(initiator.pte) else {
+            return;
+        };
+        // The initiator's copy of the timeout is out of date if the PTE has migrated in this turn.
+        let deadline = pte.attributes.ack_deadline(self.now);
+        let Some(window) = pte.txq.as_mut().map(|txq| &mut txq.window) else {
             return;
         };
         let Some(current) = window.current() else {

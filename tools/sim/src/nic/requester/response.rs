@@ -86,7 +86,7 @@ impl Nic {
     /// to stop at one whose response is missing.
     #[inline]
     fn acknowledge(&mut self, initiator: &Initiator, end: u64) -> bool {
-        let deadline = initiator.ack_deadline(self.now);
+        let deadline = initiator.attributes.ack_deadline(self.now);
         let Some(window) = self.window(initiator) else {
             return false;
         };
@@ -127,7 +127,7 @@ impl Nic {
         packet: &Packet,
         spans: &mut Vec<Span>,
     ) -> Result<(), SourceFault> {
-        let deadline = initiator.ack_deadline(self.now);
+        let deadline = initiator.attributes.ack_deadline(self.now);
         match self.store_result(initiator, packet, spans) {
             Ok(count) => {
                 if let Some(window) = self.window(initiator) {
@@ -206,7 +206,8 @@ impl Nic {
         }
     }
 
-    /// Goes back to the oldest unacknowledged packet, or fails its request if no retry is left.
+    /// Goes back to the oldest unacknowledged packet. If no retry is left, an armed PTE migrates,
+    /// and any other fails the request.
     pub(super) fn retry(&mut self, initiator: &Initiator, why: &'static str) {
         let Some(window) = self.window(initiator) else {
             return;
@@ -214,6 +215,9 @@ impl Nic {
         window.go_back();
         let rejected = window.rejected.take();
         if window.retries >= initiator.attributes.retry_count {
+            if self.migrate_if_armed(initiator.pte, why) {
+                return;
+            }
             let failure = CompletionError {
                 status: Status::RetryExceeded,
                 code: rejected.unwrap_or(ReturnCode::Undeliverable),

@@ -240,6 +240,14 @@ impl SendWindow {
         (self.ack_deadline, self.recovering) = (None, true);
     }
 
+    /// Reloads the retry count and goes back to the oldest unacknowledged packet, for a new path.
+    pub(in crate::nic) fn restart(&mut self) {
+        (self.retries, self.rejected) = (0, None);
+        if self.is_waiting() {
+            self.go_back();
+        }
+    }
+
     /// Removes the oldest request if it has ended, or else if `flush` gives it a result.
     #[inline]
     pub(super) fn pop(

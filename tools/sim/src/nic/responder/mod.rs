@@ -65,6 +65,8 @@ pub(super) struct Responder {
     rejection: Option<Box<Header>>,
     /// The fields that all its responses have.
     route: Header,
+    /// Its PTE's path or path migration state has changed, and it has yet to follow.
+    pub(super) path_changed: bool,
     /// The fabric will give it a turn.
     scheduled: bool,
     /// When a packet last came for it.

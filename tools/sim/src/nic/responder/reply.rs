@@ -5,7 +5,6 @@
 use super::target::RequestError;
 use super::{Responder, ResponderId, Rules};
 use crate::nic::accept::Accepted;
-use crate::nic::path::route_header;
 use crate::nic::{Burst, CompletionError, Nic, Scratch};
 use crate::packet::{packet_count, psn, Extension, Grh, Header, Kind, Mtu, Nak, Syndrome};
 use crate::proto::admin::{PteState, TrafficClass, Transport};
@@ -57,6 +56,7 @@ fn reverse_route(request: &Header) -> Header {
             ..grh
         }),
         pkey: request.pkey,
+        mig_req: request.mig_req,
         ..Header::default()
     }
 }
@@ -127,7 +127,7 @@ impl Nic {
     ) -> Header {
         let (pte, pkey_index) = (self.ptes.get(accepted.pte), accepted.pkey_index);
         let route = match pte.filter(|pte| pte.transport != Transport::Ru) {
-            Some(pte) => route_header(port, &pte.attributes.av, pkey_index.into()),
+            Some(pte) => pte.route(port),
             None => Header {
                 pkey: port.pkeys[usize::from(pkey_index)],
                 ..reverse_route(request)
@@ -205,7 +205,11 @@ impl Nic {
             _ => result = self.execute_atomic(target, header)?,
         }
         resources.push_back(Resource {
-            request: *header,
+            // The request is accepted again before each answer, and must not ask to migrate then.
+            request: Header {
+                mig_req: false,
+                ..*header
+            },
             mtu: rules.mtu,
             packets,
             first: 0,
@@ -253,6 +257,9 @@ impl Nic {
         scratch: &mut Scratch,
     ) -> Option<Burst> {
         let mut responder = self.take_responder(id)?;
+        if responder.path_changed {
+            self.follow_path(&mut responder, id, port);
+        }
         scratch.spans.clear();
         scratch.inline.clear();
         let burst = self.next_answer(&mut responder, port, scratch).or_else(|| {
@@ -269,6 +276,26 @@ impl Nic {
         responder.scheduled = burst.is_some();
         self.put_responder(id, responder);
         burst
+    }
+
+    /// Moves a responder to its PTE's present path. The requests that it keeps are made to look as
+    /// if they had come by that path, so that they are still accepted and answered.
+    #[cold]
+    fn follow_path(&self, responder: &mut Responder, id: ResponderId, port: &Port) {
+        responder.path_changed = false;
+        let ResponderId::Connected(index) = id else {
+            return;
+        };
+        let Some(route) = self.ptes.get(index).map(|pte| pte.route(port)) else {
+            return;
+        };
+        let old = &mut responder.route;
+        (old.sl, old.slid, old.dlid) = (route.sl, route.slid, route.dlid);
+        (old.grh, old.pkey, old.mig_req) = (route.grh, route.pkey, route.mig_req);
+        for Resource { request, .. } in &mut responder.resources {
+            (request.slid, request.dlid) = (route.dlid, route.slid);
+            (request.grh, request.pkey) = (None, route.pkey | FULL_MEMBER);
+        }
     }
 
     /// Returns the unsent responses of the oldest unanswered READ, atomic or FLUSH. The request is

@@ -39,8 +39,8 @@ layout! {
         service: u8 = 0:3,
         operation: u8 = 3:5,
         solicited: bool = 8:1,
-        /// Set while the QP uses its primary path.
-        migrated: bool = 9:1,
+        /// Set while the sender's path migration state is Migrated.
+        mig_req: bool = 9:1,
         /// The bytes that fill the payload to a whole word.
         pad: u8 = 10:2,
         version: u8 = 12:4,
