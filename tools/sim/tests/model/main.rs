@@ -12,6 +12,8 @@ mod fuzz_targets;
 mod isolation;
 mod links;
 mod lossy;
+mod migration;
+mod path_bits;
 mod port;
 mod recovery;
 mod reference;
