@@ -21,6 +21,9 @@ static struct {
 } cases[MAX_CASES];
 static size_t num_cases;
 
+char **test_argv;
+int test_argc;
+
 /* Shared by the runner and all the processes of a case. */
 static struct {
 	atomic_flag failed;
@@ -221,6 +224,14 @@ int main(int argc, char **argv)
 	if (report == MAP_FAILED) {
 		perror("mmap");
 		return EXIT_FAILURE;
+	}
+
+	for (int i = 1; i < argc; i++) {
+		if (!strcmp(argv[i], "--")) {
+			test_argv = argv + i + 1;
+			test_argc = argc - i - 1;
+			argc = i;
+		}
 	}
 
 	for (size_t i = 0; argc == 1 && i < num_cases; i++)

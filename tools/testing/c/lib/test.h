@@ -5,6 +5,8 @@
  *
  *	PROGRAM --list		names the cases
  *	PROGRAM [CASE...]	runs them, printing "ok CASE" or "not ok CASE: why"
+ *
+ * Arguments after "--" are for the cases.
  */
 #ifndef TEST_H
 #define TEST_H
@@ -19,6 +21,10 @@
 #include <unistd.h>
 
 #define COUNT_OF(array) (sizeof(array) / sizeof(*(array)))
+
+/* The arguments after "--". */
+extern char **test_argv;
+extern int test_argc;
 
 void test_register(const char *name, void (*run)(void));
 
