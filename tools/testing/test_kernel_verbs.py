@@ -21,7 +21,8 @@ KERNEL_LIMITS = {
 
 @on_each_kernel
 @pytest.mark.parametrize("case", [
-    "rc", "uc", "ud", "atomics", "inline_data", "refusals", "discard", "discard_shared"])
+    "rc", "uc", "ud", "atomics", "inline_data", "refusals", "discard", "discard_shared",
+    "migration"])
 def test_case(node, kernel, case):
     before = resources(node)
     assert consumer.run_case(node, case) == []

@@ -19,6 +19,7 @@ static const struct {
 } cases[] = {
 	CASE(rc), CASE(uc), CASE(ud), CASE(atomics), CASE(inline_data), CASE(refusals),
 	CASE(exhaust), CASE(discard), CASE(discard_shared), CASE(time_teardown), CASE(fuzz),
+	CASE(migration),
 	CASE(loopback_send), CASE(loopback_errors), CASE(loopback_reset), CASE(loopback_absent),
 };
 

@@ -86,6 +86,7 @@ int case_ud(struct rig *rig);
 int case_atomics(struct rig *rig);
 int case_inline_data(struct rig *rig);
 int case_refusals(struct rig *rig);
+int case_migration(struct rig *rig);
 int case_exhaust(struct rig *rig);
 int case_discard(struct rig *rig);
 int case_discard_shared(struct rig *rig);
