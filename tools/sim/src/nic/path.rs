@@ -4,10 +4,12 @@
 
 use std::ops::Range;
 
+use super::pte::Pte;
 use crate::memory::{Memory, ScatterList, Span};
 use crate::packet::{Grh, Header, Mtu, Packet, Payload, Service};
-use crate::proto::admin::{PteAttributes, TrafficClass, Transport, MAX_READ_DEPTH};
+use crate::proto::admin::{MigrationState, PteAttributes, TrafficClass, Transport, MAX_READ_DEPTH};
 use crate::proto::command::AddressVector;
+use crate::proto::mad::FIRST_MULTICAST_LID;
 use crate::subnet::Port;
 
 impl Transport {
@@ -46,10 +48,15 @@ impl PteAttributes {
     /// Returns the MTU of a PTE's packets. Only a connection has a path, and so one of its own.
     #[inline]
     pub(super) fn path_mtu(&self, transport: Transport) -> Mtu {
-        let connected = !transport.is_datagram() && transport != Transport::Ru;
         Mtu::from_code(self.mtu)
-            .filter(|_| connected)
+            .filter(|_| transport.is_connected())
             .unwrap_or_default()
+    }
+
+    /// Returns when the ACK timeout expires if it starts at `now`, unless it never does.
+    #[inline]
+    pub(super) fn ack_deadline(&self, now: u64) -> Option<u64> {
+        (self.timeout != 0).then(|| now + (4096 << self.timeout))
     }
 
     /// Returns how many READs and atomics the PTE may have unanswered.
@@ -68,13 +75,40 @@ impl PteAttributes {
     }
 }
 
+impl Pte {
+    /// Returns a header with only the SL, LIDs, GRH, P_Key and MigReq bit that a connected PTE's
+    /// packets have now.
+    #[inline]
+    pub(super) fn route(&self, port: &Port) -> Header {
+        Header {
+            mig_req: self.migration.state == MigrationState::Migrated,
+            ..route_header(port, &self.attributes.av, self.attributes.pkey_index.into())
+        }
+    }
+}
+
+/// Returns the mask of the path bits in a port's LIDs: the low bits, as many as its LMC.
+#[inline]
+fn path_bits_mask(port: &Port) -> u16 {
+    (1 << port.info.lmc) - 1
+}
+
+/// Returns the path bits of a packet that has reached `port`. Only a unicast LID has any.
+#[inline]
+pub(super) fn dlid_path_bits(port: &Port, header: &Header) -> u8 {
+    match header.dlid {
+        ..FIRST_MULTICAST_LID => (header.dlid & path_bits_mask(port)) as u8,
+        _ => 0,
+    }
+}
+
 /// Returns a header with only the SL, LIDs, GRH and P_Key of a packet from `port` to `av`.
 #[inline]
 pub(super) fn route_header(port: &Port, av: &AddressVector, pkey_index: u16) -> Header {
     Header {
         sl: av.sl,
         dlid: av.dlid,
-        slid: port.info.lid,
+        slid: port.info.lid | (u16::from(av.src_path_bits) & path_bits_mask(port)),
         grh: av.grh.then(|| Grh {
             traffic_class: av.traffic_class,
             flow_label: av.flow_label,
