@@ -85,7 +85,8 @@ def main() -> int:
     for name, group in GROUPS.items():
         if name in (arguments.groups or GROUPS):
             turn = [(name, group, results)]
-            if arguments.released:
+            # The released model has no topologies.
+            if arguments.released and not group.options.topology:
                 turn.append((f"{name}, released", as_released(group), released))
             runs += turn * arguments.repeat
     status = measure([("sizes", SWEEP, sweep)] * bool(arguments.plot) + runs)

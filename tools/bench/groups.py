@@ -3,10 +3,7 @@
 
 import dataclasses
 import json
-import re
-import time
 from collections.abc import Callable
-from pathlib import Path
 
 from support import storage
 from support.programs import client_server, host
@@ -14,7 +11,7 @@ from vm.cluster import Cluster
 from vm.node import Node
 from vm.options import Options
 
-from . import perftest
+from . import fabrics, perftest, process
 from .perftest import CXI, DEVICES, Device
 from .results import OURS, Results
 
@@ -79,18 +76,8 @@ def crowd(cluster: Cluster, results: Results) -> None:
 
 def idle(cluster: Cluster, results: Results) -> None:
     assert cluster.sim
-    process = Path(f"/proc/{cluster.sim.pid}")
-
-    def cpu_time() -> int:
-        return sum(int(path.read_text().split()[0]) for path in process.glob("task/*/schedstat"))
-
-    before, start = cpu_time(), time.monotonic_ns()
-    time.sleep(3)
-    results.add("Idle model, 8 NICs (% CPU)",
-                100 * (cpu_time() - before) / (time.monotonic_ns() - start))
-    # What it shares is the guests' memory.
-    resident = re.findall(r"Rss(?:Anon|File):\s*(\d+)", (process / "status").read_text())
-    results.add("Idle model, 8 NICs (MiB)", sum(map(int, resident)) / KIB)
+    results.add("Idle model, 8 NICs (% CPU)", process.cpu_share(cluster.sim.pid))
+    results.add("Idle model, 8 NICs (MiB)", process.resident(cluster.sim.pid))
 
 
 def two_guests(cluster: Cluster, results: Results) -> None:
@@ -162,5 +149,8 @@ GROUPS = {
     "idle": Group(idle, Options(nics=8)),
     "two-guests": Group(two_guests, Options(nodes=2, sm=True)),
     "allreduce": Group(allreduce, Options(nodes=4, sm=True)),
+    "large-fabric": Group(fabrics.large, Options(
+        cpus=2, sm=True, load=False, topology=fabrics.SITES[2000]), "modprobe -a cxiverbs ib_umad"),
+    "hops": Group(fabrics.hops, Options(cpus=2, nics=3, topology=fabrics.THREE_LEVELS)),
 }
 SWEEP = beside_peers(sizes)

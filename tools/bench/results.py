@@ -94,6 +94,17 @@ TARGETS = [
            lambda r: r.to_measure("Second 30,000 MRs (s)", "First 30,000 MRs (s)"), at_most=LINEAR),
     Target("Idle model, % of a core", lambda r: r.median("Idle model, 8 NICs (% CPU)"), at_most=1),
     Target("Idle model, MiB", lambda r: r.median("Idle model, 8 NICs (MiB)"), at_most=64),
+    Target("OpenSM on 2,000 adapters / on ibsim",
+           lambda r: r.to_other("OpenSM brings up 2,000 adapters (s)", "ibsim"), at_most=1),
+    Target("2,000 adapters, % of a core",
+           lambda r: r.median("Idle model, 2,000 adapters (% CPU)"), at_most=1),
+    Target("2,000 adapters, MiB",
+           lambda r: r.median("Idle model, 2,000 adapters (MiB)"), at_most=64),
+    Target("Memory for 10,000 adapters / for 2,000",
+           lambda r: r.to_measure("Unrouted model, 10,000 adapters (MiB)",
+                                  "Unrouted model, 2,000 adapters (MiB)"), at_most=5),
+    Target("READ across five switches / across one",
+           lambda r: r.to_other("READ across five switches (µs)", "one switch"), at_most=1.5),
 ]
 
 

@@ -6,7 +6,6 @@ import errno
 import json
 import os
 import re
-import shlex
 import signal
 import socket
 import stat
@@ -17,85 +16,38 @@ from pathlib import Path
 import pytest
 
 from support.programs import host
-from vm import build
-from vm.child import Child
+from support.sim import refusal
 
 # A vfio-user message's id, command, size, flags and error, and some of the commands.
 VFIO_USER_HEADER = struct.Struct("<HHIII")
 VERSION, REGION_READ, DEVICE_RESET = 1, 9, 13
 
 
-class Bench(contextlib.ExitStack):
-    """Starts models and paused virtual machines, and ends them afterwards."""
+def query_device(bench, sim, share):
+    """Has a guest submit a first admin command to NIC 0, and returns the status that it sees.
 
-    def __init__(self, directory):
-        super().__init__()
-        self.directory = directory
-        self.sockets = directory / "it's a, dir"
-        self.control = self.sockets / "control.sock"
-        self.started = 0
+    QEMU's qtest protocol makes the accesses that a driver would, so nothing has to boot.
+    """
+    path, bar, queue = bench.directory / "qtest.sock", 0xe0000000, 0x100000
+    guest = bench.attach(sim, [0], ["-machine", "q35,memory-backend=ram", "-object",
+                                   f"memory-backend-memfd,id=ram,size=128M,share={share}"],
+                        ["-qtest", f"unix:{path},server=on,wait=off", "-qtest-log", "none"])
+    with guest.connect(path) as connection, connection.makefile() as replies:
+        def access(command, *numbers):
+            connection.sendall(" ".join([command, *map(hex, numbers)]).encode() + b"\n")
+            verdict, *value = replies.readline().split()
+            assert verdict == "OK"
+            return value and int(value[0], 16)
 
-    def start(self, *argv):
-        self.started += 1
-        child = Child(argv, self.directory / f"{self.started}.log")
-        self.callback(child.stop)
-        return child
-
-    def serve(self, *options):
-        sim = self.start("cxi-sim", "serve", "--dir", self.sockets, *options)
-        sim.wait_until(lambda: "\nready" in sim.log)
-        return sim
-
-    def attach(self, sim, nics, memory=None, options=()):
-        """Starts QEMU with the options that the model printed."""
-        shared, *devices = [shlex.split(line) for line in re.findall(r"^  (-.*)", sim.log, re.M)]
-        return self.start("qemu-system-x86_64", "-nodefaults", "-display", "none", "-S", *options,
-                          *(memory or shared), *(word for nic in nics for word in devices[nic]))
-
-    def query_device(self, sim, share):
-        """Has a guest submit a first admin command to NIC 0, and returns the status that it sees.
-
-        QEMU's qtest protocol makes the accesses that a driver would, so nothing has to boot.
-        """
-        path, bar, queue = self.directory / "qtest.sock", 0xe0000000, 0x100000
-        guest = self.attach(sim, [0], ["-machine", "q35,memory-backend=ram", "-object",
-                                       f"memory-backend-memfd,id=ram,size=128M,share={share}"],
-                            ["-qtest", f"unix:{path},server=on,wait=off", "-qtest-log", "none"])
-        with guest.connect(path) as connection, connection.makefile() as replies:
-            def access(command, *numbers):
-                connection.sendall(" ".join([command, *map(hex, numbers)]).encode() + b"\n")
-                verdict, *value = replies.readline().split()
-                assert verdict == "OK"
-                return value and int(value[0], 16)
-
-            # BAR0 and the command register of slot 1, then QueryDevice in a queue of one entry.
-            for register, value in [(0x10, bar), (0x04, 0b110)]:
-                access("outl", 0xcf8, 0x80000800 | register)
-                access("outl", 0xcfc, value)
-            access("writeq", queue, 1)
-            for register, value in [(0x10, queue), (0x18, 1), (0x1c, 1)]:
-                access("writel", bar + register, value)
-            assert access("readl", bar + 0x1c) == 1
-            return access("readb", queue + 129)
-
-    def ask(self, *words, check=True):
-        return host("cxi-sim", "--control", self.control, *words, check=check)
-
-    def nics(self, field):
-        return [nic[field] for nic in json.loads(self.ask("status", "--json").stdout)["nics"]]
-
-
-@pytest.fixture
-def bench(tmp_path_factory):
-    build.parts(["sim"])
-    with Bench(tmp_path_factory.mktemp("sim")) as bench:
-        yield bench
-
-
-def refusal(*words):
-    result = host("cxi-sim", *words, check=False)
-    assert result.returncode and not result.stdout
-    return result.stderr
+        # BAR0 and the command register of slot 1, then QueryDevice in a queue of one entry.
+        for register, value in [(0x10, bar), (0x04, 0b110)]:
+            access("outl", 0xcf8, 0x80000800 | register)
+            access("outl", 0xcfc, value)
+        access("writeq", queue, 1)
+        for register, value in [(0x10, queue), (0x18, 1), (0x1c, 1)]:
+            access("writel", bar + register, value)
+        assert access("readl", bar + 0x1c) == 1
+        return access("readb", queue + 129)
 
 
 def vfio_user_message(command, body=b""):
@@ -249,14 +201,14 @@ def test_a_wrong_control_socket_is_named(bench):
 @pytest.mark.parametrize("share, status", [("on", 1), ("off", 0)])
 def test_a_private_memory_backend_is_named(bench, share, status):
     sim = bench.serve()
-    assert bench.query_device(sim, share) == status
+    assert query_device(bench, sim, share) == status
     assert sim.log.count("nic0: the guest's memory is not shared") == (share == "off")
 
 
 def test_a_message_that_cannot_be_written_does_not_end_the_model(bench):
     sim = bench.start("sh", "-c", 'exec cxi-sim serve --dir "$0" 2>/dev/full', bench.sockets)
     sim.wait_until(lambda: "\nready" in sim.log)
-    assert bench.query_device(sim, "off") == 0
+    assert query_device(bench, sim, "off") == 0
     assert bench.nics("connected") == [True, False]
 
 
