@@ -78,6 +78,7 @@ impl Domain {
     pub(crate) fn create(group: &Arc<Group>, vni: Vni, class: TrafficClass) -> Result<Self> {
         let index = Index::new(group.nic(), HwObject::Domain)?;
         group.nic().submit(&DomainCreate {
+            account: 0,
             domain: index.value,
             group: group.index(),
             vni: vni.get(),

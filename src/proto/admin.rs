@@ -4,6 +4,7 @@
 //!
 //! The driver chooses each object's index, from 1 to below the limit in [`DeviceInfo`].
 
+use super::account::{AccountInfo, AccountQuery, AccountSet};
 use super::command::AddressVector;
 use super::layout::{codes, layout, Layout};
 use super::memory::{Access, Table};
@@ -11,6 +12,13 @@ use super::port::{
     GuidSet, LinkInfo, LinkQuery, LinkSet, NodeIdentity, NodeQuery, PkeySet, PortCounters,
     PortCountersQuery, PortInfo, PortQuery, PortSet, SlCounters, SlCountersQuery, SlToVlSet,
     Violation, ViolationQuery,
+};
+use super::portals::admin::{
+    CommandsCreate, CommandsDestroy, CommandsInfo, CommandsQuery, CounterCreate, CounterDestroy,
+    CounterModify, EntryInvalidate, EventsCreate, EventsDestroy, EventsReserve, EventsResize,
+    LniCreate, LniDestroy, LniRevoke, PortalCreate, PortalDestroy, PortalInfo, PortalMap,
+    PortalQuery, PortalTransition, ProfileSet, TranslationCreate, TranslationDestroy,
+    UnexpectedOffsets, UnexpectedQuery,
 };
 use super::validate::Reply;
 
@@ -85,6 +93,31 @@ requests! {
     LinkSet = 0x48 -> Empty,
     SlToVlSet = 0x49 -> Empty,
     ViolationQuery = 0x4a -> Violation,
+    AccountSet = 0x50 -> Empty,
+    AccountQuery = 0x51 -> AccountInfo,
+    LniCreate = 0x60 -> Empty,
+    LniDestroy = 0x61 -> Empty,
+    LniRevoke = 0x62 -> Empty,
+    ProfileSet = 0x63 -> Empty,
+    TranslationCreate = 0x64 -> Empty,
+    TranslationDestroy = 0x65 -> Empty,
+    EventsCreate = 0x66 -> Empty,
+    EventsDestroy = 0x67 -> Empty,
+    EventsResize = 0x68 -> Empty,
+    EventsReserve = 0x69 -> Empty,
+    PortalCreate = 0x6a -> Empty,
+    PortalDestroy = 0x6b -> Empty,
+    PortalMap = 0x6c -> Empty,
+    PortalQuery = 0x6d -> PortalInfo,
+    UnexpectedQuery = 0x6e -> UnexpectedOffsets,
+    PortalTransition = 0x6f -> Empty,
+    EntryInvalidate = 0x70 -> Empty,
+    CounterCreate = 0x71 -> Empty,
+    CounterModify = 0x72 -> Empty,
+    CounterDestroy = 0x73 -> Empty,
+    CommandsCreate = 0x74 -> Empty,
+    CommandsDestroy = 0x75 -> Empty,
+    CommandsQuery = 0x76 -> CommandsInfo,
 }
 
 codes! {
@@ -292,7 +325,7 @@ layout! {
     }
 
     /// Creates a protection domain or an XRC domain, with the communication profile of its PTEs.
-    struct DomainCreate[8] {
+    struct DomainCreate[16] {
         /// Its index.
         domain: u16 = 0:16,
         /// Its owner.
@@ -301,6 +334,8 @@ layout! {
         vni: u16 = 32:16,
         /// The class of its traffic.
         traffic_class: TrafficClass = 48:8,
+        /// The account of its traffic.
+        account: u16 = 64:16,
     }
 
     /// Destroys a domain that no MD or PTE names.

@@ -8,6 +8,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod account;
 pub mod admin;
 pub mod code;
 pub mod command;
@@ -19,6 +20,7 @@ pub mod mad;
 pub mod memory;
 pub mod notify;
 pub mod port;
+pub mod portals;
 pub mod regs;
 pub mod ring;
 pub mod target;

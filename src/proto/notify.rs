@@ -43,6 +43,10 @@ codes! {
         /// Path Migration Request Failed: an `Armed` PTE was asked to migrate by a packet that did
         /// not come by its alternate path. Since version 1.3.
         PteMigrationFailed = 13,
+        /// A Portals event queue has an event.
+        PortalsEvent = 14,
+        /// A Portals event queue's status slot was written.
+        PortalsStatus = 15,
     }
 }
 

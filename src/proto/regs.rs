@@ -45,7 +45,7 @@ pub const MAGIC_VALUE: u32 = 0x5649_5843;
 /// The major version that this module describes. A driver refuses any other.
 pub const VERSION_MAJOR: u16 = 1;
 /// The minor version. A later one only adds.
-pub const VERSION_MINOR: u16 = 3;
+pub const VERSION_MINOR: u16 = 4;
 
 /// No reset is under way.
 pub const STATUS_READY: u32 = 1 << 0;

@@ -7,6 +7,7 @@
 //! peer chooses freely, or that peer could stop the device. Times and counters can have any value,
 //! and bits that no layout lists are left to later versions.
 
+use super::account::AccountInfo;
 use super::admin::{DeviceInfo, Empty, MigrationState, PteInfo, PteState, Transport};
 use super::code::{Command, HeaderKind, ReturnCode, Status};
 use super::command::{GRH_SIZE, MAX_MESSAGE, MTU};
@@ -18,6 +19,8 @@ use super::port::{
     LinkInfo, NodeIdentity, PhysState, PortCounters, PortInfo, PortState, SlCounters, Violation,
     PKEYS,
 };
+use super::portals::admin::{CommandsInfo, PortalInfo, UnexpectedOffsets};
+use super::portals::{LES, TLES};
 
 /// The reply to an admin command, with a check that its fields are consistent.
 pub trait Reply: Layout {
@@ -34,6 +37,22 @@ impl Reply for PortCounters {}
 impl Reply for SlCounters {}
 
 impl Reply for Violation {}
+
+impl Reply for UnexpectedOffsets {}
+
+impl Reply for CommandsInfo {}
+
+impl Reply for AccountInfo {
+    fn is_possible(&self) -> bool {
+        self.les <= LES && self.tles <= TLES
+    }
+}
+
+impl Reply for PortalInfo {
+    fn is_possible(&self) -> bool {
+        self.unexpected <= LES
+    }
+}
 
 impl Reply for NodeIdentity {
     fn is_possible(&self) -> bool {

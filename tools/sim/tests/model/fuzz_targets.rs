@@ -228,6 +228,7 @@ pub fn admin(input: &[u8]) {
         }),
         raw(GroupDestroy { group }),
         raw(DomainCreate {
+            account: 0,
             domain: 20,
             group,
             vni: 42,

@@ -174,6 +174,7 @@ impl Bed {
         self.admin(
             nic,
             DomainCreate {
+                account: 0,
                 domain: index,
                 group: index,
                 vni,
