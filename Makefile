@@ -49,6 +49,10 @@ run:
 	@tools/cxivm build module provider sim
 	@tools/cxivm run --no-build --nodes 2 --sm --timeout 600 -- tools/vm/guest/tour
 	@printf '\nFor a shell on such a cluster:  tools/cxivm shell --nodes 2 --sm\n'
+	@printf '%s\n' "For HPE's Slingshot tools:      tools/cxivm shell --nodes 2 --slingshot" \
+		'  and there:                    cxi_stat' \
+		'                                rsh node1 cxi_write_bw </dev/null >/dev/null &' \
+		'                                sleep 2; cxi_write_bw node1 --duration 2'
 
 test:
 	@$(WITH_TEST_TOOLS) tools/testing/run '$(T)' --tier=stock $(PYTEST)

@@ -38,7 +38,7 @@ class File(NamedTuple):
 
 
 class Gone(Failure):
-    """Debian's archive answered that it does not have a file or a release."""
+    """An archive answered that it does not have a file or a release."""
 
 
 def mirror() -> str:
@@ -49,23 +49,28 @@ def mirror() -> str:
 
 def download(file: File, target: Path) -> None:
     """Downloads a file and checks its hash. Raises Gone if the archive lacks it."""
-    url = f"{mirror()}/{urllib.parse.quote(file.path, safe='/+')}"
+    download_url(f"{mirror()}/{urllib.parse.quote(file.path, safe='/+')}", file.sha256, target,
+                 "http_proxy or CXIVM_MIRROR")
+
+
+def download_url(url: str, sha256: str, target: Path, settings: str) -> None:
+    """Does `download` from any server. `settings` names the variables that may cure a failure."""
     for _ in range(ATTEMPTS):
         try:
             with urllib.request.urlopen(url, timeout=STALL_SECONDS) as reply, \
                     open(target, "w+b") as copy:
                 shutil.copyfileobj(reply, copy, 1 << 20)
                 copy.seek(0)
-                if hashlib.file_digest(copy, "sha256").hexdigest() == file.sha256:
+                if hashlib.file_digest(copy, "sha256").hexdigest() == sha256:
                     return
-            problem = f"its SHA-256 is not {file.sha256}"
+            problem = f"its SHA-256 is not {sha256}"
         except (OSError, HTTPException) as error:
             if (getattr(error, "code", None) in [HTTPStatus.NOT_FOUND, HTTPStatus.GONE]
                     or isinstance(getattr(error, "reason", None), FileNotFoundError)):
-                raise Gone(f"the archive has no {file.path}") from None
+                raise Gone(f"there is no {url}") from None
             problem = str(error)
     target.unlink(missing_ok=True)
-    raise Failure(f"cannot fetch {url}: {problem}. Try again, or set http_proxy or CXIVM_MIRROR")
+    raise Failure(f"cannot fetch {url}: {problem}. Try again, or set {settings}")
 
 
 @contextlib.contextmanager

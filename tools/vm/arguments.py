@@ -153,6 +153,8 @@ def make_parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.Argument
             help="have DIR there too, writable, at the same path")
         add("--packages", action="extend", type=package_names, default=[], metavar="A,B",
             help="have these Debian packages too")
+        add("--slingshot", action="store_true",
+            help="have HPE's libcxi, its tools, and libfabric with the cxi provider")
         add("--no-build", action="store_true", help="use what was built last")
     for name in ["up", "on", "gdb", "down"]:
         actions[name].add_argument("--name", type=cluster_name, default=DEFAULT_CLUSTER,

@@ -10,7 +10,8 @@ from argparse import Namespace
 from pathlib import Path
 from typing import NoReturn
 
-from . import build, cache, gdb, host, kernels, layer, rdma_core, root, sandbox, session, signals
+from . import (
+    build, cache, gdb, host, kernels, layer, rdma_core, root, sandbox, session, signals, slingshot)
 from .arguments import BOOTING, parse
 from .cache import Failure
 from .kernels import source
@@ -80,6 +81,8 @@ def build_for(arguments: Namespace) -> None:
 
     For `exec`, also sets KERNEL_SRC, RDMA_CORE_SRC and RDMA_CORE_BUILD in the environment.
     """
+    if arguments.slingshot:
+        slingshot.view()
     if arguments.action == "exec":
         os.environ.update(rdma_core.ensure(), KERNEL_SRC=str(source.default()))
         words = " ".join(arguments.command).split()
@@ -149,6 +152,7 @@ def run_in_root(arguments: Namespace, shares: list[Path], umask: int) -> int:
         return enter(arguments, shares, umask, layer.ensure(arguments.packages))
     os.environ.pop(SUPERVISED, None)
     if arguments.action == "exec":
+        os.environ.update(slingshot.exec_variables() if arguments.slingshot else {})
         return execute(arguments.command, umask)
     return boot(arguments, shares)
 

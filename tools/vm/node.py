@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Sequence
 from pathlib import Path
 
-from . import build, kernels, qemu, shares
+from . import build, kernels, qemu, shares, slingshot
 from .agent import Agent, Process, Sink
 from .cache import Failure
 from .child import Child
@@ -106,6 +106,10 @@ class Node:
             ["ln", "-s", str(options.cores or Path.cwd()), "/run/cxivm/cores"],
             ["cd", os.getcwd()],
         ]
+        if options.slingshot:
+            slingshot.write_guest_libraries(self.directory / "etc")
+            lines += [["export", *map("=".join, slingshot.guest_variables().items())],
+                      slingshot.guest_command()]
         if opensm_log := options.log_file(f"{self.name}-opensm"):
             lines.append(["ln", "-s", str(opensm_log), "/var/log/opensm.log"])
         (self.directory / "node").write_bytes(os.fsencode("\n".join(map(shlex.join, lines))))

@@ -22,6 +22,7 @@ class Options:
     topology: Path | str | None = None  # a file or a shape
     iommu: bool = False
     sm: bool = False
+    slingshot: bool = False
     load: bool = True
     pin: bool = False
     accel: str = os.environ.get("CXIVM_ACCEL", "tcg")
