@@ -207,7 +207,8 @@ def parse() -> argparse.Namespace:
         refuse(f"at most {MAX_SHARES} directories can be shared: share one that holds several")
     if action in BOOTING:
         if (arguments.nodes or 1) * (arguments.nics or 1) > MAX_PORTS:
-            limit = "a topology may have {} NICs" if arguments.topology else "the switch has {} ports"
+            limit = ("a topology may have {} NICs" if arguments.topology
+                     else "the switch has {} ports")
             refuse(f"{limit.format(MAX_PORTS)}, too few for these nodes and NICs")
         if arguments.topology and arguments.nics == 0:
             refuse("--topology needs a NIC")
