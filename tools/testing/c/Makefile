@@ -2,6 +2,9 @@
 #
 # The C tests, which need the provider installed. The files of each directory
 # make one program, cxi-test-DIRECTORY, with the helpers in lib.
+#
+# Those under native make cxi-test-native-DIRECTORY, with native/lib too. They
+# need HPE's libcxi, so only install-native builds them.
 
 O	?= build
 PREFIX	?= /usr/local
@@ -13,9 +16,11 @@ WARNINGS := -Wall -Wextra -Werror -Wno-unused-parameter -Wno-missing-field-initi
 
 NAMES	:= $(filter-out lib,$(patsubst %/,%,$(sort $(dir $(wildcard */*.c)))))
 PROGRAMS := $(NAMES:%=$(O)/cxi-test-%)
+NATIVE_NAMES := $(filter-out lib,$(notdir $(wildcard native/*)))
+NATIVE_PROGRAMS := $(NATIVE_NAMES:%=$(O)/cxi-test-native-%)
 objects	= $(patsubst %.c,$(O)/%.o,$(sort $(wildcard $(1)/*.c)))
 
-.PHONY: all install clean
+.PHONY: all install install-native clean
 .DELETE_ON_ERROR:
 .SECONDEXPANSION:
 
@@ -29,10 +34,20 @@ $(O)/%.o: %.c Makefile
 $(PROGRAMS): $(O)/cxi-test-%: $$(call objects,%) $(call objects,lib)
 	$(CC) $(CFLAGS) $(LDFLAGS) -pthread -o $@ $^ -lcxidv -libverbs
 
+$(O)/native/%.o: CPPFLAGS += -Inative/lib
+$(O)/cxi-test-native-fuzz: $(O)/fuzz/mutate.o
+
+$(NATIVE_PROGRAMS): $(O)/cxi-test-native-%: $$(call objects,native/%) \
+		$(call objects,native/lib) $(call objects,lib)
+	$(CC) $(CFLAGS) $(LDFLAGS) -pthread -o $@ $^ -lcxi -lcxidv -libverbs
+
+install-native: $(NATIVE_PROGRAMS)
+	install -D -p -t $(DESTDIR)$(BINDIR) $^
+
 install: all
 	install -D -p -t $(DESTDIR)$(BINDIR) $(PROGRAMS)
 
 clean:
 	rm -rf $(O)
 
--include $(wildcard $(O)/*/*.d)
+-include $(wildcard $(O)/*/*.d $(O)/native/*/*.d)
