@@ -2,6 +2,9 @@
 
 ifneq ($(KBUILD_EXTMOD),)
 CONFIG_INFINIBAND_CXIVERBS := m
+# No configuration has the option, so it is on unless make is given another value.
+CONFIG_INFINIBAND_CXIVERBS_NATIVE ?= y
+rustflags-$(CONFIG_INFINIBAND_CXIVERBS_NATIVE) += --cfg CONFIG_INFINIBAND_CXIVERBS_NATIVE
 endif
 
 obj-$(CONFIG_INFINIBAND_CXIVERBS) += cxiverbs.o

@@ -13,40 +13,58 @@ use kernel::{
     sync::{Arc, Mutex},
 };
 
+#[cfg(CONFIG_INFINIBAND_CXIVERBS_NATIVE)]
+use crate::native;
 use crate::os::periodic::Task;
 use crate::proto::regs::{PCI_DEVICE, PCI_VENDOR};
+use crate::service::{self, Services};
 use crate::{hw, os, verbs};
 
 /// How many restarts in a row may fail before the driver stops trying.
 const MAX_RECOVERY_ATTEMPTS: u32 = 5;
 
-/// A started NIC with its RDMA device and debugfs files, all of which a reset replaces.
+/// A started NIC with its front ends and debugfs files, all of which a reset replaces.
 ///
 /// The fields are in the order of teardown.
 struct Running<'bound> {
+    #[cfg(CONFIG_INFINIBAND_CXIVERBS_NATIVE)]
+    native: Option<native::Registration>,
     verbs: verbs::Registration<'bound>,
+    _services: service::Attachment,
     _debug: hw::DebugFiles,
     hw: hw::StartedNic,
 }
 
 impl<'bound> Running<'bound> {
-    /// Resets and starts the NIC, then registers it with the RDMA core.
+    /// Resets and starts the NIC, then registers its front ends.
     fn start(persistent: &Persistent<'bound>) -> Result<Self> {
         let hw = hw::StartedNic::new(persistent.pdev, &persistent.function)?;
         Ok(Self {
             _debug: hw::DebugFiles::new(&persistent.debug, hw.nic())?,
+            _services: persistent.services.attach(hw.nic()),
+            #[cfg(CONFIG_INFINIBAND_CXIVERBS_NATIVE)]
+            native: native::Registration::new(persistent.pdev, hw.nic(), &persistent.services)?,
             verbs: verbs::register(persistent.pdev, hw.nic(), &persistent.services)?,
             hw,
         })
+    }
+
+    /// Does the front ends' periodic work.
+    fn tend(&self) {
+        self.verbs.send_trap();
+        #[cfg(CONFIG_INFINIBAND_CXIVERBS_NATIVE)]
+        if let Some(native) = &self.native {
+            native.refresh();
+        }
     }
 }
 
 /// The state that survives a reset of the device and lasts until the driver is unbound.
 struct Persistent<'bound> {
-    _services_file: Pin<KBox<debugfs::File<Arc<verbs::Services>>>>,
+    _services_file: Pin<KBox<debugfs::File<Arc<Services>>>>,
     debug: debugfs::Dir,
     function: Arc<hw::PciFunction>,
-    services: Arc<verbs::Services>,
+    services: Arc<Services>,
     pdev: &'bound pci::Device<Bound>,
 }
 
@@ -55,7 +73,7 @@ impl<'bound> Persistent<'bound> {
     fn new(pdev: &'bound pci::Device<Core<'_>>, device: Arc<os::pci::Device>) -> Result<Self> {
         let name = CString::try_from_fmt(fmt!("cxiverbs-{}", pdev.as_ref().name()))?;
         let debug = debugfs::Dir::new(&name);
-        let services = verbs::Services::new()?;
+        let services = Services::new()?;
         let file = debug.read_callback_file(c"services", services.clone(), &|services, f| {
             fmt::Debug::fmt(&**services, f)
         });
@@ -89,7 +107,8 @@ pub(crate) struct PerDevice<'bound> {
 }
 
 /// The periodic work for a device. While the device is up, this sends the subnet manager any trap
-/// that is due. After a fatal error, this unregisters the RDMA device and restarts the NIC.
+/// that is due, and updates the network interface. After a fatal error, this unregisters the front
+/// ends and restarts the NIC.
 impl Task for PerDevice<'_> {
     fn period_ms(&self) -> u32 {
         500
@@ -99,7 +118,7 @@ impl Task for PerDevice<'_> {
         let mut state = self.state.lock();
         if let State::Up(running) = &*state {
             if !running.hw.nic().is_fatal_reported() {
-                return running.verbs.send_trap();
+                return running.tend();
             }
             *state = State::Down { attempts: 0 };
         }
@@ -125,6 +144,36 @@ impl Task for PerDevice<'_> {
                 );
             }
         }
+    }
+}
+
+/// The module: the PCI driver, and what all its devices share, which is dropped after it.
+#[pin_data]
+pub(crate) struct Module {
+    #[pin]
+    _driver: kernel::driver::Registration<os::pci_driver::Adapter<Driver>>,
+    _shared: Shared,
+}
+
+#[cfg(CONFIG_INFINIBAND_CXIVERBS_NATIVE)]
+use native::{register_module, ModuleRegistration as Shared};
+
+/// Without the native front end, devices share nothing.
+#[cfg(not(CONFIG_INFINIBAND_CXIVERBS_NATIVE))]
+type Shared = ();
+
+/// Registers nothing, since devices share nothing.
+#[cfg(not(CONFIG_INFINIBAND_CXIVERBS_NATIVE))]
+fn register_module() -> Result<Shared> {
+    Ok(())
+}
+
+impl kernel::InPlaceModule for Module {
+    fn init(module: &'static ThisModule) -> impl PinInit<Self, Error> {
+        try_pin_init!(Self {
+            _shared: register_module()?,
+            _driver <- kernel::driver::Registration::new(<Self as kernel::ModuleMetadata>::NAME, module),
+        })
     }
 }
 
@@ -165,12 +214,12 @@ impl os::pci_driver::Driver for Driver {
         }
     }
 
-    /// Unregisters the RDMA device and stops the NIC, which loses all its objects without power.
+    /// Unregisters the front ends and stops the NIC, which loses all its objects without power.
     fn suspend(data: &Self::Data<'_>) {
         *data.state.lock() = State::Suspended;
     }
 
-    /// Starts the NIC again and registers a new RDMA device.
+    /// Starts the NIC again and registers new front ends.
     fn resume(data: &Self::Data<'_>) -> Result {
         let mut state = data.state.lock();
         // If starting fails, the state stays `Down`, and the periodic task tries again.

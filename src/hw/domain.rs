@@ -74,11 +74,20 @@ pub(crate) struct Domain {
 }
 
 impl Domain {
-    /// Creates a domain in `group` whose traffic uses `vni` and `class`.
-    pub(crate) fn create(group: &Arc<Group>, vni: Vni, class: TrafficClass) -> Result<Self> {
+    /// Creates a domain in `group` whose traffic uses `vni` and `class`, and is counted in `account`.
+    pub(crate) fn create(
+        group: &Arc<Group>,
+        vni: Vni,
+        class: TrafficClass,
+        account: u16,
+    ) -> Result<Self> {
         let index = Index::new(group.nic(), HwObject::Domain)?;
         group.nic().submit(&DomainCreate {
-            account: 0,
+            account: if group.nic().has_portals() {
+                account
+            } else {
+                0
+            },
             domain: index.value,
             group: group.index(),
             vni: vni.get(),

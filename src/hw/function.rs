@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The PCI function: every access to its two BARs.
+//! The PCI function: every access to its BARs.
 
 use kernel::{
     device::{Core, Device},
@@ -16,13 +16,16 @@ use kernel::{
 };
 
 use super::regs::*;
-use crate::os::{self, DmaMemory};
+use crate::os::pages::{DmaPages, Pages};
+use crate::os::{self, mmap::BarPage, DmaMemory};
 use crate::proto::regs::{self, doorbell};
 
 /// The BAR of the registers and the wake-up page.
 pub(crate) const REGISTER_BAR: u32 = 0;
 /// The BAR of the doorbell pages.
 pub(crate) const DOORBELL_BAR: u32 = 2;
+/// The BAR of the counting events' doorbells.
+const COUNTER_BAR: u32 = 4;
 const RESET_TIMEOUT: Delta = Delta::from_secs(2);
 
 /// The NIC's PCI function with its BARs mapped. It lasts as long as the driver is bound.
@@ -139,6 +142,16 @@ impl PciFunction {
             self.registers.try_access().ok_or(ENODEV)?.write_reg(wake);
         }
         Ok(())
+    }
+
+    /// Returns the doorbell page of the counting event `ct`, for its owner to map.
+    pub(super) fn counter_doorbell(&self, ct: u16) -> Result<BarPage> {
+        self.device.bar_page(COUNTER_BAR, ct.into())
+    }
+
+    /// Maps pages that a process has too, for the device's DMA.
+    pub(super) fn map(&self, pages: Pages) -> Result<DmaPages> {
+        self.device.map(pages)
     }
 
     /// Allocates `size` bytes of coherent DMA memory for the device.

@@ -38,6 +38,8 @@ pub(super) struct HealthState {
     fatal_reported: Atomic<bool>,
     /// A request has been posted to the dead device, and must be completed with a flush error.
     flush_requested: Atomic<bool>,
+    /// The port's state may have changed since [`Nic::take_port_change`].
+    pub(super) port_changed: Atomic<bool>,
 }
 
 impl HealthState {
@@ -47,6 +49,7 @@ impl HealthState {
             corrupt: Atomic::new(false),
             fatal_reported: Atomic::new(false),
             flush_requested: Atomic::new(false),
+            port_changed: Atomic::new(false),
         })
     }
 }
@@ -94,8 +97,15 @@ impl Nic {
         self.health.flush_requested.store(true, Release);
     }
 
+    /// Returns whether the port's state may have changed since the last call, also at the driver's
+    /// own request.
+    pub(crate) fn take_port_change(&self) -> bool {
+        self.health.port_changed.xchg(false, Full)
+    }
+
     /// Tells every [`DeviceListener`] that the port's state has changed.
     pub(super) fn report_port_change(&self) {
+        self.health.port_changed.store(true, Release);
         for listener in self.health.listeners.lock().values() {
             listener.port_changed();
         }

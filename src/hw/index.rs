@@ -11,7 +11,7 @@ use kernel::{id_pool::IdPool, num::casts::u32_as_usize, prelude::*, rbtree::RBTr
 
 use super::Nic;
 use crate::proto::admin::{CmdqCreate, DeviceInfo, EqCreate, PteCreate};
-use crate::proto::{key::Vni, regs::doorbell, regs::GROUPS};
+use crate::proto::{key::Vni, portals, regs::doorbell, regs::GROUPS};
 
 /// The lowest index of a resource group.
 ///
@@ -29,6 +29,13 @@ pub(super) enum HwObject {
     Eq,
     Pte,
     Cmdq,
+    Lni,
+    Translation,
+    PortalsEq,
+    PortalsPte,
+    Ct,
+    PortalsTxq,
+    PortalsTgq,
 }
 
 /// The command that created a PTE or a queue, kept so that live objects can be listed.
@@ -77,7 +84,7 @@ impl IndexPool {
 
 /// One [`IndexPool`] for each [`HwObject`].
 #[derive(Default)]
-pub(super) struct IndexPools([IndexPool; 6]);
+pub(super) struct IndexPools([IndexPool; 13]);
 
 impl IndexPools {
     /// Creates the pools. First lowers each limit in `info` to the number of indices that the
@@ -87,6 +94,7 @@ impl IndexPools {
             *limit = max.min(*limit);
             IndexPool::new(u32_as_usize(first)..u32_as_usize(*limit))
         };
+        let fixed = |first, limit| IndexPool::new(u32_as_usize(first)..u32_as_usize(limit));
         // In the order of `HwObject`.
         Ok(Self([
             pool(FIRST_GROUP, &mut info.groups, GROUPS.try_into()?)?,
@@ -95,6 +103,13 @@ impl IndexPools {
             pool(1, &mut info.eqs, 1 << 16)?,
             pool(1, &mut info.ptes, 1 << 16)?,
             pool(1, &mut info.cmdqs, 1 << 16)?,
+            fixed(1, portals::LNIS)?,
+            fixed(1, portals::TRANSLATIONS)?,
+            fixed(1, portals::EQS)?,
+            fixed(1, portals::PTES)?,
+            fixed(1, portals::CTS)?,
+            fixed(1, portals::TXQS)?,
+            fixed(portals::TXQS, portals::TXQS + portals::TGQS)?,
         ]))
     }
 

@@ -12,6 +12,8 @@
 //!   receives;
 //! - [`Eq`], an event queue (EQ), where the device reports completions.
 //!
+//! [`portals`] has the objects of the Portals interface, which are numbered apart from these.
+//!
 //! A [`PciFunction`] lasts as long as the driver is bound. A [`Nic`] lasts from one reset until the
 //! device is *dead*, which means that the driver has stopped it: after a fatal error, a timeout or
 //! an invalid reply, or for unbinding or suspend. A dead NIC has been reset or has lost bus
@@ -21,8 +23,9 @@
 //! the device could reach through it. If the device refuses, the whole NIC is stopped instead. So a
 //! drop cannot fail.
 //!
-//! Lock order: device listeners, counters, admin queue, the lock of [`crate::os::pci::Device`],
-//! index pools; then, with interrupts off, a notification queue and the listeners of EQs and PTEs.
+//! Lock order: device listeners, counters or an LNI's, admin queue, the lock of
+//! [`crate::os::pci::Device`], index pools; then, with interrupts off, a notification queue and the
+//! listeners of EQs and PTEs.
 
 #![forbid(unsafe_code)]
 
@@ -38,6 +41,7 @@ mod md;
 mod nic;
 mod notify;
 mod page_table;
+pub(crate) mod portals;
 mod pte;
 mod regs;
 mod ring;

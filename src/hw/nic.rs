@@ -25,7 +25,9 @@ use super::PciFunction;
 use crate::os::{irq::Vectors, periodic::Periodic, DmaMemory};
 use crate::proto::admin::{Body, DeviceInfo, Opcode, QueryCounters, QueryDevice, Request};
 use crate::proto::regs::{VECTORS, VERSION_MAJOR};
-use crate::proto::{counter::Counter, layout::Layout, validate::Reply};
+use crate::proto::{
+    account::AccountSet, counter::Counter, layout::Layout, portals, validate::Reply,
+};
 
 /// The device's identity and limits, and its number of completion vectors. Set once at start-up.
 struct Properties {
@@ -84,6 +86,11 @@ impl Nic {
         self.version >= (u32::from(VERSION_MAJOR) << u16::BITS) | u32::from(minor)
     }
 
+    /// Returns whether the device has the Portals objects, and accounts.
+    pub(crate) fn has_portals(&self) -> bool {
+        self.has_version(portals::MINOR_VERSION)
+    }
+
     /// Returns the device's identity and limits.
     pub(crate) fn info(&self) -> DeviceInfo {
         self.properties
@@ -131,6 +138,9 @@ impl Nic {
         if self.is_dead() {
             return Err(EIO);
         }
+        if opcode == Opcode::PortSet {
+            self.health.port_changed.store(true, Release);
+        }
         match queue.execute(&self.function, opcode, body) {
             Ok((status, reply)) => admin::status_to_result(status).map(|()| reply),
             Err(error) => {
@@ -151,6 +161,11 @@ impl Nic {
         if let Err(error) = self.submit(request) {
             self.fail(format_args!("{:?} refused: {error:?}", R::OPCODE));
         }
+    }
+
+    /// Sets an account's limits. This cannot fail: a device that refuses is stopped.
+    pub(crate) fn set_account(&self, request: &AccountSet) {
+        self.destroy(request);
     }
 
     /// Logs why the device has failed, and stops it for good.

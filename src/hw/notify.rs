@@ -40,7 +40,7 @@ pub(crate) trait Listener: Send + Sync {
     /// An event queue's listener runs with interrupts off. A PTE's runs in process context, where
     /// it may sleep, and can still be running when the PTE's owner has been dropped.
     ///
-    /// When the device dies, every event queue gets a last `Completion`.
+    /// When the device dies, every event queue of verbs gets a last `Completion`.
     fn notify(&self, kind: NotificationKind);
 
     /// Tells an event queue's listener that the kernel has posted to some queue of a dead device,
@@ -56,6 +56,7 @@ pub(crate) trait Listener: Send + Sync {
 enum ObjectId {
     Eq(u16),
     Pte(u16),
+    PortalsEq(u16),
 }
 
 /// An object's listener, with what is needed to validate notifications for it.
@@ -203,6 +204,9 @@ impl Nic {
         };
         let object = match kind {
             NotificationKind::Completion | NotificationKind::EqOverrun => ObjectId::Eq(index),
+            NotificationKind::PortalsEvent | NotificationKind::PortalsStatus => {
+                ObjectId::PortalsEq(index)
+            }
             _ if vector != EVENT_VECTOR => return,
             NotificationKind::Port => return self.report_port_change(),
             _ => ObjectId::Pte(index),
@@ -224,6 +228,15 @@ impl Subscription {
     /// until this is dropped.
     pub(super) fn eq(nic: &Arc<Nic>, index: u16, listener: Arc<dyn Listener>) -> Result<Self> {
         Self::new(nic, ObjectId::Eq(index), None, listener)
+    }
+
+    /// Like [`Self::eq`], for a Portals event queue.
+    pub(super) fn portals_eq(
+        nic: &Arc<Nic>,
+        index: u16,
+        listener: Arc<dyn Listener>,
+    ) -> Result<Self> {
+        Self::new(nic, ObjectId::PortalsEq(index), None, listener)
     }
 
     /// Subscribes `listener` to a PTE's notifications. `transport` and `uses_shared_pte` decide

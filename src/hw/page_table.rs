@@ -2,10 +2,10 @@
 
 //! Page tables, through which the device finds the pages of a memory region or a ring.
 
-use kernel::prelude::*;
+use kernel::{num::casts::usize_as_u64, prelude::*};
 
 use super::Nic;
-use crate::os::DmaMemory;
+use crate::os::{pages::Pages, DmaMemory};
 use crate::proto::memory::{
     Table, ENTRY_PRESENT, HUGE_PAGE_SHIFT, MAX_LENGTH, MAX_LEVELS, SMALL_PAGE_SHIFT, TABLE_ENTRIES,
 };
@@ -174,6 +174,14 @@ impl PageTable {
             tree: TableTree::build(page_shift, offset, length, pages, || PageList::new(nic))?,
             backing: None,
         })
+    }
+
+    /// Maps all of `pages` for the device, and keeps them until it can no longer reach them.
+    pub(super) fn of_pages(nic: &Nic, pages: Pages) -> Result<Self> {
+        let length = usize_as_u64(pages.size());
+        let pages = nic.function.map(pages)?;
+        let table = Self::new(nic, SMALL_PAGE_SHIFT, 0, length, pages.addresses())?;
+        table.backed_by(pages)
     }
 
     /// Keeps `backing`, the owner of the pages, until the device can no longer reach them.

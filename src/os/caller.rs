@@ -37,6 +37,11 @@ pub(crate) fn network_namespace() -> Option<u64> {
     Some(bindings::caller_net_cookie()).filter(|&cookie| cookie != 0)
 }
 
+/// Returns whether the task is in the control group (version 2) with this `id`, or one below it.
+pub(crate) fn is_in_cgroup(id: u64) -> bool {
+    bindings::caller_in_cgroup(id)
+}
+
 /// Returns whether any of `length` bytes at `address` are in an executable mapping of the task.
 ///
 /// It may sleep.

@@ -8,12 +8,14 @@ use kernel::{
     device::{self, Core},
     devres,
     dma::{Device as _, DmaMask},
+    page::PAGE_SIZE,
     pci,
     prelude::*,
     sync::{aref::ARef, Arc},
 };
 
-use super::{binding::Binding, bindings, DmaMemory};
+use super::pages::{DmaPages, Pages};
+use super::{binding::Binding, bindings, mmap::BarPage, DmaMemory};
 
 /// An enabled PCI function with 64-bit DMA. Once its driver is unbound, everything gives `ENODEV`.
 pub(crate) struct Device {
@@ -47,6 +49,23 @@ impl Device {
         DmaMemory::new(&self.binding, size)
     }
 
+    /// Maps pages that a process has too, for the device's DMA.
+    pub(crate) fn map(&self, pages: Pages) -> Result<DmaPages> {
+        DmaPages::new(&self.binding, pages)
+    }
+
+    /// Returns page number `page` of a memory BAR, for a process to map. The driver withdraws it
+    /// before it is unbound.
+    pub(crate) fn bar_page(&self, bar: u32, page: usize) -> Result<BarPage> {
+        let start = usize::try_from(self.pdev.resource_start(bar)?)?;
+        let length = usize::try_from(self.pdev.resource_len(bar)?)?;
+        // An I/O BAR is smaller than a page, and one that has no address starts at 0.
+        if start == 0 || start % PAGE_SIZE != 0 || page >= length / PAGE_SIZE {
+            return Err(ENODEV);
+        }
+        Ok(BarPage(start / PAGE_SIZE + page))
+    }
+
     /// Turns PCI bus mastering on or off, which allows or stops the device's DMA.
     pub(crate) fn set_master(&self, enable: bool) -> Result {
         self.binding.with_bound(|_| {
@@ -71,6 +90,11 @@ impl AsRef<device::Device> for Device {
 /// Returns the C structure, of which a `pci::Device` is a transparent wrapper.
 fn as_raw(pdev: &pci::Device) -> *mut bindings::pci_dev {
     ptr::from_ref(pdev).cast_mut().cast()
+}
+
+/// Returns the C structure, of which a `device::Device` is a transparent wrapper.
+pub(super) fn raw_device(device: &device::Device) -> *mut bindings::device {
+    ptr::from_ref(device).cast_mut().cast()
 }
 
 /// Disables the PCI function when it is dropped, which undoes [`Device::enable`].

@@ -139,6 +139,7 @@ impl NotificationKind {
         use Transport::*;
         match self {
             Self::Completion | Self::EqOverrun | Self::Port => false,
+            Self::PortalsEvent | Self::PortalsStatus => false,
             Self::PteFatal | Self::PteDrained => transport != Shared,
             Self::PteInvalidRequest | Self::PteAccess => matches!(transport, Rc | XrcTarget),
             Self::PteEstablished => matches!(transport, Rc | Uc | XrcTarget),

@@ -7,12 +7,11 @@ use kernel::{prelude::*, sync::Arc};
 use super::check_flags_and_reserved;
 use super::device::Device;
 use super::limits::{self, Account, DeviceQuotas, VerbsObject};
-use super::quota::Charge;
-use super::service::{ServiceClient, Services};
 use crate::os::caller;
 use crate::proto::regs;
 use crate::rdma::method::{Attr, Call, Method, Object};
 use crate::rdma::{self, Mapping};
+use crate::service::{Charge, ServiceClient, Services};
 use crate::{abi, hw};
 
 /// The offsets in the device file of the only two pages that a process can map.

@@ -13,10 +13,10 @@ use kernel::{
 use super::datapath::KernelCq;
 use super::device::Device;
 use super::limits::{VerbsObject, MAX_CQE};
-use super::quota::Charge;
 use super::{check_flags_and_reserved, memory, require};
 use crate::proto::{notify::NotificationKind, ring::eq::SPARE_SLOTS};
 use crate::rdma::{self, Arm, Completions, CqAttr, CqHandle, Details, User};
+use crate::service::Charge;
 use crate::{abi, hw};
 
 /// A completion queue, of a process or of a kernel consumer.

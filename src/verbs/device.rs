@@ -7,15 +7,14 @@ use kernel::{device::Bound, pci, prelude::*, str::CString, sync::Arc};
 use super::context::Context;
 use super::limits::{self, DeviceQuotas, VerbsObject};
 use super::port::{self, Port};
-use super::refusal::Refusal;
-use super::service::{self, Services};
-use super::{ah, cq, domain, memory, mr, mw, qp, srq};
+use super::{ah, cq, domain, memory, mr, mw, qp, service, srq};
 use crate::proto::{
     counter::Counter, memory::MAX_LENGTH, memory::TABLE_ENTRIES, port::PKEYS, regs,
 };
 use crate::rdma::{
     self, method, AhAttr, Atomicity, Capability, DeviceAttr, DeviceEvents, Identity,
 };
+use crate::service::{Refusal, Services};
 use crate::{abi, hw};
 
 /// The RDMA device (`ib_device`) of one [`hw::Nic`]. Recovery registers a new one.
@@ -229,7 +228,7 @@ impl rdma::Driver for Device {
     fn read_counters(&self, _port: &Port, values: &mut [u64]) -> Result {
         let refusals = Refusal::ALL
             .iter()
-            .map(|&kind| self.services.refusals.get(kind));
+            .map(|&kind| self.services.refusals(kind));
         let counts = Iterator::chain(self.nic.counters()?.into_iter(), refusals);
         for (value, count) in values.iter_mut().zip(counts) {
             *value = count;

@@ -8,9 +8,8 @@ use super::check_flags_and_reserved;
 use super::context::Context;
 use super::device::Device;
 use super::limits::{Account, VerbsObject};
-use super::quota::Charge;
-use super::service::{DomainRegistration, Revoke};
 use crate::rdma::{self, Details, User};
+use crate::service::{Charge, Registration, Resource, Revoke};
 use crate::{abi, hw};
 
 /// What a PD or an XRC domain consists of: a domain of the device, and the [`Account`] that the
@@ -19,7 +18,7 @@ pub(super) struct Domain {
     // The service has a reference to `hw` while the domain is registered. Dropping the registration
     // first makes `hw` the last reference, so the device's domain is destroyed before `_charge` and
     // `_group_charge` are returned.
-    _registration: DomainRegistration,
+    _registration: Registration,
     pub(super) hw: Arc<hw::Domain>,
     pub(super) account: Account,
     _charge: Charge,
@@ -33,10 +32,11 @@ impl Domain {
     fn create(owner: &Context, account: Account, object: VerbsObject) -> Result<Arc<Self>> {
         let charge = account.charge(object, 1)?;
         let grant = &account.grant;
-        let hw = hw::Domain::create(&owner.group, grant.vni(), grant.traffic_class())?;
+        let (vni, class) = (grant.vni(), grant.traffic_class());
+        let hw = hw::Domain::create(&owner.group, vni, class, grant.account())?;
         let hw = Arc::new(hw, GFP_KERNEL_ACCOUNT)?;
         let domain = Self {
-            _registration: grant.register_domain(hw.clone())?,
+            _registration: grant.register(Resource::Domains, hw.clone())?,
             hw,
             account,
             _charge: charge,

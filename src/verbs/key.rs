@@ -7,10 +7,9 @@ use core::ops::RangeInclusive;
 
 use kernel::prelude::*;
 
-use super::refusal::Refusal;
 use super::require;
-use super::service::Grant;
 use crate::proto::key::{Key, KeyError, TAG_MASK};
+use crate::service::{Grant, Refusal};
 use crate::{abi, os};
 
 /// How many random keys are tried. Even with every MD in one domain, fewer than 1 in 1,000 keys are

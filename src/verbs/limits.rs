@@ -11,9 +11,8 @@
 
 use kernel::{prelude::*, sync::Arc};
 
-use super::quota::{Charge, Quota};
-use super::service::{Grant, Resource};
 use crate::proto::admin::DeviceInfo;
+use crate::service::{Charge, Grant, Quota, Resource};
 
 /// The most work requests in a QP's send queue or receive queue.
 pub(super) const MAX_QP_WR: u32 = 1 << 14;
@@ -65,7 +64,7 @@ impl VerbsObject {
 
     /// Returns the resource of a service that this type of object is charged to.
     ///
-    /// Contexts and domains give `None`, because [`super::service`] charges those itself.
+    /// Contexts and domains give `None`, because [`crate::service`] charges those itself.
     fn resource(self) -> Option<Resource> {
         match self {
             Self::Context | Self::Pd | Self::Xrcd => None,

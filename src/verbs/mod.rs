@@ -3,7 +3,7 @@
 //! The verbs: each object of the RDMA core, implemented with the device's objects in a file of its
 //! own.
 //!
-//! A verbs object is a struct of objects from [`crate::hw`] and of [`quota::Charge`]s. Each of
+//! A verbs object is a struct of objects from [`crate::hw`] and of [`Charge`]s. Each of
 //! those releases itself on drop, so error paths need no code, and the order of the fields is the
 //! order of teardown.
 //!
@@ -11,6 +11,8 @@
 //! IPoIB or NVMe, posts and polls through [`datapath`].
 //!
 //! Lock order: an object's own lock, then a service's, then those of [`crate::hw`].
+//!
+//! [`Charge`]: crate::service::Charge
 
 #![forbid(unsafe_code)]
 
@@ -29,13 +31,10 @@ mod mw;
 mod port;
 mod qp;
 mod qp_state;
-mod quota;
-mod refusal;
 mod service;
 mod srq;
 
 pub(crate) use device::{register, Registration};
-pub(crate) use service::Services;
 
 use kernel::prelude::*;
 

@@ -12,7 +12,6 @@ use super::device::Device;
 use super::domain::{Domain, Pd};
 use super::key::KeySource;
 use super::limits::VerbsObject;
-use super::quota::Charge;
 use super::{check_flags_and_reserved, memory, require};
 use crate::proto::admin::MdKind;
 use crate::proto::key::{self, Key};
@@ -20,6 +19,7 @@ use crate::proto::memory::{device_address, TABLE_ENTRIES};
 use crate::rdma::{
     self, Access, AccessFlag, Details, Keys, Range, Reregistration, User, UserMemory,
 };
+use crate::service::Charge;
 use crate::{abi, hw, os};
 
 /// The registration flags that this driver knows.

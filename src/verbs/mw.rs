@@ -8,10 +8,10 @@ use super::device::Device;
 use super::domain::Pd;
 use super::key::KeySource;
 use super::limits::VerbsObject;
-use super::quota::Charge;
 use crate::hw;
 use crate::proto::admin::MdKind;
 use crate::rdma::{self, MwType};
+use crate::service::Charge;
 
 /// A memory window of type 1 or 2.
 pub(crate) struct Mw {

@@ -12,8 +12,6 @@ use super::datapath::KernelQp;
 use super::device::Device;
 use super::domain::Domain;
 use super::limits::{VerbsObject, MAX_INLINE, MAX_QP_WR, MAX_SGE};
-use super::quota::Charge;
-use super::service::Resource;
 use super::{check_flags_and_reserved, memory, migration, qp_state, require};
 use crate::proto::admin::{CmdqKind, PteModify, PteState, Transport};
 use crate::proto::{notify::NotificationKind, validate::PteSettings};
@@ -21,6 +19,7 @@ use crate::rdma::{
     self, Details, Gid, MigrationState, QpAttr, QpChange, QpEvent, QpField, QpHandle, QpInit,
     QpState, QpType, RecvList, SendList, User,
 };
+use crate::service::Charge;
 use crate::{abi, hw};
 
 /// A QP's PTE and command queues on the device, with their charges, in the order of teardown.
@@ -32,7 +31,7 @@ struct Queues {
     /// The target queue of a process's QP.
     tgq: Option<hw::Cmdq>,
     pte: hw::Pte,
-    _charges: (Charge, Charge, Charge),
+    _charges: (Charge, Charge, [Charge; 3]),
 }
 
 impl Drop for Queues {
@@ -152,11 +151,11 @@ impl Queues {
         handle: QpHandle,
     ) -> Result<Self> {
         let account = &domain.account;
-        let cmdqs = u32::from(layout.has_txq) + u32::from(layout.has_tgq);
+        let (txqs, tgqs) = (layout.has_txq.into(), layout.has_tgq.into());
         let charges = (
             account.charge(VerbsObject::Qp, 1)?,
             account.charge(VerbsObject::Receive, layout.receives)?,
-            account.grant.charge(Resource::Cmdqs, cmdqs)?,
+            account.grant.charge_cmdqs(txqs, tgqs)?,
         );
         let [txq, tgq] = user.map_or(Ok([None, None]), |user| layout.pin_rings(user))?;
 

@@ -12,12 +12,11 @@ use super::datapath::ReceiveQueue;
 use super::device::Device;
 use super::domain::Domain;
 use super::limits::{VerbsObject, MAX_SGE, MAX_SRQ_WR};
-use super::quota::Charge;
-use super::service::Resource;
 use super::{check_flags_and_reserved, memory, require};
 use crate::proto::admin::{CmdqKind, PteState, Transport};
 use crate::proto::{notify::NotificationKind, validate::PteSettings};
 use crate::rdma::{self, Details, RecvList, SrqAttr, SrqEvent, SrqHandle, SrqInit, User};
+use crate::service::Charge;
 use crate::{abi, hw};
 
 /// The parts of an SRQ that resizing it or setting its limit changes.
@@ -38,7 +37,7 @@ pub(crate) struct Srq {
     pub(super) pte: hw::Pte,
     /// Only for a consumer in the kernel.
     kernel: Option<Arc<ReceiveQueue>>,
-    _charges: (Charge, Charge),
+    _charges: (Charge, [Charge; 3]),
     domain: Arc<Domain>,
     max_sge: u32,
 }
@@ -90,7 +89,7 @@ impl rdma::Srq<Device> for Srq {
             let account = &domain.account;
             let charges = (
                 account.charge(VerbsObject::Srq, 1)?,
-                account.grant.charge(Resource::Cmdqs, 1)?,
+                account.grant.charge_cmdqs(0, 1)?,
             );
             let receives = account.charge(VerbsObject::Receive, max_wr)?;
             let ring = user.as_ref().map(pin_ring).transpose()?;

@@ -184,6 +184,7 @@ enum cxiverbs_member_type {
 	CXIVERBS_MEMBER_UID = 2,	/* the effective user */
 	CXIVERBS_MEMBER_GID = 3,	/* the effective group or a supplementary one */
 	CXIVERBS_MEMBER_NETNS = 4,	/* a network namespace, by its SO_NETNS_COOKIE */
+	CXIVERBS_MEMBER_CGROUP = 5,	/* a cgroup v2 and those below it, by its inode number */
 };
 
 struct cxiverbs_member {
@@ -192,7 +193,10 @@ struct cxiverbs_member {
 	__aligned_u64 id;
 };
 
-/* Indices of limits and used. The others are reserved. */
+/*
+ * Indices of limits and used. The others are reserved. The objects of /dev/cxiN
+ * count too: LNIs as contexts, PIDs as domains, and mappings as regions.
+ */
 enum cxiverbs_resource {
 	CXIVERBS_RESOURCE_CONTEXTS = 0,
 	CXIVERBS_RESOURCE_DOMAINS = 1,	/* PDs and XRCDs */
@@ -201,6 +205,10 @@ enum cxiverbs_resource {
 	CXIVERBS_RESOURCE_EQS = 4,	/* CQs */
 	CXIVERBS_RESOURCE_LES = 5,	/* the receives that QPs and SRQs have room for */
 	CXIVERBS_RESOURCE_MRS = 6,	/* regions and windows */
+	CXIVERBS_RESOURCE_TXQS = 7,	/* the command queues that transmit */
+	CXIVERBS_RESOURCE_TGQS = 8,	/* the command queues of targets */
+	CXIVERBS_RESOURCE_CTS = 9,	/* counting events */
+	CXIVERBS_RESOURCE_TLES = 10,	/* triggered operations */
 };
 
 enum cxiverbs_service_flags {
@@ -214,9 +222,16 @@ enum cxiverbs_service_flags {
 	 * already, the context joins its holders and gets its id.
 	 */
 	CXIVERBS_SERVICE_HELD = 1 << 2,
+	/* With HELD: it is always a new service, which no other context joins. */
+	CXIVERBS_SERVICE_EXCLUSIVE = 1 << 4,
+	/* This, shifted left by a resource, allows none of it. Its limit is then 0. */
+	CXIVERBS_SERVICE_NONE_OF = 1 << 16,
 };
 
-/* The entries past each count are reserved. */
+/*
+ * The entries past each count are reserved. A service that is being set up
+ * through /dev/cxiN can be reported with no range or no member.
+ */
 struct cxiverbs_service {
 	__u32 flags;			/* enum cxiverbs_service_flags */
 	__u32 traffic_classes;		/* 1 << class for each; the lowest is the default */
@@ -233,6 +248,20 @@ struct cxiverbs_service_status {
 	__u32 id;
 	__u32 holders;			/* with CXIVERBS_SERVICE_HELD */
 	__u32 used[CXIVERBS_SERVICE_RESOURCES];
+};
+
+/* The device's counts start again from 0 when it is reset. */
+struct cxiverbs_service_counters {
+	__aligned_u64 tx_bytes;
+	__aligned_u64 rx_bytes;
+	__aligned_u64 device_refusals;
+	__aligned_u64 driver_refusals;
+};
+
+/* What is in use beyond a new limit stays, and nothing more is given. */
+struct cxiverbs_service_limits {
+	__u32 mask;			/* 1 << resource for each that changes */
+	__u32 limits[CXIVERBS_SERVICE_RESOURCES];	/* 0 for none, and outside the mask */
 };
 
 enum cxiverbs_objects {
@@ -261,14 +290,19 @@ enum cxiverbs_service_methods {
 	/*
 	 * In: ID. Out: SPEC and STATUS of the first service with at least that
 	 * id. Without CAP_NET_ADMIN, only the caller's services are seen.
+	 * COUNTERS is optional.
 	 */
 	CXIVERBS_METHOD_SERVICE_QUERY,
+	/* In: ID, LIMITS. EINVAL for the kernel's service. */
+	CXIVERBS_METHOD_SERVICE_SET_LIMITS,
 };
 
 enum cxiverbs_service_attrs {
 	CXIVERBS_ATTR_SERVICE_ID = CXIVERBS_ID_BASE,	/* __u32 */
 	CXIVERBS_ATTR_SERVICE_SPEC,			/* struct cxiverbs_service */
 	CXIVERBS_ATTR_SERVICE_STATUS,			/* struct cxiverbs_service_status */
+	CXIVERBS_ATTR_SERVICE_COUNTERS,			/* struct cxiverbs_service_counters */
+	CXIVERBS_ATTR_SERVICE_LIMITS,			/* struct cxiverbs_service_limits */
 };
 
 #endif /* CXIVERBS_ABI_H */

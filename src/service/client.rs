@@ -13,9 +13,9 @@ use kernel::{
 
 use super::descriptor::{Descriptor, Resource};
 use super::grant::Grant;
-use super::table::Services;
+use super::quota::Charge;
+use super::table::{Denial, Services};
 use crate::abi;
-use crate::verbs::{quota::Charge, refusal::Refusal};
 
 /// The service that a context uses unless a request names another.
 #[derive(Clone, Copy)]
@@ -84,14 +84,14 @@ impl ServiceClient {
     /// If `service_id` and `vni` are both 0, the service is the one that the context selected.
     pub(crate) fn grant(&self, service_id: u32, vni: u16, class: Option<u8>) -> Result<Grant> {
         let grant = self.select_grant(service_id, vni, class);
-        let grant = grant.map_err(|refusal| self.services.refusals.refuse(refusal))?;
+        let grant = grant.map_err(|denial| self.services.deny(denial))?;
         self.charge_context_once(&grant)?;
         Ok(grant)
     }
 
     /// Checks that the current task may use a service and returns the grant. Unlike
     /// [`Self::grant`], this neither charges the context nor counts a refusal.
-    fn select_grant(&self, service_id: u32, vni: u16, class: Option<u8>) -> Result<Grant, Refusal> {
+    fn select_grant(&self, service_id: u32, vni: u16, class: Option<u8>) -> Result<Grant, Denial> {
         let selection = match (self.selection, service_id, vni) {
             (Selection::Kernel, ..) | (_, 0, 0) => self.selection,
             _ => Selection::User { service_id, vni },
@@ -100,7 +100,7 @@ impl ServiceClient {
             Selection::Kernel => (self.services.kernel()?, 0),
             Selection::User { service_id, vni } => (self.services.select(service_id, vni)?, vni),
         };
-        Grant::new(&self.services, admission, vni, class)
+        Grant::new(admission, vni, class)
     }
 
     /// Charges the context to the service of `grant`, unless it is charged there already.
@@ -115,7 +115,7 @@ impl ServiceClient {
     }
 
     /// Returns the device's table of services.
-    pub(super) fn services(&self) -> &Services {
+    pub(crate) fn services(&self) -> &Services {
         &self.services
     }
 
@@ -123,12 +123,15 @@ impl ServiceClient {
     /// while this context, or another that asked for an identical one, is open.
     ///
     /// `report` gives the id to the caller. If it fails, the creation is undone.
-    pub(super) fn create(
+    pub(crate) fn create(
         &self,
         raw: &abi::cxiverbs_service,
         report: impl FnOnce(u32) -> Result,
     ) -> Result<u32> {
         let descriptor = Descriptor::new(raw)?;
+        if raw.num_ranges == 0 || raw.num_members == 0 {
+            return Err(EINVAL);
+        }
         let is_held = descriptor.is_held();
         let enabled = raw.flags & abi::CXIVERBS_SERVICE_DISABLED == 0;
 

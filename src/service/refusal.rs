@@ -7,10 +7,7 @@
 use core::ffi::CStr;
 use kernel::{
     prelude::*,
-    sync::{
-        atomic::{Atomic, Relaxed},
-        Arc,
-    },
+    sync::atomic::{Atomic, Relaxed},
 };
 
 /// Declares [`Refusal`] from a list of variants, each with the name of its counter and its errno.
@@ -70,9 +67,9 @@ refusals! {
 pub(super) struct RefusalCounters([Atomic<u64>; Refusal::ALL.len()]);
 
 impl RefusalCounters {
-    pub(super) fn new() -> Result<Arc<Self>> {
-        let counters = [const { Atomic::new(0) }; Refusal::ALL.len()];
-        Ok(Arc::new(Self(counters), GFP_KERNEL)?)
+    /// Creates the counters, at 0.
+    pub(super) fn new() -> Self {
+        Self([const { Atomic::new(0) }; Refusal::ALL.len()])
     }
 
     /// Counts a refusal, and returns the error to give the caller for it.

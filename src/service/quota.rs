@@ -14,66 +14,95 @@ use kernel::{
     },
 };
 
-use super::refusal::{Refusal, RefusalCounters};
+use super::{account::ServiceAccount, refusal::Refusal, Resource};
 
-/// Counts how much of one resource is in use, and never lets the count pass a limit.
-pub(super) struct Quota {
-    limit: u32,
+/// Counts how much of one resource is in use, and refuses what would take the count past a limit.
+pub(crate) struct Quota {
+    limit: Atomic<u32>,
     used: Atomic<u32>,
-    /// Where a service's quota counts the charges that it refuses. The device's quotas have none.
-    refusals: Option<Arc<RefusalCounters>>,
+    /// The account of a service's quota, and what the quota counts. The device's have neither.
+    service: Option<(Arc<ServiceAccount>, Resource)>,
 }
 
 impl Quota {
     /// Creates a quota for a limit of the device. A charge past the limit fails with `ENOMEM`.
-    pub(super) fn for_device(limit: u32) -> Result<Arc<Self>> {
+    pub(crate) fn for_device(limit: u32) -> Result<Arc<Self>> {
         Self::new(limit, None)
     }
 
-    /// Creates a quota for a limit of a service. A charge past the limit fails with `EDQUOT`, and
-    /// is counted in `refusals`.
-    pub(super) fn for_service(limit: u32, refusals: &Arc<RefusalCounters>) -> Result<Arc<Self>> {
-        Self::new(limit, Some(refusals.clone()))
+    /// Creates a quota for a service's limit on `resource`. A charge past the limit fails with
+    /// `EDQUOT`, and is counted in `account`.
+    pub(super) fn for_service(
+        limit: u32,
+        account: &Arc<ServiceAccount>,
+        resource: Resource,
+    ) -> Result<Arc<Self>> {
+        Self::new(limit, Some((account.clone(), resource)))
     }
 
-    fn new(limit: u32, refusals: Option<Arc<RefusalCounters>>) -> Result<Arc<Self>> {
+    /// Creates a quota of which nothing is in use.
+    fn new(limit: u32, service: Option<(Arc<ServiceAccount>, Resource)>) -> Result<Arc<Self>> {
         let quota = Self {
-            limit,
+            limit: Atomic::new(limit),
             used: Atomic::new(0),
-            refusals,
+            service,
         };
-        Ok(Arc::new(quota, GFP_KERNEL)?)
+        Ok(Arc::new(quota, GFP_KERNEL_ACCOUNT)?)
+    }
+
+    /// Returns the limit.
+    pub(super) fn limit(&self) -> u32 {
+        self.limit.load(Relaxed)
+    }
+
+    /// Changes the limit. What is charged beyond it stays.
+    pub(super) fn set_limit(&self, limit: u32) {
+        self.limit.store(limit, Relaxed);
     }
 
     /// Returns the amount that is charged to the quota now.
-    pub(super) fn used(&self) -> u32 {
+    pub(crate) fn used(&self) -> u32 {
         self.used.load(Relaxed)
     }
 
     /// Adds `amount` to the count. Fails and adds nothing if that would pass the limit.
     fn try_charge(&self, amount: u32) -> Result {
+        let fits = |&new: &u32| amount == 0 || new <= self.limit();
         let mut used = self.used();
-        while let Some(new) = used.checked_add(amount).filter(|&new| new <= self.limit) {
+        while let Some(new) = used.checked_add(amount).filter(fits) {
             match self.used.cmpxchg(used, new, Relaxed) {
-                Ok(_) => return Ok(()),
+                Ok(_) => return self.reserve(amount),
                 Err(current) => used = current,
             }
         }
-        Err(match &self.refusals {
-            Some(refusals) => refusals.refuse(Refusal::OverLimit),
+        Err(match &self.service {
+            Some((account, _)) => account.refuse(Refusal::OverLimit),
             None => ENOMEM,
+        })
+    }
+
+    /// Completes a charge of list entries, whose limit the device draws on too, or undoes it.
+    fn reserve(&self, amount: u32) -> Result {
+        let Some((account, Resource::Les)) = &self.service else {
+            return Ok(());
+        };
+        account.reserve(amount).inspect_err(|_| {
+            self.used.fetch_sub(amount, Relaxed);
         })
     }
 
     /// Subtracts an `amount` that [`Self::try_charge`] added.
     fn uncharge(&self, amount: u32) {
+        if let Some((account, Resource::Les)) = &self.service {
+            account.unreserve(amount);
+        }
         self.used.fetch_sub(amount, Relaxed);
     }
 }
 
 /// An amount of a resource that counts against a service's [`Quota`], the device's, or both, until
-/// this is dropped. Dropping does not sleep.
-pub(super) struct Charge {
+/// this is dropped. Charging and dropping may sleep.
+pub(crate) struct Charge {
     service: Option<Arc<Quota>>,
     device: Option<Arc<Quota>>,
     amount: u32,
@@ -82,7 +111,7 @@ pub(super) struct Charge {
 impl Charge {
     /// Charges `amount` to the service's quota and then to the device's. If either has no room,
     /// this fails with that quota's error and neither stays charged.
-    pub(super) fn new(
+    pub(crate) fn new(
         service: Option<&Arc<Quota>>,
         device: Option<&Arc<Quota>>,
         amount: u32,
@@ -101,7 +130,7 @@ impl Charge {
     ///
     /// While `change` runs, the larger of the old and the new amount is charged. So `change` does
     /// not run if the new amount has no room, and the old amount is still there if it fails.
-    pub(super) fn resize(&mut self, amount: u32, change: impl FnOnce() -> Result) -> Result {
+    pub(crate) fn resize(&mut self, amount: u32, change: impl FnOnce() -> Result) -> Result {
         let growth = amount.saturating_sub(self.amount);
         let mut surplus = Self::new(self.service.as_ref(), self.device.as_ref(), growth)?;
         change()?;
@@ -143,12 +172,15 @@ mod tests {
 
     #[test]
     fn both_quotas_are_charged_or_neither() -> Result {
-        let refusals = RefusalCounters::new()?;
-        let (service, device) = (Quota::for_service(8, &refusals)?, Quota::for_device(4)?);
+        let accounts = crate::service::account::Accounts::new()?;
+        let account = ServiceAccount::new(&accounts, 8, 0)?;
+        let service = Quota::for_service(8, &account, Resource::Les)?;
+        let device = Quota::for_device(4)?;
         let charge = |amount| Charge::new(Some(&service), Some(&device), amount);
         assert_eq!(charge(9).err(), Some(EDQUOT));
         assert_eq!(charge(5).err(), Some(ENOMEM));
-        assert_eq!(refusals.get(Refusal::OverLimit), 1);
+        assert_eq!(accounts.refusals.get(Refusal::OverLimit), 1);
+        assert_eq!(account.refusals(), 1);
         assert_eq!((service.used(), device.used()), (0, 0));
         let _charge = charge(4)?;
         assert_eq!((service.used(), device.used()), (4, 4));

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A service's descriptor: its VNIs, traffic classes, members and limits. None of it changes while
-//! the service exists.
+//! A service's descriptor: its VNIs, traffic classes, members and the limits that it was
+//! created with.
 
 use core::ops::RangeInclusive;
 use kernel::{fmt, prelude::*};
@@ -15,25 +15,33 @@ use crate::proto::{admin::TrafficClass, key::Vni};
 #[derive(Clone, Copy, Debug)]
 #[repr(u32)]
 pub(crate) enum Resource {
-    /// Contexts, each a resource group.
+    /// Verbs contexts, and logical network interfaces (LNIs).
     Contexts = abi::CXIVERBS_RESOURCE_CONTEXTS,
-    /// PDs and XRCDs.
+    /// PDs and XRCDs, and process ids (PIDs).
     Domains = abi::CXIVERBS_RESOURCE_DOMAINS,
-    /// QPs and SRQs.
+    /// Portal table entries, which QPs and SRQs are too.
     Ptes = abi::CXIVERBS_RESOURCE_PTES,
-    /// The command queues of QPs and SRQs.
+    /// Command queues of both kinds.
     Cmdqs = abi::CXIVERBS_RESOURCE_CMDQS,
-    /// CQs.
+    /// Event queues, which CQs are too.
     Eqs = abi::CXIVERBS_RESOURCE_EQS,
-    /// List entries: one for each receive that a QP or an SRQ has room for.
+    /// List entries: those that QPs and SRQs have room for, and those that Portals PTEs hold.
     Les = abi::CXIVERBS_RESOURCE_LES,
-    /// Regions and windows.
+    /// Regions, windows and translations.
     Mrs = abi::CXIVERBS_RESOURCE_MRS,
+    /// Transmit command queues.
+    Txqs = abi::CXIVERBS_RESOURCE_TXQS,
+    /// Target command queues.
+    Tgqs = abi::CXIVERBS_RESOURCE_TGQS,
+    /// Counting events.
+    Cts = abi::CXIVERBS_RESOURCE_CTS,
+    /// Triggered operations.
+    Tles = abi::CXIVERBS_RESOURCE_TLES,
 }
 
 impl Resource {
     /// Every resource, in the order of their numbers.
-    pub(super) const ALL: [Self; 7] = [
+    pub(crate) const ALL: [Self; 11] = [
         Self::Contexts,
         Self::Domains,
         Self::Ptes,
@@ -41,31 +49,62 @@ impl Resource {
         Self::Eqs,
         Self::Les,
         Self::Mrs,
+        Self::Txqs,
+        Self::Tgqs,
+        Self::Cts,
+        Self::Tles,
     ];
+
+    /// The bits of all resources, each at its number.
+    pub(super) const MASK: u32 = (1 << Self::ALL.len()) - 1;
+
+    /// Returns the service flag that allows none of it.
+    const fn none_flag(self) -> u32 {
+        abi::CXIVERBS_SERVICE_NONE_OF << self as u32
+    }
+
+    /// Stores its `limit` in `raw`, as the user ABI has it. `u32::MAX` is no limit.
+    pub(crate) fn store_limit(self, raw: &mut abi::cxiverbs_service, limit: u32) {
+        raw.flags &= !self.none_flag();
+        if limit == 0 {
+            raw.flags |= self.none_flag();
+        }
+        if let Some(slot) = raw.limits.get_mut(self as usize) {
+            *slot = if limit == u32::MAX { 0 } else { limit };
+        }
+    }
 }
 
 /// The service flags that this driver knows.
-const FLAGS: u32 =
-    abi::CXIVERBS_SERVICE_DISABLED | abi::CXIVERBS_SERVICE_SHARE_VNIS | abi::CXIVERBS_SERVICE_HELD;
+const FLAGS: u32 = abi::CXIVERBS_SERVICE_DISABLED
+    | abi::CXIVERBS_SERVICE_SHARE_VNIS
+    | abi::CXIVERBS_SERVICE_HELD
+    | abi::CXIVERBS_SERVICE_EXCLUSIVE
+    | (abi::CXIVERBS_SERVICE_NONE_OF * Resource::MASK);
 /// The mask of all traffic classes.
 const CLASSES: u32 = (2 << abi::CXIVERBS_TC_DEDICATED_ACCESS) - 1;
 
 /// A service's VNIs, traffic classes, members and limits, validated.
 ///
 /// Its unused parts are zero, so two descriptors can be compared as bytes.
-pub(super) struct Descriptor(KBox<abi::cxiverbs_service>);
+pub(crate) struct Descriptor(KBox<abi::cxiverbs_service>);
 
 impl Descriptor {
     /// Validates the flags, VNIs, traffic classes, members and limits that an administrator
     /// supplied for a service, and copies them without the `DISABLED` flag.
-    pub(super) fn new(raw: &abi::cxiverbs_service) -> Result<Self> {
+    ///
+    /// It may have no VNI or no member, and then admits nobody.
+    pub(crate) fn new(raw: &abi::cxiverbs_service) -> Result<Self> {
         if raw.flags & !FLAGS != 0 || raw.traffic_classes & !CLASSES != 0 {
             return Err(EOPNOTSUPP);
         }
         if raw.limits.iter().skip(Resource::ALL.len()).any(|&n| n != 0) {
             return Err(EOPNOTSUPP);
         }
-        if raw.traffic_classes == 0 {
+        let contradicts = |(resource, &limit): (&Resource, &u32)| {
+            limit != 0 && raw.flags & resource.none_flag() != 0
+        };
+        if raw.traffic_classes == 0 || Resource::ALL.iter().zip(&raw.limits).any(contradicts) {
             return Err(EINVAL);
         }
 
@@ -110,13 +149,18 @@ impl Descriptor {
     }
 
     /// Returns the descriptor in the format of the user ABI.
-    pub(super) fn raw(&self) -> &abi::cxiverbs_service {
+    pub(crate) fn raw(&self) -> &abi::cxiverbs_service {
         &self.0
     }
 
     /// Returns whether the service is destroyed when the last context that created it is closed.
     pub(super) fn is_held(&self) -> bool {
         self.0.flags & abi::CXIVERBS_SERVICE_HELD != 0
+    }
+
+    /// Returns whether a context that asks for an identical service shares this one.
+    pub(super) fn is_joinable(&self) -> bool {
+        self.is_held() && self.0.flags & abi::CXIVERBS_SERVICE_EXCLUSIVE == 0
     }
 
     /// Returns whether this has a VNI that `other` has too, and lacks the flag that allows sharing.
@@ -144,24 +188,18 @@ impl Descriptor {
         TrafficClass::from_raw(class.try_into().ok()?)
     }
 
-    /// Returns the most of `resource` that may be in use.
+    /// Returns the limit on `resource` that the service starts with. `u32::MAX` is no limit.
     pub(super) fn limit(&self, resource: Resource) -> u32 {
         match self.0.limits.get(resource as usize) {
+            _ if self.0.flags & resource.none_flag() != 0 => 0,
             None | Some(0) => u32::MAX,
             Some(&limit) => limit,
         }
     }
 
-    /// Returns whether the service lists the current task's user, one of its Unix groups, its
-    /// network namespace, or everyone.
+    /// Returns whether the current task matches any of the service's members.
     pub(super) fn caller_is_member(&self) -> bool {
-        self.members().iter().any(|member| match member.type_ {
-            abi::CXIVERBS_MEMBER_EVERYONE => true,
-            abi::CXIVERBS_MEMBER_UID => member.id == caller::user().into(),
-            abi::CXIVERBS_MEMBER_GID => member.id.try_into().is_ok_and(caller::is_in_group),
-            abi::CXIVERBS_MEMBER_NETNS => Some(member.id) == caller::network_namespace(),
-            _ => false,
-        })
+        self.members().iter().any(caller_matches)
     }
 
     /// Returns the VNI ranges that are in use, in the format of the user ABI.
@@ -171,12 +209,12 @@ impl Descriptor {
     }
 
     /// Iterates over the service's ranges of VNIs.
-    fn vnis(&self) -> impl Iterator<Item = RangeInclusive<u16>> + '_ {
+    pub(crate) fn vnis(&self) -> impl Iterator<Item = RangeInclusive<u16>> + '_ {
         self.ranges().iter().map(|range| range.first..=range.last)
     }
 
     /// Returns the entries of the member list that are in use.
-    fn members(&self) -> &[abi::cxiverbs_member] {
+    pub(crate) fn members(&self) -> &[abi::cxiverbs_member] {
         let count = self.0.num_members as usize;
         self.0.members.get(..count).unwrap_or_default()
     }
@@ -199,16 +237,30 @@ impl fmt::Debug for Descriptor {
             abi::CXIVERBS_MEMBER_UID => write!(f, " uid:{}", m.id),
             abi::CXIVERBS_MEMBER_GID => write!(f, " gid:{}", m.id),
             abi::CXIVERBS_MEMBER_NETNS => write!(f, " netns:{}", m.id),
+            abi::CXIVERBS_MEMBER_CGROUP => write!(f, " cgroup:{}", m.id),
             _ => write!(f, " everyone"),
         })
     }
 }
 
-/// Returns the first `count` entries of a fixed-size array. Fails with `EINVAL` if `count` is 0 or
-/// too large, or if the other entries are not zero.
+/// Returns whether `member` is the current task's user, one of its Unix groups, its network
+/// namespace, its control group or one above that, or everyone.
+pub(crate) fn caller_matches(member: &abi::cxiverbs_member) -> bool {
+    match member.type_ {
+        abi::CXIVERBS_MEMBER_EVERYONE => true,
+        abi::CXIVERBS_MEMBER_UID => member.id == caller::user().into(),
+        abi::CXIVERBS_MEMBER_GID => member.id.try_into().is_ok_and(caller::is_in_group),
+        abi::CXIVERBS_MEMBER_NETNS => Some(member.id) == caller::network_namespace(),
+        abi::CXIVERBS_MEMBER_CGROUP => caller::is_in_cgroup(member.id),
+        _ => false,
+    }
+}
+
+/// Returns the first `count` entries of a fixed-size array. Fails with `EINVAL` if `count` is too
+/// large, or if the other entries are not zero.
 fn used_entries<T: IntoBytes + zerocopy::Immutable>(entries: &[T], count: u32) -> Result<&[T]> {
     match entries.split_at_checked(count as usize) {
-        Some((used @ [_, ..], rest)) if rest.as_bytes().iter().all(|&byte| byte == 0) => Ok(used),
+        Some((used, rest)) if rest.as_bytes().iter().all(|&byte| byte == 0) => Ok(used),
         _ => Err(EINVAL),
     }
 }
@@ -220,13 +272,13 @@ fn overlaps(range: &abi::cxiverbs_vni_range, others: &[abi::cxiverbs_vni_range])
         .any(|other| range.first <= other.last && other.first <= range.last)
 }
 
-/// Checks that a service's member is everyone, or a valid user, Unix group or network namespace.
+/// Checks that a service's member is of a known type, and has an id that is valid for it.
 fn check_member(member: &abi::cxiverbs_member) -> Result {
     let valid = match member.type_ {
         abi::CXIVERBS_MEMBER_EVERYONE => member.id == 0,
         // `u32::MAX` is the kernel's invalid id, which stands for an id with no mapping.
         abi::CXIVERBS_MEMBER_UID | abi::CXIVERBS_MEMBER_GID => member.id < u32::MAX.into(),
-        abi::CXIVERBS_MEMBER_NETNS => member.id != 0,
+        abi::CXIVERBS_MEMBER_NETNS | abi::CXIVERBS_MEMBER_CGROUP => member.id != 0,
         _ => return Err(EOPNOTSUPP),
     };
     if valid && member.reserved == 0 {

@@ -10,11 +10,10 @@ use kernel::{
     },
 };
 
-use super::{Resource, Revoke, ServiceClient, Services};
+use super::{Descriptor, Grant, Refusal, Resource, Revoke, ServiceClient, Services};
 use crate::abi::{self, cxiverbs_service as RawDescriptor};
 use crate::os::caller;
 use crate::proto::admin::TrafficClass;
-use crate::verbs::refusal::Refusal;
 
 /// Returns a descriptor that gives root the VNIs from `first` to `last`.
 fn descriptor(first: u16, last: u16) -> RawDescriptor {
@@ -74,8 +73,8 @@ mod suite {
         let cases: [(Change, Error); 14] = [
             (|t| t.flags = 1 << 3, EOPNOTSUPP),
             (|t| t.traffic_classes = 1 << 4, EOPNOTSUPP),
-            (|t| t.limits[7] = 1, EOPNOTSUPP),
-            (|t| t.members[0].type_ = 5, EOPNOTSUPP),
+            (|t| t.limits[11] = 1, EOPNOTSUPP),
+            (|t| t.members[0].type_ = 6, EOPNOTSUPP),
             (|t| t.traffic_classes = 0, EINVAL),
             (|t| t.num_ranges = 0, EINVAL),
             (|t| t.num_ranges = 33, EINVAL),
@@ -125,12 +124,12 @@ mod suite {
             Ok((id, 44))
         );
         assert_eq!(granted(&admin, id, 45), Err(EPERM));
-        assert_eq!(services.refusals.get(Refusal::WrongVni), 1);
+        assert_eq!(services.refusals(Refusal::WrongVni), 1);
         assert_eq!(
             granted(&ServiceClient::open(&services, 0, 45)?, 0, 0),
             Err(EPERM)
         );
-        assert_eq!(services.refusals.get(Refusal::NoService), 1);
+        assert_eq!(services.refusals(Refusal::NoService), 1);
 
         let class = |class| admin.grant(id, 0, class).map(|g| g.traffic_class());
         assert_eq!(class(None), Ok(TrafficClass::LowLatency));
@@ -159,7 +158,7 @@ mod suite {
             assert_eq!(services.query(id, false).is_ok(), admitted);
             services.destroy(id)?;
         }
-        assert_eq!(services.refusals.get(Refusal::NotMember), 3);
+        assert_eq!(services.refusals(Refusal::NotMember), 3);
         Ok(())
     }
 
@@ -202,7 +201,67 @@ mod suite {
         charge.resize(3, || Ok(()))?;
         assert!(grant.charge(Resource::Les, 7).is_ok());
         drop(charge);
-        assert_eq!(services.query(id, true)?.1.used[Resource::Les as usize], 0);
+        assert_eq!(services.query(id, true)?.0.usage().of(Resource::Les), 0);
+        Ok(())
+    }
+
+    #[test]
+    fn a_changed_limit_binds_only_what_is_new() -> Result {
+        let (services, admin) = setup()?;
+        let id = create(&admin, |_| ())?;
+        let grant = admin.grant(id, 0, None)?;
+        let set = |mask, limit| {
+            let mut limits = [0; 16];
+            limits[Resource::Eqs as usize] = limit;
+            services.set_limits(id, &abi::cxiverbs_service_limits { mask, limits })
+        };
+        let charge = grant.charge(Resource::Eqs, 5)?;
+        assert_eq!(set(0, 3), Err(EINVAL));
+        assert_eq!(set(1 << 11, 0), Err(EOPNOTSUPP));
+        set(1 << Resource::Eqs as u32, 3)?;
+        assert_eq!(grant.charge(Resource::Eqs, 1).err(), Some(EDQUOT));
+        drop(charge);
+        let _all = grant.charge(Resource::Eqs, 3)?;
+        set(1 << Resource::Eqs as u32, 0)?;
+        assert!(grant.charge(Resource::Eqs, 100).is_ok());
+        assert_eq!(grant.service().usage().counters.driver_refusals, 1);
+        Ok(())
+    }
+
+    #[test]
+    fn a_service_can_allow_none_of_a_resource() -> Result {
+        let (_services, admin) = setup()?;
+        let id = create(&admin, |t| Resource::Cts.store_limit(t, 0))?;
+        let grant = admin.grant(id, 0, None)?;
+        assert_eq!(grant.charge(Resource::Cts, 1).err(), Some(EDQUOT));
+        assert!(grant.charge(Resource::Eqs, 1).is_ok());
+        Ok(())
+    }
+
+    #[test]
+    fn a_service_without_vnis_gets_them_once() -> Result {
+        let services = Services::new()?;
+        let mut raw = descriptor(0, 0);
+        raw.num_ranges = 0;
+        let id = services.create(Descriptor::new(&raw)?, true)?;
+        let set = |first, last| services.set_vnis(id, abi::cxiverbs_vni_range { first, last });
+        assert_eq!(Grant::request(&services, id).err(), Some(EPERM));
+        assert_eq!(set(1, 8), Err(EADDRINUSE));
+        assert_eq!(set(9, 8), Err(EINVAL));
+        set(8, 9)?;
+        assert_eq!(set(10, 11), Err(EINVAL));
+        assert_eq!(Grant::request(&services, id)?.vni().get(), 8);
+        Ok(())
+    }
+
+    #[test]
+    fn an_exclusive_service_is_never_joined() -> Result {
+        let (_services, admin) = setup()?;
+        let exclusive = |t: &mut RawDescriptor| {
+            t.flags = abi::CXIVERBS_SERVICE_HELD | abi::CXIVERBS_SERVICE_EXCLUSIVE;
+        };
+        create(&admin, exclusive)?;
+        assert_eq!(create(&admin, exclusive), Err(EADDRINUSE));
         Ok(())
     }
 
@@ -213,19 +272,24 @@ mod suite {
         let grant = admin.grant(id, 0, None)?;
         let (live, gone) = (Domain::new()?, Domain::new()?);
         let _kept = [
-            grant.register_domain(live.clone())?,
-            grant.register_domain(live.clone())?,
+            grant.register(Resource::Domains, live.clone())?,
+            grant.register(Resource::Domains, live.clone())?,
         ];
-        drop(grant.register_domain(gone.clone())?);
+        drop(grant.register(Resource::Domains, gone.clone())?);
 
         services.set_enabled(id, false)?;
         assert_eq!((live.revocations(), gone.revocations()), (2, 0));
 
         services.set_enabled(id, true)?;
-        assert_eq!(grant.register_domain(gone.clone()).err(), Some(EPERM));
+        assert_eq!(
+            grant.register(Resource::Domains, gone.clone()).err(),
+            Some(EPERM)
+        );
         assert_eq!(grant.charge(Resource::Mrs, 1).err(), Some(EPERM));
 
-        let _new = admin.grant(id, 0, None)?.register_domain(gone.clone())?;
+        let _new = admin
+            .grant(id, 0, None)?
+            .register(Resource::Domains, gone.clone())?;
         services.destroy(id)?;
         assert_eq!((live.revocations(), gone.revocations()), (2, 1));
         Ok(())
@@ -239,7 +303,7 @@ mod suite {
         let id = create(&first, held)?;
         assert_eq!(create(&first, held), Ok(id));
         assert_eq!(create(&second, held), Ok(id));
-        assert_eq!(services.query(id, true)?.1.holders, 2);
+        assert_eq!(services.query(id, true)?.1, 2);
 
         let other_user = create(&second, |t| {
             held(t);
@@ -248,7 +312,7 @@ mod suite {
         assert_eq!(other_user, Err(EADDRINUSE));
 
         drop(first);
-        assert_eq!(services.query(id, true)?.1.holders, 1);
+        assert_eq!(services.query(id, true)?.1, 1);
         drop(second);
         assert_eq!(services.query(id, true).err(), Some(ENOENT));
         Ok(())

@@ -4,20 +4,22 @@
 
 use kernel::prelude::*;
 
-use super::ServiceClient;
+use super::device::Device;
 use crate::abi::{
-    self, cxiverbs_service, cxiverbs_service_status, CXIVERBS_ATTR_SERVICE_ID as ID,
-    CXIVERBS_ATTR_SERVICE_SPEC as SPEC, CXIVERBS_ATTR_SERVICE_STATUS as STATUS,
+    self, cxiverbs_service, cxiverbs_service_limits, cxiverbs_service_status,
+    CXIVERBS_ATTR_SERVICE_COUNTERS as COUNTERS, CXIVERBS_ATTR_SERVICE_ID as ID,
+    CXIVERBS_ATTR_SERVICE_LIMITS as LIMITS, CXIVERBS_ATTR_SERVICE_SPEC as SPEC,
+    CXIVERBS_ATTR_SERVICE_STATUS as STATUS,
 };
 use crate::os::caller;
 use crate::rdma::method::{Attr, Call, Handler, Method, Object};
-use crate::verbs::{device::Device, refusal::Refusal};
+use crate::service::{Resource, ServiceClient};
 
 /// The attributes of a method that takes only a service's id.
 const ONLY_ID: &[&Attr] = &[&Attr::input::<u32>(ID)];
 
 /// The uverbs object that has the methods.
-pub(crate) const OBJECT: Object<Device> = Object::new(
+pub(super) const OBJECT: Object<Device> = Object::new(
     abi::CXIVERBS_OBJECT_SERVICE,
     &[
         &Method::new::<Create>(
@@ -36,6 +38,14 @@ pub(crate) const OBJECT: Object<Device> = Object::new(
                 &Attr::input::<u32>(ID),
                 &Attr::output::<cxiverbs_service>(SPEC),
                 &Attr::output::<cxiverbs_service_status>(STATUS),
+                &Attr::output_array(COUNTERS),
+            ],
+        ),
+        &Method::new::<SetLimits>(
+            abi::CXIVERBS_METHOD_SERVICE_SET_LIMITS,
+            &[
+                &Attr::input::<u32>(ID),
+                &Attr::input::<cxiverbs_service_limits>(LIMITS),
             ],
         ),
     ],
@@ -45,11 +55,7 @@ pub(crate) const OBJECT: Object<Device> = Object::new(
 /// otherwise. It does not matter who opened the file.
 fn require_admin<'a>(call: &Call<'a, Device>) -> Result<&'a ServiceClient> {
     let client = call.context.client();
-    if caller::is_net_admin() {
-        Ok(client)
-    } else {
-        Err(client.services().refusals.refuse(Refusal::NotAdmin))
-    }
+    client.services().require_admin().map(|()| client)
 }
 
 /// The uverbs method that creates a service and returns its id.
@@ -82,6 +88,17 @@ impl<const ENABLED: bool> Handler<Device> for SetEnabled<ENABLED> {
     }
 }
 
+/// The uverbs method that changes a service's limits.
+struct SetLimits;
+
+impl Handler<Device> for SetLimits {
+    fn handle(call: &Call<'_, Device>) -> Result {
+        require_admin(call)?
+            .services()
+            .set_limits(call.read(ID)?, &call.read(LIMITS)?)
+    }
+}
+
 /// The uverbs method that returns the descriptor and usage of the first service at or after an id.
 /// Without `CAP_NET_ADMIN`, it finds only services that the caller is a member of.
 struct Query;
@@ -89,12 +106,26 @@ struct Query;
 impl Handler<Device> for Query {
     fn handle(call: &Call<'_, Device>) -> Result {
         let services = call.context.client().services();
-        let (service, status) = services.query(call.read(ID)?, caller::is_net_admin_unaudited())?;
-        let mut raw = *service.descriptor.raw();
-        if service.epoch().is_none() {
+        let (service, holders) =
+            services.query(call.read(ID)?, caller::is_net_admin_unaudited())?;
+        let mut raw = *service.descriptor().raw();
+        if !service.is_enabled() {
             raw.flags |= abi::CXIVERBS_SERVICE_DISABLED;
         }
+        for resource in Resource::ALL {
+            resource.store_limit(&mut raw, service.limit(resource));
+        }
+        let usage = service.usage();
+        let status = cxiverbs_service_status {
+            id: service.id,
+            holders,
+            used: usage.used,
+        };
         call.write(SPEC, &raw)?;
-        call.write(STATUS, &status)
+        call.write(STATUS, &status)?;
+        match call.write(COUNTERS, &usage.counters) {
+            Err(ENOENT) => Ok(()),
+            result => result,
+        }
     }
 }
