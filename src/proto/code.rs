@@ -73,6 +73,8 @@ codes! {
         PermViolation = 5,
         /// The operation is not allowed on this queue, entry or memory.
         OpViolation = 6,
+        /// A Portals search found no header, or a drop count was wrong.
+        NoMatch = 8,
         /// The receive is too short, or the list is full.
         NoSpace = 16,
         /// No list entry matches.
@@ -85,6 +87,10 @@ codes! {
         VniNotFound = 25,
         /// There is no such endpoint.
         PtlteNotFound = 26,
+        /// The Portals PTE is managed by software.
+        PtlteSwManaged = 27,
+        /// The sender could not read the data of a Portals message.
+        SourceError = 28,
         /// The lkey or device address names no MD of this domain.
         InvalidAc = 33,
         /// The MD lacks the right.
@@ -97,6 +103,8 @@ codes! {
         AmoAlignError = 41,
         /// The command is unknown.
         IllegalOp = 46,
+        /// A Portals command is not aligned to its size.
+        CmdAlignError = 49,
         /// A field of the command is out of range.
         CmdInvalidArg = 50,
         /// The range is not inside the MD or the list entry.

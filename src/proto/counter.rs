@@ -120,4 +120,16 @@ counters! {
     PathMigrations = c"path_migrations",
     /// Messages that asked a QP to migrate, but did not come by its alternate path.
     RxWrongPath = c"rx_wrong_path",
+    /// Portals messages that went to an overflow or a request list.
+    PortalsUnexpected = c"portals_unexpected",
+    /// Times that a Portals PTE disabled itself.
+    PortalsFlowControl = c"portals_flow_control",
+    /// Messages that a disabled Portals PTE refused.
+    PortalsDropped = c"portals_dropped",
+    /// Times that a Portals PTE handed matching to software by itself.
+    PortalsSoftwareMatching = c"portals_software_matching",
+    /// LNIs that exist.
+    LnisInUse = c"lnis_in_use",
+    /// Counting events that exist.
+    CtsInUse = c"cts_in_use",
 }

@@ -325,6 +325,8 @@ enum cxi_return_code {
 	CXI_RC_PERM_VIOLATION = 5,
 	/* The operation is not allowed on this queue, entry or memory. */
 	CXI_RC_OP_VIOLATION = 6,
+	/* A Portals search found no header, or a drop count was wrong. */
+	CXI_RC_NO_MATCH = 8,
 	CXI_RC_NO_SPACE = 16,		/* The receive is too short, or the list is full. */
 	CXI_RC_ENTRY_NOT_FOUND = 18,	/* No list entry matches. */
 	CXI_RC_NO_MATCHING_CONN = 23,	/* The PTE has another peer or another transport. */
@@ -332,12 +334,16 @@ enum cxi_return_code {
 	CXI_RC_INVALID_DFA_FORMAT = 24,
 	CXI_RC_VNI_NOT_FOUND = 25,	/* The endpoint is not in the sender's VNI. */
 	CXI_RC_PTLTE_NOT_FOUND = 26,	/* There is no such endpoint. */
+	CXI_RC_PTLTE_SW_MANAGED = 27,	/* The Portals PTE is managed by software. */
+	/* The sender could not read the data of a Portals message. */
+	CXI_RC_SOURCE_ERROR = 28,
 	CXI_RC_INVALID_AC = 33,		/* The lkey or device address names no MD of this domain. */
 	CXI_RC_PAGE_PERM_ERROR = 34,	/* The MD lacks the right. */
 	CXI_RC_NO_TRANSLATION = 36,	/* The page table or the IOMMU has no entry. */
 	CXI_RC_AMO_INVAL_OP_ERROR = 40,	/* The atomic's operation or type is not supported. */
 	CXI_RC_AMO_ALIGN_ERROR = 41,	/* The atomic's address is not a multiple of 8. */
 	CXI_RC_ILLEGAL_OP = 46,		/* The command is unknown. */
+	CXI_RC_CMD_ALIGN_ERROR = 49,	/* A Portals command is not aligned to its size. */
 	CXI_RC_CMD_INVALID_ARG = 50,	/* A field of the command is out of range. */
 	CXI_RC_ADDR_OUT_OF_RANGE = 52,	/* The range is not inside the MD or the list entry. */
 	CXI_RC_CANCELED = 54,		/* The request was flushed. */

@@ -215,7 +215,7 @@ layout! {
     struct PortalInfo[16] {
         /// Its state.
         state: PortalState = 0:8,
-        /// The messages that it has refused since it was last enabled, modulo 2^24.
+        /// The messages that it has refused since it became disabled, modulo 2^24.
         drop_count: u32 = 32:24,
         /// The headers on its unexpected list.
         unexpected: u32 = 64:32,

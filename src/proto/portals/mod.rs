@@ -7,6 +7,8 @@
 //! index 0 means none.
 
 pub mod admin;
+pub mod command;
+pub mod event;
 
 /// The first minor version of the device interface that has these objects, and accounts.
 pub const MINOR_VERSION: u16 = 4;

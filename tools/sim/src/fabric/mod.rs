@@ -190,6 +190,13 @@ impl Fabric {
         self.poll(now);
     }
 
+    /// Handles a store of 8 bytes to a NIC's BAR4, which has the doorbells of counting events.
+    pub fn ring_counter(&mut self, nic: usize, offset: usize, value: u64, now: u64) {
+        self.set_time(now);
+        self.nics[nic].ring_counter(offset, value);
+        self.poll(now);
+    }
+
     /// Returns the subnet.
     pub fn subnet(&self) -> &Subnet {
         &self.subnet
@@ -240,6 +247,7 @@ impl Fabric {
                 self.release_held(nic);
                 self.serve_prompt_responders(&mut None);
             }
+            worked |= self.nics[nic].run_portals();
             if let Some(id) = self.nics[nic].next_responder() {
                 self.take_turn(nic, Sender::Responder(id));
                 worked = true;

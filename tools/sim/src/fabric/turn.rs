@@ -47,7 +47,11 @@ impl Fabric {
     pub(super) fn take_turn(&mut self, nic: usize, sender: Sender) {
         match sender {
             _ if !self.nics[nic].is_executing() => self.nics[nic].requeue_sender(sender),
-            Sender::Responder(id) => self.serve_responder(nic, id, &mut None),
+            Sender::Responder(id) => {
+                let mut budget = None;
+                self.serve_responder(nic, id, &mut budget);
+                self.serve_prompt_responders(&mut budget);
+            }
             Sender::Requester(cmdq) => {
                 if let Some(initiator) = self.nics[nic].begin_turn(cmdq) {
                     self.serve_requester(nic, &initiator);
@@ -134,7 +138,8 @@ impl Fabric {
             let Some(burst) = self.nics[nic].next_response(id, port, &mut self.scratch) else {
                 return;
             };
-            if *budget == Some(0) && !burst.data.is_empty() {
+            let is_free = burst.header.kind.is_response() && burst.data.is_empty();
+            if *budget == Some(0) && !is_free {
                 break;
             }
             let packets = match self.send_burst(nic, sender, &burst, budget) {
@@ -143,6 +148,7 @@ impl Fabric {
                 Err(SendError::Parked) => return,
             };
             self.nics[nic].record_response_sent(id, self.subnet.port(nic), packets);
+            *budget = budget.map(|left| left.saturating_sub(take(&mut self.receive_cost)));
             if self.pace(nic, sender) {
                 return;
             }

@@ -2,6 +2,7 @@
 
 //! Scripted faults: losing one chosen packet, so that a test can reach one chosen path of recovery.
 
+use crate::packet::portals::Operation;
 use crate::packet::{Header, Kind, Service, Syndrome};
 
 /// The most scripted drops that can wait on one link.
@@ -44,11 +45,24 @@ pub enum PacketKind {
 }
 
 impl PacketKind {
+    /// Returns the kind of a Portals packet.
+    fn of_portals(header: &Header) -> Self {
+        match header.portals.operation {
+            Operation::Put | Operation::RendezvousPut => Self::Write,
+            Operation::Get => Self::ReadRequest,
+            Operation::Atomic | Operation::FetchingAtomic => Self::Atomic,
+            Operation::Response if header.portals.payload != 0 => Self::ReadResponse,
+            _ if header.portals.gap => Self::Nak,
+            _ => Self::Ack,
+        }
+    }
+
     /// Returns the narrowest kind that a packet is of, if InfiniBand has such packets.
     fn of(header: &Header) -> Option<Self> {
         Some(match (header.kind, header.syndrome) {
             _ if header.is_management() => Self::Mad,
             _ if header.service == Service::Ud => Self::Datagram,
+            _ if header.service == Service::Portals => Self::of_portals(header),
             (Kind::Send, _) => Self::Send,
             (Kind::Write, _) => Self::Write,
             (Kind::ReadRequest, _) => Self::ReadRequest,

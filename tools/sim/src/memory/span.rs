@@ -31,7 +31,7 @@ pub(crate) fn is_valid_table(table: &Table, len: u64) -> bool {
 }
 
 /// A range of the bytes that a page table maps. [`is_valid_table`] holds for its end.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Span {
     pub(crate) table: Table,
     pub(crate) start: u64,

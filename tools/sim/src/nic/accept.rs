@@ -62,6 +62,9 @@ impl Nic {
         port: &mut Port,
     ) -> Result<Option<ResponderId>, SourceFault> {
         let header = &packet.header;
+        if header.service == Service::Portals {
+            return self.receive_portals(packet, port);
+        }
         if !header.is_multicast() {
             return self.receive_at(header.dest_qp, packet, port);
         }
@@ -127,7 +130,11 @@ impl Nic {
             header.kind,
             header.slid
         );
-        self.counters[counter] += 1;
+        let pte = self
+            .endpoints
+            .get(&endpoint)
+            .and_then(|&pte| self.ptes.get(pte));
+        self.count_failure(pte.map_or(0, |pte| pte.profile.account), counter);
         let reliable = matches!(header.service, Service::Rc | Service::Xrc);
         let code = match counter {
             Counter::RxVniMismatch => Some(ReturnCode::VniNotFound),

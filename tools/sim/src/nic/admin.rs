@@ -129,7 +129,7 @@ impl Nic {
     }
 
     /// Decodes an admin request, passes it to `handler`, and encodes the reply.
-    fn run_handler<R: Request + Debug>(
+    pub(super) fn run_handler<R: Request + Debug>(
         &mut self,
         body: &Body,
         handler: impl FnOnce(&mut Self, R) -> AdminResult<R::Reply>,
@@ -141,6 +141,9 @@ impl Nic {
 
     /// Runs the handler of an admin opcode, and returns the reply's body.
     fn dispatch(&mut self, opcode: Opcode, body: &Body, subnet: &mut Subnet) -> AdminResult<Body> {
+        if let Some(result) = self.dispatch_portals(opcode, body) {
+            return result;
+        }
         let nic = self.number;
         match opcode {
             Opcode::QueryDevice => self.run_handler(body, |_, _: QueryDevice| {
@@ -152,6 +155,8 @@ impl Nic {
                 })
             }),
             Opcode::QueryCounters => self.run_handler(body, Self::query_counters),
+            Opcode::AccountSet => self.run_handler(body, Self::set_account),
+            Opcode::AccountQuery => self.run_handler(body, Self::query_account),
             Opcode::NqCreate => self.run_handler(body, Self::create_nq),
             Opcode::GroupCreate => self.run_handler(body, Self::create_group),
             Opcode::GroupDestroy => self.run_handler(body, Self::destroy_group),

@@ -30,6 +30,8 @@ pub(super) struct Group {
 pub(crate) struct CommProfile {
     pub(crate) vni: Vni,
     pub(crate) class: TrafficClass,
+    /// The account of its traffic.
+    pub(super) account: u16,
     pub(super) group: u16,
     pub(super) privileged: bool,
 }
@@ -74,6 +76,7 @@ impl Nic {
         let profile = CommProfile {
             vni: Vni::new(request.vni).ok_or(AdminStatus::Invalid)?,
             class: request.traffic_class,
+            account: request.account,
             group: request.group,
             privileged: group.privileged,
         };

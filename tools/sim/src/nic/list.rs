@@ -10,6 +10,12 @@ use super::Buffer;
 use crate::proto::key::Key;
 use crate::proto::target::MATCH_ID_ANY;
 
+/// Whether a message's match bits are an entry's, but for those that the entry ignores.
+#[inline]
+pub(super) fn bits_match(entry: u64, ignored: u64, message: u64) -> bool {
+    (entry ^ message) & !ignored == 0
+}
+
 /// The fields that receives and regions, the two kinds of Portals list entry, have in common.
 #[derive(Clone, Copy)]
 pub(super) struct ListEntry {
@@ -100,7 +106,7 @@ impl PteLists {
     #[inline]
     pub(super) fn match_receive(&self, match_bits: u64, nid: u16) -> Option<usize> {
         self.receives.iter().position(|receive| {
-            (receive.match_bits ^ match_bits) & !receive.ignore_bits == 0
+            bits_match(receive.match_bits, receive.ignore_bits, match_bits)
                 && receive.entry.accepts(nid)
                 && receive.claimant.strong_count() == 0
         })

@@ -6,6 +6,7 @@
 //! checked. Objects refer to each other by index and count their users, so that no index dangles.
 
 mod accept;
+mod account;
 mod admin;
 mod buffer;
 mod cmdq;
@@ -21,6 +22,7 @@ mod multicast;
 mod notify;
 mod object_table;
 mod path;
+mod portals;
 mod pte;
 mod registers;
 mod request;
@@ -125,6 +127,10 @@ pub(crate) struct Nic {
     multicast: BTreeMap<[u8; 16], BTreeSet<u16>>,
     /// The latest serial number given to a PTE or a region entry. Unlike indices, none is reused.
     serial: u64,
+    /// What it counts and limits for each service.
+    accounts: account::Accounts,
+    /// Its Portals objects.
+    portals: portals::Portals,
     peers: responder::Peers,
 
     /// The work that arriving packets have caused beyond their own copy, as bytes to charge their
@@ -161,6 +167,8 @@ impl Nic {
             endpoints: BTreeMap::new(),
             multicast: BTreeMap::new(),
             serial: 0,
+            accounts: account::Accounts::default(),
+            portals: portals::Portals::default(),
             peers: responder::Peers::default(),
             receive_cost: 0,
             spans: Vec::new(),
@@ -214,6 +222,9 @@ impl Nic {
         counters[Counter::EqsInUse] = self.eqs.count();
         counters[Counter::PtesInUse] = self.ptes.count();
         counters[Counter::CmdqsInUse] = self.cmdqs.count();
+        for (counter, count) in self.portals.in_use() {
+            counters[counter] += count;
+        }
         counters.0
     }
 

@@ -211,7 +211,7 @@ impl Nic {
 
     /// Whether the NIC relies on being polled to see its doorbells.
     pub(crate) fn is_polling(&self) -> bool {
-        self.is_executing() && self.doorbells.is_polling()
+        self.is_executing() && (self.doorbells.is_polling() || self.portals.is_polling())
     }
 
     /// Returns when the NIC next has work to do even if no doorbell is rung: 0 if it has some now,
@@ -228,6 +228,7 @@ impl Nic {
             timer,
             schedule.retry_notifications,
             self.admin.deadline(),
+            self.portals.deadline(),
         ]
         .into_iter()
         .flatten()

@@ -61,5 +61,6 @@ impl Nic {
         for (eq, event, solicited) in std::mem::take(&mut self.stall.events) {
             self.post_event(eq, &event, solicited);
         }
+        self.post_held_portals_events();
     }
 }

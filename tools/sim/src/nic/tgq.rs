@@ -135,12 +135,15 @@ impl Nic {
             };
             // A flushed receive's event frees its slots, so the read pointer goes first.
             let result = self.run_target_command(pte, &raw);
+            if let Err(Rejection(_, counter, _)) = result {
+                let account = self.ptes.get(pte).map_or(0, |pte| pte.profile.account);
+                self.count_failure(account, counter);
+            }
             let Some(tgq) = self.ptes.get_mut(pte).and_then(|pte| pte.tgq.as_mut()) else {
                 return Ok(false);
             };
-            if let Err(Rejection(code, counter, why)) = result {
+            if let Err(Rejection(code, _, why)) = result {
                 tgq.reject(raw.first[0] as u8, code);
-                self.counters[counter] += 1;
                 trace!(
                     self,
                     "pte {pte}: target command refused with {code:?}: {why}"

@@ -139,8 +139,7 @@ impl Nic {
         }
         if result.is_ok() {
             if let Ok(Work::Message(message)) = &request.work {
-                self.counters[Counter::TxMessages] += 1;
-                self.counters[Counter::TxBytes] += message.payload();
+                self.count_sent(initiator.profile.account, message.payload());
             }
             if header.event_success_disable || header.eq == 0 {
                 return;
@@ -223,7 +222,7 @@ impl Nic {
             (Status::RetryExceeded, _) => Counter::TxRetryExceeded,
             (Status::RnrRetryExceeded, _) => Counter::TxRnrExceeded,
         };
-        self.counters[counter] += 1;
+        self.count_failure(initiator.profile.account, counter);
         let txq = self
             .ptes
             .get_mut(initiator.pte)

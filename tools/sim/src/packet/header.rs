@@ -2,6 +2,7 @@
 
 //! The fields of a packet's headers, decoded. [`super::wire`] has their formats.
 
+use super::portals::PortalsHeader;
 use super::{Mtu, DATA_VLS, MANAGEMENT_VL};
 use crate::proto::code::{HeaderKind, ReturnCode};
 use crate::proto::mad::{FIRST_MULTICAST_LID, PERMISSIVE_LID};
@@ -18,6 +19,8 @@ pub enum Service {
     Ud,
     /// Extended reliable connected.
     Xrc,
+    /// Not InfiniBand's: the messages of [Portals](super::portals).
+    Portals,
 }
 
 /// What a packet does: its opcode, without the service and its place in the message.
@@ -196,6 +199,8 @@ pub struct Header {
 
     /// This device's own header.
     pub extension: Extension,
+    /// The header of a Portals packet.
+    pub portals: PortalsHeader,
 }
 
 impl Header {

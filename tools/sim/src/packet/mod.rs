@@ -8,6 +8,7 @@
 
 mod header;
 mod payload;
+pub mod portals;
 pub mod psn;
 pub mod wire;
 
@@ -85,6 +86,7 @@ impl Packet<'_> {
         header.psn = psn::add(header.psn, range.start);
         header.first &= starts;
         header.extension.oldest &= starts;
+        header.portals.gap &= starts;
         header.last &= ends;
         header.ack_request &= ends;
         Packet {

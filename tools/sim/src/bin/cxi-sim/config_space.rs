@@ -2,6 +2,7 @@
 
 //! A NIC's PCI configuration space.
 
+use cxi_sim::proto::portals::BAR4_SIZE;
 use cxi_sim::proto::regs::{
     BAR0_SIZE, BAR2_SIZE, MSIX_PBA, MSIX_TABLE, PCI_DEVICE, PCI_VENDOR, VECTORS, VERSION_MAJOR,
 };
@@ -22,7 +23,7 @@ const MSIX_MASK_AND_ENABLE: u32 = 0b11 << 30;
 const IDS: u32 = ((PCI_DEVICE as u32) << 16) | PCI_VENDOR as u32;
 
 /// Each register's offset, its value after a reset, and its writable bits. The rest is zero.
-const REGISTERS: [(usize, u32, u32); 12] = [
+const REGISTERS: [(usize, u32, u32); 14] = [
     (0x00, IDS, 0),
     (
         COMMAND,
@@ -34,6 +35,8 @@ const REGISTERS: [(usize, u32, u32); 12] = [
     (0x14, 0, u32::MAX),
     (0x18, BAR_64_BIT, !(BAR2_SIZE as u32 - 1)),
     (0x1c, 0, u32::MAX),
+    (0x20, BAR_64_BIT, !(BAR4_SIZE as u32 - 1)),
+    (0x24, 0, u32::MAX),
     (0x2c, IDS, 0),
     (0x34, MSIX as u32, 0),
     (

@@ -10,6 +10,7 @@ use std::io::{self, Write};
 use std::sync::{Arc, Mutex};
 
 use cxi_sim::engine::Engine;
+use cxi_sim::proto::portals::BAR4_SIZE;
 use cxi_sim::proto::regs::{self, BAR0_SIZE, BAR2_SIZE, VECTORS};
 use vfio_bindings::bindings::vfio;
 use vm_memory::{Bytes, MmapRegion, VolatileMemory};
@@ -20,6 +21,8 @@ use crate::vfio_user::{command, Connection, Errno, FieldReader, Message, Reply, 
 
 const BAR0: u32 = vfio::VFIO_PCI_BAR0_REGION_INDEX;
 const BAR2: u32 = vfio::VFIO_PCI_BAR2_REGION_INDEX;
+/// The region of the counting events' doorbells.
+const BAR4: u32 = vfio::VFIO_PCI_BAR4_REGION_INDEX;
 const CONFIG: u32 = vfio::VFIO_PCI_CONFIG_REGION_INDEX;
 
 /// Serves a NIC to one QEMU until the connection ends. `version` is that QEMU's first message.
@@ -164,6 +167,7 @@ impl<'a> PciFunction<'a> {
         let (length, flags) = match index {
             BAR0 => (BAR0_SIZE, trapped),
             BAR2 => (BAR2_SIZE, trapped | vfio::VFIO_REGION_INFO_FLAG_MMAP),
+            BAR4 => (BAR4_SIZE, trapped),
             CONFIG => (config_space::SIZE, trapped),
             0..vfio::VFIO_PCI_NUM_REGIONS => (0, 0),
             _ => return Err(libc::EINVAL),
@@ -213,6 +217,11 @@ impl<'a> PciFunction<'a> {
                 }
             }
             BAR2 => drop(self.doorbells.as_volatile_slice().write_slice(data, offset)),
+            BAR4 if offset < BAR4_SIZE => {
+                if let Ok(value) = data.try_into().map(u64::from_le_bytes) {
+                    (self.engine).with(|fabric, now| fabric.ring_counter(nic, offset, value, now));
+                }
+            }
             _ => {}
         }
     }

@@ -107,7 +107,7 @@ impl Nic {
             None if end > 0 => self.post_region_event(target, &header),
             None => {}
         }
-        self.count_received(end.into());
+        self.count_received(target.account, end.into());
         Ok(())
     }
 
@@ -188,7 +188,7 @@ impl Nic {
         }
         self.place(target, header, Some(position), packet, spans, GRH_SIZE)?;
         self.finish_receive(target, header, position)?;
-        self.count_received(length.into());
+        self.count_received(target.account, length.into());
         Ok(())
     }
 
@@ -218,7 +218,7 @@ impl Nic {
             self.refuse_invalid(target, ReturnCode::AmoAlignError, why)
         })?;
         self.post_region_event(target, header);
-        self.count_received(8);
+        self.count_received(target.account, 8);
         Ok(old)
     }
 }

@@ -39,6 +39,8 @@ pub(crate) enum ResponderId {
     Connected(u16),
     /// That for the requester with this LID and QP number, which no PTE is connected to.
     Unconnected(u16, u32),
+    /// The end of a Portals connection in this slot, which takes its turns as a responder does.
+    Portals(u32),
 }
 
 /// A responder's state for one requester: the expected PSN, and the responses still to send.
@@ -194,6 +196,7 @@ impl Nic {
         match id {
             ResponderId::Connected(pte) => self.ptes.get_mut(pte)?.responder.take(),
             ResponderId::Unconnected(lid, qp) => self.peers.take((lid, qp), self.now),
+            ResponderId::Portals(_) => None,
         }
     }
 
@@ -205,6 +208,7 @@ impl Nic {
                 (self.ptes).update(pte, |pte| pte.responder = Some(responder))
             }
             ResponderId::Unconnected(lid, qp) => self.peers.put((lid, qp), responder),
+            ResponderId::Portals(_) => {}
         }
     }
 

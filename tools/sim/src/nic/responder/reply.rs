@@ -200,7 +200,7 @@ impl Nic {
             // Every write is visible as soon as it is done.
             Kind::Flush => {
                 self.find_region(target, header)?;
-                self.count_received(0);
+                self.count_received(target.account, 0);
             }
             _ => result = self.execute_atomic(target, header)?,
         }
@@ -256,6 +256,9 @@ impl Nic {
         port: &Port,
         scratch: &mut Scratch,
     ) -> Option<Burst> {
+        if let ResponderId::Portals(slot) = id {
+            return self.next_portals_burst(slot, port, scratch);
+        }
         let mut responder = self.take_responder(id)?;
         if responder.path_changed {
             self.follow_path(&mut responder, id, port);
@@ -364,6 +367,9 @@ impl Nic {
         port: &Port,
         packets: Option<u32>,
     ) {
+        if let ResponderId::Portals(slot) = id {
+            return self.record_portals_sent(slot, packets);
+        }
         let Some(mut responder) = self.take_responder(id) else {
             return;
         };
@@ -403,7 +409,7 @@ impl Nic {
         if request.length > 0 {
             self.post_region_event(&target, request);
         }
-        self.count_received(request.length.into());
+        self.count_received(target.account, request.length.into());
     }
 }
 

@@ -36,6 +36,8 @@ impl From<CompletionError> for RequestError {
 pub(super) struct Target {
     pub(super) pte: u16,
     pub(super) serial: u64,
+    /// The account of its traffic.
+    pub(super) account: u16,
     pub(super) endpoint: u32,
     pub(super) transport: Transport,
     pub(super) access: Access,
@@ -67,6 +69,7 @@ impl Nic {
         let mut target = Target {
             pte: index,
             serial: pte.serial,
+            account: pte.profile.account,
             endpoint: pte.endpoint,
             transport: pte.transport,
             access: pte.attributes.access,
@@ -108,7 +111,7 @@ impl Nic {
         event: Option<NotificationKind>,
     ) -> RequestError {
         trace!(self, "pte {}: message refused with {failure}", target.pte);
-        self.counters[counter] += 1;
+        self.count_failure(target.account, counter);
         if matches!(target.transport, Transport::Rc | Transport::XrcTarget) {
             self.fail_target(target, event);
         }
@@ -143,12 +146,6 @@ impl Nic {
             failure,
             Some(NotificationKind::PteInvalidRequest),
         )
-    }
-
-    /// Adds a message that was served to the NIC's receive counters.
-    pub(super) fn count_received(&mut self, len: u64) {
-        self.counters[Counter::RxMessages] += 1;
-        self.counters[Counter::RxBytes] += len;
     }
 
     /// Returns a successful target event with only the time and the endpoint filled in.

@@ -4,6 +4,7 @@
 
 mod formats;
 mod opcode;
+mod portals;
 
 use crc::{Algorithm, Crc, CRC_32_ISO_HDLC};
 
@@ -66,6 +67,9 @@ fn service_header_bytes(header: &Header) -> u64 {
 #[inline]
 pub(super) fn header_bytes(header: &Header, count: u32) -> u64 {
     let each = (LRH + header.grh.map_or(0, |_| GRH) + BTH + ICRC) as u64;
+    if header.service == Service::Portals {
+        return u64::from(count) * (each + portals::HEADER_BYTES);
+    }
     let at = |first, last| Operation::new(header, first, last).header_bytes();
     let ends = match count {
         1 => at(header.first, header.last),
@@ -162,7 +166,10 @@ pub fn encode(header: &Header, payload: &[u8]) -> Option<Vec<u8>> {
     bytes.extend(encode_grh(header, payload.len() as u32).iter().flatten());
     let bth = Bth {
         service: SERVICES.iter().find(|it| it.0 == header.service)?.1,
-        operation: operation.number()?,
+        operation: match header.service {
+            Service::Portals => portals::opcode(header),
+            _ => operation.number()?,
+        },
         solicited: header.solicited && header.last,
         mig_req: header.mig_req,
         pad: pad as u8,
@@ -173,7 +180,10 @@ pub fn encode(header: &Header, payload: &[u8]) -> Option<Vec<u8>> {
         psn: header.psn,
     };
     put(&mut bytes, bth);
-    put_extended_headers(&mut bytes, header, operation);
+    match header.service {
+        Service::Portals => portals::put_header(&mut bytes, header),
+        _ => put_extended_headers(&mut bytes, header, operation),
+    }
     bytes.extend(payload);
     bytes.resize(length - ICRC, 0);
     append_checksums(&mut bytes);
@@ -277,16 +287,12 @@ pub fn decode(bytes: &[u8], extension: Extension) -> Result<Packet<'_>, DecodeEr
     require(lrh.version == 0 && bth.version == 0, DecodeError::Unknown)?;
     let service = SERVICES.iter().find(|it| it.1 == bth.service);
     let (service, _) = *service.ok_or(DecodeError::Unknown)?;
-    let operation = Operation::from_number(service, bth.operation).ok_or(DecodeError::Unknown)?;
     let mut header = Header {
         sl: lrh.sl,
         dlid: lrh.dlid,
         slid: lrh.slid,
         grh,
         service,
-        kind: operation.kind,
-        first: operation.first,
-        last: operation.last,
         solicited: bth.solicited,
         mig_req: bth.mig_req,
         ack_request: bth.ack_request,
@@ -296,10 +302,19 @@ pub fn decode(bytes: &[u8], extension: Extension) -> Result<Packet<'_>, DecodeEr
         extension,
         ..Header::default()
     };
-    take_extended_headers(&mut rest, &mut header, operation)?;
+    if service == Service::Portals {
+        portals::take_header(&mut rest, &mut header, bth.operation)?;
+    } else {
+        let operation =
+            Operation::from_number(service, bth.operation).ok_or(DecodeError::Unknown)?;
+        (header.kind, header.first, header.last) =
+            (operation.kind, operation.first, operation.last);
+        take_extended_headers(&mut rest, &mut header, operation)?;
+    }
 
     let len = rest.len().checked_sub(bth.pad.into());
     let most = match header.kind {
+        _ if service == Service::Portals => extension.mtu.bytes() as usize,
         Kind::Send | Kind::Write | Kind::ReadResponse => extension.mtu.bytes() as usize,
         _ => 0,
     };

@@ -6,11 +6,12 @@ use crate::packet::{Header, Kind, Service};
 use crate::proto::code::HeaderKind;
 
 /// The services, each with the top three bits of its opcodes.
-pub(super) const SERVICES: [(Service, u8); 4] = [
+pub(super) const SERVICES: [(Service, u8); 5] = [
     (Service::Rc, 0),
     (Service::Uc, 1),
     (Service::Ud, 3),
     (Service::Xrc, 5),
+    (Service::Portals, 6),
 ];
 
 /// What the low five bits of an opcode stand for.
@@ -101,6 +102,7 @@ impl Operation {
             Service::Rc | Service::Xrc => true,
             Service::Uc => number <= 0x0b || operation.carries == HeaderKind::Invalidate,
             Service::Ud => matches!(number, 0x04 | 0x05),
+            Service::Portals => false,
         };
         allowed.then_some(operation)
     }
