@@ -159,6 +159,8 @@ static void fill_limit(enum cxiverbs_resource resource)
 		FILL(6, ibv_reg_mr(pd, buf, PAGE, 0), ibv_dereg_mr);
 		CHECK_NULL(ibv_alloc_mw(pd, IBV_MW_TYPE_2), EDQUOT);
 		break;
+	default:
+		FAIL("verbs do not use resource %d", resource);
 	}
 }
 
