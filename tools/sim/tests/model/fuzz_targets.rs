@@ -501,3 +501,61 @@ pub fn packet(input: &[u8]) {
     bed.impair(0, |link| *link = Default::default());
     other_job.check();
 }
+
+/// Fuzzes the Portals commands that a user writes.
+pub fn portals(input: &[u8]) {
+    use cxi_sim::proto::portals::admin::{List, PortalOptions};
+    use cxi_sim::proto::portals::command::*;
+
+    let Some((&choice, input)) = input.split_first() else {
+        return;
+    };
+    let mut bed = Bed::new(1);
+    let options = PortalOptions::decode(&[u64::from(choice) * 0x101]).unwrap();
+    let (mut own, mut other) = (bed.process_with(0, 42, 16, options), bed.process(0, 43));
+    let (secret, entry) = (bed.write_pattern(&other, 0, 8, 1), other.entry());
+    bed.target(&mut other, QueueOpcode::Append, entry);
+    let dma = DmaCommand {
+        eager_length: 8,
+        ..own.dma(&own, 64)
+    };
+    let (ct, trigger, eq) = (own.index, own.index, own.index);
+    let counter = CounterCommand {
+        ct,
+        trigger,
+        eq,
+        success: 1,
+        ..Default::default()
+    };
+    let entries = [List::Priority, List::Overflow].map(|list| EntryCommand {
+        list,
+        ct,
+        ..own.entry()
+    });
+    for part in input.chunks(65) {
+        let (kind, bits) = (part[0] % 32, &part[1..]);
+        let (queue, slot) = match kind {
+            0..10 => (
+                &mut own.tgq,
+                portals::command(Family::Queue, 8 + kind / 2, &entries[usize::from(kind % 2)]),
+            ),
+            10..18 => (
+                &mut own.txq,
+                portals::command(Family::Counter, kind - 9, &counter),
+            ),
+            18..21 => (
+                &mut own.txq,
+                portals::command(Family::Immediate, [1, 4, 10][usize::from(kind - 18)], &dma),
+            ),
+            _ => (
+                &mut own.txq,
+                portals::command(Family::Dma, kind % 5 + 1, &dma),
+            ),
+        };
+        bed.launch(0, queue, &[flip(slot, bits)]);
+        bed.portals_events(&mut own);
+    }
+    assert_eq!(bed.words(&other, 0, 8), secret);
+    assert!(!bed.words(&own, 0, 8).contains(&secret[0]));
+    assert!(bed.portals_events(&mut other).is_empty());
+}

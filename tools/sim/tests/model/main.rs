@@ -16,6 +16,7 @@ mod lossy;
 mod migration;
 mod path_bits;
 mod port;
+mod portals;
 mod recovery;
 mod reference;
 mod scheduling;
@@ -66,6 +67,7 @@ fn the_fuzz_targets_pass_on_seeded_input() {
         fuzz_targets::page_table,
         fuzz_targets::mad,
         fuzz_targets::packet,
+        fuzz_targets::portals,
     ] {
         for round in 0..250 {
             let density = 2 + round % 30;

@@ -5,6 +5,7 @@
 mod capture;
 mod guest;
 mod mr;
+pub mod portals;
 mod qp;
 mod rings;
 mod topology;
