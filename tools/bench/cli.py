@@ -85,8 +85,8 @@ def main() -> int:
     for name, group in GROUPS.items():
         if name in (arguments.groups or GROUPS):
             turn = [(name, group, results)]
-            # The released model has no topologies.
-            if arguments.released and not group.options.topology:
+            # The released model has no topologies and no Portals objects.
+            if arguments.released and not (group.options.topology or group.options.slingshot):
                 turn.append((f"{name}, released", as_released(group), released))
             runs += turn * arguments.repeat
     status = measure([("sizes", SWEEP, sweep)] * bool(arguments.plot) + runs)

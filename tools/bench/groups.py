@@ -11,7 +11,7 @@ from vm.cluster import Cluster
 from vm.node import Node
 from vm.options import Options
 
-from . import fabrics, perftest, process
+from . import fabrics, native, perftest, process
 from .perftest import CXI, DEVICES, Device
 from .results import OURS, Results
 
@@ -151,6 +151,7 @@ GROUPS = {
     "allreduce": Group(allreduce, Options(nodes=4, sm=True)),
     "large-fabric": Group(fabrics.large, Options(
         cpus=2, sm=True, load=False, topology=fabrics.SITES[2000]), "modprobe -a cxiverbs ib_umad"),
+    "native": Group(native.tools, Options(cpus=2, slingshot=True)),
     "hops": Group(fabrics.hops, Options(cpus=2, nics=3, topology=fabrics.THREE_LEVELS)),
 }
 SWEEP = beside_peers(sizes)

@@ -105,6 +105,12 @@ TARGETS = [
                                   "Unrouted model, 2,000 adapters (MiB)"), at_most=5),
     Target("READ across five switches / across one",
            lambda r: r.to_other("READ across five switches (µs)", "one switch"), at_most=1.5),
+    Target("cxi_read_lat / ib_read_lat",
+           lambda r: r.to_other("cxi_read_lat 8 B (µs)", "verbs"), at_most=1.5),
+    Target("ib_write_bw / cxi_write_bw",
+           lambda r: 1 / r.to_other("cxi_write_bw 64 KiB (MiB/s)", "verbs"), at_most=1.5),
+    Target("Idle Portals queues, % of a core",
+           lambda r: r.median("Idle model, Portals queues open (% CPU)"), at_most=2),
 ]
 
 
