@@ -3,16 +3,16 @@
 //! The command line. The help, the manual page and the completions are all made from this.
 
 use std::ffi::OsString;
-use std::num::NonZeroU32;
 
-use anyhow::Result;
+use anyhow::{bail, ensure, Result};
 use clap::builder::{EnumValueParser, StringValueParser};
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueHint};
 
+use crate::abi;
 use crate::input::{IdList, Trimmed};
-use crate::member::{parse_gid, parse_uid, Member};
+use crate::member::{parse_gid, parse_uid, Cgroup, Member};
 use crate::service::{ServiceSpec, TrafficClass, RESOURCES};
-use crate::vni::VniList;
+use crate::vni::{VniChoice, VniList, AUTO_STANDS_ALONE};
 
 /// Manages the services that keep jobs on a CXI NIC apart
 ///
@@ -44,7 +44,8 @@ pub enum Command {
     ///
     /// The command gets SLINGSHOT_VNIS, SLINGSHOT_DEVICES and SLINGSHOT_SVC_IDS. Runs with the
     /// same VNIs, user, classes and limits share one service, which goes when the last of them
-    /// ends. Signals sent to cxictl are passed on, and if cxictl is killed, so is the command.
+    /// ends; a run with '--vni auto' has its own. Signals sent to cxictl are passed on, and if
+    /// cxictl is killed, so is the command.
     ///
     /// The exit status is the command's, or 128 plus the signal that ended it. It is 125 if cxictl
     /// fails, 126 if the command cannot be executed and 127 if it is not found.
@@ -77,11 +78,18 @@ pub enum ServiceCommand {
     Create(Create),
     /// List the services
     List,
-    /// Show a service, with its limits and what it has in use
+    /// Show a service, with its limits, what it has in use, and its counters
     Show(Ids),
+    /// Show each service's bytes and refusals
+    Counters,
+    /// Change a service's limits, also while jobs run in it
+    ///
+    /// Limits that are not named stay as they are, and 'unlimited' removes one. What is in use
+    /// beyond a new limit stays, and the service gets no more until it is below it.
+    Set(Set),
     /// Let a service admit its members again
     Enable(Ids),
-    /// Revoke a service: its QPs go to error, and it admits nobody until it is enabled
+    /// Revoke a service: its traffic stops, and it admits nobody until it is enabled
     Disable(Ids),
     /// Revoke a service and remove it
     Delete(Ids),
@@ -93,6 +101,16 @@ pub struct Ids {
     /// The service's id, or its id on each NIC, as in 2,3
     #[arg(value_name = "ID", value_parser = IdList::parser(|id| Ok(id.parse()?)))]
     pub ids: IdList,
+}
+
+/// The arguments of `cxictl service set`.
+#[derive(Args)]
+#[command(mut_group("limits", |group| group.required(true)))]
+pub struct Set {
+    #[command(flatten)]
+    pub ids: Ids,
+    #[command(flatten)]
+    pub limits: LimitOptions,
 }
 
 /// The arguments of `cxictl service create`.
@@ -110,6 +128,9 @@ pub struct Create {
     /// Admit a network namespace, by its name in 'ip netns' or a path such as /proc/PID/ns/net
     #[arg(long, group = "members", value_name = "NAMESPACE", value_parser = Trimmed(StringValueParser::new()))]
     netns: Vec<String>,
+    /// Admit a cgroup and those below it, by its directory or its path in /proc/PID/cgroup
+    #[arg(long, group = "members", value_name = "CGROUP", value_parser = Trimmed(StringValueParser::new()))]
+    cgroup: Vec<String>,
     /// Admit every process
     #[arg(long, group = "members")]
     everyone: bool,
@@ -121,7 +142,7 @@ pub struct Create {
 impl Create {
     /// Returns the service that the arguments describe, with its members.
     pub fn spec(&self) -> Result<ServiceSpec> {
-        let mut spec = self.service_options.spec();
+        let mut spec = self.service_options.spec()?;
         let users = self.uid.iter().flat_map(|list| &list.0);
         spec.members.extend(users.copied().map(Member::user));
         let groups = self.gid.iter().flat_map(|list| &list.0);
@@ -130,6 +151,9 @@ impl Create {
             .extend(self.everyone.then_some(Member::EVERYONE));
         for name in &self.netns {
             spec.members.insert(Member::network_namespace(name)?);
+        }
+        for name in &self.cgroup {
+            spec.members.insert(Member::cgroup(&Cgroup::find(name)?));
         }
         Ok(spec)
     }
@@ -143,23 +167,34 @@ pub struct Run {
     /// Admit this user, by number or name, and run the command as that user [default: the caller]
     #[arg(long, value_name = "USER", value_parser = parse_uid, value_hint = ValueHint::Username)]
     pub uid: Option<u32>,
+    /// Run the command in this cgroup, and admit that in place of the user
+    #[arg(long, value_name = "CGROUP", value_parser = Trimmed(StringValueParser::new()))]
+    pub cgroup: Option<String>,
     /// The command and its arguments
     #[arg(last = true, required = true, value_name = "CMD", value_hint = ValueHint::CommandName)]
     pub command: Vec<OsString>,
 }
 
-/// Parses the value of a `--max-*` option, which cannot be 0.
-fn parse_limit(text: &str) -> Result<NonZeroU32> {
-    Ok(text.trim().parse()?)
+/// Parses the value of a `--max-*` option. It cannot be 0, which is the result for `unlimited`.
+fn parse_limit(text: &str) -> Result<u32> {
+    match text.trim().parse() {
+        Ok(limit @ 1..) => Ok(limit),
+        _ if text.trim().eq_ignore_ascii_case("unlimited") => Ok(0),
+        _ => bail!(
+            "a limit is 'unlimited', or from 1 to {} in plain digits",
+            u32::MAX
+        ),
+    }
 }
 
 /// The options that `service create` and `run` share: VNIs, traffic classes and limits.
 #[derive(Args)]
 #[group(skip)]
 pub struct ServiceOptions {
-    /// The VNIs, from 1 to 65535, as in 42, 0x2a or 42-45,50. The first is the default
+    /// The VNIs, from 1 to 65535, as in 42, 0x2a or 42-45,50. The first is the default. 'auto' is
+    /// the lowest that no service on this machine's selected NICs has
     #[arg(long, required = true, value_name = "VNIS")]
-    vni: Vec<VniList>,
+    vni: Vec<VniChoice>,
     /// Allow VNIs that other services have, so that their jobs and this one reach each other
     #[arg(long)]
     share_vni: bool,
@@ -173,39 +208,77 @@ pub struct ServiceOptions {
         default_value = "best-effort"
     )]
     tc: Vec<TrafficClass>,
-    /// The most open contexts
-    #[arg(long, value_name = "N", value_parser = parse_limit)]
-    max_contexts: Option<NonZeroU32>,
-    /// The most PDs and XRC domains
-    #[arg(long, value_name = "N", value_parser = parse_limit)]
-    max_domains: Option<NonZeroU32>,
-    /// The most portal table entries: one for each QP and SRQ
-    #[arg(long, value_name = "N", value_parser = parse_limit)]
-    max_ptes: Option<NonZeroU32>,
-    /// The most command queues: up to two for each QP, and one for each SRQ
-    #[arg(long, value_name = "N", value_parser = parse_limit)]
-    max_cmdqs: Option<NonZeroU32>,
-    /// The most event queues: one for each CQ
-    #[arg(long, value_name = "N", value_parser = parse_limit)]
-    max_eqs: Option<NonZeroU32>,
-    /// The most list entries: the receives that QPs and SRQs have room for
-    #[arg(long, value_name = "N", value_parser = parse_limit)]
-    max_les: Option<NonZeroU32>,
-    /// The most memory regions and windows
-    #[arg(long, value_name = "N", value_parser = parse_limit)]
-    max_mrs: Option<NonZeroU32>,
+    #[command(flatten)]
+    limits: LimitOptions,
 }
 
 impl ServiceOptions {
-    /// Returns the service that the options describe, with no member yet.
-    pub fn spec(&self) -> ServiceSpec {
-        let mut spec = ServiceSpec {
-            vnis: VniList::new(self.vni.iter().flat_map(VniList::iter)),
+    /// Returns the service that the options describe, with no member yet. For `--vni auto` it has
+    /// no VNI either.
+    pub fn spec(&self) -> Result<ServiceSpec> {
+        let is_auto = self.vni.contains(&VniChoice::Auto);
+        ensure!(!is_auto || self.vni.len() == 1, AUTO_STANDS_ALONE);
+        ensure!(
+            !(is_auto && self.share_vni),
+            "'auto' chooses a VNI that no other service has, so --share-vni does not go with it"
+        );
+        let lists = self.vni.iter().filter_map(|choice| match choice {
+            VniChoice::Auto => None,
+            VniChoice::List(list) => Some(list),
+        });
+        Ok(ServiceSpec {
+            vnis: VniList::new(lists.flat_map(VniList::iter)),
             classes: self.tc.iter().copied().collect(),
             shares_vnis: self.share_vni,
+            limits: self.limits.to_abi().limits,
             ..Default::default()
-        };
-        let limits: [_; RESOURCES.len()] = [
+        })
+    }
+}
+
+/// The options that limit a service's resources. 0 stands for `unlimited`.
+#[derive(Args)]
+#[group(id = "limits")]
+pub struct LimitOptions {
+    /// The most open contexts and LNIs
+    #[arg(long, value_name = "N", value_parser = parse_limit)]
+    max_contexts: Option<u32>,
+    /// The most PDs, XRC domains and PIDs
+    #[arg(long, value_name = "N", value_parser = parse_limit)]
+    max_domains: Option<u32>,
+    /// The most portal table entries: one for each QP and SRQ, and those of libcxi
+    #[arg(long, value_name = "N", value_parser = parse_limit)]
+    max_ptes: Option<u32>,
+    /// The most command queues: up to two for each QP, one for each SRQ, and those of libcxi
+    #[arg(long, value_name = "N", value_parser = parse_limit)]
+    max_cmdqs: Option<u32>,
+    /// The most event queues: one for each CQ, and those of libcxi
+    #[arg(long, value_name = "N", value_parser = parse_limit)]
+    max_eqs: Option<u32>,
+    /// The most list entries: the receives that QPs and SRQs have room for, and what libcxi's PTEs hold
+    #[arg(long, value_name = "N", value_parser = parse_limit)]
+    max_les: Option<u32>,
+    /// The most memory regions, windows and mappings
+    #[arg(long, value_name = "N", value_parser = parse_limit)]
+    max_mrs: Option<u32>,
+    /// The most command queues that transmit
+    #[arg(long, value_name = "N", value_parser = parse_limit)]
+    max_txqs: Option<u32>,
+    /// The most command queues of targets
+    #[arg(long, value_name = "N", value_parser = parse_limit)]
+    max_tgqs: Option<u32>,
+    /// The most counting events
+    #[arg(long, value_name = "N", value_parser = parse_limit)]
+    max_cts: Option<u32>,
+    /// The most triggered operations
+    #[arg(long, value_name = "N", value_parser = parse_limit)]
+    max_tles: Option<u32>,
+}
+
+impl LimitOptions {
+    /// Returns the limits that were given, and the mask of those.
+    pub fn to_abi(&self) -> abi::cxiverbs_service_limits {
+        let given: [_; RESOURCES.len()] = [
             self.max_contexts,
             self.max_domains,
             self.max_ptes,
@@ -213,11 +286,17 @@ impl ServiceOptions {
             self.max_eqs,
             self.max_les,
             self.max_mrs,
+            self.max_txqs,
+            self.max_tgqs,
+            self.max_cts,
+            self.max_tles,
         ];
-        for ((_, index), limit) in RESOURCES.into_iter().zip(limits) {
-            spec.limits[index] = limit.map_or(0, NonZeroU32::get);
+        let mut raw = abi::cxiverbs_service_limits::default();
+        for ((_, index), limit) in RESOURCES.into_iter().zip(given) {
+            raw.mask |= u32::from(limit.is_some()) << index;
+            raw.limits[index] = limit.unwrap_or(0);
         }
-        spec
+        raw
     }
 }
 
@@ -292,6 +371,35 @@ mod tests {
                 "{name}"
             );
         }
+    }
+
+    #[test]
+    fn auto_stands_alone() {
+        assert_eq!(
+            create("--vni ~Auto\r --everyone").unwrap().vnis,
+            VniList::default()
+        );
+        for vnis in ["auto,42", "42~auto", "auto --vni 42", "auto --share-vni"] {
+            let error = create(&format!("--vni {vnis} --everyone")).unwrap_err();
+            assert!(error.to_string().contains("'auto' chooses"), "{error}");
+        }
+    }
+
+    #[test]
+    fn set_changes_only_the_limits_that_it_names() {
+        let set = |options: &str| {
+            let line = format!("cxictl service set 2{options}");
+            match Cli::try_parse_from(line.split(' ')).ok()?.command {
+                Command::Service {
+                    command: ServiceCommand::Set(set),
+                    ..
+                } => Some(set.limits.to_abi()),
+                _ => unreachable!(),
+            }
+        };
+        let raw = set(" --max-les 300 --max-ptes Unlimited").unwrap();
+        assert_eq!((raw.mask, raw.limits[2], raw.limits[5]), (0b100100, 0, 300));
+        assert!(set("").is_none() && set(" --max-les 0").is_none());
     }
 
     #[test]

@@ -70,11 +70,14 @@ fn service(nics: &[Nic], command: ServiceCommand) -> Result<Output> {
     let change = |Ids { ids }, change| Ok(Output::changed(&manager.change(&ids.0, change)?));
     match command {
         ServiceCommand::Create(args) => {
-            let ids = manager.create(&args.spec()?, !args.disabled)?;
-            Ok(Output::created(nics, &ids))
+            let mut spec = args.spec()?;
+            let ids = manager.create(&mut spec, !args.disabled)?;
+            Ok(Output::created(nics, &ids, &spec.vnis))
         }
         ServiceCommand::List => Ok(Output::list(&manager.list()?)),
         ServiceCommand::Show(Ids { ids }) => Ok(Output::show(&manager.get(&ids.0)?)),
+        ServiceCommand::Counters => Ok(Output::service_counters(&manager.list()?)),
+        ServiceCommand::Set(set) => change(set.ids, Change::SetLimits(set.limits.to_abi())),
         ServiceCommand::Enable(ids) => change(ids, Change::Enable),
         ServiceCommand::Disable(ids) => change(ids, Change::Disable),
         ServiceCommand::Delete(ids) => change(ids, Change::Delete),

@@ -2,7 +2,7 @@
 
 //! Services on several NICs at once. Each NIC has its own table, and so its own ids.
 
-use std::io;
+use std::{fmt, io};
 
 use anyhow::{anyhow, bail, ensure, Context as _, Error, Result};
 
@@ -10,6 +10,22 @@ use crate::abi;
 use crate::nic::Nic;
 use crate::service::{Service, ServiceSpec};
 use crate::uverbs::{Change, Context};
+use crate::vni::VniList;
+
+/// How often a VNI is chosen anew because another command took it first.
+const MAX_RACES: usize = 1000;
+
+/// The error of a new service that has a VNI of another's, with its message.
+#[derive(Debug)]
+struct VniTaken(String);
+
+impl fmt::Display for VniTaken {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for VniTaken {}
 
 /// The services of one NIC, reached through a uverbs context on it.
 struct NicServices {
@@ -48,15 +64,17 @@ impl NicServices {
             .context
             .create(request)
             .map_err(|error| match error.raw_os_error() {
-                Some(libc::EADDRINUSE) => self.vni_conflict(spec).unwrap_or(error.into()),
+                Some(libc::EADDRINUSE) => {
+                    VniTaken(self.vni_conflict(spec).unwrap_or(error.to_string())).into()
+                }
                 Some(libc::ENOSPC) => anyhow!("the NIC has as many services as it can"),
                 _ => explain_errno(error),
             });
         created.with_context(|| format!("{}: cannot create the service", self.name))
     }
 
-    /// Returns an error that names the service which already has one of the VNIs of `spec`.
-    fn vni_conflict(&self, spec: &ServiceSpec) -> Option<Error> {
+    /// Returns a message that names the service which already has one of the VNIs of `spec`.
+    fn vni_conflict(&self, spec: &ServiceSpec) -> Option<String> {
         self.list().ok()?.iter().rev().find_map(|other| {
             let vni = spec
                 .vnis
@@ -67,7 +85,7 @@ impl NicServices {
                 (true, true) => ", which a run with other VNIs, user, classes or limits holds",
                 (true, false) => ", which is disabled",
             };
-            Some(anyhow!(
+            Some(format!(
                 "VNI {vni} belongs to service {}{why}; choose another VNI, or pass --share-vni to \
                  let the two reach each other",
                 other.id
@@ -76,10 +94,13 @@ impl NicServices {
     }
 }
 
-/// Turns `EPERM` into a message that names the capability needed. Other errors stay as they are.
+/// Turns the errors that have a known cause into messages that name it.
 fn explain_errno(error: io::Error) -> Error {
     match error.raw_os_error() {
         Some(libc::EPERM) => anyhow!("that needs CAP_NET_ADMIN in the initial user namespace"),
+        Some(libc::EOPNOTSUPP | libc::EPROTONOSUPPORT) => {
+            anyhow!("the loaded driver is too old for that")
+        }
         _ => error.into(),
     }
 }
@@ -100,15 +121,51 @@ impl ServiceManager {
         nics.iter().map(open).collect::<Result<_>>().map(Self)
     }
 
-    /// Creates a service on every NIC or on none, and returns its id on each.
-    pub fn create(&self, spec: &ServiceSpec, enabled: bool) -> Result<Vec<u32>> {
+    /// Creates a service on every NIC or on none, and returns its id on each. If `spec` has no VNI,
+    /// it gets the lowest that no service has.
+    pub fn create(&self, spec: &mut ServiceSpec, enabled: bool) -> Result<Vec<u32>> {
+        if !spec.vnis.ranges().is_empty() {
+            return self.create_exactly(spec, enabled);
+        }
+        // Two runs that choose the same VNI at once must not end up in one service.
+        spec.exclusive = spec.held;
+        for _ in 0..MAX_RACES {
+            spec.vnis = VniList::new([self.free_vni()?]);
+            match self.create_exactly(spec, enabled) {
+                Err(error) if error.is::<VniTaken>() => {}
+                result => return result,
+            }
+        }
+        bail!("other commands took each VNI first, {MAX_RACES} times in a row")
+    }
+
+    /// Returns the lowest VNI that no service on any of the NICs has.
+    fn free_vni(&self) -> Result<u16> {
+        let services = self.list()?;
+        let mut taken: Vec<_> = services
+            .iter()
+            .flat_map(|it| it.spec.vnis.ranges())
+            .collect();
+        taken.sort_by_key(|range| range.start());
+        let mut free = abi::CXIVERBS_DEFAULT_VNI + 1;
+        for range in taken {
+            if u32::from(*range.start()) <= free {
+                free = free.max(u32::from(*range.end()) + 1);
+            }
+        }
+        free.try_into()
+            .map_err(|_| anyhow!("every VNI belongs to a service"))
+    }
+
+    /// Creates a service with the VNIs of `spec` on every NIC or on none.
+    fn create_exactly(&self, spec: &ServiceSpec, enabled: bool) -> Result<Vec<u32>> {
         let request = spec.to_abi(enabled)?;
         let mut ids = Vec::new();
         for nic in &self.0 {
             match nic.create(spec, &request) {
                 Ok(id) => ids.push(id),
                 // Other runs may share a held service. It goes with the context if none does.
-                Err(error) if spec.held => return Err(error),
+                Err(error) if spec.held && !spec.exclusive => return Err(error),
                 Err(error) => return Err(self.roll_back(&ids, error)),
             }
         }
@@ -151,8 +208,8 @@ impl ServiceManager {
         Ok(services)
     }
 
-    /// Enables, disables or deletes the service that `ids` name, and returns it as it was on each
-    /// NIC that has it.
+    /// Makes a change to the service that `ids` name, and returns it as it was on each NIC that has
+    /// it.
     pub fn change(&self, ids: &[u32], change: Change) -> Result<Vec<Service>> {
         let services = self.get(ids)?;
         let first = &services[0];

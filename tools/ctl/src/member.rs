@@ -1,20 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The members of a service, and how users, groups and network namespaces are named.
+//! The members of a service, and how users, groups, network namespaces and cgroups are named.
 
 use std::fs::File;
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixDatagram;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{fmt, io, thread};
 
-use anyhow::{anyhow, bail, Context, Result};
+use anyhow::{anyhow, bail, ensure, Context, Result};
 use nix::sched::{setns, CloneFlags};
+use nix::sys::statfs::{statfs, CGROUP2_SUPER_MAGIC};
 use nix::unistd::{Group, User};
 
 use crate::abi;
 
-/// One member of a service: a user, a Unix group, a network namespace, or everyone.
+/// One member of a service: a user, a Unix group, a network namespace, a cgroup, or everyone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Member {
     kind: abi::cxiverbs_member_type,
@@ -56,8 +58,15 @@ impl Member {
         })
     }
 
-    /// Reads a service's member as the kernel gives it: a user, a group, a network namespace or
-    /// everyone.
+    /// Returns the member that admits the processes in a cgroup, and in those below it.
+    pub fn cgroup(cgroup: &Cgroup) -> Self {
+        Self {
+            kind: abi::CXIVERBS_MEMBER_CGROUP,
+            id: cgroup.id,
+        }
+    }
+
+    /// Reads a service's member as the kernel gives it.
     pub fn from_abi(member: &abi::cxiverbs_member) -> Self {
         Self {
             kind: member.type_,
@@ -81,11 +90,12 @@ impl Member {
             abi::CXIVERBS_MEMBER_UID => "uid",
             abi::CXIVERBS_MEMBER_GID => "gid",
             abi::CXIVERBS_MEMBER_NETNS => "netns",
+            abi::CXIVERBS_MEMBER_CGROUP => "cgroup",
             _ => "unknown",
         }
     }
 
-    /// Returns the id of its user, Unix group or network namespace. `EVERYONE` has none.
+    /// Returns the id of its user, Unix group, network namespace or cgroup. `EVERYONE` has none.
     pub fn id(self) -> Option<u64> {
         (self != Self::EVERYONE).then_some(self.id)
     }
@@ -95,6 +105,40 @@ impl fmt::Display for Member {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.kind())?;
         self.id().map_or(Ok(()), |id| write!(f, ":{id}"))
+    }
+}
+
+/// A control group of the unified hierarchy (cgroup v2).
+pub struct Cgroup {
+    pub directory: PathBuf,
+    /// The inode number of its directory, which no later cgroup gets.
+    id: u64,
+}
+
+impl Cgroup {
+    /// Finds a cgroup by its directory, or by its path as `/proc/PID/cgroup` shows it.
+    pub fn find(name: &str) -> Result<Self> {
+        let path = name.strip_prefix("0::").unwrap_or(name);
+        // An empty variable in a script must not admit the whole machine.
+        ensure!(!path.is_empty(), "the name of a cgroup is missing");
+        let mounts = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"].map(Path::new);
+        let below = mounts.map(|mount| mount.join(path.trim_start_matches('/')));
+        let absolute = path.starts_with('/').then(|| PathBuf::from(path));
+        let found = absolute.into_iter().chain(below).find_map(|directory| {
+            let unified = statfs(&directory).ok()?.filesystem_type() == CGROUP2_SUPER_MAGIC;
+            let id = directory
+                .metadata()
+                .ok()
+                .filter(|it| unified && it.is_dir())?
+                .ino();
+            Some(Self { directory, id })
+        });
+        found.ok_or_else(|| {
+            anyhow!(
+                "there is no cgroup '{name}'; give its directory in a cgroup2 file system, or its \
+                 path as in /proc/PID/cgroup"
+            )
+        })
     }
 }
 

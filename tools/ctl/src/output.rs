@@ -8,7 +8,8 @@ use anyhow::Result;
 use serde_json::{json, Map, Value};
 
 use crate::nic::Nic;
-use crate::service::{Service, RESOURCES};
+use crate::service::{Counters, Service, RESOURCES};
+use crate::vni::VniList;
 
 /// A command's result, both as text and as JSON.
 pub struct Output {
@@ -27,7 +28,7 @@ impl Output {
     }
 
     /// Returns the output of `service create`: the new id, or one for each NIC if they differ.
-    pub fn created(nics: &[Nic], ids: &[u32]) -> Self {
+    pub fn created(nics: &[Nic], ids: &[u32], vnis: &VniList) -> Self {
         let shown = if ids.iter().all(|id| *id == ids[0]) {
             &ids[..1]
         } else {
@@ -36,14 +37,14 @@ impl Output {
         let json = nics
             .iter()
             .zip(ids)
-            .map(|(nic, id)| json!({"device": nic.name, "id": id}));
+            .map(|(nic, id)| json!({"device": nic.name, "id": id, "vnis": vnis_json(vnis)}));
         Self {
             text: join(shown) + "\n",
             json: json.collect(),
         }
     }
 
-    /// Returns the output of `enable`, `disable` and `delete`: the services in JSON, and no text.
+    /// Returns the output of the commands that change one: the services in JSON, and no text.
     pub fn changed(services: &[Service]) -> Self {
         let json = services
             .iter()
@@ -70,6 +71,29 @@ impl Output {
         Self {
             text: blocks.join("\n"),
             json: services.iter().map(service_json).collect(),
+        }
+    }
+
+    /// Returns the output of `service counters`: a line for each service.
+    pub fn service_counters(services: &[Service]) -> Self {
+        let names = Counters::default().named().map(|(name, _)| name);
+        let heading = ["device", "id"]
+            .iter()
+            .chain(&names)
+            .map(|name| name.to_uppercase());
+        let mut rows = vec![heading.collect()];
+        let mut json = Vec::new();
+        for service @ Service { device, id, .. } in services {
+            let mut row = vec![device.clone(), id.to_string()];
+            row.extend(counts(service).map(|(_, count)| count.to_string()));
+            rows.push(row);
+            json.push(
+                json!({"device": device, "id": id, "counters": Value::from_iter(counts(service))}),
+            );
+        }
+        Self {
+            text: table(rows),
+            json,
         }
     }
 
@@ -172,9 +196,17 @@ fn summary(service: &Service) -> [String; SUMMARY.len()] {
     ]
 }
 
-/// Returns a service's limit on the resource at `index`, if it has one.
-fn limit(service: &Service, index: usize) -> Option<u32> {
-    Some(service.spec.limits[index]).filter(|&limit| limit != 0)
+/// Returns a service's counters with their names. An older driver has none.
+fn counts(service: &Service) -> impl Iterator<Item = (&'static str, u64)> {
+    service.counters.into_iter().flat_map(Counters::named)
+}
+
+/// Returns the JSON array of the ranges in `vnis`.
+fn vnis_json(vnis: &VniList) -> Value {
+    let ranges = vnis.ranges().iter();
+    ranges
+        .map(|range| json!({"first": range.start(), "last": range.end()}))
+        .collect()
 }
 
 /// Returns the text that `service show` prints for one service.
@@ -198,9 +230,14 @@ fn service_text(service: &Service) -> String {
         add("holders", service.holders.to_string());
     }
     for (name, index) in RESOURCES {
-        let limit =
-            limit(service, index).map_or("no limit".to_owned(), |limit| format!("limit {limit}"));
+        let limit = service
+            .spec
+            .limit(index)
+            .map_or("no limit".to_owned(), |limit| format!("limit {limit}"));
         add(name, format!("{} in use, {limit}", service.used[index]));
+    }
+    for (name, count) in counts(service) {
+        add(name, count.to_string());
     }
     table(rows)
 }
@@ -211,7 +248,7 @@ fn service_json(service: &Service) -> Value {
     let resource = |(name, index): (&str, usize)| {
         (
             name.to_owned(),
-            json!({"used": service.used[index], "limit": limit(service, index)}),
+            json!({"used": service.used[index], "limit": service.spec.limit(index)}),
         )
     };
     json!({
@@ -221,10 +258,11 @@ fn service_json(service: &Service) -> Value {
         "enabled": service.enabled,
         "holders": service.holders,
         "shares_vnis": spec.shares_vnis,
-        "vnis": Value::from_iter(spec.vnis.ranges().iter().map(|r| json!({"first": r.start(), "last": r.end()}))),
+        "vnis": vnis_json(&spec.vnis),
         "traffic_classes": Value::from_iter(spec.classes.iter().map(|class| class.name())),
         "members": Value::from_iter(spec.members.iter().map(|m| json!({"type": m.kind(), "id": m.id()}))),
         "resources": Map::from_iter(RESOURCES.map(resource)),
+        "counters": Value::from_iter(counts(service)),
     })
 }
 
@@ -276,6 +314,12 @@ mod tests {
             enabled: true,
             holders: 0,
             used: [3; 16],
+            counters: Some(Counters {
+                tx_bytes: 100,
+                rx_bytes: 200,
+                device_refusals: 3,
+                driver_refusals: 4,
+            }),
         }
     }
 
@@ -285,6 +329,15 @@ mod tests {
             Output::list(&[service()]).render(false),
             "DEVICE  ID  KIND        STATE    VNIS      CLASSES      MEMBERS\n\
              cxi_0   2   persistent  enabled  42-44,50  best-effort  everyone,uid:1000\n"
+        );
+    }
+
+    #[test]
+    fn counters_as_text() {
+        assert_eq!(
+            Output::service_counters(&[service()]).render(false),
+            "DEVICE  ID  TX_BYTES  RX_BYTES  REFUSALS  DEVICE_REFUSALS  DRIVER_REFUSALS\n\
+             cxi_0   2   100       200       7         3                4\n"
         );
     }
 

@@ -6,7 +6,8 @@
 //! ends, and the command can neither prolong nor manage it.
 
 use std::ffi::CString;
-use std::io;
+use std::fs::File;
+use std::io::{self, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command};
 
@@ -19,9 +20,10 @@ use nix::unistd::{self, Gid, Pid, Uid, User};
 
 use crate::cli::Run;
 use crate::manager::ServiceManager;
-use crate::member::Member;
+use crate::member::{Cgroup, Member};
 use crate::nic::Nic;
 use crate::output::join;
+use crate::vni::VniList;
 
 /// The exit status when cxictl itself fails. This and the next two are as in `env` and `timeout`.
 pub const FAILED: u8 = 125;
@@ -44,23 +46,33 @@ const FORWARDED: [Signal; 6] = [
 /// command's `SLINGSHOT_*` variables, and returns the status to exit with.
 pub fn run(nics: &[Nic], args: &Run) -> Result<u8> {
     let uid = args.uid.map_or(Uid::effective(), Uid::from_raw);
-    let mut spec = args.service_options.spec();
+    let cgroup = args.cgroup.as_deref().map(Cgroup::find).transpose()?;
+    let mut spec = args.service_options.spec()?;
     let mut command = Command::new(&args.command[0]);
     command.args(&args.command[1..]);
-    command.env("SLINGSHOT_VNIS", spec.vnis.to_string());
 
     // The variable names the default VNI, so the order need not keep runs from sharing a service.
-    spec.vnis = spec.vnis.sorted();
-    spec.members.insert(Member::user(uid.as_raw()));
+    let typed = spec.vnis.clone();
+    spec.vnis = typed.sorted();
+    spec.members.insert(
+        cgroup
+            .as_ref()
+            .map_or(Member::user(uid.as_raw()), Member::cgroup),
+    );
     spec.held = true;
     let manager = ServiceManager::open(nics)?;
-    let ids = manager.create(&spec, true)?;
+    let ids = manager.create(&mut spec, true)?;
+    let vnis = VniList::new(typed.iter().chain(spec.vnis.iter()));
+    command.env("SLINGSHOT_VNIS", vnis.to_string());
     command.env(
         "SLINGSHOT_DEVICES",
         join(nics.iter().map(|nic| &nic.slingshot_name)),
     );
     command.env("SLINGSHOT_SVC_IDS", join(ids));
 
+    if let Some(cgroup) = cgroup {
+        enter_cgroup(&mut command, &cgroup)?;
+    }
     if uid != Uid::effective() {
         become_user(&mut command, uid)?;
     }
@@ -79,6 +91,16 @@ pub fn run(nics: &[Nic], args: &Run) -> Result<u8> {
             })
         }
     }
+}
+
+/// Makes the command run in `cgroup`.
+fn enter_cgroup(command: &mut Command, cgroup: &Cgroup) -> Result<()> {
+    let path = cgroup.directory.join("cgroup.procs");
+    let file = File::options().write(true).open(&path);
+    let mut file = file.with_context(|| format!("cannot write to {}", path.display()))?;
+    // SAFETY: The closure only makes a system call.
+    unsafe { command.pre_exec(move || file.write_all(b"0")) };
+    Ok(())
 }
 
 /// Makes the command run as `uid`, with that user's Unix groups and none of the caller's. Also sets

@@ -9,6 +9,7 @@ use clap::ValueEnum;
 
 use crate::abi;
 use crate::member::Member;
+use crate::uverbs::Report;
 use crate::vni::VniList;
 
 /// A traffic class.
@@ -42,7 +43,7 @@ impl TrafficClass {
 pub type ResourceCounts = [u32; abi::CXIVERBS_SERVICE_RESOURCES as usize];
 
 /// The resources that a service counts: their names, and their places in [`ResourceCounts`].
-pub const RESOURCES: [(&str, usize); 7] = [
+pub const RESOURCES: [(&str, usize); 11] = [
     ("contexts", abi::CXIVERBS_RESOURCE_CONTEXTS as usize),
     ("domains", abi::CXIVERBS_RESOURCE_DOMAINS as usize),
     ("ptes", abi::CXIVERBS_RESOURCE_PTES as usize),
@@ -50,6 +51,10 @@ pub const RESOURCES: [(&str, usize); 7] = [
     ("eqs", abi::CXIVERBS_RESOURCE_EQS as usize),
     ("les", abi::CXIVERBS_RESOURCE_LES as usize),
     ("mrs", abi::CXIVERBS_RESOURCE_MRS as usize),
+    ("txqs", abi::CXIVERBS_RESOURCE_TXQS as usize),
+    ("tgqs", abi::CXIVERBS_RESOURCE_TGQS as usize),
+    ("cts", abi::CXIVERBS_RESOURCE_CTS as usize),
+    ("tles", abi::CXIVERBS_RESOURCE_TLES as usize),
 ];
 
 /// What a service is created with: its VNIs, members, traffic classes and resource limits.
@@ -60,9 +65,13 @@ pub struct ServiceSpec {
     pub classes: BTreeSet<TrafficClass>,
     /// 0 is no limit.
     pub limits: ResourceCounts,
+    /// A bit for each resource of which it may have none, as `cxi_service` can ask.
+    pub none_of: u32,
     pub shares_vnis: bool,
     /// It lasts only while a context holds it.
     pub held: bool,
+    /// No other context may join its holder.
+    pub exclusive: bool,
 }
 
 impl ServiceSpec {
@@ -72,7 +81,9 @@ impl ServiceSpec {
         let mut raw = abi::cxiverbs_service {
             flags: flag(!enabled, abi::CXIVERBS_SERVICE_DISABLED)
                 | flag(self.shares_vnis, abi::CXIVERBS_SERVICE_SHARE_VNIS)
-                | flag(self.held, abi::CXIVERBS_SERVICE_HELD),
+                | flag(self.held, abi::CXIVERBS_SERVICE_HELD)
+                | flag(self.exclusive, abi::CXIVERBS_SERVICE_EXCLUSIVE)
+                | (self.none_of * abi::CXIVERBS_SERVICE_NONE_OF),
             traffic_classes: self.classes.iter().map(|class| class.bit()).sum(),
             limits: self.limits,
             ..Default::default()
@@ -91,6 +102,11 @@ impl ServiceSpec {
         Ok(raw)
     }
 
+    /// Returns its limit on the resource at `index`, if it has one.
+    pub fn limit(&self, index: usize) -> Option<u32> {
+        Some(self.limits[index]).filter(|&limit| limit != 0 || self.none_of & (1 << index) != 0)
+    }
+
     /// Converts from the ABI structure.
     fn from_abi(raw: &abi::cxiverbs_service) -> Self {
         let ranges = raw.ranges.iter().take(raw.num_ranges as usize);
@@ -105,6 +121,8 @@ impl ServiceSpec {
             limits: raw.limits,
             shares_vnis: raw.flags & abi::CXIVERBS_SERVICE_SHARE_VNIS != 0,
             held: raw.flags & abi::CXIVERBS_SERVICE_HELD != 0,
+            exclusive: raw.flags & abi::CXIVERBS_SERVICE_EXCLUSIVE != 0,
+            none_of: raw.flags / abi::CXIVERBS_SERVICE_NONE_OF,
         }
     }
 }
@@ -132,14 +150,41 @@ pub struct Service {
     pub enabled: bool,
     pub holders: u32,
     pub used: ResourceCounts,
+    /// An older driver has none.
+    pub counters: Option<Counters>,
+}
+
+/// What a service's jobs have sent and received, and how often they were refused.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Counters {
+    pub tx_bytes: u64,
+    pub rx_bytes: u64,
+    pub device_refusals: u64,
+    pub driver_refusals: u64,
+}
+
+impl Counters {
+    /// Returns the refusals of the device and of the driver together.
+    pub fn refusals(self) -> u64 {
+        self.device_refusals.saturating_add(self.driver_refusals)
+    }
+
+    /// Returns each count with its name.
+    pub fn named(self) -> [(&'static str, u64); 5] {
+        [
+            ("tx_bytes", self.tx_bytes),
+            ("rx_bytes", self.rx_bytes),
+            ("refusals", self.refusals()),
+            ("device_refusals", self.device_refusals),
+            ("driver_refusals", self.driver_refusals),
+        ]
+    }
 }
 
 impl Service {
     /// Converts the kernel's answer to a query on the NIC called `device`.
-    pub fn from_abi(
-        device: &str,
-        (raw, status): &(abi::cxiverbs_service, abi::cxiverbs_service_status),
-    ) -> Self {
+    pub fn from_abi(device: &str, report: &Report) -> Self {
+        let (raw, status) = (&report.service, &report.status);
         Self {
             device: device.to_owned(),
             id: status.id,
@@ -147,6 +192,12 @@ impl Service {
             enabled: raw.flags & abi::CXIVERBS_SERVICE_DISABLED == 0,
             holders: status.holders,
             used: status.used,
+            counters: report.counters.map(|counters| Counters {
+                tx_bytes: counters.tx_bytes,
+                rx_bytes: counters.rx_bytes,
+                device_refusals: counters.device_refusals,
+                driver_refusals: counters.driver_refusals,
+            }),
         }
     }
 
@@ -182,6 +233,16 @@ mod tests {
             (2, 50, 44)
         );
         assert_eq!(ServiceSpec::from_abi(&raw), spec);
+    }
+
+    #[test]
+    fn a_limit_of_zero_is_not_no_limit() {
+        let spec = ServiceSpec {
+            none_of: 1 << 9,
+            ..Default::default()
+        };
+        let spec = ServiceSpec::from_abi(&spec.to_abi(true).unwrap());
+        assert_eq!([spec.limit(8), spec.limit(9)], [None, Some(0)]);
     }
 
     #[test]

@@ -25,6 +25,10 @@ unsafe impl Pod for abi::cxiverbs_alloc_ucontext_resp {}
 unsafe impl Pod for abi::cxiverbs_service {}
 // SAFETY: As above.
 unsafe impl Pod for abi::cxiverbs_service_status {}
+// SAFETY: As above.
+unsafe impl Pod for abi::cxiverbs_service_counters {}
+// SAFETY: As above.
+unsafe impl Pod for abi::cxiverbs_service_limits {}
 
 /// An attribute of a uverbs ioctl: one input or output of a method.
 ///
@@ -63,15 +67,27 @@ impl<'a> Attr<'a> {
     fn output<T: Pod>(id: u32, value: &'a mut T) -> Self {
         Self::new::<T>(id, std::ptr::from_mut(value) as u64)
     }
+
+    /// Lets a driver that does not know the attribute ignore it.
+    fn optional(mut self) -> Self {
+        self.0.flags = 0;
+        self
+    }
+
+    /// Whether the kernel has written this output.
+    fn is_written(&self) -> bool {
+        self.0.flags & abi::UVERBS_ATTR_F_VALID_OUTPUT as u16 != 0
+    }
 }
 
-/// Calls a method of a uverbs object with `RDMA_VERBS_IOCTL`.
-fn invoke<const N: usize>(
+/// Calls a method of a uverbs object with `RDMA_VERBS_IOCTL`, and returns the attributes as the
+/// kernel has left them.
+fn invoke<'a, const N: usize>(
     file: &File,
     object: u32,
     method: u32,
-    attrs: [Attr; N],
-) -> io::Result<()> {
+    attrs: [Attr<'a>; N],
+) -> io::Result<[Attr<'a>; N]> {
     /// The ioctl's argument: a header, then the attributes.
     #[repr(C)]
     struct Request<'a, const N: usize>(abi::ib_uverbs_ioctl_hdr, [Attr<'a>; N]);
@@ -89,7 +105,7 @@ fn invoke<const N: usize>(
     // SAFETY: The request is a header and as many attributes as it says. By `Attr`'s invariant the
     // kernel may read and write what those point to.
     match unsafe { libc::ioctl(file.as_raw_fd(), command, &raw mut request) } {
-        0 => Ok(()),
+        0 => Ok(request.1),
         _ => Err(io::Error::last_os_error()),
     }
 }
@@ -119,7 +135,7 @@ impl Context {
 
     /// Calls a method of the driver's service object.
     fn call<const N: usize>(&self, method: u32, attrs: [Attr; N]) -> io::Result<()> {
-        invoke(&self.file, abi::CXIVERBS_OBJECT_SERVICE, method, attrs)
+        invoke(&self.file, abi::CXIVERBS_OBJECT_SERVICE, method, attrs).map(drop)
     }
 
     /// Creates a service and returns its id.
@@ -133,32 +149,53 @@ impl Context {
         Ok(id)
     }
 
-    /// Enables, disables or destroys a service.
+    /// Enables, disables or destroys a service, or changes its limits.
     pub fn change(&self, id: u32, change: Change) -> io::Result<()> {
         let method = match change {
             Change::Enable => abi::CXIVERBS_METHOD_SERVICE_ENABLE,
             Change::Disable => abi::CXIVERBS_METHOD_SERVICE_DISABLE,
             Change::Delete => abi::CXIVERBS_METHOD_SERVICE_DESTROY,
+            Change::SetLimits(limits) => {
+                let limits = Attr::input(abi::CXIVERBS_ATTR_SERVICE_LIMITS, &limits);
+                let method = abi::CXIVERBS_METHOD_SERVICE_SET_LIMITS;
+                return self.call(method, [Attr::service_id(id), limits]);
+            }
         };
         self.call(method, [Attr::service_id(id)])
     }
 
     /// Returns the first service from `id` on that the caller may see.
-    pub fn query(
-        &self,
-        id: u32,
-    ) -> io::Result<Option<(abi::cxiverbs_service, abi::cxiverbs_service_status)>> {
-        let (mut service, mut status) = Default::default();
+    pub fn query(&self, id: u32) -> io::Result<Option<Report>> {
+        let (mut service, mut status, mut counters) = Default::default();
         let attrs = [
             Attr::service_id(id),
             Attr::output(abi::CXIVERBS_ATTR_SERVICE_SPEC, &mut service),
             Attr::output(abi::CXIVERBS_ATTR_SERVICE_STATUS, &mut status),
+            Attr::output(abi::CXIVERBS_ATTR_SERVICE_COUNTERS, &mut counters).optional(),
         ];
-        match self.call(abi::CXIVERBS_METHOD_SERVICE_QUERY, attrs) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            result => result.map(|()| Some((service, status))),
-        }
+        let (object, method) = (
+            abi::CXIVERBS_OBJECT_SERVICE,
+            abi::CXIVERBS_METHOD_SERVICE_QUERY,
+        );
+        let has_counters = match invoke(&self.file, object, method, attrs) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            result => result?[3].is_written(),
+        };
+        let counters = has_counters.then_some(counters);
+        Ok(Some(Report {
+            service,
+            status,
+            counters,
+        }))
     }
+}
+
+/// What the driver says of a service.
+pub struct Report {
+    pub service: abi::cxiverbs_service,
+    pub status: abi::cxiverbs_service_status,
+    /// An older driver has none.
+    pub counters: Option<abi::cxiverbs_service_counters>,
 }
 
 /// What can be done to a service that exists.
@@ -167,15 +204,17 @@ pub enum Change {
     Enable,
     Disable,
     Delete,
+    SetLimits(abi::cxiverbs_service_limits),
 }
 
 impl Change {
-    /// Returns its name as a command.
+    /// Returns the verb for it, for messages.
     pub fn verb(self) -> &'static str {
         match self {
             Self::Enable => "enable",
             Self::Disable => "disable",
             Self::Delete => "delete",
+            Self::SetLimits(_) => "change the limits of",
         }
     }
 }

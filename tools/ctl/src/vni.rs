@@ -81,6 +81,30 @@ impl FromStr for VniList {
     }
 }
 
+/// The value of `--vni`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum VniChoice {
+    /// One that no service has.
+    Auto,
+    List(VniList),
+}
+
+impl FromStr for VniChoice {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let is_auto = |word: &str| word.trim().eq_ignore_ascii_case("auto");
+        if is_auto(text) {
+            return Ok(Self::Auto);
+        }
+        ensure!(!text.split([',', ' ']).any(is_auto), AUTO_STANDS_ALONE);
+        text.parse().map(Self::List)
+    }
+}
+
+/// The message for `auto` among other VNIs.
+pub const AUTO_STANDS_ALONE: &str = "'auto' chooses the service's only VNI, so give no other";
+
 /// Parses one VNI from 1 to 65535, in decimal or with `0x` in hexadecimal.
 fn parse_vni(word: &str) -> Result<u16> {
     let (digits, radix) = match word.strip_prefix("0x").or(word.strip_prefix("0X")) {
