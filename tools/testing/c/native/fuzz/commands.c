@@ -9,10 +9,11 @@
 
 #include "damage.h"
 
-#define BATCHES		48
-#define BATCH		24
+#define ROUNDS		16
+/* Two of them fit in a ring, however they are padded. */
+#define BATCH		15
 /* A fence can wait for a request that has gone to no NIC. Such a queue is abandoned. */
-#define STALL_SECONDS	0.5
+#define STALL_SECONDS	0.2
 
 static struct endpoint *ep;
 static struct pte portal;
@@ -126,15 +127,9 @@ static void write_batch(struct cxi_cq *cq, const struct victim *v)
 		damage((struct span){ &c, random_below(2) ? size : 8 });
 		emit_aligned(cq, &c, size, size);
 	}
+	/* NOOPs, for a command that has become longer: the device would wait for its end. */
+	emit_aligned(cq, &(uint8_t){ 0 }, 1, sizeof(union command));
 	ring(cq);
-}
-
-static bool is_read(struct cxi_cq *cq)
-{
-	for (double start = seconds(); !queue_is_empty(cq); keep_waiting(start, "reading"))
-		if (seconds() - start > STALL_SECONDS)
-			return false;
-	return true;
 }
 
 /* Empties the event queues, and returns the number of commands that they say were refused. */
@@ -145,7 +140,35 @@ static unsigned int count_refusals(void)
 
 	while (poll_event(ep->eq, &event) || poll_event(ep->target_eq, &event))
 		refused += event.failure.type == EVENT_COMMAND_FAILURE;
-	return refused < BATCH ? refused : BATCH;
+	return refused;
+}
+
+/* Gives each queue a batch, and counts the commands if the device reads them all. */
+static bool run_batches(struct tally *tally, const struct victim *v)
+{
+	struct cxi_cq *queues[] = { ep->tgq, ep->txq, ep->ctq, ep->txq };
+	unsigned int written = COUNT_OF(queues) * BATCH, refused = 0;
+	double start;
+
+	for (size_t i = 0; i < COUNT_OF(queues); i++)
+		write_batch(queues[i], v);
+
+	start = seconds();
+	for (size_t i = 0; i < COUNT_OF(queues); i++) {
+		while (!queue_is_empty(queues[i])) {
+			if (seconds() - start > STALL_SECONDS)
+				return false;
+			refused += count_refusals();
+			keep_waiting(start, "reading");
+		}
+	}
+
+	/* A command that has become shorter leaves more behind it to be refused. */
+	refused += count_refusals();
+	refused = refused < written ? refused : written;
+	tally->refused += refused;
+	tally->accepted += written - refused;
+	return true;
 }
 
 static void write_nonsense_to_doorbells(void)
@@ -171,19 +194,8 @@ void damage_commands(struct tally *tally, unsigned int service, const struct vic
 	portal = portal_open(ep, VICTIM_INDEX + 1, random_word() & 0x7df);
 	ct = counter_open(ep);
 
-	for (int i = 0; i < BATCHES; i++) {
-		struct cxi_cq *queues[] = { ep->tgq, ep->txq, ep->txq, ep->ctq };
-		struct cxi_cq *cq = PICK(queues);
-		unsigned int refused;
-
-		write_batch(cq, v);
-		if (!is_read(cq))
-			break;
-		refused = count_refusals();
-		tally->refused += refused;
-		tally->accepted += BATCH - refused;
-	}
-
+	for (int i = 0; i < ROUNDS && run_batches(tally, v); i++)
+		;
 	write_nonsense_to_doorbells();
 	CHECK(!munmap((void *)ct->doorbell, PAGE));
 	endpoint_close(ep);

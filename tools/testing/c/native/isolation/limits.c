@@ -56,12 +56,12 @@ static void reach_limit(unsigned int service, int left, int (*make)(struct endpo
 	for (int i = 0; i < left; i++)
 		CHECK_CXI(make(ends[0], &object));
 	for (int e = 0; e < 2; e++)
-		COUNTS("service_over_limit", 1, CHECK(make(ends[e], &object) < 0));
+		COUNTS("service_over_limit", 1, CHECK_ERR(-make(ends[e], &object), EDQUOT));
 
 	/* Closing the other file frees what an endpoint has, and no more. */
 	endpoint_close(ends[1]);
 	ends[1] = endpoint_open(0, service, FIRST_JOB.vni);
-	CHECK(make(ends[1], &object) < 0);
+	CHECK_ERR(-make(ends[1], &object), EDQUOT);
 	_exit(0);
 }
 
@@ -105,7 +105,7 @@ TEST(both_interfaces_draw_on_one_limit)
 	job_enter(FIRST_JOB);
 	ep = endpoint_open(0, service, FIRST_JOB.vni);
 	cq = MUST(ibv_create_cq(shared_context(), 1, NULL, NULL, 0));
-	CHECK(make_eq(ep, &eq) < 0);
+	CHECK_ERR(-make_eq(ep, &eq), EDQUOT);
 	CHECK_OK(ibv_destroy_cq(cq));
 	CHECK_CXI(make_eq(ep, &eq));
 	CHECK_NULL(ibv_create_cq(shared_context(), 1, NULL, NULL, 0), EDQUOT);
@@ -240,5 +240,5 @@ TEST(pinned_memory_is_limited)
 	CHECK_EQ(pinned_kib(), before);
 
 	/* Nor does the device write what the process may only read. */
-	CHECK_ERR(-cxil_map(ep->lni, (void *)"constant", 1, READ_WRITE, NULL, &more), EFAULT);
+	CHECK_ERR(-cxil_map(ep->lni, (void *)"constant", 1, READ_WRITE, NULL, &more), EINVAL);
 }

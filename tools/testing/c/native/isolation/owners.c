@@ -115,25 +115,30 @@ TEST(counter_commands_reach_no_other_counter_or_event_queue)
 
 TEST(a_profile_that_was_not_given_cannot_be_selected)
 {
+	struct cxi_cq_alloc_opts opts = { .count = 64, .flags = CXI_CQ_IS_TX };
 	struct dma_command put;
+	struct cxi_cq *cq;
+	struct cxi_cp *cp;
 
 	start();
 	put = request_to(ep, v->portal, OP_PUT, 0, 0, LENGTH);
-	for (unsigned int lcid = 0; lcid < LCIDS; lcid++) {
-		struct cxi_cq_alloc_opts opts = { .count = 64, .flags = CXI_CQ_IS_TX, .lcid = lcid };
-		struct cxi_cq *cq;
-
-		if (lcid == ep->cp->lcid)
+	for (opts.lcid = 0; opts.lcid < LCIDS; opts.lcid++) {
+		if (opts.lcid == ep->cp->lcid)
 			continue;
 
-		test_note("LCID %u", lcid);
-		select_profile(ep->txq, lcid);
+		test_note("LCID %u", opts.lcid);
+		select_profile(ep->txq, opts.lcid);
 		EXPECT_FAILURE(ep->eq, ep->txq, COMMAND(TYPE_CQ, SIZE_64, OP_LCID),
 			       RC_PERM_VIOLATION);
-		CHECK_CXI(cxil_alloc_cmdq(ep->lni, ep->eq, &opts, &cq));
-		FORBIDDEN(cq, ep->eq, put);
-		CHECK_CXI(cxil_destroy_cmdq(cq));
+		CHECK_ERR(-cxil_alloc_cmdq(ep->lni, ep->eq, &opts, &cq), EINVAL);
 	}
+
+	/* Nor does a queue keep a profile that has been destroyed. */
+	CHECK_CXI(cxil_alloc_cp(ep->lni, FIRST_JOB.vni, TC_BEST_EFFORT, TC_TYPE_DEFAULT, &cp));
+	select_profile(ep->txq, cp->lcid);
+	POLL_UNTIL(queue_is_empty(ep->txq));
+	CHECK_CXI(cxil_destroy_cp(cp));
+	FORBIDDEN(ep->txq, ep->eq, put);
 	select_profile(ep->txq, ep->cp->lcid);
 	finish();
 }
@@ -155,8 +160,12 @@ TEST(local_addresses_reach_no_other_memory)
 			c.local_write_addr = v->entry.start;
 			c.write_lac = lac;
 		}
-		SUBMIT(ep->txq, c);
-		EXPECT_INITIATOR(ep->eq, local_failure(&c.dma, RC_NO_TRANSLATION));
+		if (lac == ep->md->lac) {
+			SUBMIT(ep->txq, c);
+			EXPECT_INITIATOR(ep->eq, local_failure(&c.dma, RC_NO_TRANSLATION));
+		} else {
+			FORBIDDEN(ep->txq, ep->eq, c);
+		}
 	}
 	finish();
 }

@@ -18,9 +18,9 @@ TEST(only_members_get_an_lni)
 	disabled = hold_service(terms);
 	job_enter(SECOND_JOB);
 	CHECK_CXI(cxil_open_device(0, &dev));
-	COUNTS("service_not_member", 1, CHECK(cxil_alloc_lni(dev, &lni, theirs) < 0));
-	COUNTS("service_disabled", 1, CHECK(cxil_alloc_lni(dev, &lni, disabled) < 0));
-	COUNTS("service_not_found", 1, CHECK(cxil_alloc_lni(dev, &lni, disabled + 1) < 0));
+	COUNTS("service_not_member", 1, CHECK_ERR(-cxil_alloc_lni(dev, &lni, theirs), EPERM));
+	COUNTS("service_disabled", 1, CHECK_ERR(-cxil_alloc_lni(dev, &lni, disabled), EPERM));
+	COUNTS("service_not_found", 1, CHECK_ERR(-cxil_alloc_lni(dev, &lni, disabled + 1), EPERM));
 	CHECK_CXI(cxil_alloc_lni(dev, &lni, ours));
 }
 
@@ -35,7 +35,7 @@ TEST(only_the_administrator_changes_services)
 	CHECK_CXI(cxil_get_svc(dev, ours, &desc));
 	desc.vnis[0] = FIRST_JOB.vni;
 	CHECK_ERR(-cxil_alloc_svc(dev, &desc, NULL), EPERM);
-	CHECK_ERR(-cxil_update_svc(dev, &desc, NULL), EPERM);
+	CHECK_ERR(-cxil_update_svc(dev, &desc, NULL), EOPNOTSUPP);
 	CHECK_ERR(-cxil_svc_enable(dev, DEFAULT_SERVICE, false), EPERM);
 	CHECK_ERR(-cxil_destroy_svc(dev, ours), EPERM);
 }

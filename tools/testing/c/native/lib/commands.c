@@ -8,6 +8,8 @@
 #define FIRST_HALF	(2 * FIRST_COMMAND_SLOT)
 #define WINDOW_SLOTS	16
 
+unsigned int last_command_slot;
+
 void keep_waiting(double start, const char *what)
 {
 	double waited = seconds() - start;
@@ -35,11 +37,11 @@ static size_t free_bytes(struct cxi_cq *cq)
 
 static void append(struct cxi_cq *cq, const void *bytes, size_t length, size_t size)
 {
-	void *at = cq->ring + cq->wp32 * HALF_SLOT;
+	uint8_t whole[4 * SLOT] = {};
 
+	memcpy(whole, bytes, length < size ? length : size);
 	POLL_UNTIL(free_bytes(cq) >= size);
-	memset(at, 0, size);
-	memcpy(at, bytes, length < size ? length : size);
+	memcpy(cq->ring + cq->wp32 * HALF_SLOT, whole, size);
 	cq->wp32 += size / HALF_SLOT;
 	if (cq->wp32 == cq->size32)
 		cq->wp32 = FIRST_HALF;
@@ -57,6 +59,7 @@ void emit_aligned(struct cxi_cq *cq, const void *bytes, size_t length, size_t si
 	if (COMMAND_TYPE(*(uint8_t *)bytes) == TYPE_CT && cq->wp32 % 2 == 0)
 		pad(cq, size, COMMAND(TYPE_CT, SIZE_64, OP_NOOP));
 	pad(cq, size, COMMAND(TYPE_IDC, SIZE_32, OP_NOOP));
+	last_command_slot = cq->wp32 / 2;
 	append(cq, bytes, length, size);
 }
 

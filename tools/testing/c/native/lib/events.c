@@ -146,13 +146,11 @@ void expect_failure_at(struct place at, struct cxi_eq *eq, struct cxi_cq *cq, ui
 {
 	struct failure_event got =
 		wait_for(at, eq, EVENT_COMMAND_FAILURE, EVENT_16, code).failure;
-	const uint8_t *slot = cq->ring + got.fail_loc % cq->size * SLOT;
 
 	FIELD(cq_id, cq->idx % TRANSMIT_QUEUES);
 	FIELD(is_target, cq->idx >= TRANSMIT_QUEUES);
 	FIELD(fail_command, command);
-	if (slot[0] != command && slot[HALF_SLOT] != command)
-		test_fail(at.file, at.line, "slot %d lacks the refused command", got.fail_loc);
+	FIELD(fail_loc, last_command_slot);
 
 	POLL_UNTIL(queue_is_empty(cq));
 	compare(at, "code in the status", queue_status(cq)->return_code, code);

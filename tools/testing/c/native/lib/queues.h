@@ -21,6 +21,9 @@ static inline volatile struct queue_status *queue_status(struct cxi_cq *cq)
 	return cq->ring;
 }
 
+/* Where in its ring the latest command was written. */
+extern unsigned int last_command_slot;
+
 /* Whether the device has read all that was written. */
 bool queue_is_empty(struct cxi_cq *cq);
 /* Writes bytes at the next multiple of a size, of which they take up the whole. */
@@ -53,7 +56,7 @@ void expect_trigger_at(struct place at, struct cxi_eq *eq, const struct cxi_ct *
 /* For the event that answers a target command, and names its entry. */
 void expect_entry_at(struct place at, struct cxi_eq *eq, enum event_type type,
 		     const struct target_command *entry, enum return_code code);
-/* For the refusal of a command with this first byte, which the queue's status must show too. */
+/* For the refusal of the latest command, which has this first byte. The status must show it too. */
 void expect_failure_at(struct place at, struct cxi_eq *eq, struct cxi_cq *cq, uint8_t command,
 		       enum return_code code);
 /* Gives the device some time, after which the queue must have no event. */

@@ -154,7 +154,7 @@ TEST(events_are_triggered_in_the_order_of_their_thresholds)
 
 	trigger(event, ct, 111);
 	command(OP_CT_CANCEL, ct, 0);
-	POLL_UNTIL(queue_is_empty(a->ctq));
+	CHECK_EQ(wait_event(a->eq).trigger.return_code, RC_CANCELED);
 	ct->doorbell[CT_ADD_SUCCESS] = 1;
 	EXPECT_NO_EVENT(a->eq);
 }

@@ -79,6 +79,17 @@ TEST(a_command_waits_for_its_doorbell)
 	EXPECT_INITIATOR(a->eq, completion(&put));
 }
 
+/* The model looks into rings before their doorbells, for commands that came by a window. */
+TEST(a_slot_can_be_cleared_before_it_is_filled)
+{
+	endpoints_open(&a, &b);
+	open_portal();
+	memset(a->txq->ring + a->txq->wp32 * HALF_SLOT, 0, SLOT);
+	EXPECT_NO_EVENT(a->eq);
+	CHECK(queue_is_empty(a->txq));
+	put_by(ring);
+}
+
 #define AFTER_IDLING(statement) ({			\
 	double start_;					\
 	usleep(IDLE_US);				\
