@@ -67,6 +67,12 @@ impl Launch {
             marks: 0,
         };
         (FIRST_SLOT..ring.slots).try_for_each(|slot| launch.mark(memory, slot))?;
+        // A window of zeros would pass for the copy of a slot that its owner has only cleared.
+        for window in WINDOWS {
+            for slot in 0..u64::from(WINDOW_SLOTS) {
+                memory.store(page + window + slot * SLOT_SIZE as u64, MARK)?;
+            }
+        }
         Ok(launch)
     }
 
