@@ -98,7 +98,8 @@ impl Attribute {
     }
 }
 
-/// A file that anyone can read and poll. Dropping it removes it, and waits for reads under way.
+/// A file that anyone can read and poll. Dropping it removes it, waits for reads under way, and
+/// wakes those who poll it.
 ///
 /// # Invariants
 ///
@@ -152,10 +153,11 @@ impl File {
 
 impl Drop for File {
     fn drop(&mut self) {
-        // SAFETY: By the invariants the attribute is in the directory, and this owns the reference.
-        unsafe {
-            bindings::sysfs_remove_file(self.directory.raw, self.attribute.raw.get());
-            bindings::kernfs_put(self.node);
-        }
+        // SAFETY: By the invariant, the attribute is in the directory.
+        unsafe { bindings::sysfs_remove_file(self.directory.raw, self.attribute.raw.get()) };
+        // Removal alone leaves those who poll the file asleep.
+        self.notify();
+        // SAFETY: By the invariant, the node is null or this owns a reference to it.
+        unsafe { bindings::kernfs_put(self.node) };
     }
 }

@@ -103,6 +103,103 @@ def test_members_by_network_namespace(node):
         node.run("ip netns delete job")
 
 
+@pytest.fixture
+def cgroups(node):
+    """Makes the cgroups job1, job1/step and job2, and returns the directory that has them."""
+    top = "/sys/fs/cgroup"
+    node.run(f"mountpoint -q {top} || mount -t cgroup2 none {top}\n"
+             f"mkdir -p {top}/job1/step {top}/job2")
+    yield top
+    node.run(f"rmdir {top}/job1/step {top}/job1 {top}/job2")
+
+
+def test_members_by_cgroup(node, cgroups):
+    def admit_in(cgroup):
+        return admit(node, f"echo $$ >{cgroups}/{cgroup}/cgroup.procs; "
+                           "SLINGSHOT_VNIS=42 setpriv --reuid 1000", 0)
+
+    number = create(node, "--vni 42 --cgroup /job1")
+    inode = int(node.run(f"stat -c %i {cgroups}/job1").stdout)
+    assert job_services(node)[0]["members"] == [{"type": "cgroup", "id": inode}]
+    assert admit_in("job1") == admit_in("job1/step") == f"service {number} vni 42"
+    assert REFUSED in admit_in("job2") and REFUSED in admit(node, "SLINGSHOT_VNIS=42")
+    node.run(f"cd {cgroups}; rmdir job1/step job1; mkdir -p job1/step")
+    assert REFUSED in admit_in("job1")
+    for name, cause in (("/job3", "no cgroup '/job3'"), ("/etc", "no cgroup"), ("''", "missing")):
+        assert cause in refusal(node, f"service create --vni 43 --cgroup {name}")
+
+
+def test_two_runs_of_one_user_in_their_own_cgroups(node, cgroups):
+    def run(cgroup, command):
+        return f"cxictl run --vni auto --uid 1000 --cgroup {cgroups}/{cgroup} -- {command}"
+
+    first = node.start(run("job1", f"sh -c '{ADMIT}; exec sleep 100'"))
+    first.wait_for(r"service \d+ vni 2\n")
+    assert admit(node, run("job2", ""), 0).endswith("vni 3")
+    other = "env -u SLINGSHOT_SVC_IDS -u SLINGSHOT_DEVICES SLINGSHOT_VNIS=2"
+    assert REFUSED in admit(node, run("job2", other), 0)
+    first.kill()
+    first.wait(check=False)
+    eventually("its cgroup is empty", lambda: not node.run(f"cat {cgroups}/job1/*.procs").stdout)
+
+
+def test_auto_chooses_the_lowest_free_vni(node):
+    create(node, "--vni 2-4,6 --uid 1000")
+    chosen = [cxictl(node, "service create --vni auto --uid 1000")[0]["vnis"] for _ in range(2)]
+    assert chosen == [[{"first": 5, "last": 5}], [{"first": 7, "last": 7}]]
+    create(node, "--vni 8-65535 --uid 1000")
+    assert "every VNI belongs" in refusal(node, "service create --vni auto --uid 1000")
+
+
+def test_runs_that_start_together_get_different_vnis(node):
+    run = "cxictl run --vni auto --uid 1000 -- sh -c 'echo $SLINGSHOT_VNIS; exec sleep 100'"
+    runs = node.start(f"for _ in 1 2 3 4 5 6; do {run} & done; wait")
+    runs.wait_for(r"(\d+\n){6}")
+    assert sorted(runs.stdout.split()) == list("234567")
+    assert [entry["holders"] for entry in job_services(node)] == [1] * 6
+    runs.kill()
+    runs.wait(check=False)
+    eventually("their services go", lambda: not job_services(node))
+
+
+def test_limits_change_while_a_job_runs(node):
+    number = create(node, "--vni 42 --uid 1000 --max-mrs 9")
+    pingpong = "SLINGSHOT_VNIS=42 ibv_rc_pingpong -e -n 10 -r 100 -p"
+    job = node.start(f"{pingpong} 18601", user=1000)
+    wait_for_listener(node, job, 18601)
+
+    node.run(f"cxictl service set {number} --max-les 50")
+    resources = job_services(node)[0]["resources"]
+    assert (resources["les"], resources["mrs"]["limit"]) == ({"used": 100, "limit": 50}, 9)
+    assert "create QP" in node.run(f"{pingpong} 18602", user=1000, check=False).stderr
+
+    node.run(f"cxictl service set {number} --max-les 200 --max-mrs unlimited")
+    node.run(f"{pingpong} 18601 localhost", user=1000)
+    job.wait()
+    [service] = job_services(node)
+    assert service["resources"]["mrs"]["limit"] is None
+    assert service["counters"]["driver_refusals"] == 1
+    assert "needs CAP_NET_ADMIN" in refusal(node, f"service set {number} --max-les 999", user=1000)
+    assert "cannot be changed" in refusal(node, "service set 0 --max-les 999")
+
+
+def test_each_service_counts_its_own_bytes_and_refusals(node):
+    busy, idle = create(node, "--vni 42 --uid 1000"), create(node, "--vni 43 --uid 1001")
+    job = "SLINGSHOT_VNIS=42 setpriv --reuid 1000 ibv_rc_pingpong -e -s 1000 -n 20"
+    client_server(node, node, job)
+    assert REFUSED in admit(node, "SLINGSHOT_VNIS=43")
+    counted = {entry["id"]: entry["counters"] for entry in cxictl(node, "service counters")}
+    nothing = dict.fromkeys(counted[busy], 0)
+    assert counted[busy] == nothing | {"tx_bytes": 40000, "rx_bytes": 40000}
+    assert counted[idle] == nothing | {"refusals": 1, "driver_refusals": 1}
+    assert re.search(r"(?m)^tx_bytes +40000$", node.run(f"cxictl service show {busy}").stdout)
+
+    # Its successor gets its account on the device.
+    node.run(f"cxictl service delete {busy}")
+    successor = create(node, "--vni 42 --uid 1000")
+    assert cxictl(node, f"service show {successor}")[0]["counters"] == nothing
+
+
 def test_only_an_administrator_changes_services(node):
     number = create(node, "--vni 42 --uid 1000")
     for arguments in ("service create --vni 43 --uid 1000", f"service disable {number}",
