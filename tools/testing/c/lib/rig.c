@@ -11,12 +11,18 @@
 /* The kernel keeps counters for 10 ms, in ticks that can be as long. */
 #define COUNTER_LIFE_US	25000
 
+/* The first by name: one that has been registered again comes last in the list. */
 struct ibv_device *find_device(void)
 {
+	struct ibv_device *first = NULL;
+
 	for (struct ibv_device **device = MUST(ibv_get_device_list(NULL)); *device; device++)
-		if (cxidv_is_supported(*device))
-			return *device;
-	FAIL("there is no CXI device");
+		if (cxidv_is_supported(*device) &&
+		    (!first || strcmp((*device)->name, first->name) < 0))
+			first = *device;
+	if (!first)
+		FAIL("there is no CXI device");
+	return first;
 }
 
 struct ibv_context *open_device(void)
