@@ -38,10 +38,10 @@ ATOMICS = {
 }
 
 
-def command(tool, options=(), largest=1 << 18, list_size=LIST):
+def command(tool, options=(), sizes="1:262144", list_size=LIST):
     words = [tool, f"-n {ITERATIONS}", *options]
     words.append(f"-l {list_size}" if tool.endswith("bw") else "--warmup 1 --latency-gap 0")
-    return " ".join(words + [f"-s 1:{largest}"] * ("atomic" not in tool))
+    return " ".join(words + [f"-s {sizes}"] * ("atomic" not in tool))
 
 
 def option(text, name, otherwise=None):
@@ -56,8 +56,8 @@ def check_tools(pair, commands, user=0):
         if "atomic" in text:
             sizes = [SIZES[option(text, "-T", "UINT64")]]
         else:
-            first, _, last = option(text, "-s").partition(":")
-            sizes = [1 << n for n in range(int(last).bit_length())] if last else [int(first)]
+            bounds = [int(bound) for bound in option(text, "-s").split(":")]
+            sizes = [bounds[0] << n for n in range((bounds[-1] // bounds[0]).bit_length())]
         count = ITERATIONS * int(option(text, "-l", 1))
         assert [row[:2] for row in result_rows(output)] == [[size, count] for size in sizes], output
         least += count * sum(sizes)
@@ -90,8 +90,9 @@ def test_cxi_stat_shows_the_nic(pair):
 
 @pytest.mark.parametrize("tool", OPTIONS)
 def test_each_option_of_a_tool(pair, tool):
-    choices = [[], *([word] for word in OPTIONS[tool]), OPTIONS[tool]]
-    check_tools(pair, [command(tool, options) for options in choices])
+    # Each size costs the tools several barriers over TCP. These span immediate data and the MTU.
+    singly = [command(tool, [word], "128:4096") for word in OPTIONS[tool]]
+    check_tools(pair, [command(tool), *singly, command(tool, OPTIONS[tool])])
 
 
 def test_long_lists_and_odd_sizes_as_a_user(pair):
@@ -121,7 +122,7 @@ def test_the_tools_cross_a_topology(pair):
 @pytest.mark.soak
 @pytest.mark.parametrize("tool", OPTIONS)
 def test_every_combination_of_a_tools_options(pair, tool):
-    check_tools(pair, [command(tool, options, largest=1 << 22, list_size=length)
+    check_tools(pair, [command(tool, options, sizes="1:4194304", list_size=length)
                        for count in range(len(OPTIONS[tool]) + 1)
                        for options in itertools.combinations(OPTIONS[tool], count)
                        for length in ([1, 33] if tool.endswith("bw") else [1])])
