@@ -2,9 +2,9 @@
 
 //! An RDMA driver for a CXI NIC.
 //!
-//! Dependencies point one way: from `driver` to the two front ends, `verbs` and `native`; from those
-//! to `service`; from there to `hw`; and from any of them to `os`. Only `verbs` uses `rdma`. All but
-//! `rdma` and `os` use the device's formats in `proto`.
+//! Dependencies point one way: from `driver` to the two front ends, `verbs` and `native`; from
+//! those to `service`; from there to `hw`; and from any of them to `os`. Only `verbs` uses `rdma`.
+//! All but `rdma` and `os` use the device's formats in `proto`.
 
 // Neither a process nor the device may be able to cause a panic.
 #![warn(

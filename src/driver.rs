@@ -170,9 +170,10 @@ fn register_module() -> Result<Shared> {
 
 impl kernel::InPlaceModule for Module {
     fn init(module: &'static ThisModule) -> impl PinInit<Self, Error> {
+        let name = <Self as kernel::ModuleMetadata>::NAME;
         try_pin_init!(Self {
             _shared: register_module()?,
-            _driver <- kernel::driver::Registration::new(<Self as kernel::ModuleMetadata>::NAME, module),
+            _driver <- kernel::driver::Registration::new(name, module),
         })
     }
 }

@@ -74,7 +74,8 @@ pub(crate) struct Domain {
 }
 
 impl Domain {
-    /// Creates a domain in `group` whose traffic uses `vni` and `class`, and is counted in `account`.
+    /// Creates a domain in `group` whose traffic uses `vni` and `class`, and is counted in
+    /// `account`.
     pub(crate) fn create(
         group: &Arc<Group>,
         vni: Vni,

@@ -80,7 +80,8 @@ impl Client {
             Ok((handle, response))
         })?;
         respond(address, &response).inspect_err(|_| {
-            // Another thread may have guessed the handle and used it. Closing then frees the object.
+            // Another thread may have guessed the handle and used it. Closing then frees the
+            // object.
             let _ = self.with(|objects| table(objects).free(handle));
         })
     }

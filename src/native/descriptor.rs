@@ -120,7 +120,8 @@ pub(super) fn export(service: &Service) -> abi::Descriptor {
         }
     }
 
-    // libfabric looks here for its user or group, so the members that the caller matches come first.
+    // libfabric looks here for its user or group, so the members that the caller matches come
+    // first.
     let members = descriptor.members();
     let matching = |wanted| {
         members

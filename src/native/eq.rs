@@ -64,7 +64,8 @@ impl Owned for Eq {
     }
 }
 
-/// Pins a ring of whole pages. It is pinned apart from its MD, which the device does not use for it.
+/// Pins a ring of whole pages. It is pinned apart from its MD, which the device does not use for
+/// it.
 fn pin_ring(address: u64, length: u64) -> Result<PinnedPages> {
     require(length <= u64::from(MAX_SLOTS) * usize_as_u64(SLOT_SIZE))?;
     PinnedPages::new(address, length, true)

@@ -7,8 +7,8 @@ use kernel::{num::casts::u32_as_usize, prelude::*};
 use super::{abi, client::Client, require, support, table::Hold};
 use crate::hw::portals as hw;
 
-/// The last type of traffic class, which is for hardware collectives. Those before it differ only in
-/// how Slingshot's switches treat their packets.
+/// The last type of traffic class, which is for hardware collectives. Those before it differ only
+/// in how Slingshot's switches treat their packets.
 const COLLECTIVE_LEAF: u32 = 3;
 /// The number of purposes: for triggered operations, for others, and for both.
 const PURPOSES: u32 = 3;

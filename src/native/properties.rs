@@ -112,8 +112,8 @@ pub(super) fn get(client: &Client, command: abi::Header) -> Result {
     respond(command.response, &info)
 }
 
-/// Returns once the device has finished the writes to memory that it has begun. It does so before it
-/// replies to any admin command.
+/// Returns once the device has finished the writes to memory that it has begun. It does so before
+/// it replies to any admin command.
 pub(super) fn inbound_wait(client: &Client, _: abi::Bare) -> Result {
     client.with(|objects| objects.device.nic.submit(&PortQuery {}).map(drop))
 }

@@ -95,8 +95,8 @@ pub(super) fn invalidate(client: &Client, command: abi::EntryInvalidate) -> Resu
     })
 }
 
-/// Responds with a PTE's state, its service's list entries, and the remote offsets of as many of its
-/// unexpected headers as the caller has room for.
+/// Responds with a PTE's state, its service's list entries, and the remote offsets of as many of
+/// its unexpected headers as the caller has room for.
 pub(super) fn status(client: &Client, command: abi::Request) -> Result {
     let wanted: abi::PteStatus = fetch(command.header.response)?;
     let room = if wanted.offsets == 0 {
@@ -129,8 +129,8 @@ pub(super) fn status(client: &Client, command: abi::Request) -> Result {
     respond(command.header.response, &status)
 }
 
-/// Makes a disabled PTE managed by software. Fails with `EAGAIN` if it has refused another number of
-/// messages than the caller knows of.
+/// Makes a disabled PTE managed by software. Fails with `EAGAIN` if it has refused another number
+/// of messages than the caller knows of.
 pub(super) fn hand_to_software(client: &Client, command: abi::Request) -> Result {
     require(command.value < DROP_COUNTS)?;
     client.with(|objects| {

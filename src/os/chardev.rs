@@ -3,8 +3,9 @@
 //! Character devices that take commands by `write`, and serve only the process that opened them.
 //!
 //! A command may hold pointers. If anyone could write it, a process could make a setuid program
-//! overwrite its own memory, by giving it the file as its standard error (CVE-2016-4565). So `write`
-//! and `mmap` fail with `EACCES` unless the caller has the opener's credentials and address space.
+//! overwrite its own memory, by giving it the file as its standard error (CVE-2016-4565). So
+//! `write` and `mmap` fail with `EACCES` unless the caller has the opener's credentials and address
+//! space.
 
 use core::marker::PhantomData;
 

@@ -32,11 +32,13 @@ unsafe impl Sync for Class {}
 impl Class {
     /// Registers the class `name`.
     pub(super) fn new(name: &'static CStr) -> Result<Arc<Self>> {
-        // SAFETY: The name outlives the class.
-        let raw = from_err_ptr(unsafe { bindings::class_create(name.as_char_ptr()) })?;
-        // SAFETY: The class is valid, and has no device yet for which the core would read the field.
-        // The core passes a mode that is null or for the callback to write.
-        unsafe { (*raw).devnode = callback(Self::devnode) };
+        // SAFETY: The name outlives the class. That has no device yet for which the core would read
+        // the field. The core passes the callback a mode that is null, or is for it to write.
+        let raw = unsafe {
+            let raw = from_err_ptr(bindings::class_create(name.as_char_ptr()))?;
+            (*raw).devnode = callback(Self::devnode);
+            raw
+        };
         Ok(Arc::new(Self { raw, name }, GFP_KERNEL)?)
     }
 
@@ -72,7 +74,8 @@ impl ClassDevice {
         Self::with_node(class, parent, name, 0)
     }
 
-    /// Registers a device below `parent`, with a node for the device number `node` unless that is 0.
+    /// Registers a device below `parent`, with a node for the device number `node` unless that is
+    /// 0.
     pub(super) fn with_node(
         class: &Arc<Class>,
         parent: &Device,

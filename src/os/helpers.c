@@ -4,6 +4,7 @@
 #include <linux/capability.h>
 #include <linux/cgroup.h>
 #include <linux/cred.h>
+#include <linux/dma-mapping.h>
 #include <linux/ethtool.h>
 #include <linux/if_arp.h>
 #include <linux/kobject.h>
@@ -122,8 +123,10 @@ void SAFE_HELPER(cond_resched)(void)
 }
 
 int HELPER(sg_alloc_table_from_pages)(struct sg_table *table, struct page **pages,
-				      unsigned int count, unsigned int max_segment)
+				      unsigned int count, struct device *dev)
 {
+	unsigned int max_segment = min_t(size_t, dma_max_mapping_size(dev), UINT_MAX);
+
 	return sg_alloc_table_from_pages_segment(table, pages, count, 0, (size_t)count * PAGE_SIZE,
 						 max_segment, GFP_KERNEL_ACCOUNT | __GFP_NOWARN);
 }

@@ -65,7 +65,8 @@ impl LinkInterface {
 
 impl Drop for LinkInterface {
     fn drop(&mut self) {
-        // SAFETY: By the invariant this owns the interface. Unregistering waits for its other users.
+        // SAFETY: By the invariant this owns the interface. Unregistering waits for its other
+        // users.
         unsafe {
             if self.registered {
                 bindings::unregister_netdev(self.raw);

@@ -5,6 +5,7 @@
 use core::mem::ManuallyDrop;
 
 use kernel::{
+    device::Device,
     error::to_result,
     mm::Mm,
     page::{Page, PAGE_SIZE},
@@ -143,8 +144,8 @@ impl Pages {
         }
     }
 
-    /// Builds a scatterlist of the pages, in segments of at most `max_segment` bytes.
-    fn scatterlist(&self, max_segment: u32) -> Result<Scatterlist> {
+    /// Builds a scatterlist of the pages, in segments that `device` can map.
+    fn scatterlist(&self, device: &Device) -> Result<Scatterlist> {
         let flags = GFP_KERNEL_ACCOUNT | __GFP_NOWARN;
         let mut pointers = KVVec::new();
         let pages = match self {
@@ -162,8 +163,9 @@ impl Pages {
         let (first, count) = (pages.as_ptr().cast_mut(), pages.len().try_into()?);
         let mut table = bindings::sg_table::default();
         // SAFETY: The call only reads the `count` pointers, which are of pages that `self` holds.
+        // The device is valid.
         to_result(unsafe {
-            bindings::sg_alloc_table_from_pages(&mut table, first, count, max_segment)
+            bindings::sg_alloc_table_from_pages(&mut table, first, count, raw_device(device))
         })?;
         Ok(Scatterlist(table))
     }
@@ -202,10 +204,8 @@ impl DmaPages {
     /// Maps `pages` for the device to read and write.
     pub(super) fn new(binding: &Arc<Binding>, pages: Pages) -> Result<Self> {
         let list = binding.with_bound(|device| {
+            let mut list = pages.scatterlist(device)?;
             let device = raw_device(device);
-            // SAFETY: The device is valid.
-            let largest = unsafe { bindings::dma_max_mapping_size(device) };
-            let mut list = pages.scatterlist(largest.try_into().unwrap_or(u32::MAX))?;
             // SAFETY: The device is bound, and `Self` keeps the pages until they are unmapped.
             to_result(unsafe {
                 bindings::dma_map_sgtable(device, &mut list.0, DIRECTION, ATTRIBUTES)
@@ -224,7 +224,7 @@ impl DmaPages {
         // SAFETY: The table is valid, and nothing changes it while `self` is borrowed.
         let table = unsafe { SGTable::from_raw((&raw const self.list.0).cast_mut()) };
         table.iter().flat_map(|segment| {
-            let (start, length) = (segment.dma_address(), u64::from(segment.dma_len()));
+            let (start, length) = (segment.dma_address(), segment.dma_len());
             (0..length)
                 .step_by(PAGE_SIZE)
                 .map(move |offset| start + offset)

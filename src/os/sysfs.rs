@@ -10,6 +10,12 @@ use kernel::{
 use super::callback::{callback, pointer_parameters};
 use super::{bindings, pci::raw_device};
 
+/// What a new [`Directory`] is made in.
+enum Parent<'a> {
+    Device(&'a Device),
+    Directory(&'a Arc<Directory>),
+}
+
 /// A directory, which is removed when it and all that is in it have been dropped.
 ///
 /// Its name must be new in its parent, or the kernel logs a warning.
@@ -30,28 +36,28 @@ unsafe impl Sync for Directory {}
 impl Directory {
     /// Creates a directory in that of `device`.
     pub(crate) fn in_device(device: &Device, name: &CStr) -> Result<Arc<Self>> {
-        // SAFETY: The device is valid, and so is the kobject in it.
-        unsafe { Self::new(&raw mut (*raw_device(device)).kobj, None, name) }
+        Self::new(Parent::Device(device), name)
     }
 
     /// Creates a directory in `parent`.
     pub(crate) fn within(parent: &Arc<Self>, name: &CStr) -> Result<Arc<Self>> {
-        // SAFETY: By the invariant, the parent's kobject is valid.
-        unsafe { Self::new(parent.raw, Some(parent.clone()), name) }
+        Self::new(Parent::Directory(parent), name)
     }
 
-    /// Creates a directory in that of `kobject`.
-    ///
-    /// # Safety
-    ///
-    /// `kobject` is valid during the call.
-    unsafe fn new(
-        kobject: *mut bindings::kobject,
-        _parent: Option<Arc<Self>>,
-        name: &CStr,
-    ) -> Result<Arc<Self>> {
-        // SAFETY: By the caller's promise. The call copies the name, and holds the parent.
-        let raw = unsafe { bindings::kobject_create_and_add(name.as_char_ptr(), kobject) };
+    /// Creates a directory in either kind of parent.
+    fn new(parent: Parent<'_>, name: &CStr) -> Result<Arc<Self>> {
+        // SAFETY: A device's kobject is valid, and by the invariant so is a directory's. The call
+        // copies the name, and holds the parent.
+        let (raw, _parent) = unsafe {
+            let (kobject, parent) = match parent {
+                Parent::Device(device) => (&raw mut (*raw_device(device)).kobj, None),
+                Parent::Directory(directory) => (directory.raw, Some(directory.clone())),
+            };
+            (
+                bindings::kobject_create_and_add(name.as_char_ptr(), kobject),
+                parent,
+            )
+        };
         if raw.is_null() {
             return Err(ENOMEM);
         }
@@ -153,11 +159,12 @@ impl File {
 
 impl Drop for File {
     fn drop(&mut self) {
-        // SAFETY: By the invariant, the attribute is in the directory.
-        unsafe { bindings::sysfs_remove_file(self.directory.raw, self.attribute.raw.get()) };
-        // Removal alone leaves those who poll the file asleep.
-        self.notify();
-        // SAFETY: By the invariant, the node is null or this owns a reference to it.
-        unsafe { bindings::kernfs_put(self.node) };
+        // SAFETY: By the invariants the attribute is in the directory, and this owns the reference.
+        unsafe {
+            bindings::sysfs_remove_file(self.directory.raw, self.attribute.raw.get());
+            // Removal alone leaves those who poll the file asleep.
+            self.notify();
+            bindings::kernfs_put(self.node);
+        }
     }
 }

@@ -242,7 +242,8 @@ impl Services {
         })
     }
 
-    /// Lets `add` add to a service's descriptor. It must take nothing away, since grants stay valid.
+    /// Lets `add` add to a service's descriptor. It must take nothing away, since grants stay
+    /// valid.
     fn widen(
         &self,
         id: u32,
