@@ -8,6 +8,7 @@ import pytest
 from support.jobs import cxictl, job_services, restore_services
 from support.programs import wait_for_listener
 from support.waiting import eventually
+from vm.cache import CHECKOUT
 
 pytestmark = pytest.mark.cluster(slingshot=True)
 
@@ -54,7 +55,8 @@ def test_cxi_stat_agrees_with_verbs(pair):
     result = pair[1].run("cxi_stat", user=1000)
     shown = dict(re.findall(r"(?m)^ *([\w /]+): (.*)", result.stdout))
     rate = read(pair[1], "/sys/class/infiniband/cxi_0/ports/1/rate")
-    assert result.stderr == ""
+    # Linux itself provides those two files, for a function that has the PCI Express capability.
+    assert re.sub(r"Error opening .*/current_link_(speed|width)\n", "", result.stderr) == ""
     assert shown["Serial Number"] == info["node_guid"].replace(":", "")
     assert (shown["FW Version"], shown["PCIE slot"]) == (info["interface_version"], info["pci"])
     assert shown["Link speed"] == f"{int(rate.split()[0]) * 1000} Mb/s"
@@ -143,3 +145,9 @@ def test_a_tool_runs_under_cxictl_run(pair):
     pair[1].run(run.format(f"{tool} --iters 2 --list-size 5 --size 1000 node0"))
     received = re.findall(r'"rx_bytes": (\d+)', server.wait().stdout)
     assert int(received[-1]) >= 10000
+
+
+def test_nothing_of_a_freed_or_removed_object_stays_in_reach(pair):
+    script = CHECKOUT / "tools/testing/guest/native_removal.py"
+    assert pair[1].run(["python3", str(script)]).stdout == "EIO\n"
+    assert "Device: cxi0" in pair[1].run("cxi_stat", user=1000).stdout
