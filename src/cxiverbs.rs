@@ -15,7 +15,10 @@
     clippy::unwrap_used
 )]
 // Parts of the shared layers serve only the native front end.
-#![cfg_attr(not(CONFIG_INFINIBAND_CXIVERBS_NATIVE), allow(dead_code, unused_imports))]
+#![cfg_attr(
+    not(CONFIG_INFINIBAND_CXIVERBS_NATIVE),
+    allow(dead_code, unused_imports)
+)]
 
 mod abi;
 mod driver;
