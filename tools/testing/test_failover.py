@@ -20,8 +20,10 @@ def test_mpi_and_multicast_survive(fabric):
     first, second = fabric
     host("mpicc", "-O1", "-Wall", "-Werror", "-o", fabric.shared / "exchange",
          CHECKOUT / "tools/testing/mpi/exchange.c")
-    start_manager(first, "--priority 9")
-    start_manager(second, sminfo_polling_timeout=500, polling_retry_number=2, max_wire_smps=4)
+    # A fault during a sweep costs OpenSM its retries, which must take less time than UCX's.
+    prompt = "--timeout 1000 --retries 2"
+    start_manager(first, f"{prompt} --priority 9")
+    start_manager(second, prompt, sminfo_polling_timeout=500, polling_retry_number=2)
     assert "Entering STANDBY" in manager_log(second)
     member = second.start(f"socat -u UDP4-RECV:{GROUP_PORT},ip-add-membership={GROUP}:10.1.0.2 -")
     job = first.start(f"cd {fabric.shared}; mpirun -n 2 ./exchange stop")
@@ -33,7 +35,7 @@ def test_mpi_and_multicast_survive(fabric):
             return label in member.stdout
 
         rounds = job.stdout.count("\n")
-        job.wait_until(lambda: job.stdout.count("\n") > rounds + 1, 120, f"stopped at {label}")
+        job.wait_until(lambda: job.stdout.count("\n") > rounds + 1, 120, f"go on after {label}")
         eventually(f"multicast after {label}", arrives)
 
     def is_whole():
@@ -51,9 +53,9 @@ def test_mpi_and_multicast_survive(fabric):
         fail(kind, name)
 
     first.run("kill -KILL $(cat /run/opensm.pid); rm /run/opensm.pid")
-    check_traffic("the master's death")
-    eventually("the standby takes over", lambda: {
-        switch["sm_lid"] for switch in status(fabric)["switches"]} == {each(fabric, "lid")[1]})
+    check_traffic("the death of the master")
+    eventually("the standby takes over", lambda: "SUBNET UP" in manager_log(second))
+    assert {switch["sm_lid"] for switch in status(fabric)["switches"]} == {each(fabric, "lid")[1]}
     for spine in ["spine0", "spine1"]:
         fail("switch", spine, " under the new master")
 

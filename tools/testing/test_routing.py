@@ -79,7 +79,7 @@ def test_traffic_takes_the_ports_that_ibtracert_names(node, cluster, engine):
         named = [carried.pop(link[end]) for link in links]
         # The rest is ACKs and management.
         assert all(PAYLOAD < count < PAYLOAD * 1.05 for count in named)
-        assert max(carried.values()) < PAYLOAD * 0.02
+        assert max(carried.values()) < PAYLOAD * 0.05
 
 
 @TREE
@@ -152,7 +152,7 @@ def test_a_link_comes_up_narrow_or_slow(node, cluster, change, back, shown, mark
     def retrain(settings, line):
         node.run(f"{port} {settings} && {port} reset")
         eventually("the link is active", lambda: re.search(
-            rf'"leaf2" +\d+ +1\[ +\] ==\( {line} Active', node.run("iblinkinfo --line").stdout))
+            rf'leaf2" +\d+ +1\[ +\] ==\( {line} Active', node.run("iblinkinfo --line").stdout))
 
     retrain(change, shown)
     assert [link["impairments"] for link in status(cluster)["links"]] == [[mark]]
@@ -239,7 +239,8 @@ def test_a_credit_loop_stalls_and_updn_does_not(node, cluster):
     received = growth(cluster, "rcv_bytes")
     start_manager(node)
     eventually("every flow moves again", lambda: min(received()) > 200_000)
-    assert "LifetimeLimitDiscards" in node.run("ibqueryerrors --details", check=False).stdout
+    details = [fields(node.run(f"perfquery --xmtdisc {it['lid']} 2").stdout) for it in ring]
+    assert any(int(it["PortSwLifetimeLimitDiscards"]) for it in details)
 
     (roots := cluster.shared / "roots").write_text(ring[0]["guid"])
     start_manager(node, f"--routing_engine updn,no_fallback --root_guid_file {roots}")

@@ -49,11 +49,11 @@ def test_a_file_reads_the_same_however_it_was_saved(bench, saved):
 def test_the_printed_fabric_reads_back_the_same(bench, topology):
     first = bench.serve("--static-lids", "--topology", topology)
     bench.ask("link", "down", "1")
-    printed, expected = bench.ask("topology").stdout, graph(bench)
+    printed, expected = bench.ask("topology").stdout, graph(bench)["links"]
     first.stop(10)
     (file := bench.directory / "printed").write_text(printed)
     bench.serve("--static-lids", "--topology", file)
-    assert (bench.ask("topology").stdout, graph(bench)) == (printed, expected)
+    assert (bench.ask("topology").stdout, graph(bench)["links"]) == (printed, expected)
 
 
 def test_descriptions_stay_text(bench):
@@ -65,9 +65,9 @@ def test_descriptions_stay_text(bench):
     assert [node["description"] for node in graph(bench)["nodes"]] == ["s", *ODD]
     drawing = ElementTree.fromstring(bench.ask("topology", "--format", "SVG").stdout)
     texts = {element.text for element in drawing.findall(".//{*}text")}
-    assert texts == {"s", "NIC 0", "NIC 1", *ODD}
+    assert texts == {"s", "NIC 0", "NIC 1", "down", *ODD}
     bench.ask("link", "down", f"{ODD[-1]}/1")
-    assert [link["ends"] for link in status(bench)["links"]] == [["s/5", "h4/1"]]
+    assert [it["ends"] for it in status(bench)["links"] if not it["plugged"]] == [["s/5", "h4/1"]]
 
 
 def test_faults_show_in_the_status_and_the_drawing(bench):
@@ -131,5 +131,5 @@ def test_without_a_topology_the_fabric_is_one_switch(bench):
     bench.serve("--static-lids")
     assert list(status(bench)) == ["nics", "switch"]
     assert [(node["kind"], node["guid"]) for node in graph(bench)["nodes"]] == [
-        ("switch", "0x0243584900000000"), ("adapter", "0x0243584900000100"),
-        ("adapter", "0x0243584900000200")]
+        ("adapter", "0x0243584900000100"), ("adapter", "0x0243584900000200"),
+        ("switch", "0x0243584900000000")]

@@ -37,9 +37,10 @@ fn the_more_exact_match_wins() {
 
 #[test]
 fn an_ambiguous_name_lists_a_few_nodes() {
-    let text: String = (0..9)
+    let lines: Vec<_> = (0..9)
         .map(|node| format!("Switch 1 \"s{node}\" # \"SwitchX\"\n"))
         .collect();
+    let text = lines.concat();
     let error = parse(&text).find("switchx").unwrap_err();
     assert_contains(&error, "matches 9 nodes");
     assert_contains(&error, "0x0000000000200003 \"SwitchX\", ...");

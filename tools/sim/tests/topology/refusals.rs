@@ -162,9 +162,10 @@ fn one_node_more_than_a_limit_allows() {
         ("Ca 4", MAX_ADAPTER_PORTS / 4, "adapter ports"),
         ("Switch 128", MAX_PORTS / 128, "ports in all"),
     ] {
-        let text: String = (0..count)
+        let lines: Vec<_> = (0..count)
             .map(|node| format!("{kind} \"{node}\"\n"))
             .collect();
+        let text = lines.concat();
         assert_eq!(Topology::parse(&text).unwrap().nodes.len(), count);
         refused(
             &format!("{text}{kind} 'last'"),
