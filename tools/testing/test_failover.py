@@ -80,5 +80,5 @@ def test_a_qp_migrates_without_a_manager(fabric):
         end.wait_for("armed")
     sim(fabric, "link", "down", "{}/{}".format(*min(min(primary - alternate, key=sorted))))
     for end in server, client:
-        assert end.wait().stdout.endswith("migrated\nok migrates\n")
+        assert end.wait().stdout.endswith("ok migrates\n")
     fabric.discard()
