@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from support.device import DRIVER, inject, pci_address
 from support.jobs import cxictl, job_services, restore_services
 from support.programs import wait_for_listener
 from support.waiting import eventually
@@ -151,3 +152,17 @@ def test_nothing_of_a_freed_or_removed_object_stays_in_reach(pair):
     script = CHECKOUT / "tools/testing/guest/native_removal.py"
     assert pair[1].run(["python3", str(script)]).stdout == "EIO\n"
     assert "Device: cxi0" in pair[1].run("cxi_stat", user=1000).stdout
+
+
+def test_an_older_device_has_only_verbs(pair):
+    node, address = pair[0], pci_address(pair[0])
+    rebind = f"echo {address} >{DRIVER}/unbind; echo {address} >{DRIVER}/bind; cxivm-port active"
+    inject(node, "version 1 3")
+    try:
+        node.run(rebind)
+        assert node.run("find /dev /sys/class/net -name 'cxi0' -o -name 'hsn*'").stdout == ""
+        node.run("cxictl run --vni 42 --max-les 9 -- cxi-test-admit")
+    finally:
+        inject(node, "clear")
+        node.run(rebind)
+    node.run("test -c /dev/cxi0 -a -e /sys/class/net/hsn0")
