@@ -56,8 +56,7 @@ def test_cxi_stat_agrees_with_verbs(pair):
     result = pair[1].run("cxi_stat", user=1000)
     shown = dict(re.findall(r"(?m)^ *([\w /]+): (.*)", result.stdout))
     rate = read(pair[1], "/sys/class/infiniband/cxi_0/ports/1/rate")
-    # Linux itself provides those two files, for a function that has the PCI Express capability.
-    assert re.sub(r"Error opening .*/current_link_(speed|width)\n", "", result.stderr) == ""
+    assert result.stderr == ""
     assert shown["Serial Number"] == info["node_guid"].replace(":", "")
     assert (shown["FW Version"], shown["PCIE slot"]) == (info["interface_version"], info["pci"])
     assert shown["Link speed"] == f"{int(rate.split()[0]) * 1000} Mb/s"
@@ -78,7 +77,7 @@ def test_the_interface_follows_the_port(pair):
 
 
 def test_libfabric_finds_the_nic_with_no_variable(pair):
-    shown = pair[0].run("env -u CXIP_SKIP_AMA_CHECK fi_info -p cxi -v", user=1000).stdout
+    shown = pair[0].run("fi_info -p cxi -v", user=1000).stdout
     assert "name: cxi0" in shown and "state: FI_LINK_UP" in shown
 
 

@@ -20,10 +20,13 @@ const BAR_64_BIT: u32 = 0b100;
 const MSIX: usize = 0x40;
 const MSIX_ID: u32 = 0x11;
 const MSIX_MASK_AND_ENABLE: u32 = 0b11 << 30;
+const EXPRESS: usize = 0x50;
+/// The start of a PCI Express capability, of version 2, for an endpoint with no link to report.
+const INTEGRATED_ENDPOINT: u32 = 0x0092_0010;
 const IDS: u32 = ((PCI_DEVICE as u32) << 16) | PCI_VENDOR as u32;
 
 /// Each register's offset, its value after a reset, and its writable bits. The rest is zero.
-const REGISTERS: [(usize, u32, u32); 14] = [
+const REGISTERS: [(usize, u32, u32); 15] = [
     (0x00, IDS, 0),
     (
         COMMAND,
@@ -41,11 +44,12 @@ const REGISTERS: [(usize, u32, u32); 14] = [
     (0x34, MSIX as u32, 0),
     (
         MSIX,
-        ((VECTORS as u32 - 1) << 16) | MSIX_ID,
+        ((VECTORS as u32 - 1) << 16) | ((EXPRESS as u32) << 8) | MSIX_ID,
         MSIX_MASK_AND_ENABLE,
     ),
     (MSIX + 4, MSIX_TABLE as u32, 0),
     (MSIX + 8, MSIX_PBA as u32, 0),
+    (EXPRESS, INTEGRATED_ENDPOINT, 0),
 ];
 
 /// A NIC's PCI configuration space: its bytes, and which of their bits the guest can write.
