@@ -95,6 +95,12 @@ def test_each_option_of_a_tool(pair, tool):
     check_tools(pair, [command(tool), *singly, command(tool, OPTIONS[tool])])
 
 
+def test_a_trigger_is_set_before_a_later_send_is_answered(pair):
+    # With lists of one, the tool fails unless the device keeps that order between two queues.
+    both_ways = command("cxi_send_bw", ["--rdzv", "--bidirectional"], "1:4096", list_size=1)
+    check_tools(pair, [both_ways] * 2)
+
+
 def test_long_lists_and_odd_sizes_as_a_user(pair):
     check_tools(pair, [
         *(f"cxi_{name}_bw -n {ITERATIONS} -l {length} -s {size} --buf-align 1"

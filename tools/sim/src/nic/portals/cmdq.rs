@@ -26,6 +26,8 @@ const HALF_WORDS: usize = SLOT_WORDS / 2;
 const MAX_WORDS: usize = 4 * SLOT_WORDS;
 /// The most commands that a queue runs in one poll.
 const COMMANDS_PER_POLL: usize = 32;
+/// The most queues of an LNI that [`Nic::run_counter_queues`] looks at.
+const COUNTER_QUEUES_FIRST: usize = 4;
 
 /// A command queue.
 pub(super) struct CommandQueue {
@@ -190,7 +192,9 @@ impl Nic {
             search: None,
         };
         self.portals.cmdqs.insert(request.cmdq, queue)?;
-        self.portals.lnis.lookup_mut(request.lni)?.objects += 1;
+        let lni = self.portals.lnis.lookup_mut(request.lni)?;
+        lni.objects += 1;
+        (lni.triggered_cmdqs).extend(request.triggered.then_some(request.cmdq));
         self.add_eq_users(eq, 1);
         self.portals.polling.add(request.cmdq, self.now);
         Ok(Empty {})
@@ -200,6 +204,8 @@ impl Nic {
     pub(super) fn destroy_commands(&mut self, request: CommandsDestroy) -> AdminResult {
         let queue = self.portals.cmdqs.remove(request.cmdq, |_| false)?;
         self.portals.polling.remove(request.cmdq);
+        let lni = self.portals.lnis.lookup_mut(queue.lni)?;
+        lni.triggered_cmdqs.retain(|&it| it != request.cmdq);
         self.add_eq_users(queue.eq, -1);
         self.disown(queue.lni)
     }
@@ -228,6 +234,10 @@ impl Nic {
         if polled.is_err() || queue.launch.rung == queue.read / 2 {
             return false;
         }
+        if !queue.triggered {
+            let lni = queue.lni;
+            self.run_counter_queues(lni);
+        }
         let mut worked = false;
         for _ in 0..COMMANDS_PER_POLL {
             let progress = self.run_next_command(cmdq).unwrap_or(Progress::Waiting);
@@ -238,6 +248,23 @@ impl Nic {
         }
         let queue = self.portals.cmdqs.get_mut(cmdq).filter(|_| worked);
         queue.is_some_and(|queue| queue.publish(&self.memory).is_ok())
+    }
+
+    /// Runs what an LNI has rung on its queues for counting events, ahead of another of its queues.
+    ///
+    /// `cxi_send_bw` sets a trigger and then sends, and needs the trigger's event before those that
+    /// its peer's answer causes. The queue with the trigger may not be busy, and would be seen late.
+    #[inline]
+    fn run_counter_queues(&mut self, lni: u16) {
+        for position in 0..COUNTER_QUEUES_FIRST {
+            let owner = self.portals.lnis.get(lni);
+            let Some(&cmdq) = owner.and_then(|it| it.triggered_cmdqs.get(position)) else {
+                return;
+            };
+            if self.run_commands(cmdq, false) {
+                self.run_triggered();
+            }
+        }
     }
 
     /// Runs a queue's next command.

@@ -38,6 +38,8 @@ pub(super) struct Lni {
     pub(super) outstanding: u32,
     /// The connections that it has opened.
     pub(super) connections: u32,
+    /// Its command queues that take the commands of counting events, oldest first.
+    pub(super) triggered_cmdqs: Vec<u16>,
 }
 
 impl Lni {
