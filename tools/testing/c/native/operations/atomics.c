@@ -150,9 +150,10 @@ TEST(bad_atomics_change_nothing)
 		test_note("case %zu", i);
 		SUBMIT(a->txq, atomic);
 		/* Only the target knows the alignment. */
-		EXPECT_INITIATOR(a->eq, cases[i].code == RC_AMO_ALIGN_ERROR ?
-				 refusal(&atomic.dma, cases[i].code) :
-				 local_failure(&atomic.dma, cases[i].code));
+		if (cases[i].code == RC_AMO_ALIGN_ERROR)
+			EXPECT_INITIATOR(a->eq, refusal(&atomic.dma, cases[i].code));
+		else
+			EXPECT_INITIATOR(a->eq, local_failure(&atomic.dma, cases[i].code));
 	}
 	CHECK_FILLED(a->buf, CELL, 1);
 	CHECK_BYTES(b->buf, PAGE, 0);
