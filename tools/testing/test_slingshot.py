@@ -65,11 +65,12 @@ def check_tools(pair, commands, user=0):
 
 
 def test_the_software_comes_first_on_every_path(pair):
-    script = "fi_info --version; cxi_write_bw -V; ldd /usr/bin/fi_info; echo $CXIP_SKIP_AMA_CHECK"
+    script = "fi_info --version; cxi_write_bw -V; ldd /usr/bin/fi_info; echo $CXI_SLINGSHOT"
     for start in ["sh -ec", "rsh node1", "su user1001 -c"]:
         output = pair[0].run(f"{start} '{script}'").stdout
         assert "libfabric: 2.3.1" in output and "cxi_write_bw version" in output
-        assert re.search(r"libfabric.so.1 => \S+/slingshot-", output) and output.endswith("\n1\n")
+        assert re.search(r"libfabric.so.1 => \S+/slingshot-", output)
+        assert output.endswith("/prefix\n")
     assert pair[0].run("su -l user1000 -c 'fi_info --version'").stdout.startswith("fi_info: 2.3.1")
 
 

@@ -108,7 +108,7 @@ class Node:
         ]
         if options.slingshot:
             slingshot.write_guest_libraries(self.directory / "etc")
-            lines += [["export", *map("=".join, slingshot.guest_variables().items())],
+            lines += [["export", *map("=".join, slingshot.variables().items())],
                       slingshot.guest_command()]
         if opensm_log := options.log_file(f"{self.name}-opensm"):
             lines.append(["ln", "-s", str(opensm_log), "/var/log/opensm.log"])

@@ -90,12 +90,6 @@ def exec_variables() -> dict[str, str]:
                           "LD_LIBRARY_PATH": f"{view()}/lib"}
 
 
-def guest_variables() -> dict[str, str]:
-    """Returns the variables of a guest."""
-    # The provider would otherwise want an interface whose MAC address holds the NID.
-    return variables() | {"CXIP_SKIP_AMA_CHECK": "1"}
-
-
 def guest_command() -> list[str]:
     """Returns the command that puts the programs first on the PATH of each of a guest's users."""
     return ["ln", "-sf", *map(str, sorted((view() / "bin").iterdir())), "/usr/local/bin"]
