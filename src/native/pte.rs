@@ -82,16 +82,13 @@ pub(super) fn map(client: &Client, command: abi::PteMap) -> Result {
     )
 }
 
-/// Removes a list entry with no event, and ends the transfers that are under way in it.
+/// Ends the transfers that are under way in a list entry.
 pub(super) fn invalidate(client: &Client, command: abi::EntryInvalidate) -> Result {
     let list = List::from_raw(command.list.try_into()?).ok_or(EINVAL)?;
-    let buffer_id = command.buffer_id.try_into()?;
     client.with(|objects| {
-        objects
-            .ptes
-            .get(command.pte)?
-            .hw
-            .invalidate(list, buffer_id)
+        let pte = objects.ptes.get(command.pte)?;
+        // libfabric passes a region's key here, which may be wider than any entry's id.
+        u16::try_from(command.buffer_id).map_or(Ok(()), |id| pte.hw.invalidate(list, id))
     })
 }
 

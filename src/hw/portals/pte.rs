@@ -64,7 +64,7 @@ impl Pte {
             .map(drop)
     }
 
-    /// Removes an entry from a list, and ends the transfers that are under way in it.
+    /// Ends the transfers that are under way in a list's entries with a buffer id.
     pub(crate) fn invalidate(&self, list: List, buffer_id: u16) -> Result {
         let request = EntryInvalidate {
             pte: self.index(),

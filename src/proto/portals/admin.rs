@@ -155,6 +155,7 @@ layout! {
         /// Take every message's remote offset as 0.
         clear_remote_offset: bool = 1:1,
         /// Become disabled when a message finds no entry, or no room for its header or event.
+        /// With entries on its request list, a lack of list entries leaves it to software instead.
         flow_control: bool = 2:1,
         /// Use the long format for events. The device always does.
         long_events: bool = 3:1,
@@ -166,8 +167,6 @@ layout! {
         space_check: bool = 8:1,
         /// Round locally managed offsets up to a multiple of 64.
         align_local_offsets: bool = 9:1,
-        /// Become managed by software, in place of disabled, when list entries run out.
-        hybrid: bool = 10:1,
         /// A message's VNI takes the place of its low 16 match bits.
         match_on_vni: bool = 16:1,
     }
@@ -244,8 +243,8 @@ layout! {
         drop_count: u32 = 32:24,
     }
 
-    /// Removes the oldest entry of a list that has a buffer id, if there is one, with no event.
-    /// Transfers that are under way in entries with that id fail, and touch memory no more.
+    /// Fails the transfers that are under way in a list's entries with a buffer id. They touch
+    /// memory no more, and end with `Canceled`. The entries stay linked, if they are.
     struct EntryInvalidate[8] {
         /// The PTE.
         pte: u16 = 0:16,

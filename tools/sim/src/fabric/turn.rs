@@ -7,7 +7,7 @@ use std::mem::take;
 
 use super::Fabric;
 use crate::nic::{Burst, Initiator, ResponderId, Sender, Step};
-use crate::packet::Header;
+use crate::packet::{Header, Kind};
 use crate::proto::admin::TrafficClass;
 
 /// The bytes that a best-effort queue may move in one turn while other queues compete.
@@ -139,6 +139,14 @@ impl Fabric {
                 return;
             };
             let is_free = burst.header.kind.is_response() && burst.data.is_empty();
+            let connection = match id {
+                ResponderId::Portals(slot) if burst.header.kind == Kind::Send => Some(slot),
+                _ => None,
+            };
+            if let Some(slot) = connection {
+                let left = budget.unwrap_or_else(|| self.quantum_for(&burst));
+                *budget = Some(self.nics[nic].charge_connection(slot, 0, left));
+            }
             if *budget == Some(0) && !is_free {
                 break;
             }
@@ -148,7 +156,11 @@ impl Fabric {
                 Err(SendError::Parked) => return,
             };
             self.nics[nic].record_response_sent(id, self.subnet.port(nic), packets);
-            *budget = budget.map(|left| left.saturating_sub(take(&mut self.receive_cost)));
+            let cost = take(&mut self.receive_cost);
+            *budget = budget.map(|left| match connection {
+                Some(slot) => self.nics[nic].charge_connection(slot, REQUEST_COST + cost, left),
+                None => left.saturating_sub(cost),
+            });
             if self.pace(nic, sender) {
                 return;
             }
@@ -170,7 +182,7 @@ impl Fabric {
         let credit = (self.credit_or_park(nic, sender, header)).ok_or(SendError::Parked)?;
         let left = match *budget {
             None if header.kind.is_response() && burst.data.is_empty() => 0,
-            None => *budget.insert(self.quantum(requester(header), burst.class)),
+            None => *budget.insert(self.quantum_for(burst)),
             Some(left) => left,
         };
         let scratch = take(&mut self.scratch);
@@ -189,6 +201,12 @@ impl Fabric {
         self.scratch = scratch;
         *budget = budget.map(|left| left.saturating_sub(len.into()));
         sent.map(|()| packets).map_err(|_| SendError::Source)
+    }
+
+    /// Returns the bytes that the requester of a burst may move in this turn.
+    #[inline]
+    fn quantum_for(&mut self, burst: &Burst) -> u64 {
+        self.quantum(requester(&burst.header), burst.class)
     }
 
     /// Returns the bytes that a TXQ with work may move in this turn.

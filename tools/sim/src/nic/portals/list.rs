@@ -70,7 +70,9 @@ impl Entry {
             remote_offset
         };
         let left = command.length.saturating_sub(offset);
-        if command.no_truncate && u64::from(length) > left {
+        // Only a receive is used once or managed locally. Access past a memory region must fail.
+        let truncates = !command.no_truncate && (command.use_once || command.manage_local);
+        if !truncates && u64::from(length) > left {
             return Err(ReturnCode::NoSpace);
         }
         let length = left.min(length.into());

@@ -3,6 +3,7 @@
 //! Finding the PTE and the entry that take a request, and what happens when there is none.
 
 use super::list::{Claim, Entry, Origin, Unexpected};
+use super::pte::Pte;
 use super::stream::Message;
 use super::target::{Delivery, Incoming, REQUEST_HEADER};
 use crate::nic::{trace, Nic};
@@ -139,6 +140,8 @@ impl Nic {
             return ReturnCode::PtlteNotFound;
         };
         let (eq, account, mut event) = (pte.eq, pte.account, message.event(index, vni));
+        // The owner knows that an entry is idle when it has had as many accesses as matches.
+        let matched = pte.options.event_match && matches!(miss, Miss::Refuses(..));
         let (counter, code) = match miss {
             Miss::Lacks(reason) if pte.options.flow_control => {
                 // As on Cassini 1, the drop count leaves this message out.
@@ -171,8 +174,13 @@ impl Nic {
         );
         self.count_failure(account, counter);
         let silent = matches!(miss, Miss::Refuses(entry, _) if entry.command.event_arrival_disable);
-        if !silent && self.promise_events(eq, 1) {
-            self.release_events(eq, 1);
+        let events = 1 + u32::from(matched);
+        if !silent && self.promise_events(eq, events) {
+            self.release_events(eq, events);
+            if matched {
+                let kind = EventKind::Match;
+                self.post_long(eq, PortalEvent { kind, ..event });
+            }
             self.post_long(
                 eq,
                 PortalEvent {
@@ -233,7 +241,7 @@ impl Nic {
         let claim = check_entry(&entry, message).map_err(|code| Miss::Refuses(entry, code))?;
 
         let events = events_needed(message, &entry, &claim, options.event_match);
-        let transfer = self.begin_transfer(index, entry.command.buffer_id, events);
+        let transfer = self.begin_transfer(&entry.command, events);
         let keeps_header = list == List::Overflow && !entry.command.unexpected_header_disable;
         let reason = match transfer.events == events {
             true if !keeps_header || self.take_le(account) => None,
@@ -242,7 +250,8 @@ impl Nic {
         };
         if let Some(reason) = reason {
             self.end_transfer(&transfer);
-            if reason == StateReason::EqFull || !options.hybrid {
+            let hybrid = self.portals.ptes.get(index).is_some_and(Pte::is_hybrid);
+            if reason == StateReason::EqFull || !hybrid {
                 return Err(Miss::Lacks(reason));
             }
             let reason = Some(StateReason::HybridUnexpected);

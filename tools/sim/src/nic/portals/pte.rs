@@ -55,8 +55,8 @@ pub(super) struct Pte {
     pub(super) lists: [EntryList; 3],
     /// Its unexpected headers, oldest first.
     pub(super) unexpected: VecDeque<Unexpected>,
-    /// The buffer id of each transfer that is under way in its entries, by serial number.
-    pub(super) transfers: BTreeMap<u64, u16>,
+    /// The list and the buffer id of each transfer that is under way, by serial number.
+    pub(super) transfers: BTreeMap<u64, (List, u16)>,
 }
 
 impl Pte {
@@ -68,6 +68,12 @@ impl Pte {
     /// Counts a message that it has refused because it is disabled.
     pub(super) fn count_drop(&mut self) {
         self.drop_count = self.drop_count.map(|count| count.wrapping_add(1));
+    }
+
+    /// Whether a lack of list entries hands its matching to software, and does not disable it.
+    pub(super) fn is_hybrid(&self) -> bool {
+        let has_requests = !self.lists[List::Request as usize].entries.is_empty();
+        self.options.flow_control && self.state == PortalState::Enabled && has_requests
     }
 
     /// Removes the oldest entry of a list that has a buffer id.
@@ -174,12 +180,7 @@ impl Nic {
     /// Executes `EntryInvalidate`.
     pub(super) fn invalidate_entry(&mut self, request: EntryInvalidate) -> AdminResult {
         let pte = self.portals.ptes.lookup_mut(request.pte)?;
-        pte.transfers.retain(|_, id| *id != request.buffer_id);
-        let (account, entry) = (
-            pte.account,
-            pte.remove_entry(request.list, request.buffer_id),
-        );
-        self.release_les(account, entry.is_some().into());
+        (pte.transfers).retain(|_, entry| *entry != (request.list, request.buffer_id));
         Ok(Empty {})
     }
 

@@ -103,7 +103,7 @@ impl Nic {
         };
         self.post_long(eq, event);
         if let Some(mut request) = request {
-            request.pending.transfer = Some(self.begin_transfer(command.pte, buffer_id, 1));
+            request.pending.transfer = Some(self.begin_transfer(command, 1));
             self.begin(request);
         }
     }

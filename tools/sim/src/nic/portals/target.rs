@@ -14,6 +14,7 @@ use crate::packet::{Packet, SourceFault};
 use crate::proto::code::ReturnCode;
 use crate::proto::counter::Counter;
 use crate::proto::portals::admin::List;
+use crate::proto::portals::command::EntryCommand;
 use crate::proto::portals::event::{EventKind, PortalEvent};
 
 /// The bytes of the fabric's and the message's headers that come before the data on a request list.
@@ -108,10 +109,11 @@ fn request_header(message: &Message) -> [u8; REQUEST_HEADER as usize] {
 
 impl Nic {
     /// Begins a use of an entry's memory, and promises it `events` slots if there are so many.
-    pub(super) fn begin_transfer(&mut self, pte: u16, buffer_id: u16, events: u32) -> Transfer {
+    pub(super) fn begin_transfer(&mut self, entry: &EntryCommand, events: u32) -> Transfer {
+        let pte = entry.pte;
         let (serial, mut eq) = (self.next_serial(), Handle::default());
         if let Some(pte) = self.portals.ptes.get_mut(pte) {
-            pte.transfers.insert(serial, buffer_id);
+            pte.transfers.insert(serial, (entry.list, entry.buffer_id));
             eq = pte.eq;
         }
         let events = events * u32::from(self.promise_events(eq, events));
@@ -213,10 +215,14 @@ impl Nic {
     }
 
     /// Ends a request whose data has all been moved, or that has had a `fault`: reports it, and
-    /// counts it. One whose entry was invalidated is not reported.
+    /// counts it. One whose PTE has been destroyed is not reported.
     pub(super) fn end_delivery(&mut self, mut delivery: Delivery, fault: Option<ReturnCode>) {
         if !self.end_transfer(&delivery.transfer) {
-            return;
+            let pte = self.portals.ptes.get(delivery.transfer.pte);
+            if pte.is_none_or(|pte| pte.serial > delivery.transfer.serial) {
+                return;
+            }
+            delivery.fault = Some(ReturnCode::Canceled);
         }
         delivery.fault = delivery.fault.or(fault);
         let Delivery {

@@ -17,6 +17,8 @@ use crate::proto::portals::event::{EventKind, PortalEvent, StateReason};
 
 /// The events that a command needs room for before it begins.
 pub(super) const EVENTS_PER_COMMAND: u32 = 2;
+/// The drop count with which `SetState` enables a PTE whatever that has dropped.
+const ANY_DROP_COUNT: u32 = (1 << 24) - 1;
 /// The length of a list from which an unlink ends its queue's turn.
 const LONG_LIST: usize = 256;
 
@@ -107,7 +109,7 @@ impl Nic {
             .get(command.pte)
             .ok_or(Refusal::NOT_OWNER)?;
         let resumes = pte.state == PortalState::Disabled && state != PortalState::Disabled;
-        if resumes && command.drop_count != pte.drop_count() {
+        if resumes && ![ANY_DROP_COUNT, pte.drop_count()].contains(&command.drop_count) {
             self.report_portal_state(command.pte, None, ReturnCode::NoMatch);
         } else {
             self.change_portal_state(command.pte, state, None);
@@ -157,12 +159,12 @@ impl Nic {
         let Some(pte) = self.portals.ptes.get_mut(index) else {
             return;
         };
+        let hybrid = !linked && pte.is_hybrid();
         let list = &mut pte.lists[command.list as usize];
         if linked {
             list.entries.push_back(entry);
             return self.report_link(command, ReturnCode::Ok);
         }
-        let hybrid = pte.options.hybrid && pte.state == PortalState::Enabled;
         if hybrid && command.list == List::Priority {
             let reason = Some(StateReason::HybridAppend);
             self.change_portal_state(index, PortalState::SoftwareManaged, reason);

@@ -22,10 +22,9 @@ fn with_overflow(event_slots: u32, options: PortalOptions) -> (Bed, Process, Pro
 }
 
 /// Returns the options of a PTE with flow control.
-fn flow_control(hybrid: bool) -> PortalOptions {
+fn flow_control() -> PortalOptions {
     PortalOptions {
         flow_control: true,
-        hybrid,
         ..Default::default()
     }
 }
@@ -150,11 +149,12 @@ fn the_target_gets_the_rest_of_a_rendezvous() {
 
 #[test]
 fn a_pte_without_entries_or_event_slots_disables_itself_and_counts_its_drops() {
-    for (les, slots, reason) in [
-        (7, 64, StateReason::UnexpectedFailed),
-        (100, 9, StateReason::EqFull),
+    for (les, slots, reason, right) in [
+        (7, 64, StateReason::UnexpectedFailed, 3),
+        // All ones stands for any count.
+        (100, 9, StateReason::EqFull, 0xff_ffff),
     ] {
-        let (mut bed, mut a, mut b) = with_overflow(slots, flow_control(false));
+        let (mut bed, mut a, mut b) = with_overflow(slots, flow_control());
         bed.limit_entries(&b, les);
         put_each(&mut bed, &mut a, &b, 0..10);
         let refused = (EventKind::Ack, ReturnCode::PtDisabled);
@@ -166,7 +166,7 @@ fn a_pte_without_entries_or_event_slots_disables_itself_and_counts_its_drops() {
             new_state(&bed.portals_events(&mut b)[6]),
             (PortalState::Disabled as u8, reason)
         );
-        for (drops, code) in [(4, ReturnCode::NoMatch), (3, ReturnCode::Ok)] {
+        for (drops, code) in [(4, ReturnCode::NoMatch), (right, ReturnCode::Ok)] {
             bed.set_state(&mut b, PortalState::Enabled, drops);
             assert_eq!(bed.outcomes(&mut b), [(EventKind::StateChange, code)]);
         }
@@ -175,7 +175,7 @@ fn a_pte_without_entries_or_event_slots_disables_itself_and_counts_its_drops() {
 
 #[test]
 fn appends_fail_in_order_until_one_restarts() {
-    let (mut bed, _, mut b) = with_overflow(64, flow_control(false));
+    let (mut bed, _, mut b) = with_overflow(64, flow_control());
     let entry = EntryCommand {
         event_link_disable: false,
         ..b.entry()
@@ -201,7 +201,7 @@ fn appends_fail_in_order_until_one_restarts() {
 
 #[test]
 fn a_hybrid_pte_goes_on_in_its_request_list() {
-    let (mut bed, mut a, mut b) = with_overflow(64, flow_control(true));
+    let (mut bed, mut a, mut b) = with_overflow(64, flow_control());
     let request = EntryCommand {
         list: List::Request,
         manage_local: true,
@@ -227,4 +227,41 @@ fn a_hybrid_pte_goes_on_in_its_request_list() {
         (List::Request, 63 + 8, 8)
     );
     assert_eq!(bed.words(&b, 4097 + 63, 1), data);
+}
+
+#[test]
+fn long_searches_take_no_more_than_their_share_of_the_turns() {
+    // Returns how many of its messages a job has delivered when another has delivered 100.
+    let delivered = |entries: usize| {
+        let mut bed = Bed::new(2);
+        let mut jobs = [(42, entries), (43, 0)].map(|(vni, entries)| {
+            let (from, mut to) = (bed.process(0, vni), bed.process(1, vni));
+            let taking = to.entry();
+            let other = EntryCommand {
+                match_bits: 1,
+                ignore_bits: 0,
+                ..taking
+            };
+            let hundred = [command(Family::Queue, QueueOpcode::Append as u8, &other); 100];
+            (0..entries / 100).for_each(|_| bed.launch(1, &mut to.tgq, &hundred));
+            bed.target(&mut to, QueueOpcode::Append, taking);
+            (from, to, 0)
+        });
+        for (from, to, _) in &mut jobs {
+            let puts = [from.transfer(TransferOpcode::Put, from.dma(to, 8)); 100];
+            bed.emit(0, &mut from.txq, &puts);
+            bed.guests[0].set(from.txq.launch, u64::from(from.txq.write));
+        }
+        bed.now += 4 * MILLISECOND;
+        while jobs[1].2 < 100 {
+            bed.fabric.poll(bed.now);
+            for (_, to, count) in &mut jobs {
+                *count += bed.outcomes(to).len();
+            }
+        }
+        jobs[0].2
+    };
+    // A search of 10,000 entries costs as much as 79 short messages, and a turn has room for 16.
+    assert!(delivered(0) > 80);
+    assert!((1..=3).contains(&delivered(10_000)));
 }

@@ -53,7 +53,7 @@ fn a_process_reaches_nothing_of_anothers() {
 fn memory_that_is_taken_away_during_a_transfer_is_not_touched() {
     for opcode in [TransferOpcode::Put, TransferOpcode::Get] {
         for way in 0..4 {
-            let (mut bed, mut a, b) = pair();
+            let (mut bed, mut a, mut b) = pair();
             bed.impair(1, |link| link.rate = std::num::NonZeroU64::new(100_000_000));
             bed.write_pattern(
                 if opcode == TransferOpcode::Put {
@@ -93,6 +93,16 @@ fn memory_that_is_taken_away_during_a_transfer_is_not_touched() {
                 panic!()
             };
             assert_ne!(code, ReturnCode::Ok);
+            if way == 2 {
+                let [(_, code)] = bed.outcomes(&mut b)[..] else {
+                    panic!()
+                };
+                assert_eq!(code, ReturnCode::Canceled);
+                // The entry is still linked.
+                put_each(&mut bed, &mut a, &b, 0..1);
+                bed.advance(SECOND);
+                assert_eq!(bed.outcomes(&mut a), [ACKED]);
+            }
         }
     }
 }

@@ -46,7 +46,7 @@ int cxil_modify_cp(struct cxil_lni *lni, struct cxi_cp *cp, unsigned int vni);
 int cxil_destroy_cp(struct cxi_cp *cp);
 
 /* Memory descriptors. */
-enum { CXI_MAP_PIN = 1, CXI_MAP_WRITE = 4, CXI_MAP_READ = 8 };
+enum { CXI_MAP_PIN = 1, CXI_MAP_WRITE = 4, CXI_MAP_READ = 8, CXI_MAP_DEVICE = 512 };
 struct cxi_md { uint64_t iova, va, len; uint8_t lac; };
 
 int cxil_map(struct cxil_lni *lni, void *va, size_t len, uint32_t flags, void *hints,

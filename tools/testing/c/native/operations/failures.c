@@ -119,16 +119,27 @@ TEST(an_entry_forbids_the_operation)
 
 TEST(an_entry_that_must_not_truncate)
 {
-	struct dma_command request;
-	struct target_command le;
-	struct pte portal;
+	const enum entry_flags flags[] = { LE_USE_ONCE | LE_NO_TRUNCATE, 0 };
 
 	endpoints_open(&a, &b);
-	portal = portal_open(b, 0, PTE_MATCHING);
-	le = entry(b, portal, 0, LENGTH - 1, LE_PUT | LE_NO_TRUNCATE);
-	LINK(b, le);
-	request = refused(portal, OP_PUT, FULL_DMA, RC_NO_SPACE);
-	EXPECT_TARGET(b->target_eq, turned_away(&request, &le, RC_NO_SPACE));
+	for (size_t i = 0; i < COUNT_OF(flags); i++) {
+		struct pte portal = portal_open(b, i, PTE_MATCHING);
+		struct target_command le = entry(b, portal, 0, LENGTH - 1, LE_PUT | flags[i]);
+		struct dma_command request;
+
+		LINK(b, le);
+		request = refused(portal, OP_PUT, FULL_DMA, RC_NO_SPACE);
+		EXPECT_TARGET(b->target_eq, turned_away(&request, &le, RC_NO_SPACE));
+	}
+}
+
+TEST(gpu_memory_is_refused)
+{
+	struct cxi_md *md;
+
+	endpoints_open(&a, &b);
+	CHECK_ERR(-cxil_map(a->lni, a->buf, PAGE, READ_WRITE | CXI_MAP_DEVICE, NULL, &md),
+		  EOPNOTSUPP);
 }
 
 TEST(bad_local_addresses)

@@ -163,8 +163,7 @@ TEST(a_message_is_truncated_to_its_entry)
 	struct target_command le;
 
 	open_portal();
-	le = entry(b, portal, 0, room, LE_PUT | LE_GET);
-	LINK(b, le);
+	le = entry(b, portal, 0, room, LE_PUT | LE_GET | LE_USE_ONCE | LE_UNLINK_DISABLE);
 	for (size_t i = 0; i < 2 * COUNT_OF(offsets); i++) {
 		size_t offset = offsets[i / 2], moved = room - offset;
 		bool get = i % 2;
@@ -178,6 +177,7 @@ TEST(a_message_is_truncated_to_its_entry)
 		fill(get ? b->buf + offset : a->buf, 3 * room, i);
 		memset(sink, 0, 3 * room);
 		done.mlength = event.mlength = moved;
+		LINK(b, le);
 		send_request(a, &request, FULL_DMA);
 		EXPECT_INITIATOR(a->eq, done);
 		EXPECT_TARGET(b->target_eq, event);

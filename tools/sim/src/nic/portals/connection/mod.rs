@@ -70,6 +70,8 @@ struct Connection {
     scheduled: bool,
     /// The burst that it is sending: its packets, or 0 if it only acknowledges.
     sending: u32,
+    /// What its requests have cost beyond their turns, which comes out of its next ones.
+    deficit: u64,
     /// The time of its entry among the timers.
     timer: Option<u64>,
 }

@@ -86,6 +86,18 @@ impl Nic {
         burst
     }
 
+    /// Takes `cost` and a connection's deficit out of the bytes that are `left` of its turn, and
+    /// returns the rest. What those do not cover is its new deficit.
+    #[inline]
+    pub(crate) fn charge_connection(&mut self, slot: u32, cost: u64, left: u64) -> u64 {
+        let Some(connection) = self.portals.connections.get_mut(slot) else {
+            return left;
+        };
+        let owed = connection.deficit + cost;
+        connection.deficit = owed.saturating_sub(left);
+        left.saturating_sub(owed)
+    }
+
     /// Returns the burst of the message at `index`, from the packet at `position` to its end.
     #[inline]
     fn message_burst(

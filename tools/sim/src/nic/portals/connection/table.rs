@@ -107,6 +107,12 @@ impl Connections {
         self.slots.get(slot as usize)?.as_deref()
     }
 
+    /// The same, for a change that does not move its deadline.
+    #[inline]
+    pub(super) fn get_mut(&mut self, slot: u32) -> Option<&mut Connection> {
+        self.slots.get_mut(slot as usize)?.as_deref_mut()
+    }
+
     /// Takes the connection out of a slot.
     #[inline]
     pub(super) fn take(&mut self, slot: u32) -> Option<Box<Connection>> {
