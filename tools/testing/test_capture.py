@@ -123,7 +123,8 @@ def test_packets_agree_with_those_of_rxe(pair, program):
     finally:
         for node in pair:
             node.run("rdma link delete rxe; rmmod rdma_rxe", check=False)
-    expected = flows(theirs)
+    # On a busy host, rxe sends some packets again.
+    expected = sorted(list(dict.fromkeys(flow)) for flow in flows(theirs))
     assert sum(map(len, expected)) >= 10 and flows(ours) == expected
 
 

@@ -193,7 +193,8 @@ def test_a_bad_pkey_is_stopped_and_reported(node, cluster, enforce, trap):
     eventually("the trap", lambda: f"num:{trap} " in manager_log(node))
     stopped = [port for port, counters in port_counters(node).items()
                if "PortXmitConstraintErrors" in counters]
-    assert (stopped, violations()[2] > 0) == (([("leaf2", 1)], False) if trap == 259 else ([], True))
+    expected = ([("leaf2", 1)], False) if trap == 259 else ([], True)
+    assert (stopped, violations()[2] > 0) == expected
     assert write(node)
     start_manager(node)
 
@@ -208,7 +209,8 @@ def test_a_credit_loop_stalls_and_updn_does_not(node, cluster):
         """Has each NIC send to the one after the next, on a lane that management does not use."""
         ends = []
         for nic in range(5):
-            command = f"ib_send_bw -F -e -c UC -s 262144 -t 64 -r 64 -n 9999 --sl 1 -p {19000 + nic}"
+            command = "ib_send_bw -F -e -c UC -s 262144 -t 64 -r 64 -n 9999 --sl 1"
+            command += f" -p {19000 + nic}"
             ends.append(node.start(f"{command} -d cxi_{(nic + 2) % 5}"))
             wait_for_listener(node, ends[-1], 19000 + nic)
             sent = growth(cluster, "xmit_bytes")

@@ -30,8 +30,8 @@ def query_device(bench, sim, share):
     """
     path, bar, queue = bench.directory / "qtest.sock", 0xe0000000, 0x100000
     guest = bench.attach(sim, [0], ["-machine", "q35,memory-backend=ram", "-object",
-                                   f"memory-backend-memfd,id=ram,size=128M,share={share}"],
-                        ["-qtest", f"unix:{path},server=on,wait=off", "-qtest-log", "none"])
+                                    f"memory-backend-memfd,id=ram,size=128M,share={share}"],
+                         ["-qtest", f"unix:{path},server=on,wait=off", "-qtest-log", "none"])
     with guest.connect(path) as connection, connection.makefile() as replies:
         def access(command, *numbers):
             connection.sendall(" ".join([command, *map(hex, numbers)]).encode() + b"\n")

@@ -13,7 +13,9 @@ CASES = cases(PROGRAM)
 HOUR = 3600
 # What the core, and a failed probe, say about it.
 pytestmark = pytest.mark.kernel_log(
-    r"\] (cxiverbs [\da-f:.]+|infiniband cxi_\d|debugfs|kobject): (?!the device has failed)")
+    r"\] (cxiverbs [\da-f:.]+|infiniband cxi_\d|debugfs|kobject): (?!the device has failed)",
+    # Without the limits of its first two services, the device must not run.
+    r"the device has failed \(AccountSet refused")
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if case.startswith("commands_in")])
