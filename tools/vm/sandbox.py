@@ -145,6 +145,9 @@ def enter(argv: list[str], shared: list[Path], umask: int, grace: float,
     command += ["--bind", str(library_index(stage, tree, environment[LAYER_PACKAGES])), LIBRARIES]
     for name in FROM_HOST:
         command += ["--ro-bind-try", name, name]
+    # bwrap would let only root through the parents that it makes for a mount.
+    for path in directories:
+        command += ["--dir", str(path.parent)]
     for path in history:
         command += ["--ro-bind", str(path), str(path)]
     for path in directories:
