@@ -2,17 +2,15 @@
 """IPoIB, rdma_cm, MPI, UCX and libfabric, all unmodified, on the managed fabric."""
 
 import re
-from pathlib import Path
 
 import pytest
 
 from support.fabric import captured, growth, reaches
+from support.mpi import hpcc
 from support.programs import client_server
 from support.waiting import eventually
 
 pytestmark = captured
-
-HPCC_EXAMPLE = Path("/usr/share/doc/hpcc/examples/_hpccinf.txt")
 
 
 def set_mode(nodes, mode, mtu):
@@ -73,21 +71,8 @@ def test_perftest_over_rdma_cm(fabric, program):
     assert re.search(r"^ 2048 +200 ", client.stdout, re.M)
 
 
-def hpcc(fabric, prefix, size):
-    (fabric.shared / "hpccinf.txt").write_text(
-        re.sub(r"(?m)^\d+(?= +Ns$)", str(size), HPCC_EXAMPLE.read_text()))
-    report = fabric.shared / "hpccoutf.txt"
-    report.unlink(missing_ok=True)
-    sent = growth(fabric, "xmit_bytes")
-    fabric[0].run(f"cd {fabric.shared}; mpirun -n 4 {prefix} hpcc", timeout=600)
-    summary = dict(re.findall(r"(?m)^(\w+)=(.*)$", report.read_text()))
-    assert [summary[name] for name in ["Success", "CommWorldProcs", "MPIRandomAccess_Errors",
-                                       "PTRANS_residual"]] == ["1", "4", "0", "0"]
-    assert min(sent()) > 10 << 20
-
-
 def test_hpc_challenge(fabric):
-    hpcc(fabric, "", 160)
+    hpcc(fabric)
 
 
 def test_hpc_challenge_in_a_job(fabric):
@@ -95,7 +80,7 @@ def test_hpc_challenge_in_a_job(fabric):
     for node in fabric:
         node.run("cxictl service disable 1")
     try:
-        hpcc(fabric, "cxictl run --vni 42 --", 160)
+        hpcc(fabric, "mpirun cxictl run --vni 42 --")
     finally:
         for node in fabric:
             node.run("cxictl service enable 1")

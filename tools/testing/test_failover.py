@@ -4,10 +4,10 @@
 import pytest
 
 from support.fabric import each, sim, status
-from support.programs import host, wait_for_listener
+from support.mpi import built
+from support.programs import wait_for_listener
 from support.topology import manager_log, route, start_manager
 from support.waiting import eventually
-from vm.cache import CHECKOUT
 
 pytestmark = pytest.mark.cluster(nodes=2, topology="fat-tree:leaves=3,spines=2,hosts=2")
 
@@ -18,8 +18,7 @@ EXCHANGE_PORT = 18600
 def test_mpi_and_multicast_survive(fabric):
     """Each uplink and each spine fails in turn, so every route and multicast tree is hit."""
     first, second = fabric
-    host("mpicc", "-O1", "-Wall", "-Werror", "-o", fabric.shared / "exchange",
-         CHECKOUT / "tools/testing/mpi/exchange.c")
+    built(fabric, "exchange")
     # A fault during a sweep costs OpenSM its retries, which must take less time than UCX's.
     prompt = "--timeout 1000 --retries 2"
     start_manager(first, f"{prompt} --priority 9")

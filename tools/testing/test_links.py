@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 
 from support.fabric import fields, growth, sim, status
-from support.programs import PERFTEST_PORT, cases, client_server, host, wait_for_listener
+from support.mpi import built
+from support.programs import PERFTEST_PORT, cases, client_server, wait_for_listener
 from support.storage import check_fio, fio, nvme_disk
 from support.waiting import eventually
-from vm.cache import CHECKOUT
 
 # Three guests with a manager: the link of node1 is impaired, and that of node2 never is.
 pytestmark = pytest.mark.cluster(nodes=3)
@@ -63,8 +63,7 @@ def test_every_operation_on_a_slow_and_lossy_link(fabric, impair, case):
 
 
 def test_mpi_under_loss(fabric, impair):
-    host("mpicc", "-O1", "-Wall", "-Werror", "-o", fabric.shared / "exchange",
-         CHECKOUT / "tools/testing/mpi/exchange.c")
+    built(fabric, "exchange")
     again = growth(fabric, "tx_retransmissions")
     impair("--loss 1%")
     result = fabric[0].run(f"cd {fabric.shared}; mpirun --host node0,node1 ./exchange", 300)

@@ -3,8 +3,7 @@
 
 import pytest
 
-from support.programs import host
-from vm.cache import CHECKOUT
+from support.mpi import built
 
 
 @pytest.mark.parametrize("program, compiler, launcher, count", [
@@ -12,7 +11,6 @@ from vm.cache import CHECKOUT
     ("file", "mpicc", "mpirun", 40)], ids=["one_sided", "openshmem", "io"])
 @pytest.mark.parametrize("nics", [1, pytest.param(2, marks=pytest.mark.cluster(nics=2))])
 def test_program(pair, nics, program, compiler, launcher, count):
-    host(compiler, "-O1", "-Wall", "-Werror", "-o", pair.shared / program,
-         CHECKOUT / f"tools/testing/mpi/{program}.c")
-    result = pair[0].run(f"cd {pair.shared}; {launcher} -n 2 ./{program}", 200)
+    path = built(pair, program, compiler)
+    result = pair[0].run(f"cd {pair.shared}; {launcher} -n 2 {path}", 200)
     assert (result.stdout, result.stderr) == (f"{count}\n", "")

@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Sequence
 from pathlib import Path
 
-from . import build, kernels, qemu, shares, slingshot
+from . import build, kernels, mpi, qemu, shares, slingshot
 from .agent import Agent, Process, Sink
 from .cache import Failure
 from .child import Child
@@ -17,29 +17,6 @@ from .options import Options
 
 BOOT_SECONDS = 600
 KMEMLEAK = "/sys/kernel/debug/kmemleak"
-MPI_DEFAULTS = {
-    "OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
-    "UCX_TLS": "rc_verbs,ud_verbs,self",
-}
-# UCX or nothing: Open MPI would otherwise fall back to TCP without a word.
-MPI_PARAMETERS = """\
-pml = ucx
-osc = ucx
-btl = self,tcp
-mtl = ^ofi
-opal_common_ucx_tls = any
-opal_common_ucx_devices = any
-btl_tcp_if_include = eth0
-"""
-
-
-def fence_defaults(nics: int) -> dict[str, str]:
-    """Returns the variables that make UCX use its weak fence: its strong one needs mlx5.
-
-    The weak fence orders one QP, which is enough with one NIC. With several, UCX's older protocols
-    keep one-sided operations to one QP for a peer, and so choose the weak fence.
-    """
-    return {"UCX_FENCE_MODE": "weak"} if nics == 1 else {"UCX_PROTO_ENABLE": "n"}
 
 
 def srp_target_id(nic: int) -> int:
@@ -57,16 +34,12 @@ def etc_files(options: Options, index: int) -> dict[str, str]:
     hosts = ["127.0.0.1 localhost", *(f"10.0.0.{n + 1} node{n}" for n in nodes)]
     if options.sm:
         hosts += [f"10.1.0.{n + 1} node{n}-ib" for n in nodes]
-    return {
+    return mpi.etc_files(options) | {
         "hosts": "\n".join(hosts) + "\n",
         "modprobe.d/cxivm.conf":
             f"options ib_srpt srpt_service_guid={srp_target_id(index * options.nics):#x}\n",
         "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
         "security/limits.d/cxivm.conf": "* - memlock unlimited\nroot - memlock unlimited\n",
-        "openmpi/openmpi-mca-params.conf": MPI_PARAMETERS,
-        "openmpi/prte-default-hostfile": "".join(f"node{n} slots={options.cpus}\n" for n in nodes),
-        "openmpi/prte-mca-params.conf":
-            f"plm_ssh_agent = {build.output('guest')}/bin/rsh\nprte_if_include = eth0\n",
     }
 
 
@@ -94,7 +67,7 @@ class Node:
             path = self.directory / "etc" / name
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text)
-        exported = MPI_DEFAULTS | fence_defaults(options.nics) | {
+        exported = mpi.variables(options) | {
             "NODE": str(self.index), "NODES": str(options.nodes), "NICS": str(options.nics),
             "TERM": os.environ.get("TERM", "dumb"),
             "CXI_MODULE": str(self.options.module or build.module_file(kernel)),

@@ -4,7 +4,7 @@
 # make one program, cxi-test-DIRECTORY, with the helpers in lib.
 #
 # Those under native make cxi-test-native-DIRECTORY, with native/lib too. They
-# need HPE's libcxi, so only install-native builds them.
+# need HPE's libcxi or libfabric, so only install-native builds them.
 
 O	?= build
 PREFIX	?= /usr/local
@@ -16,7 +16,7 @@ WARNINGS := -Wall -Wextra -Werror -Wno-unused-parameter -Wno-missing-field-initi
 
 NAMES	:= $(filter-out lib,$(patsubst %/,%,$(sort $(dir $(wildcard */*.c)))))
 PROGRAMS := $(NAMES:%=$(O)/cxi-test-%)
-NATIVE_NAMES := $(filter-out lib,$(notdir $(wildcard native/*)))
+NATIVE_NAMES := $(filter-out lib provider,$(notdir $(wildcard native/*)))
 NATIVE_PROGRAMS := $(NATIVE_NAMES:%=$(O)/cxi-test-native-%)
 objects	= $(patsubst %.c,$(O)/%.o,$(sort $(wildcard $(1)/*.c)))
 
@@ -41,7 +41,10 @@ $(NATIVE_PROGRAMS): $(O)/cxi-test-native-%: $$(call objects,native/%) \
 		$(call objects,native/lib) $(call objects,lib)
 	$(CC) $(CFLAGS) $(LDFLAGS) -pthread -o $@ $^ -lcxi -lcxidv -libverbs
 
-install-native: $(NATIVE_PROGRAMS)
+$(O)/cxi-test-native-provider: $(call objects,native/provider) $(O)/lib/test.o
+	$(CC) $(CFLAGS) $(LDFLAGS) -pthread -o $@ $^ -lfabric
+
+install-native: $(NATIVE_PROGRAMS) $(O)/cxi-test-native-provider
 	install -D -p -t $(DESTDIR)$(BINDIR) $^
 
 install: all

@@ -33,7 +33,8 @@ def native_programs() -> None:
     build.refresh("native-tests", [SOURCES, "tools/provider", "uapi"], str(libraries),
                   lambda: step.run("building the tests of libcxi", [
                       "make", "-C", CHECKOUT / SOURCES, step.JOBS, f"O={build.output('tests')}",
-                      f"LDFLAGS=-L{libraries}", "install-native"]))
+                      f"C_INCLUDE_PATH={slingshot.view()}/include", f"LDFLAGS=-L{libraries}",
+                      "install-native"]))
 
 
 def native_cases(name: str) -> list[str]:
