@@ -11,7 +11,7 @@ from vm.cluster import Cluster
 from vm.node import Node
 from vm.options import Options
 
-from . import fabrics, native, perftest, process
+from . import fabrics, mpi, native, perftest, process
 from .perftest import CXI, DEVICES, Device
 from .results import OURS, Results
 
@@ -88,14 +88,8 @@ def two_guests(cluster: Cluster, results: Results) -> None:
     results.add("Two guests: ib_write_bw 1 MiB (MiB/s)",
                 perftest.bandwidth(server, client, CXI, "ib_write_bw", MIB))
 
-    for size, count in [(8, 1000), (MIB, 200)]:
-        seconds = float(server.run(
-            f"mpirun -n 2 NPopenmpi -l {size} -u {size} -n {count} -p 0 -o /tmp/np.out >&2;"
-            "cat /tmp/np.out", 120).stdout.split()[2])
-        if size == 8:
-            results.add("Two guests: NetPIPE 8 B (µs)", seconds * 1e6)
-        else:
-            results.add("Two guests: NetPIPE 1 MiB (MiB/s)", 1 / seconds)
+    for measure, value in mpi.netpipe(server).items():
+        results.add(f"Two guests: {measure}", value)
 
     for subject, suffix in [(OURS, "-ib"), ("virtio-net", "")]:
         report = client_server(server, client, "iperf3 -s -1",
@@ -152,6 +146,8 @@ GROUPS = {
     "large-fabric": Group(fabrics.large, Options(
         cpus=2, sm=True, load=False, topology=fabrics.SITES[2000]), "modprobe -a cxiverbs ib_umad"),
     "native": Group(native.tools, Options(cpus=2, slingshot=True)),
+    "matching": Group(mpi.matching, Options(cpus=2, slingshot=True)),
+    "provider": Group(mpi.provider, Options(nodes=2, slingshot=True)),
     "hops": Group(fabrics.hops, Options(cpus=2, nics=3, topology=fabrics.THREE_LEVELS)),
 }
 SWEEP = beside_peers(sizes)

@@ -111,6 +111,15 @@ TARGETS = [
            lambda r: 1 / r.to_other("cxi_write_bw 64 KiB (MiB/s)", "verbs"), at_most=1.5),
     Target("Idle Portals queues, % of a core",
            lambda r: r.median("Idle model, Portals queues open (% CPU)"), at_most=2),
+    Target("NetPIPE 8 B, cxi provider / UCX",
+           lambda r: r.to_other("cxi provider: NetPIPE 8 B (µs)", "UCX"), at_most=1),
+    Target("NetPIPE 1 MiB, cxi provider / UCX",
+           lambda r: r.to_other("cxi provider: NetPIPE 1 MiB (MiB/s)", "UCX"), at_least=1),
+    Target("Behind 10,000 entries / behind 1,000",
+           lambda r: r.to_other("A message behind 10,000 entries (µs)", "1,000"), at_most=10),
+    Target("Another job's READ / one such message",
+           lambda r: r.to_measure("Another job's READ beside those (µs)",
+                                  "A message behind 10,000 entries (µs)"), at_most=1),
 ]
 
 
