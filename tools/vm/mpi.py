@@ -8,7 +8,7 @@ from .options import Options
 
 # Open MPI would otherwise fall back to TCP without a word.
 OVER_UCX = {"pml": "ucx", "osc": "ucx", "btl": "self,tcp", "mtl": "^ofi"}
-# Windows stay with UCX, since the provider crashes in the fetching atomics that `osc rdma` asks for.
+# Windows stay with UCX: the provider crashes in the fetching atomics that `osc rdma` asks for.
 OVER_CXI_PROVIDER = {"pml": "cm", "mtl": "ofi", "osc": "ucx", "btl": "self,ofi",
                      "opal_common_ofi_provider_include": "cxi"}
 ALWAYS = {"opal_common_ucx_tls": "any", "opal_common_ucx_devices": "any",
