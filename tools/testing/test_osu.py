@@ -31,7 +31,8 @@ QUICK = ["pt2pt/osu_bibw", "one-sided/osu_acc_latency", "collective/osu_allreduc
     for name in VALIDATED + OTHERS])
 def test_benchmark(pair, name):
     options = "-i 3 -x 1" + " -c" * (name in VALIDATED)
-    options += " -m 65536" * (not re.search("barrier|cas|fop", name))
+    # OSU 7.5 crashes on a maximum without a minimum.
+    options += " -m 4:65536" * (not re.search("barrier|cas|fop", name))
     portals, sent = growth(pair, "portals_unexpected"), growth(pair, "xmit_packets")
     output = pair[0].run("$CXI_SLINGSHOT/bin/mpiexec "
                          f"$CXI_SLINGSHOT/libexec/osu-micro-benchmarks/mpi/{name} {options}",
