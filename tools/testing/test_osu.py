@@ -33,7 +33,7 @@ def test_benchmark(pair, name):
     options = "-i 3 -x 1" + " -c" * (name in VALIDATED)
     # OSU 7.5 crashes on a maximum without a minimum.
     options += " -m 4:65536" * (not re.search("barrier|cas|fop", name))
-    portals, sent = growth(pair, "portals_unexpected"), growth(pair, "xmit_packets")
+    portals, sent = growth(pair, "portals_unexpected"), growth(pair, "unicast_xmit_packets")
     output = pair[0].run("$CXI_SLINGSHOT/bin/mpiexec "
                          f"$CXI_SLINGSHOT/libexec/osu-micro-benchmarks/mpi/{name} {options}",
                          300).stdout

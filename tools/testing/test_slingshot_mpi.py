@@ -127,7 +127,7 @@ def test_too_many_posted_receives_need_hybrid_mode(pair):
 @pytest.mark.parametrize("launcher, warning", [
     (mpirun(oflow_buf_size=65536), "Flow control overflow no match"),
     (mpirun("software", req_buf_size=65536), "Flow control request list full"),
-    (mpirun(default_cq_size=256), "Flow control EQ full"),
+    (mpirun(default_cq_size=256, disable_eq_hugetlb=1), "Flow control EQ full"),
 ], ids=["overflow_buffers", "request_buffers", "events"])
 @pytest.mark.usefixtures("lossy")
 def test_flow_control_for_lack_of(pair, launcher, warning):
@@ -158,7 +158,8 @@ def test_two_jobs_side_by_side(pair):
         go_on()
 
         # The first job's user asks for the second's service, and for its VNI in the user's own.
-        own, other = sorted(cxictl(pair[0], "service list")[2:], key=lambda it: it["vnis"])
+        own, other = cxictl(pair[0], "service list")[-2:]
+        assert [it["vnis"][0]["first"] for it in [own, other]] == [42, 43]
         for service in [other, own]:
             result = pair[0].run(
                 f"SLINGSHOT_VNIS=43 SLINGSHOT_DEVICES=cxi0 SLINGSHOT_SVC_IDS={service['id']} "
