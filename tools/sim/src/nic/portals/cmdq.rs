@@ -250,12 +250,13 @@ impl Nic {
         queue.is_some_and(|queue| queue.publish(&self.memory).is_ok())
     }
 
-    /// Runs what an LNI has rung on its queues for counting events, ahead of another of its queues.
+    /// Runs what an LNI has rung on its queues for counting events, ahead of what it does next.
     ///
-    /// `cxi_send_bw` sets a trigger and then sends, and needs the trigger's event before those that
-    /// its peer's answer causes. The queue with the trigger may not be busy, and would be seen late.
+    /// Those queues may not be busy, and would be seen late. But `cxi_send_bw` sets a trigger and
+    /// then sends, and needs the trigger's event before those that its peer's answer causes; and
+    /// libfabric sets a count by a command and then adds to it by a store.
     #[inline]
-    fn run_counter_queues(&mut self, lni: u16) {
+    pub(super) fn run_counter_queues(&mut self, lni: u16) {
         for position in 0..COUNTER_QUEUES_FIRST {
             let owner = self.portals.lnis.get(lni);
             let Some(&cmdq) = owner.and_then(|it| it.triggered_cmdqs.get(position)) else {

@@ -133,8 +133,11 @@ impl Nic {
         let Some(ct) = self.portals.cts.get(index).filter(|_| self.is_running()) else {
             return;
         };
-        let serial = ct.serial;
+        let (lni, serial) = (ct.lni, ct.serial);
         let ct = Handle { index, serial };
+        if !self.is_stalled() {
+            self.run_counter_queues(lni);
+        }
         match offset % PAGE_SIZE {
             ADD_SUCCESS => self.add_counts(ct, value, 0),
             ADD_FAILURE => self.add_counts(ct, 0, value as u8 & MAX_FAILURES),

@@ -117,3 +117,24 @@ fn a_doorbell_triggers_a_chain_and_the_entries_are_limited() {
     let account = cxi_sim::proto::account::AccountQuery { account: a.index };
     assert_eq!(bed.admin(0, account).unwrap().tles, 0);
 }
+
+#[test]
+fn a_store_does_not_overtake_the_command_that_sets_its_count() {
+    let (mut bed, mut a, _) = pair();
+    let fields = CounterCommand {
+        ct: a.index,
+        set_success: true,
+        success: 5,
+        ..Default::default()
+    };
+    let [set, get] = [CounterOpcode::Set, CounterOpcode::Get]
+        .map(|opcode| command(Family::Counter, opcode as u8, &fields));
+    bed.advance(SECOND);
+    bed.emit(0, &mut a.txq, &[set]);
+    bed.guests[0].set(a.txq.launch, u64::from(a.txq.write));
+    let doorbell = usize::from(a.index) * 4096 + ADD_SUCCESS;
+    bed.fabric.ring_counter(0, doorbell, 1, bed.now);
+    bed.transmit(&mut a, &[get]);
+    let value = CounterValue::decode(&[bed.guests[0].get(a.writeback)]).unwrap();
+    assert_eq!(value.success, 6);
+}
