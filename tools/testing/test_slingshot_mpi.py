@@ -165,10 +165,10 @@ def test_two_jobs_side_by_side(pair):
                 f"SLINGSHOT_VNIS=43 SLINGSHOT_DEVICES=cxi0 SLINGSHOT_SVC_IDS={service['id']} "
                 f"{launcher} {exchange}", 120, 1000, check=False)
             assert result.returncode and not result.stdout
-        # A rank in a third VNI sends to the NID and PID that both jobs have on the other node.
+        # Ranks in two more VNIs send to the NID and PID that both jobs have on the other node.
         refused = growth(pair, "rx_vni_mismatch")
-        stray = pair[0].start(" ".join([launcher, " : ".join(
-            f"-n 1 cxictl run --vni {vni} -- {exchange}" for vni in [44, 45])]))
+        stray = pair[0].start(f"{launcher} sh -c 'exec cxictl run "
+                              f"--vni $((44 + OMPI_COMM_WORLD_RANK)) -- {exchange}'")
         eventually("the NICs refuse it", lambda: sum(refused()) > 0)
         stray.kill()
         assert not stray.wait(check=False).stdout
