@@ -144,7 +144,7 @@ GROUPS = {
     "two-guests": Group(two_guests, Options(nodes=2, sm=True)),
     "allreduce": Group(allreduce, Options(nodes=4, sm=True)),
     "large-fabric": Group(fabrics.large, Options(
-        cpus=2, sm=True, load=False, topology=fabrics.SITES[2000]), "modprobe -a cxiverbs ib_umad"),
+        sm=True, load=False, topology=fabrics.SITES[2000]), "modprobe -a cxiverbs ib_umad"),
     "native": Group(native.tools, Options(cpus=2, slingshot=True)),
     "matching": Group(mpi.matching, Options(cpus=2, slingshot=True)),
     "provider": Group(mpi.provider, Options(nodes=2, slingshot=True)),
