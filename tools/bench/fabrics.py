@@ -28,7 +28,9 @@ def bring_up_time(node: Node, wrapper: str) -> float:
     start = time.monotonic()
     node.run(f"{wrapper} opensm --once --reassign_lids --timeout 3000", 900)
     seconds = time.monotonic() - start
-    node.run("grep -q 'SUBNET UP' /var/log/opensm.log && ! grep ERR /var/log/opensm.log")
+    # The port may send a trap from the LID of an earlier run, which OpenSM does not know yet.
+    node.run("cd /var/log; grep -q 'SUBNET UP' opensm.log && "
+             "! grep ERR opensm.log | grep -vE 'ERR (7504|3809)'")
     return seconds
 
 
