@@ -31,6 +31,9 @@ EXCLUDED = {
         "it binds a counter of remote writes to an endpoint, where the provider ignores it"),
     r"^fi_rdm_rma_trigger": (
         "fi_cntr_wait()", "it waits on a counter with no wait object, which the provider refuses"),
+    r"^fi_rdm_atomic.* -U": (
+        "FI_BXOR atomic operation on FI_UINT128\ntimeout: the monitored command dumped core",
+        "the provider follows a null counter in its first fetch with FI_DELIVERY_COMPLETE"),
     r"^fi_multi_mr": ("PTLTE_NOT_FOUND", "it does not enable its regions, as FI_MR_ENDPOINT asks"),
     r"^fi_multi_ep": ("PASSED multi ep sends", "it binds its regions to the wrong endpoint"),
 }

@@ -30,7 +30,7 @@ QUICK = ["pt2pt/osu_bibw", "one-sided/osu_acc_latency", "collective/osu_allreduc
     pytest.param(name, marks=[pytest.mark.soak] * (name not in QUICK))
     for name in VALIDATED + OTHERS])
 def test_benchmark(pair, name):
-    options = "-i 3 -x 1" + " -c" * (name in VALIDATED)
+    options = "-i 3 -x 1" + " -c" * (name in VALIDATED) + " -t 2:2" * name.endswith("_mt")
     # OSU 7.5 crashes on a maximum without a minimum.
     options += " -m 4:65536" * (not re.search("barrier|cas|fop", name))
     portals, sent = growth(pair, "portals_unexpected"), growth(pair, "unicast_xmit_packets")
