@@ -8,6 +8,7 @@ use super::account::{AccountInfo, AccountQuery, AccountSet};
 use super::command::AddressVector;
 use super::layout::{codes, layout, Layout};
 use super::memory::{Access, Table};
+use super::paging::{FaultEnd, FaultInfo, FaultQuery, TableFence};
 use super::port::{
     GuidSet, LinkInfo, LinkQuery, LinkSet, NodeIdentity, NodeQuery, PkeySet, PortCounters,
     PortCountersQuery, PortInfo, PortQuery, PortSet, SlCounters, SlCountersQuery, SlToVlSet,
@@ -31,6 +32,9 @@ pub const MAX_ENTRIES: u32 = 256;
 
 /// The most READs and atomics that a PTE can have unanswered, as initiator or as target.
 pub const MAX_READ_DEPTH: u8 = 128;
+
+/// The limit on the indices of counter sets.
+pub const COUNTER_SETS: u32 = 8192;
 
 /// The body of a request or a reply.
 pub type Body = [u64; MESSAGE_WORDS - 1];
@@ -71,15 +75,21 @@ requests! {
     DomainRevoke = 0x1a -> Empty,
     MdCreate = 0x20 -> Empty,
     MdDestroy = 0x21 -> Empty,
+    FaultQuery = 0x22 -> FaultInfo,
+    FaultEnd = 0x23 -> Empty,
+    TableFence = 0x24 -> Empty,
+    DeviceMemoryClear = 0x25 -> Empty,
     EqCreate = 0x28 -> Empty,
     EqDestroy = 0x29 -> Empty,
     EqResize = 0x2a -> Empty,
+    EqModerate = 0x2b -> Empty,
     PteCreate = 0x30 -> Empty,
     PteDestroy = 0x31 -> Empty,
     PteModify = 0x32 -> Empty,
     PteQuery = 0x33 -> PteInfo,
     SharedModify = 0x34 -> Empty,
     Multicast = 0x35 -> Empty,
+    CounterSetBind = 0x36 -> Empty,
     CmdqCreate = 0x38 -> Empty,
     CmdqDestroy = 0x39 -> Empty,
     PortQuery = 0x40 -> PortInfo,
@@ -95,6 +105,8 @@ requests! {
     ViolationQuery = 0x4a -> Violation,
     AccountSet = 0x50 -> Empty,
     AccountQuery = 0x51 -> AccountInfo,
+    CounterSetCreate = 0x52 -> Empty,
+    CounterSetDestroy = 0x53 -> Empty,
     LniCreate = 0x60 -> Empty,
     LniDestroy = 0x61 -> Empty,
     LniRevoke = 0x62 -> Empty,
@@ -298,6 +310,30 @@ layout! {
         addr: u64 = 0:64,
         /// The number of counters, at most 512.
         count: u16 = 64:16,
+        /// The counter set to read, or 0 for the whole NIC. Since version 1.5.
+        set: u16 = 80:16,
+        /// Of the whole NIC, leave out what was ever counted in a set. Since version 1.5.
+        outside_sets: bool = 96:1,
+    }
+
+    /// Creates a counter set, which starts at zero. Since version 1.5.
+    struct CounterSetCreate[8] {
+        /// Its index, below 8,192.
+        set: u16 = 0:16,
+    }
+
+    /// Destroys a counter set that no PTE is bound to. Since version 1.5.
+    struct CounterSetDestroy[8] {
+        /// The set.
+        set: u16 = 0:16,
+    }
+
+    /// Counts a PTE's traffic in a counter set too. Since version 1.5.
+    struct CounterSetBind[8] {
+        /// The PTE.
+        pte: u16 = 0:16,
+        /// The set, or 0 for none.
+        set: u16 = 16:16,
     }
 
     /// Starts an MSI-X vector's notification queue, which lasts until reset.
@@ -380,6 +416,14 @@ layout! {
         md: u32 = 0:24,
     }
 
+    /// Fills pages of the device memory with zeros. Since version 1.5.
+    struct DeviceMemoryClear[8] {
+        /// The number of the first page of 4 KiB.
+        first: u32 = 0:32,
+        /// The number of pages.
+        pages: u32 = 32:32,
+    }
+
     /// The memory of a command or event ring, which starts as zero.
     struct RingMemory[24] {
         /// Its pages. The first byte's address is a multiple of 64.
@@ -416,6 +460,16 @@ layout! {
         ring: RingMemory = 64:192,
     }
 
+    /// Holds an EQ's completion notifications back. Since version 1.5.
+    struct EqModerate[8] {
+        /// The queue.
+        eq: u16 = 0:16,
+        /// One is sent once this many events have come since it was due; with 0, never for that.
+        count: u16 = 16:16,
+        /// Or else after this many microseconds. With 0, none is held back.
+        period: u16 = 32:16,
+    }
+
     /// Creates a PTE, in `Reset` unless it is shared. It belongs to its domain's group.
     struct PteCreate[32] {
         /// Its index.
@@ -428,14 +482,19 @@ layout! {
         endpoint: u32 = 64:24,
         /// Its transport.
         transport: Transport = 96:8,
+        /// It does not receive the multicast datagrams that it sends. Since version 1.5.
+        block_loopback: bool = 104:1,
         /// The number of receives to reserve for it, at most 65536.
         receives: u32 = 128:32,
-        /// The EQ of its target events, or 0. Of shared PTEs, only those for XRC have one.
+        /// The EQ of its target events, or 0. Of shared PTEs, only those for XRC or tags have one.
         eq: u16 = 160:16,
         /// The shared PTE that supplies its receives, or 0.
         shared: u16 = 176:16,
         /// For a shared PTE, the XRC domain whose targets may use it, or 0.
         xrc_domain: u16 = 192:16,
+        /// For a shared PTE that matches tags, the tagged buffers to reserve, from 1 to 32768. Only
+        /// RC PTEs of its domain can share it. Since version 1.5.
+        tags: u32 = 224:32,
     }
 
     /// Destroys a PTE that has no command queue and no PTE sharing it. It leaves multicast groups.
@@ -472,6 +531,9 @@ layout! {
         initiator_depth: u8 = 384:8,
         /// The READs and atomics that its peer may have unanswered, likewise.
         responder_resources: u8 = 392:8,
+        /// The most kilobits of data that its requests carry in a second, or 0 for no limit. Since
+        /// version 1.5.
+        rate_limit: u32 = 416:32,
     }
 
     /// What replaces the `PteAttributes` of the same names when a PTE migrates. Since version 1.3.

@@ -33,6 +33,12 @@ codes! {
         Register = 0x47,
         /// Ext: invalidates a type 2 window or a fast-registration MD.
         Invalidate = 0x57,
+        /// Ext: links a tagged buffer.
+        TagAppend = 0xc7,
+        /// Ext: removes a tagged buffer that no message has matched.
+        TagUnlink = 0xd7,
+        /// Ext: only says how many unexpected messages the owner has dealt with.
+        TagSync = 0xe7,
     }
 
     /// Ext: how a command names its buffer.
@@ -141,5 +147,9 @@ codes! {
         RetryExceeded = 12,
         /// The target had no receive.
         RnrRetryExceeded = 13,
+        /// A command for tagged buffers found no such buffer, or no room.
+        TagError = 22,
+        /// A rendezvous matched a buffer that is too short for its data.
+        RendezvousIncomplete = 23,
     }
 }

@@ -132,4 +132,12 @@ counters! {
     LnisInUse = c"lnis_in_use",
     /// Counting events that exist.
     CtsInUse = c"cts_in_use",
+    /// Times that a QP asked the driver for an absent page.
+    PageFaults = c"page_faults",
+    /// Unreliable messages that were lost because a page was absent.
+    RxPageFaultDrops = c"rx_page_fault_drops",
+    /// Messages that matched a tagged buffer.
+    TagMatches = c"tag_matches",
+    /// Messages with a tag that matched none.
+    TagUnexpected = c"tag_unexpected",
 }

@@ -26,6 +26,8 @@ codes! {
         Ack = 9,
         /// At the initiator: a GET or a fetching atomic has ended.
         Reply = 10,
+        /// Ext: at a shared PTE that matches tags, a SEND or a `TagCommand`.
+        Tag = 30,
         /// Filler, which the reader skips.
         Null = 31,
     }

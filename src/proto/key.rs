@@ -7,7 +7,8 @@ use core::num::{NonZeroU16, NonZeroU64};
 /// A virtual network identifier. 0 is not one.
 pub type Vni = NonZeroU16;
 
-const VNI_BITS: u32 = 16;
+/// The width of a VNI, which is at the low end of match bits.
+pub const VNI_BITS: u32 = 16;
 /// The match bits that hold the VNI.
 pub const VNI_MASK: u64 = (1 << VNI_BITS) - 1;
 /// The bits of a key that the user of a window or a fast-registration MD chooses.

@@ -10,17 +10,24 @@ use super::layout::{layout, Field, LittleEndian};
 pub const TABLE_SHIFT: u32 = 9;
 /// The number of 64-bit entries in a page table, which is 4 KiB in size and alignment.
 pub const TABLE_ENTRIES: usize = 1 << TABLE_SHIFT;
-/// The most levels that a table can have.
+/// The most levels that a table can have, unless it is on demand.
 pub const MAX_LEVELS: u8 = 3;
-/// Set in an entry that holds an address. The other bits below 12 are reserved.
+/// The most levels of an on-demand table, which cover any process's address space.
+pub const MAX_ON_DEMAND_LEVELS: u8 = 5;
+/// Set in an entry that holds an address.
 pub const ENTRY_PRESENT: u64 = 1;
+/// Set in a page's entry if the device may only read it. The other bits below 12 are reserved.
+/// Since version 1.5.
+pub const ENTRY_READ_ONLY: u64 = 2;
+/// The address by which a table names the first byte of the device memory. Since version 1.5.
+pub const DEVICE_MEMORY_ADDRESS: u64 = 0xffff_ffff_0000_0000;
 /// The base-2 logarithm of the smaller page size.
 pub const SMALL_PAGE_SHIFT: u8 = 12;
 /// The base-2 logarithm of the larger page size.
 pub const HUGE_PAGE_SHIFT: u8 = 21;
 
 const OFFSET_BITS: u32 = 38;
-/// The greatest length of an MD.
+/// The greatest length of an MD that is not on demand.
 pub const MAX_LENGTH: u64 = 1 << OFFSET_BITS;
 
 /// Returns the device address of the first byte of the MD `md`.
@@ -40,12 +47,15 @@ layout! {
         root: u64 = 0:64,
         /// The offset of the first byte from the start of the first page.
         offset: u32 = 64:32,
-        /// The number of levels, from 0 to 3.
+        /// The number of levels, from 0 to 3; on demand, from 1 to 5.
         levels: u8 = 96:8,
         /// The base-2 logarithm of the page size: 12 or 21.
         page_shift: u8 = 104:8,
         /// A CPU may execute the bytes of this region. Since version 1.1.
         executable: bool = 112:1,
+        /// Pages of a region, of 4 KiB, come and go: an absent one is a page fault, and no error.
+        /// Since version 1.5.
+        on_demand: bool = 113:1,
     }
 }
 

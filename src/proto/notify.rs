@@ -47,6 +47,8 @@ codes! {
         PortalsEvent = 14,
         /// A Portals event queue's status slot was written.
         PortalsStatus = 15,
+        /// A PTE is waiting for an absent page. The cookie names the fault. Since version 1.5.
+        PageFault = 16,
     }
 }
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The PCI function: its identity, BAR0's registers and BAR2's doorbell pages.
+//! The PCI function: its identity, BAR0's registers and BAR2's doorbell pages and memory.
 
 /// The PCI vendor id.
 pub const PCI_VENDOR: u16 = 0x1af4;
@@ -45,7 +45,10 @@ pub const MAGIC_VALUE: u32 = 0x5649_5843;
 /// The major version that this module describes. A driver refuses any other.
 pub const VERSION_MAJOR: u16 = 1;
 /// The minor version. A later one only adds.
-pub const VERSION_MINOR: u16 = 4;
+pub const VERSION_MINOR: u16 = 5;
+/// The minor version that added on-demand paging, device memory, tag matching, moderation, rate
+/// limits, counter sets and `block_loopback`.
+pub const OFFLOADS_VERSION: u16 = 5;
 
 /// No reset is under way.
 pub const STATUS_READY: u32 = 1 << 0;
@@ -58,8 +61,12 @@ pub const STATUS_FATAL: u32 = 1 << 2;
 pub const PAGE_SIZE: usize = 0x1000;
 /// The number of doorbell pages. Page `n` belongs to group `n`.
 pub const GROUPS: usize = 1024;
+/// The size of the doorbell pages, with which BAR2 begins. Before version 1.5 it has no more.
+pub const DOORBELLS_SIZE: usize = GROUPS * PAGE_SIZE;
+/// The size of the device memory, which follows them.
+pub const DEVICE_MEMORY_SIZE: usize = 4 << 20;
 /// The size of BAR2.
-pub const BAR2_SIZE: usize = GROUPS * PAGE_SIZE;
+pub const BAR2_SIZE: usize = DOORBELLS_SIZE + DEVICE_MEMORY_SIZE;
 
 /// Offsets and values in a doorbell page.
 pub mod doorbell {

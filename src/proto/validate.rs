@@ -15,6 +15,7 @@ use super::event::{EventType, InitiatorEvent, TargetEvent, SIZE_32, SIZE_64};
 use super::key::{Vni, VNI_MASK};
 use super::layout::Layout;
 use super::notify::NotificationKind;
+use super::paging::FaultInfo;
 use super::port::{
     LinkInfo, NodeIdentity, PhysState, PortCounters, PortInfo, PortState, SlCounters, Violation,
     PKEYS,
@@ -41,6 +42,12 @@ impl Reply for Violation {}
 impl Reply for UnexpectedOffsets {}
 
 impl Reply for CommandsInfo {}
+
+impl Reply for FaultInfo {
+    fn is_possible(&self) -> bool {
+        self.pages != 0 && self.page.checked_add(self.pages.into()).is_some()
+    }
+}
 
 impl Reply for AccountInfo {
     fn is_possible(&self) -> bool {
@@ -138,7 +145,7 @@ impl NotificationKind {
     pub fn can_happen_to(self, transport: Transport, shares: bool) -> bool {
         use Transport::*;
         match self {
-            Self::Completion | Self::EqOverrun | Self::Port => false,
+            Self::Completion | Self::EqOverrun | Self::Port | Self::PageFault => false,
             Self::PortalsEvent | Self::PortalsStatus => false,
             Self::PteFatal | Self::PteDrained => transport != Shared,
             Self::PteInvalidRequest | Self::PteAccess => matches!(transport, Rc | XrcTarget),
@@ -184,6 +191,7 @@ impl PostedSend {
             RemoteInvalid | RemoteAccess | RemoteOperation | RetryExceeded | RnrRetryExceeded => {
                 !keys && self.transport == Transport::Rc
             }
+            TagError | RendezvousIncomplete => false,
         };
         let event_type = match self.command {
             Command::Get | Command::FetchingAtomic => EventType::Reply,

@@ -92,6 +92,11 @@ enum cxi_command {
 	CXI_CMD_REGISTER = 0x47,	/* Ext: gives pages to a fast-registration MD. */
 	/* Ext: invalidates a type 2 window or a fast-registration MD. */
 	CXI_CMD_INVALIDATE = 0x57,
+	CXI_CMD_TAG_APPEND = 0xc7,	/* Ext: links a tagged buffer. */
+	/* Ext: removes a tagged buffer that no message has matched. */
+	CXI_CMD_TAG_UNLINK = 0xd7,
+	/* Ext: only says how many unexpected messages the owner has dealt with. */
+	CXI_CMD_TAG_SYNC = 0xe7,
 };
 
 /* Ext: how a command names its buffer. */
@@ -277,6 +282,32 @@ struct cxi_target_cmd {
 	__aligned_le64 base;
 };
 
+#define CXI_MAX_TAGS		32768
+/* cxi_tag_cmd.flags */
+#define CXI_TAG_SIGNALED	(1 << 0)
+
+/* Ext: TAG_APPEND, TAG_UNLINK and TAG_SYNC, since version 1.5. */
+struct cxi_tag_cmd {
+	__u8 command;			/* TagAppend, TagUnlink or TagSync. */
+	__u8 list;			/* See CXI_LE_*_SHIFT. */
+	__le16 pte;			/* The queue's own PTE. */
+	__le16 flags;			/* CXI_TAG_SIGNALED */
+	__le16 reserved0;
+	/* Returned in events, and names the buffer for TagUnlink. */
+	__le16 buffer_id;
+	__le16 reserved1;
+	__le32 lkey;			/* The buffer's lkey, or the length of its list. */
+	__aligned_le64 start;		/* The buffer's address. */
+	__le32 length;			/* The buffer's length, unless it is a list. */
+	__le32 reserved2;
+	/* How many Unexpected events the owner has dealt with, modulo 2^32. */
+	__le32 unexpected;
+	__le32 reserved3;
+	__aligned_le64 tag;		/* The tag. */
+	__aligned_le64 ignore_bits;	/* The bits of a tag that are not compared. */
+	__aligned_le64 user_ptr;	/* Returned in the header_data of the command's event. */
+};
+
 /* Event rings */
 
 #define CXI_EQ_FIRST_SLOT	1
@@ -311,6 +342,8 @@ enum cxi_event_type {
 	CXI_EVENT_ACK = 9,
 	/* At the initiator: a GET or a fetching atomic has ended. */
 	CXI_EVENT_REPLY = 10,
+	/* Ext: at a shared PTE that matches tags, a SEND or a TagCommand. */
+	CXI_EVENT_TAG = 30,
 	CXI_EVENT_NULL = 31,		/* Filler, which the reader skips. */
 };
 
@@ -381,6 +414,7 @@ struct cxi_initiator_event {
 #define CXI_TARGET_RDMA		(1 << 2)
 /* Ext: the buffer begins with a global route header. */
 #define CXI_TARGET_GRH		(1 << 3)
+#define CXI_TARGET_UNLINKED	(1 << 4)	/* In list. */
 
 /* The event of a receive whose mode is not CXI_BUFFER_DEVICE. */
 struct cxi_target_event {
@@ -409,6 +443,35 @@ struct cxi_target_event {
 	__u8 dlid_path_bits;
 	__u8 reserved[2];
 	__u8 return_code;		/* Not zero, and written last. */
+};
+
+/* What a Tag event reports. */
+enum cxi_tag_event_kind {
+	CXI_TAG_KIND_NO_TAG = 0,	/* A receive has taken a message without a tag. */
+	/* A receive has taken a message that matched no tagged buffer. */
+	CXI_TAG_KIND_UNEXPECTED = 1,
+	CXI_TAG_KIND_MATCHED = 2,	/* A message has matched a tagged buffer. */
+	/* The data of a message that had matched is in its buffer, or will never be. */
+	CXI_TAG_KIND_DELIVERED = 3,
+	CXI_TAG_KIND_MATCHED_AND_DELIVERED = 4,	/* Both at once. */
+	CXI_TAG_KIND_APPENDED = 5,	/* TagAppend was executed. */
+	CXI_TAG_KIND_UNLINKED = 6,	/* TagUnlink was executed. */
+	CXI_TAG_KIND_SYNCHRONIZED = 7,	/* TagSync was executed. */
+};
+
+/* cxi_tag_event.flags */
+#define CXI_TAG_EVENT_KIND_MASK	0xf
+#define CXI_TAG_EVENT_SYNC_REQUIRED	(1 << 4)
+#define CXI_TAG_EVENT_UNSIGNALED	(1 << 5)
+
+/* Ext: what a cxi_target_event of type CXI_EVENT_TAG has besides. */
+struct cxi_tag_event {
+	__u8 reserved0[36];
+	/* In place of rlength: the user data of a message that has just matched. */
+	__le32 context;
+	__u8 reserved1[21];
+	__u8 flags;			/* CXI_TAG_EVENT_* */
+	__le16 reserved2;
 };
 
 /* A slot of an event ring. */

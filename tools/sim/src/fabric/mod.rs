@@ -137,7 +137,7 @@ impl Fabric {
     /// Detaches a NIC's guest: drops its DMA mappings and injected faults, and resets the NIC.
     pub fn disconnect(&mut self, nic: usize) {
         self.nics[nic].interrupt = None;
-        self.nics[nic].memory = Arc::default();
+        self.nics[nic].forget_mappings();
         self.nics[nic].inject(Fault::Clear);
         self.reset(nic);
     }

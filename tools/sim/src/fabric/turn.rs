@@ -72,6 +72,10 @@ impl Fabric {
             budget = Some(length.saturating_sub(initiator.deficit));
             self.nics[nic].set_deficit(initiator, initiator.deficit.saturating_sub(length));
         }
+        if let Some(most) = initiator.attributes.burst_limit() {
+            let length = budget.unwrap_or_else(|| self.requester_quantum(nic, initiator));
+            budget = Some(length.min(most));
+        }
         while budget != Some(0) && !self.nics[nic].is_stalled() {
             let port = self.subnet.port(nic);
             let parked = match self.nics[nic].next_step(initiator, port, &mut self.scratch) {
@@ -110,7 +114,9 @@ impl Fabric {
         let sender = Sender::Requester(initiator.cmdq);
         match self.send_burst(nic, sender, burst, budget) {
             Ok(packets) => self.nics[nic].record_request_sent(initiator, packets),
-            Err(SendError::Source) => self.nics[nic].fail_request_data(initiator),
+            Err(SendError::Source) => {
+                self.nics[nic].fail_request_data(initiator, &self.scratch, burst.data.start)
+            }
             Err(SendError::Parked) => return true,
         }
         let (left, cost) = (budget.unwrap_or(0), take(&mut self.receive_cost));
@@ -155,7 +161,8 @@ impl Fabric {
                 Err(SendError::Source) => None,
                 Err(SendError::Parked) => return,
             };
-            self.nics[nic].record_response_sent(id, self.subnet.port(nic), packets);
+            let port = self.subnet.port(nic);
+            self.nics[nic].record_response_sent(id, port, packets, &self.scratch);
             let cost = take(&mut self.receive_cost);
             *budget = budget.map(|left| match connection {
                 Some(slot) => self.nics[nic].charge_connection(slot, REQUEST_COST + cost, left),

@@ -2,6 +2,7 @@
 
 //! A guest's memory as its NIC sees it: by bus address, and only where the guest has mapped it.
 
+mod absent;
 mod span;
 
 use std::collections::BTreeMap;
@@ -12,6 +13,9 @@ use std::sync::Arc;
 use vm_memory::{AtomicAccess, Bytes, MmapRegion, VolatileMemory, VolatileSlice};
 
 pub(crate) use span::{is_valid_table, CopyFault, ScatterList, Span};
+
+use crate::proto::memory::DEVICE_MEMORY_ADDRESS;
+use crate::proto::regs::{DEVICE_MEMORY_SIZE, DOORBELLS_SIZE};
 
 /// Mappings of at least this size are RAM itself, of which a guest has few.
 const LARGE: u64 = 64 << 20;
@@ -79,6 +83,8 @@ pub struct Memory {
     large: Vec<Mapping>,
     /// The others. Behind an IOMMU there is one for every page in use.
     small: BTreeMap<u64, Mapping>,
+    /// The NIC's own device memory.
+    own: Option<Mapping>,
     /// Whether the NIC is a bus master.
     pub(crate) bus_master: bool,
     /// Without one, executable memory is written like any other.
@@ -88,6 +94,21 @@ pub struct Memory {
 }
 
 impl Memory {
+    /// Creates the view of a NIC without a guest: only the device memory in its BAR2, `bar`.
+    pub(crate) fn new(bar: Arc<MmapRegion>) -> Self {
+        let own = Mapping {
+            start: DEVICE_MEMORY_ADDRESS,
+            len: DEVICE_MEMORY_SIZE as u64,
+            region: Some(bar),
+            offset: DOORBELLS_SIZE,
+            writable: true,
+        };
+        Self {
+            own: Some(own),
+            ..Self::default()
+        }
+    }
+
     /// Sets the VMM that writes executable memory for the NIC.
     pub fn set_vmm(&mut self, vmm: Box<dyn Vmm>) {
         self.vmm = Some(vmm);
@@ -205,6 +226,7 @@ impl Memory {
     ) -> Result<VolatileSlice, DmaFault> {
         let mapping = match self.large.iter().find(|mapping| mapping.contains(addr)) {
             Some(mapping) => mapping,
+            None if addr >= DEVICE_MEMORY_ADDRESS => self.own.as_ref().ok_or(DmaFault)?,
             None => self.small.range(..=addr).next_back().ok_or(DmaFault)?.1,
         };
         if !self.bus_master || !mapping.contains(addr) || (write && !mapping.writable) {

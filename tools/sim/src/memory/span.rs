@@ -8,7 +8,8 @@ use vm_memory::{Bytes, VolatileMemory, VolatileSlice};
 
 use super::{DmaFault, Memory};
 use crate::proto::memory::{
-    Table, ENTRY_PRESENT, HUGE_PAGE_SHIFT, MAX_LEVELS, SMALL_PAGE_SHIFT, TABLE_ENTRIES, TABLE_SHIFT,
+    Table, ENTRY_PRESENT, ENTRY_READ_ONLY, HUGE_PAGE_SHIFT, MAX_LEVELS, MAX_ON_DEMAND_LEVELS,
+    SMALL_PAGE_SHIFT, TABLE_ENTRIES, TABLE_SHIFT,
 };
 
 const ADDRESS_MASK: u64 = !0xfff;
@@ -21,10 +22,14 @@ pub(crate) fn is_valid_table(table: &Table, len: u64) -> bool {
         return false;
     };
     if table.levels == 0 {
-        return table.root.checked_add(end).is_some();
+        return !table.on_demand && table.root.checked_add(end).is_some();
     }
-    table.levels <= MAX_LEVELS
-        && (SMALL_PAGE_SHIFT..=HUGE_PAGE_SHIFT).contains(&table.page_shift)
+    let (max_levels, max_shift) = match table.on_demand {
+        true => (MAX_ON_DEMAND_LEVELS, SMALL_PAGE_SHIFT),
+        false => (MAX_LEVELS, HUGE_PAGE_SHIFT),
+    };
+    table.levels <= max_levels
+        && (SMALL_PAGE_SHIFT..=max_shift).contains(&table.page_shift)
         && table.root & !ADDRESS_MASK == 0
         && u64::from(table.offset) < 1 << table.page_shift
         && end <= 1 << (u32::from(table.page_shift) + TABLE_SHIFT * u32::from(table.levels))
@@ -38,9 +43,10 @@ pub(crate) struct Span {
     pub(crate) len: u64,
 }
 
-/// Returns the bus address in a page table entry, if the entry is present.
-fn entry_address(entry: u64) -> Result<u64, DmaFault> {
-    if entry & ENTRY_PRESENT == 0 {
+/// Returns the bus address in a page table entry, if the entry is present and allows the access.
+#[inline]
+fn entry_address(entry: u64, write: bool) -> Result<u64, DmaFault> {
+    if entry & (ENTRY_PRESENT | (ENTRY_READ_ONLY * u64::from(write))) != ENTRY_PRESENT {
         Err(DmaFault)
     } else {
         Ok(entry & ADDRESS_MASK)
@@ -56,6 +62,7 @@ impl Memory {
         table: &Table,
         start: u64,
         len: u64,
+        write: bool,
     ) -> Result<(u64, u64), DmaFault> {
         let byte = start + u64::from(table.offset);
         if table.levels == 0 {
@@ -65,7 +72,7 @@ impl Memory {
         let mut leaf = table.root;
         for level in (1..u32::from(table.levels)).rev() {
             let index = (page >> (level * TABLE_SHIFT)) & INDEX_MASK;
-            leaf = entry_address(self.load(leaf + index * 8)?)?;
+            leaf = entry_address(self.load(leaf + index * 8)?, false)?;
         }
         let first = page & INDEX_MASK;
         let entries =
@@ -75,6 +82,7 @@ impl Memory {
                 entries
                     .load(index * 8, Ordering::Relaxed)
                     .map_err(|_| DmaFault)?,
+                write,
             )
         };
 
@@ -141,18 +149,20 @@ impl<'a> ScatterList<'a> {
         len: u64,
         write: bool,
     ) -> Result<VolatileSlice<'a>, DmaFault> {
-        let (addr, len) = self.translate(offset, len)?;
+        let (addr, len) = self.translate(offset, len, write)?;
         self.memory.contiguous_slice(addr, len, write)
     }
 
     /// Returns the bus address of the byte at `offset`, and how many of `len` bytes are contiguous
     /// from there.
     #[inline]
-    fn translate(&self, mut offset: u64, len: u64) -> Result<(u64, u64), DmaFault> {
+    fn translate(&self, mut offset: u64, len: u64, write: bool) -> Result<(u64, u64), DmaFault> {
         for span in self.spans {
             if offset < span.len {
                 let len = len.min(span.len - offset);
-                return self.memory.translate(&span.table, span.start + offset, len);
+                return self
+                    .memory
+                    .translate(&span.table, span.start + offset, len, write);
             }
             offset -= span.len;
         }
@@ -173,7 +183,7 @@ impl<'a> ScatterList<'a> {
         let (body, last) = bytes.split_at(bytes.len().saturating_sub(1));
         for mut rest in [body, last] {
             while !rest.is_empty() {
-                let (addr, len) = self.translate(offset, rest.len() as u64)?;
+                let (addr, len) = self.translate(offset, rest.len() as u64, true)?;
                 let len = self.memory.contiguous_slice(addr, len, true)?.len();
                 self.memory.post_write(addr, &rest[..len]);
                 (offset, rest) = (offset + len as u64, &rest[len..]);
@@ -256,7 +266,7 @@ impl<'a> ScatterList<'a> {
 
     /// Writes the first 8 bytes atomically, or returns `false` if they are not an aligned word.
     pub(crate) fn store(&self, value: u64) -> Result<bool, DmaFault> {
-        let (addr, len) = self.translate(0, 8)?;
+        let (addr, len) = self.translate(0, 8, true)?;
         let slice = self.memory.contiguous_slice(addr, len, true)?;
         let Ok(word) = slice.get_atomic_ref::<AtomicU64>(0) else {
             return Ok(false);

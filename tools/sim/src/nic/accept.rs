@@ -76,7 +76,8 @@ impl Nic {
             );
             return Ok(None);
         };
-        for endpoint in self.multicast_endpoints(&grh.dgid) {
+        let sender = port.info.has_lid(header.slid).then_some(header.source_qp);
+        for endpoint in self.multicast_endpoints(&grh.dgid, sender) {
             self.receive_cost += MULTICAST_COPY_COST + u64::from(packet.payload.len());
             self.receive_at(endpoint, packet, port)?;
         }

@@ -8,10 +8,11 @@ use super::fault::ReplyFault;
 use super::{trace, Nic, LIMITS};
 use crate::memory::DmaFault;
 use crate::proto::admin::{
-    AdminStatus, Body, DeviceInfo, Empty, Opcode, QueryCounters, QueryDevice, ReplyHeader, Request,
-    RequestHeader, ENTRY_SIZE, MAX_ENTRIES, MESSAGE_WORDS,
+    AdminStatus, Body, DeviceInfo, Empty, Opcode, QueryDevice, ReplyHeader, Request, RequestHeader,
+    ENTRY_SIZE, MAX_ENTRIES, MESSAGE_WORDS,
 };
 use crate::proto::layout::Layout;
+use crate::proto::paging::TableFence;
 use crate::subnet::Subnet;
 
 /// The result of an admin command.
@@ -155,6 +156,9 @@ impl Nic {
                 })
             }),
             Opcode::QueryCounters => self.run_handler(body, Self::query_counters),
+            Opcode::CounterSetCreate => self.run_handler(body, Self::create_counter_set),
+            Opcode::CounterSetDestroy => self.run_handler(body, Self::destroy_counter_set),
+            Opcode::CounterSetBind => self.run_handler(body, Self::bind_counter_set),
             Opcode::AccountSet => self.run_handler(body, Self::set_account),
             Opcode::AccountQuery => self.run_handler(body, Self::query_account),
             Opcode::NqCreate => self.run_handler(body, Self::create_nq),
@@ -165,9 +169,15 @@ impl Nic {
             Opcode::DomainRevoke => self.run_handler(body, Self::revoke_domain),
             Opcode::MdCreate => self.run_handler(body, Self::create_md),
             Opcode::MdDestroy => self.run_handler(body, Self::destroy_md),
+            Opcode::FaultQuery => self.run_handler(body, Self::query_fault),
+            Opcode::FaultEnd => self.run_handler(body, Self::end_fault),
+            // No admin command runs during a copy, or while the VMM has a write to finish.
+            Opcode::TableFence => self.run_handler(body, |_, _: TableFence| Ok(Empty {})),
+            Opcode::DeviceMemoryClear => self.run_handler(body, Self::clear_device_memory),
             Opcode::EqCreate => self.run_handler(body, Self::create_eq),
             Opcode::EqDestroy => self.run_handler(body, Self::destroy_eq),
             Opcode::EqResize => self.run_handler(body, Self::resize_eq),
+            Opcode::EqModerate => self.run_handler(body, Self::moderate_eq),
             Opcode::PteCreate => self.run_handler(body, Self::create_pte),
             Opcode::PteDestroy => self.run_handler(body, Self::destroy_pte),
             Opcode::PteModify => self.run_handler(body, Self::modify_pte),
@@ -180,16 +190,5 @@ impl Nic {
                 trace!(self, "admin {request:?}")
             }),
         }
-    }
-
-    /// Executes `QueryCounters`: writes the NIC's counters to guest memory.
-    fn query_counters(&mut self, request: QueryCounters) -> AdminResult {
-        require(request.count <= 512, AdminStatus::Invalid)?;
-        let values = self.read_counters().into_iter().chain(std::iter::repeat(0));
-        for (index, value) in (0..u64::from(request.count)).zip(values) {
-            self.memory
-                .store(request.addr.wrapping_add(index * 8), value)?;
-        }
-        Ok(Empty {})
     }
 }

@@ -157,6 +157,7 @@ impl Nic {
                     eq,
                     window: SendWindow::new(0, connection),
                     deficit: 0,
+                    generated: Default::default(),
                 });
                 self.eqs.update(eq, |eq| eq.refcount += 1);
             }
@@ -173,8 +174,8 @@ impl Nic {
         let pte = self.ptes.lookup_mut(context.pte)?;
         if context.kind == CmdqKind::Target {
             pte.tgq = None;
-        } else if let Some(txq) = pte.txq.take() {
-            self.eqs.update(txq.eq, |eq| eq.refcount -= 1);
+        } else if let Some(eq) = pte.txq.take().map(|txq| txq.eq) {
+            self.eqs.update(eq, |eq| eq.refcount -= 1);
         }
         Ok(Empty {})
     }

@@ -5,6 +5,7 @@
 use std::sync::atomic::{fence, Ordering};
 
 use super::admin::{require, AdminResult};
+use super::moderation::Moderation;
 use super::ring::{Ring, RingError};
 use super::{trace, Nic};
 use crate::memory::Memory;
@@ -28,6 +29,7 @@ pub(super) struct Eq {
     /// Both arming words at the last notification.
     armed: u64,
     overrun: bool,
+    pub(super) moderation: Moderation,
 }
 
 impl Eq {
@@ -79,6 +81,7 @@ impl Nic {
             read: FIRST_SLOT,
             armed: 0,
             overrun: false,
+            moderation: Moderation::default(),
         };
         self.eqs.insert(request.eq, eq)?;
         owner.refcount += 1;
@@ -88,6 +91,9 @@ impl Nic {
     /// Executes `EqDestroy`, unless a PTE or TXQ still reports to the queue.
     pub(super) fn destroy_eq(&mut self, request: EqDestroy) -> AdminResult {
         let eq = self.eqs.remove(request.eq, |eq| eq.refcount > 0)?;
+        if let Some(time) = eq.moderation.deadline() {
+            self.schedule.moderated.remove(&(time, request.eq));
+        }
         self.groups.update(eq.group, |group| {
             group.refcount -= 1;
             // The index may go to another group.
@@ -127,6 +133,13 @@ impl Nic {
         })
     }
 
+    /// Tells the driver that an armed EQ has an event.
+    pub(super) fn notify_completion(&mut self, index: u16) {
+        if let Some(&Eq { vector, cookie, .. }) = self.eqs.get(index) {
+            self.notify_on(vector, NotificationKind::Completion, index, cookie);
+        }
+    }
+
     /// Writes an event to EQ `index`, and notifies the driver if the EQ is armed or overruns. While
     /// the VMM has writes to finish, the event is held back. Returns `false` if the EQ has overrun.
     #[inline]
@@ -138,12 +151,13 @@ impl Nic {
             self.stall.events.push((index, *event, solicited));
             return true;
         }
-        let (vector, cookie) = (eq.vector, eq.cookie);
+        let cookie = eq.cookie;
         self.groups
             .update(eq.group, |group| group.latest_eq = index);
         match eq.push(&self.memory, event, solicited) {
+            Ok(due) if eq.moderation.is_on() => self.moderate_event(index, due),
             Ok(false) => {}
-            Ok(true) => self.notify_on(vector, NotificationKind::Completion, index, cookie),
+            Ok(true) => self.notify_completion(index),
             Err(_) => {
                 eq.overrun = true;
                 // The notification tells the owner even if the ring is out of reach.

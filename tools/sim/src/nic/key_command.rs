@@ -171,7 +171,7 @@ fn fast_reg_range(md: &Md, command: &KeyCommand) -> Result<MappedRange, Completi
         offset: command.offset,
         levels: 1,
         page_shift: command.page_shift,
-        executable: false,
+        ..Table::default()
     };
     MappedRange::new(table, command.base, command.length, command.access).ok_or(failure(
         ReturnCode::CmdInvalidArg,

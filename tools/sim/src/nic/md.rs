@@ -24,7 +24,7 @@ pub(super) struct MappedRange {
 impl MappedRange {
     /// Returns the range, unless `len` is too large for an MD, the page table or the address space.
     pub(super) fn new(table: Table, base: u64, len: u64, access: Access) -> Option<Self> {
-        let valid = len <= MAX_LENGTH
+        let valid = (len <= MAX_LENGTH || table.on_demand)
             && base.checked_add(len.saturating_sub(1)).is_some()
             && is_valid_table(&table, len);
         valid.then_some(Self {
@@ -182,6 +182,9 @@ impl Nic {
         }
         for &pte in &md.attached {
             self.unlink_region(pte, md.key);
+        }
+        if let Some(range) = md.range.filter(|range| range.span.table.on_demand) {
+            self.end_faults_of_table(range.span.table.root);
         }
         Ok(Empty {})
     }

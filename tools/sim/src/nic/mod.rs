@@ -10,6 +10,8 @@ mod account;
 mod admin;
 mod buffer;
 mod cmdq;
+mod counters;
+mod device_memory;
 mod doorbell;
 mod eq;
 mod fault;
@@ -18,13 +20,16 @@ mod key_command;
 mod list;
 mod md;
 mod migration;
+mod moderation;
 mod multicast;
 mod notify;
 mod object_table;
+mod paging;
 mod path;
 mod portals;
 mod pte;
 mod registers;
+mod rendezvous;
 mod request;
 mod requester;
 mod responder;
@@ -32,12 +37,12 @@ mod ring;
 mod schedule;
 mod stall;
 mod state;
+mod tags;
 mod tgq;
 mod trace;
 mod txq;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
 use vm_memory::MmapRegion;
@@ -56,8 +61,8 @@ pub(crate) use txq::Initiator;
 
 use crate::memory::{Memory, Span};
 use crate::proto::admin::DeviceInfo;
-use crate::proto::counter::Counter;
 use crate::proto::regs;
+use counters::Counters;
 use object_table::ObjectTable;
 
 /// The device's limits. The GUIDs are the subnet's to give.
@@ -76,23 +81,6 @@ pub const LIMITS: DeviceInfo = DeviceInfo {
     multicast_members: 256,
 };
 
-/// A NIC's counters, indexed by [`Counter`]. Most `*_in_use` ones are computed only when read.
-pub(crate) struct Counters([u64; Counter::COUNT]);
-
-impl Index<Counter> for Counters {
-    type Output = u64;
-
-    fn index(&self, counter: Counter) -> &u64 {
-        &self.0[counter as usize]
-    }
-}
-
-impl IndexMut<Counter> for Counters {
-    fn index_mut(&mut self, counter: Counter) -> &mut u64 {
-        &mut self.0[counter as usize]
-    }
-}
-
 /// The state of one modelled NIC: its registers, its objects and its view of guest memory.
 pub(crate) struct Nic {
     // What outlasts a reset.
@@ -108,6 +96,10 @@ pub(crate) struct Nic {
     /// The time of whatever the NIC is doing, in nanoseconds.
     pub(crate) now: u64,
     pub(crate) counters: Counters,
+    counter_sets: counters::CounterSets,
+    /// The driver has cleared some device memory, to give it out.
+    device_memory_used: bool,
+    page_faults: paging::PageFaults,
     fatal: bool,
     admin: admin::AdminQueue,
     notifications: [Option<notify::NotificationQueue>; regs::VECTORS],
@@ -145,13 +137,16 @@ impl Nic {
     pub(crate) fn new(number: usize, doorbells: Arc<MmapRegion>) -> Self {
         Self {
             number,
-            memory: Arc::default(),
+            memory: Arc::new(Memory::new(doorbells.clone())),
             trace: Trace::default(),
             interrupt: None,
             faults: fault::Faults::default(),
             connections: 0,
             now: 0,
-            counters: Counters([0; Counter::COUNT]),
+            counters: Counters::default(),
+            counter_sets: counters::CounterSets::default(),
+            device_memory_used: false,
+            page_faults: paging::PageFaults::default(),
             fatal: false,
             admin: admin::AdminQueue::default(),
             notifications: Default::default(),
@@ -181,6 +176,7 @@ impl Nic {
         for (group, _) in self.groups.iter() {
             self.doorbells.close(group as u16);
         }
+        self.erase_device_memory();
         let old = std::mem::replace(self, Self::new(self.number, self.doorbells.region()));
         self.memory = old.memory;
         self.trace = old.trace;
@@ -189,6 +185,11 @@ impl Nic {
         self.connections = old.connections;
         self.now = old.now;
         self.set_oversubscribed(old.doorbells.is_oversubscribed());
+    }
+
+    /// Drops the DMA mappings of a guest that has gone.
+    pub(crate) fn forget_mappings(&mut self) {
+        self.memory = Arc::new(Memory::new(self.doorbells.region()));
     }
 
     /// Whether the NIC works: it has had no fatal error, and the `AllOnes` fault is not injected.
@@ -211,21 +212,6 @@ impl Nic {
     fn fail(&mut self, why: &str) {
         trace!(self, "fatal error: {why}");
         self.fatal = true;
-    }
-
-    /// Returns every counter, in the order of [`Counter::ALL`].
-    pub(crate) fn read_counters(&self) -> [u64; Counter::COUNT] {
-        let mut counters = Counters(self.counters.0);
-        counters[Counter::GroupsInUse] = self.groups.count();
-        counters[Counter::DomainsInUse] = self.domains.count();
-        counters[Counter::MdsInUse] = self.mds.count();
-        counters[Counter::EqsInUse] = self.eqs.count();
-        counters[Counter::PtesInUse] = self.ptes.count();
-        counters[Counter::CmdqsInUse] = self.cmdqs.count();
-        for (counter, count) in self.portals.in_use() {
-            counters[counter] += count;
-        }
-        counters.0
     }
 
     /// Returns a serial number that no object has had since the last reset.

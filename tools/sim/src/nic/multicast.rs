@@ -39,11 +39,13 @@ impl Nic {
             .retain(|_, members| !members.remove(&pte) || !members.is_empty());
     }
 
-    /// Returns the endpoints in a multicast group.
-    pub(crate) fn multicast_endpoints(&self, mgid: &[u8; 16]) -> Vec<u32> {
+    /// Returns the endpoints in a multicast group, but for a `sender` on this NIC that blocks its
+    /// own datagrams.
+    pub(super) fn multicast_endpoints(&self, mgid: &[u8; 16], sender: Option<u32>) -> Vec<u32> {
         let members = self.multicast.get(mgid).into_iter().flatten();
         members
             .filter_map(|&pte| self.ptes.get(pte))
+            .filter(|pte| !pte.block_loopback || Some(pte.endpoint) != sender)
             .map(|pte| pte.endpoint)
             .collect()
     }

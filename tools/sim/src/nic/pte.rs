@@ -7,13 +7,16 @@ use super::cmdq::CommandRing;
 use super::group::CommProfile;
 use super::list::PteLists;
 use super::migration::Migration;
+use super::paging::FaultStates;
 use super::responder::Responder;
+use super::tags::TagList;
 use super::txq::Txq;
 use super::{Nic, LIMITS};
 use crate::proto::admin::{
     AdminStatus, Empty, PteAttributes, PteCreate, PteDestroy, PteState, SharedModify, Transport,
 };
 use crate::proto::counter::Counter;
+use crate::proto::tag::MAX_TAGS;
 
 /// The most receives that one PTE can hold: one for each `buffer_id`.
 const MAX_RECEIVES: u32 = 1 << 16;
@@ -32,6 +35,12 @@ pub(super) struct Pte {
     pub(super) xrc_domain: u16,
     /// The PTEs whose receives it supplies.
     shared_refcount: u32,
+    /// The counter set that its traffic is counted in, or 0.
+    pub(super) counter_set: u16,
+    /// It does not receive its own multicast datagrams.
+    pub(super) block_loopback: bool,
+    /// Its shared PTE matches tags.
+    pub(super) shares_tags: bool,
 
     pub(super) state: PteState,
     pub(super) attributes: PteAttributes,
@@ -42,6 +51,9 @@ pub(super) struct Pte {
     pub(super) notify_drained: bool,
 
     pub(super) lists: PteLists,
+    /// The tagged buffers of a shared PTE that matches tags.
+    pub(super) tags: Option<Box<TagList>>,
+    pub(super) faults: FaultStates,
     pub(super) txq: Option<Txq>,
     pub(super) tgq: Option<CommandRing>,
     /// A connected PTE's responder, once it has been given a PSN or a packet.
@@ -85,6 +97,9 @@ impl Nic {
             shared,
             xrc_domain,
             shared_refcount: 0,
+            counter_set: 0,
+            block_loopback: request.block_loopback,
+            shares_tags: self.ptes.get(shared).is_some_and(|it| it.tags.is_some()),
             state: if is_shared {
                 PteState::ReadyToReceive
             } else {
@@ -95,6 +110,8 @@ impl Nic {
             notify_established: false,
             notify_drained: false,
             lists: PteLists::new(receives),
+            tags: (request.tags != 0).then(|| Box::new(TagList::new(request.tags))),
+            faults: FaultStates::default(),
             txq: None,
             tgq: None,
             responder: None,
@@ -104,7 +121,7 @@ impl Nic {
         if !is_shared {
             self.endpoints.insert(endpoint, request.pte);
         }
-        self.counters[Counter::LesInUse] += u64::from(receives);
+        self.counters[Counter::LesInUse] += u64::from(receives + request.tags);
         self.domains.update(domain, |domain| domain.refcount += 1);
         self.domains
             .update(xrc_domain, |domain| domain.refcount += 1);
@@ -149,6 +166,13 @@ impl Nic {
                 shared.profile.group == profile.group && shared.profile.vni == profile.vni,
                 AdminStatus::Denied,
             )?;
+            // A rendezvous reads into the shared PTE's buffer with this PTE's rights.
+            let reads = request.transport == Transport::Rc && shared.domain == request.domain;
+            require(shared.tags.is_none() || reads, AdminStatus::Invalid)?;
+        }
+        if request.tags != 0 {
+            let fits = request.tags <= MAX_TAGS && request.xrc_domain == 0 && request.eq != 0;
+            require(is_shared && fits, AdminStatus::Invalid)?;
         }
         if request.xrc_domain != 0 {
             require(is_shared, AdminStatus::Invalid)?;
@@ -157,21 +181,22 @@ impl Nic {
                 AdminStatus::Denied,
             )?;
         }
-        self.check_reservation(0, request.receives)?;
+        self.check_reservation(0, request.receives, request.tags)?;
         Ok(profile)
     }
 
-    /// Checks that a PTE with `old` receives reserved can have `new` instead.
-    fn check_reservation(&self, old: u32, new: u32) -> AdminResult<()> {
+    /// Checks that a PTE with `old` receives reserved can have `new` instead, and `tags` more
+    /// tagged buffers.
+    fn check_reservation(&self, old: u32, new: u32, tags: u32) -> AdminResult<()> {
         require(new <= MAX_RECEIVES, AdminStatus::Invalid)?;
-        let total = self.counters[Counter::LesInUse] - u64::from(old) + u64::from(new);
+        let total = self.counters[Counter::LesInUse] - u64::from(old) + u64::from(new + tags);
         require(total <= LIMITS.les.into(), AdminStatus::NoSpace)
     }
 
     /// Executes `PteDestroy`, unless the PTE has a command queue or supplies another's receives.
     pub(super) fn destroy_pte(&mut self, request: PteDestroy) -> AdminResult {
         let index = request.pte;
-        let pte = self.ptes.remove(index, |pte| {
+        let mut pte = self.ptes.remove(index, |pte| {
             pte.txq.is_some() || pte.tgq.is_some() || pte.shared_refcount > 0
         })?;
         if pte.transport != Transport::Shared {
@@ -181,7 +206,12 @@ impl Nic {
         for region in pte.lists.regions() {
             self.release_region(index, pte.profile.group, region.md);
         }
-        self.counters[Counter::LesInUse] -= u64::from(pte.lists.reserved);
+        self.forget_faults(index, pte.faults);
+        self.leave_counter_set(pte.counter_set);
+        pte.responder = None;
+        self.flush_abandoned_tags(pte.shared);
+        let tags = pte.tags.map_or(0, |tags| tags.reserved);
+        self.counters[Counter::LesInUse] -= u64::from(pte.lists.reserved + tags);
         self.domains
             .update(pte.domain, |domain| domain.refcount -= 1);
         self.domains
@@ -210,7 +240,7 @@ impl Nic {
             held <= reserved as usize && (!request.set_limit || request.limit <= reserved),
             AdminStatus::Invalid,
         )?;
-        self.check_reservation(old, reserved)?;
+        self.check_reservation(old, reserved, 0)?;
 
         let pte = self.ptes.lookup_mut(request.pte)?;
         if request.resize {

@@ -5,6 +5,7 @@
 use std::fmt;
 
 use super::cmdq::RawCommand;
+use super::rendezvous::Generated;
 use super::{Buffer, Initiator};
 use crate::packet::Kind;
 use crate::proto::admin::Transport;
@@ -120,6 +121,8 @@ pub(super) enum Work {
 pub(super) struct WorkRequest {
     pub(super) header: CommandHeader,
     pub(super) work: Result<Work, CompletionError>,
+    /// Its part in a rendezvous, if the device has made it itself.
+    pub(super) generated: Option<Box<Generated>>,
 }
 
 impl WorkRequest {
@@ -130,6 +133,7 @@ impl WorkRequest {
         Self {
             header,
             work: decode_work(&header, raw, initiator),
+            generated: None,
         }
     }
 
@@ -187,6 +191,7 @@ fn decode_work(
         Command::Padding | Command::Noop => return Ok(Work::Noop),
         Command::Fence => return Ok(Work::Fence),
         Command::Append | Command::Unlink => false,
+        Command::TagAppend | Command::TagUnlink | Command::TagSync => false,
         Command::Put => true,
         Command::Get | Command::Atomic | Command::FetchingAtomic | Command::Flush => {
             matches!(initiator.transport, Rc | XrcInitiator | Ru)

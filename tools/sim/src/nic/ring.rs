@@ -67,7 +67,7 @@ impl Ring {
     #[inline]
     fn address(&self, memory: &Memory, slot: u32) -> Result<u64, DmaFault> {
         memory
-            .translate(&self.table, u64::from(slot) * SLOT, SLOT)
+            .translate(&self.table, u64::from(slot) * SLOT, SLOT, false)
             .map(|(addr, _)| addr)
     }
 

@@ -25,7 +25,7 @@ pub(super) struct Schedule {
     ready: VecDeque<u16>,
     /// Queues whose turn ran out. They go behind those rung meanwhile.
     unfinished: Vec<u16>,
-    /// The TXQs that wait for an ACK timeout or an RNR timer, by time.
+    /// The TXQs that wait for an ACK timeout, an RNR timer or their rate limit, by time.
     timers: BTreeSet<(u64, u16)>,
     /// The TXQ whose turn it is, and whether a response has come for it since it last looked.
     running: Option<u16>,
@@ -34,6 +34,8 @@ pub(super) struct Schedule {
     responders: VecDeque<ResponderId>,
     /// When to try again to write the notifications that did not fit into their queues.
     pub(super) retry_notifications: Option<u64>,
+    /// The EQs whose notification is held back, by when it must be sent.
+    pub(super) moderated: BTreeSet<(u64, u16)>,
     /// Scratch space for the group and number of each doorbell that a poll finds rung.
     rung: Vec<(u16, u16)>,
 }
@@ -85,6 +87,7 @@ impl Nic {
         {
             self.retry_notifications();
         }
+        self.expire_moderation();
         let schedule = &mut self.schedule;
         while let Some(cmdq) = schedule.unfinished.pop() {
             schedule.ready.push_back(cmdq);
@@ -226,6 +229,7 @@ impl Nic {
         [
             ready.then_some(0),
             timer,
+            schedule.moderated.first().map(|timer| timer.0),
             schedule.retry_notifications,
             self.admin.deadline(),
             self.portals.deadline(),

@@ -55,9 +55,15 @@ impl Nic {
             pte.repeats_nak = false;
         }
 
+        let limit_changes = pte.attributes.rate_limit != attributes.rate_limit;
         pte.attributes = attributes;
+        if let Some(txq) = pte.txq.as_mut().filter(|_| limit_changes) {
+            txq.window.paced_until = 0;
+            self.schedule_txq(index);
+        }
         self.modify_migration(&request);
         let pte = self.ptes.lookup_mut(index)?;
+        let shared = pte.shared;
         match state {
             _ if request.keep_state => {}
             PteState::Error => self.fail_pte(index, None),
@@ -71,8 +77,10 @@ impl Nic {
                 }
                 if let Some(txq) = &mut pte.txq {
                     txq.window = SendWindow::new(0, connection);
+                    txq.generated.clear();
                     txq.ring.skip(&self.memory);
                 }
+                self.cancel_faults(index);
                 self.schedule_txq(index);
             }
             _ => {
@@ -87,6 +95,7 @@ impl Nic {
                 self.schedule_txq(index);
             }
         }
+        self.flush_abandoned_tags(shared);
         Ok(Empty {})
     }
 
@@ -107,7 +116,7 @@ impl Nic {
     }
 
     /// Gives a PTE's TXQ a turn, in which it acts on the PTE's new state.
-    fn schedule_txq(&mut self, pte: u16) {
+    pub(super) fn schedule_txq(&mut self, pte: u16) {
         if let Some(txq) = self.ptes.get(pte).and_then(|pte| pte.txq.as_ref()) {
             self.make_ready(txq.ring.index);
         }
@@ -131,7 +140,8 @@ impl Nic {
         if pte.transport == Transport::Shared {
             return self.notify_pte(index, NotificationKind::SharedFatal);
         }
-        let takes_from_shared = pte.shared != 0 || pte.transport == Transport::XrcTarget;
+        let shared = pte.shared;
+        let takes_from_shared = shared != 0 || pte.transport == Transport::XrcTarget;
         let (receives, tgq) = (
             std::mem::take(&mut pte.lists.receives),
             pte.tgq.as_ref().map(|tgq| tgq.index),
@@ -145,6 +155,8 @@ impl Nic {
         if let Some(tgq) = tgq {
             self.make_ready(tgq);
         }
+        self.cancel_faults(index);
+        self.flush_abandoned_tags(shared);
         self.schedule_txq(index);
         if takes_from_shared {
             self.notify_pte(index, NotificationKind::PteLastReceive);

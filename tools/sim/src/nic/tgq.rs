@@ -26,19 +26,19 @@ use crate::proto::target::TargetCommand;
 const REGIONS_PER_GROUP: u32 = 1 << 16;
 
 /// Why a target command is rejected: its return code, the counter to raise, and text for the trace.
-struct Rejection(ReturnCode, Counter, &'static str);
+pub(super) struct Rejection(ReturnCode, Counter, &'static str);
 
-const MALFORMED: Rejection = Rejection(
+pub(super) const MALFORMED: Rejection = Rejection(
     ReturnCode::CmdInvalidArg,
     Counter::CmdInvalid,
     "a field is out of range",
 );
-const UNKNOWN: Rejection = Rejection(
+pub(super) const UNKNOWN: Rejection = Rejection(
     ReturnCode::IllegalOp,
     Counter::CmdInvalid,
     "it is not a target command",
 );
-const PTE_NOT_OWNED: Rejection = Rejection(
+pub(super) const PTE_NOT_OWNED: Rejection = Rejection(
     ReturnCode::PermViolation,
     Counter::CmdNotOwner,
     "the PTE is not this queue's",
@@ -90,7 +90,7 @@ const NOT_LINKED: Rejection = Rejection(
 );
 
 /// Fails with `rejection` unless `condition` holds.
-fn check(condition: bool, rejection: Rejection) -> Result<(), Rejection> {
+pub(super) fn check(condition: bool, rejection: Rejection) -> Result<(), Rejection> {
     if condition {
         Ok(())
     } else {
@@ -169,6 +169,9 @@ impl Nic {
         match command.command {
             Command::Padding | Command::Noop | Command::Fence => return Ok(None),
             Command::Append | Command::Unlink => {}
+            Command::TagAppend | Command::TagUnlink | Command::TagSync => {
+                return self.run_tag_command(index, raw).map(|()| None)
+            }
             _ => return Err(UNKNOWN),
         }
         trace!(

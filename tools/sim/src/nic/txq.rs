@@ -2,6 +2,8 @@
 
 //! The transmit command queue (TXQ): fetching a request, and completing it.
 
+use std::collections::VecDeque;
+
 use super::cmdq::CommandRing;
 use super::group::CommProfile;
 use super::request::{Work, WorkRequest};
@@ -28,6 +30,8 @@ pub(super) struct Txq {
     pub(super) window: SendWindow,
     /// The bytes by which searches for a receive overran earlier quanta. Later turns repay them.
     pub(super) deficit: u64,
+    /// The requests of rendezvous, which go before those in the ring.
+    pub(super) generated: VecDeque<WorkRequest>,
 }
 
 /// A copy of the sending PTE's identity and attributes, taken for one turn of its TXQ.
@@ -103,7 +107,11 @@ impl Nic {
     pub(super) fn next_request(&mut self, initiator: &Initiator) -> Option<WorkRequest> {
         let pte = self.ptes.get_mut(initiator.pte)?;
         let fetches = pte.is_flushing() || pte.state == PteState::ReadyToSend;
-        let ring = &mut pte.txq.as_mut().filter(|_| fetches)?.ring;
+        let txq = pte.txq.as_mut().filter(|_| fetches)?;
+        if !txq.generated.is_empty() {
+            return txq.generated.pop_front();
+        }
+        let ring = &mut txq.ring;
         let fetched = ring.fetch(&self.memory, slot_count).and_then(|raw| {
             if raw.is_some() {
                 ring.publish(&self.memory)?;
@@ -140,10 +148,18 @@ impl Nic {
         if result.is_ok() {
             if let Ok(Work::Message(message)) = &request.work {
                 self.count_sent(initiator.profile.account, message.payload());
+                self.count_in_set(initiator.pte, Counter::TxMessages, 1);
+                self.count_in_set(initiator.pte, Counter::TxBytes, message.payload());
             }
-            if header.event_success_disable || header.eq == 0 {
-                return;
+        }
+        if let Some(generated) = &request.generated {
+            if let Err(failure) = result {
+                self.record_failure(initiator, header, failure);
             }
+            return self.complete_generated(initiator.pte, generated, result);
+        }
+        if result.is_ok() && (header.event_success_disable || header.eq == 0) {
+            return;
         }
         let (status, return_code) = result.map_or_else(
             |failure| (failure.status, failure.code),
@@ -212,6 +228,7 @@ impl Nic {
         trace!(self, "pte {}: request failed with {failure}", initiator.pte);
         let counter = match (failure.status, failure.code) {
             (Status::Flushed | Status::Success, _) => return,
+            (Status::TagError | Status::RendezvousIncomplete, _) => return,
             (Status::LocalOperation, ReturnCode::PermViolation) => Counter::CmdNotOwner,
             (Status::LocalOperation | Status::LocalLength | Status::Bind, _) => Counter::CmdInvalid,
             (Status::LocalProtection, _) => Counter::LocalProtectionErrors,
@@ -223,6 +240,7 @@ impl Nic {
             (Status::RnrRetryExceeded, _) => Counter::TxRnrExceeded,
         };
         self.count_failure(initiator.profile.account, counter);
+        self.count_in_set(initiator.pte, counter, 1);
         let txq = self
             .ptes
             .get_mut(initiator.pte)

@@ -293,6 +293,7 @@ pub fn admin(input: &[u8]) {
         raw(QueryCounters {
             addr: ring.table.root,
             count: 8,
+            ..Default::default()
         }),
         raw(NqCreate {
             addr: ring.table.root,

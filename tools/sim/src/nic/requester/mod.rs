@@ -6,13 +6,16 @@
 //! [`response`] deals with what comes back, or fails to.
 
 mod header;
+mod rate;
 mod response;
 mod window;
 
 pub(super) use window::SendWindow;
 
+use super::paging::Side;
 use super::request::Work;
 use super::{Burst, CompletionError, Initiator, Nic, Scratch};
+use crate::memory::ScatterList;
 use crate::packet::{packet_count, Kind};
 use crate::proto::admin::{PteState, Transport};
 use crate::proto::code::{Command, ReturnCode};
@@ -55,7 +58,7 @@ impl Nic {
         };
         window.resume_at.take_if(|time| *time <= now);
         if window.ack_deadline.is_some_and(|time| time <= now) {
-            self.counters[Counter::TxAckTimeouts] += 1;
+            self.count(initiator.pte, Counter::TxAckTimeouts, 1);
             self.retry(initiator, "the ACK timeout expired");
         }
     }
@@ -105,6 +108,8 @@ impl Nic {
                 let too_deep =
                     current.needs_response() && window.reads() >= attributes.read_depth();
                 if window.resume_at.is_some()
+                    || window.paced_until > self.now
+                    || pte.faults.is_waiting(Side::Requester)
                     || too_deep
                     || (fenced && window.reads() > 0)
                     || !window.has_psns_for(current)
@@ -119,6 +124,10 @@ impl Nic {
                     scratch,
                 ) {
                     Ok(burst) => return Step::Send(burst),
+                    Err(failure) if failure.code == ReturnCode::NoTranslation => {
+                        self.fail_request_data(initiator, scratch, 0);
+                        return Step::Executed;
+                    }
                     Err(failure) => Err(failure),
                 }
             }
@@ -177,6 +186,8 @@ impl Nic {
             }
             _ => packets,
         };
+        let bytes = current.bytes_in(window.next_psn(), packets);
+        window.pace(pte.attributes.rate_limit, bytes, self.now);
         let again = window.record_sent(psns);
         if initiator.transport.is_reliable() {
             window.ack_deadline = window.ack_deadline.or(deadline);
@@ -185,14 +196,25 @@ impl Nic {
             self.retire(initiator);
         }
         if again {
-            self.counters[Counter::TxRetransmissions] += u64::from(packets);
+            self.count(initiator.pte, Counter::TxRetransmissions, packets.into());
         }
     }
 
-    /// Fails the request of a burst whose data could not be read.
-    pub(crate) fn fail_request_data(&mut self, initiator: &Initiator) {
-        let failure = CompletionError::protection(ReturnCode::NoTranslation);
-        self.end_request(initiator, Err(failure));
+    /// Deals with the current request, whose data from `offset` of `scratch` on could not be read:
+    /// it waits for an absent page, or else fails.
+    #[cold]
+    pub(crate) fn fail_request_data(
+        &mut self,
+        initiator: &Initiator,
+        scratch: &Scratch,
+        offset: u32,
+    ) {
+        let (memory, spans) = (&*self.memory, &scratch.spans);
+        let absent = ScatterList { memory, spans }.absent_pages(offset, false);
+        if !self.wait_for_pages(initiator.pte, Side::Requester, absent) {
+            let failure = CompletionError::protection(ReturnCode::NoTranslation);
+            self.end_request(initiator, Err(failure));
+        }
     }
 
     /// Gives the current request its result. It completes once all before it have.
@@ -224,11 +246,11 @@ impl Nic {
         }
     }
 
-    /// Ends the turn of a TXQ that must wait, and schedules its next by its RNR or ACK timer.
+    /// Ends the turn of a TXQ that must wait, and schedules its next by its timers.
     #[inline]
     pub(crate) fn await_responses(&mut self, initiator: &Initiator) {
-        let window = self.window(initiator);
-        if let Some(time) = window.and_then(|window| window.resume_at.or(window.ack_deadline)) {
+        let now = self.now;
+        if let Some(time) = self.window(initiator).and_then(|it| it.next_timer(now)) {
             self.requeue(initiator.cmdq, Some(time));
         }
     }

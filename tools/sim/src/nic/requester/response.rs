@@ -3,6 +3,7 @@
 //! What a requester does about ACKs, NAKs, the responses to READs and atomics, and their absence.
 
 use crate::memory::{CopyFault, DmaFault, ScatterList, Span};
+use crate::nic::paging::Side;
 use crate::nic::{trace, CompletionError, Initiator, Nic};
 use crate::packet::{packet_count, Header, Kind, Nak, Packet, SourceFault, Syndrome};
 use crate::proto::code::{Command, ReturnCode, Status};
@@ -28,6 +29,8 @@ enum StoreError {
     Request(CompletionError),
     /// The data is not in the responder's memory after all.
     Source,
+    /// The request's buffer could not be written, from this offset on.
+    Destination(u32),
 }
 
 impl Nic {
@@ -137,6 +140,16 @@ impl Nic {
             }
             Err(StoreError::Request(failure)) => self.fail_oldest(initiator, failure),
             Err(StoreError::Source) => return Err(SourceFault),
+            Err(StoreError::Destination(offset)) => {
+                let memory = &*self.memory;
+                let absent = ScatterList { memory, spans }.absent_pages(offset, true);
+                if !self.wait_for_pages(initiator.pte, Side::Requester, absent) {
+                    self.fail_oldest(initiator, DmaFault.into());
+                } else if let Some(window) = self.window(initiator) {
+                    // The response is asked for again once the page is there.
+                    window.go_back();
+                }
+            }
         }
         Ok(())
     }
@@ -190,7 +203,7 @@ impl Nic {
         };
         match stored {
             Ok(()) => Ok(packet.count()),
-            Err(CopyFault::Destination) => Err(StoreError::Request(DmaFault.into())),
+            Err(CopyFault::Destination) => Err(StoreError::Destination(offset)),
             Err(CopyFault::Source) => Err(StoreError::Source),
         }
     }
@@ -201,7 +214,7 @@ impl Nic {
     fn recover(&mut self, initiator: &Initiator, why: &'static str, explicit: bool) {
         let window = self.window(initiator);
         if window.is_some_and(|window| window.is_waiting() && (explicit || !window.recovering)) {
-            self.counters[Counter::TxSequenceErrors] += 1;
+            self.count(initiator.pte, Counter::TxSequenceErrors, 1);
             self.retry(initiator, why);
         }
     }
@@ -227,7 +240,7 @@ impl Nic {
         }
         window.retries += 1;
         trace!(self, "pte {}: will try again: {why}", initiator.pte);
-        self.counters[Counter::TxRetries] += 1;
+        self.count(initiator.pte, Counter::TxRetries, 1);
     }
 
     /// Handles an RNR NAK: arranges to retransmit after the delay that it asks for, or fails the
@@ -242,7 +255,7 @@ impl Nic {
             let failure = CompletionError {
                 status: Status::RnrRetryExceeded,
                 code: ReturnCode::EntryNotFound,
-                why: "the target has no receive",
+                why: "the target has no receive, or is waiting for a page",
             };
             return self.fail_oldest(initiator, failure);
         }
@@ -250,7 +263,7 @@ impl Nic {
         window.retries = 0;
         window.rnr_retries = window.rnr_retries.saturating_add(1);
         window.resume_at = Some(now + rnr_timer_delay(timer));
-        self.counters[Counter::TxRnrRetries] += 1;
+        self.count(initiator.pte, Counter::TxRnrRetries, 1);
     }
 
     /// Completes the oldest request with an error.

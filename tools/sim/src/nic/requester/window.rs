@@ -76,6 +76,8 @@ pub(in crate::nic) struct SendWindow {
     pub(super) ack_deadline: Option<u64>,
     /// When the wait after an RNR NAK ends.
     pub(super) resume_at: Option<u64>,
+    /// The time before which its rate limit allows no packet.
+    pub(in crate::nic) paced_until: u64,
 }
 
 impl SendWindow {

@@ -4,6 +4,7 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 
+use super::tagged::Arrival;
 use super::target::{RequestError, Target};
 use crate::memory::{CopyFault, DmaFault, ScatterList, Span};
 use crate::nic::accept::Accepted;
@@ -23,6 +24,31 @@ pub(super) struct Inbound {
     received: u32,
     /// The receive that they went to, unless they went to a region.
     claim: Option<ReceiveClaim>,
+    /// What its tag has come to, if it is a SEND to a PTE that matches tags.
+    arrival: Option<Arrival>,
+}
+
+impl Inbound {
+    /// Records that a message has placed its first `end` bytes. `claim` and `arrival` are used if
+    /// those are its first burst.
+    #[inline]
+    fn advance(
+        this: &mut Option<Self>,
+        header: &Header,
+        end: u32,
+        claim: impl FnOnce() -> Option<ReceiveClaim>,
+        arrival: Option<Arrival>,
+    ) {
+        let message = this.get_or_insert_with(|| Self {
+            kind: header.kind,
+            address: header.address,
+            length: header.length,
+            received: 0,
+            claim: claim(),
+            arrival,
+        });
+        message.received = end;
+    }
 }
 
 /// Whether each packet of a burst is full at this MTU, but for a message's last, which fits it.
@@ -47,7 +73,7 @@ impl Nic {
         spans: &mut Vec<Span>,
     ) -> Result<(), RequestError> {
         let mut header = packet.header;
-        let target = &self.target(accepted, &header)?;
+        let target = &mut self.target(accepted, &header)?;
         let offset = match inbound {
             None if header.first && matches!(header.kind, Kind::Send | Kind::Write) => 0,
             Some(message) if !header.first && message.kind == header.kind => {
@@ -60,6 +86,22 @@ impl Nic {
         if !fits_mtu(packet, mtu) || end > MAX_MESSAGE {
             let why = "the packet's length does not fit the path MTU";
             return Err(self.refuse_invalid(target, ReturnCode::Dropped, why));
+        }
+
+        let mut arrival = None;
+        if target.matches_tags && header.kind == Kind::Send {
+            let known = inbound.as_ref().and_then(|message| message.arrival.clone());
+            match known.map_or_else(|| self.match_tag(target, packet), Ok)? {
+                Arrival::Matched(matched) => {
+                    let claim = self.execute_matched(target, matched, packet, offset, spans)?;
+                    match claim.map(Arrival::Matched) {
+                        None => *inbound = None,
+                        arrival => Inbound::advance(inbound, &header, end, || None, arrival),
+                    }
+                    return Ok(());
+                }
+                other => (target.tag_event, arrival) = (Some(other.event_kind()), Some(other)),
+            }
         }
 
         let plain = header.extension.header_kind == HeaderKind::Plain;
@@ -91,14 +133,8 @@ impl Nic {
         self.place(target, &header, filled, packet, spans, offset)?;
 
         if !header.last {
-            let message = inbound.get_or_insert_with(|| Inbound {
-                kind: header.kind,
-                address: header.address,
-                length: header.length,
-                received: 0,
-                claim: filled.and_then(|position| self.claim_receive(target, position)),
-            });
-            message.received = end;
+            let claim = || filled.and_then(|position| self.claim_receive(target, position));
+            Inbound::advance(inbound, &header, end, claim, arrival);
             return Ok(());
         }
         *inbound = None;
@@ -107,7 +143,7 @@ impl Nic {
             None if end > 0 => self.post_region_event(target, &header),
             None => {}
         }
-        self.count_received(target.account, end.into());
+        self.count_served(target, end.into());
         Ok(())
     }
 
@@ -151,12 +187,16 @@ impl Nic {
     ) -> Result<(), RequestError> {
         let memory = &*self.memory;
         let copied = (packet.payload).copy_to(&ScatterList { memory, spans }, offset);
-        copied.map_err(|side| match (side, receive) {
-            (CopyFault::Source, _) => RequestError::Source(SourceFault),
-            (CopyFault::Destination, None) => self.refuse_dma_fault(target),
-            (CopyFault::Destination, Some(position)) => {
-                self.fail_receive(target, header, position, ReturnCode::NoTranslation)
+        copied.map_err(|side| {
+            if side == CopyFault::Source {
+                return RequestError::Source(SourceFault);
             }
+            (self.page_fault(target, spans, offset, true)).unwrap_or_else(|| match receive {
+                None => self.refuse_dma_fault(target),
+                Some(position) => {
+                    self.fail_receive(target, header, position, ReturnCode::NoTranslation)
+                }
+            })
         })
     }
 
@@ -188,7 +228,7 @@ impl Nic {
         }
         self.place(target, header, Some(position), packet, spans, GRH_SIZE)?;
         self.finish_receive(target, header, position)?;
-        self.count_received(target.account, length.into());
+        self.count_served(target, length.into());
         Ok(())
     }
 
@@ -212,13 +252,16 @@ impl Nic {
                     .unwrap_or_else(|old| old)
             }),
         };
-        let old = old.map_err(|DmaFault| self.refuse_dma_fault(target))?;
+        let old = old.map_err(|DmaFault| {
+            (self.page_fault(target, spans, 0, true))
+                .unwrap_or_else(|| self.refuse_dma_fault(target))
+        })?;
         let old = old.ok_or_else(|| {
             let why = "the atomic is not aligned";
             self.refuse_invalid(target, ReturnCode::AmoAlignError, why)
         })?;
         self.post_region_event(target, header);
-        self.count_received(target.account, 8);
+        self.count_served(target, 8);
         Ok(old)
     }
 }

@@ -5,15 +5,18 @@
 //! This file keeps the order. [`execute`] does what a packet asks, with memory that [`region`] and
 //! [`receive`] find, and [`reply`] sends the responses.
 
+mod datagram;
 mod execute;
 mod peers;
 mod receive;
 mod region;
 mod reply;
+mod tagged;
 mod target;
 
 use std::collections::VecDeque;
 
+pub(super) use datagram::HeldDatagrams;
 pub(super) use peers::Peers;
 
 use super::accept::Accepted;
@@ -148,10 +151,9 @@ impl Nic {
     ) -> Result<Option<ResponderId>, SourceFault> {
         let header = &packet.header;
         if header.service == Service::Ud {
-            return match self.execute_datagram(accepted, packet, spans) {
-                Err(RequestError::Source(fault)) => Err(fault),
-                _ => Ok(None),
-            };
+            return self
+                .receive_datagram(accepted, packet, spans)
+                .map(|()| None);
         }
         let Some(pte) = self.ptes.get(accepted.pte) else {
             return Ok(None);
@@ -224,10 +226,11 @@ impl Nic {
     ) -> Result<(), SourceFault> {
         let header = &packet.header;
         let expected = psn::add(header.psn, packet.count());
-        let gap = std::mem::replace(&mut responder.expected, expected) != header.psn;
+        let before = std::mem::replace(&mut responder.expected, expected);
+        let gap = before != header.psn;
         if gap && !(rules.adopts_psn && header.first) {
             trace!(self, "pte {}: packets are missing", accepted.pte);
-            self.counters[Counter::RxSequenceErrors] += 1;
+            self.count(accepted.pte, Counter::RxSequenceErrors, 1);
         }
         if gap || header.first {
             responder.abandon_message();
@@ -236,8 +239,15 @@ impl Nic {
             return Ok(());
         }
         match self.execute_data(&mut responder.inbound, accepted, rules.mtu, packet, spans) {
-            Err(RequestError::Source(fault)) => return Err(fault),
-            Err(_) => responder.abandon_message(),
+            Err(RequestError::Source(fault)) => {
+                responder.expected = before;
+                return Err(fault);
+            }
+            Err(error) => {
+                let absent = matches!(error, RequestError::PageAbsent(_));
+                self.count(accepted.pte, Counter::RxPageFaultDrops, absent.into());
+                responder.abandon_message();
+            }
             Ok(()) => {}
         }
         Ok(())
@@ -266,7 +276,7 @@ impl Nic {
         if distance > 0 {
             if !responder.nak_sent && responder.failure.is_none() {
                 trace!(self, "pte {}: packets are missing", accepted.pte);
-                self.counters[Counter::RxSequenceErrors] += 1;
+                self.count(accepted.pte, Counter::RxSequenceErrors, 1);
                 responder.ask_again(Syndrome::Nak(Nak::Sequence));
             }
             return Ok(());
@@ -274,7 +284,7 @@ impl Nic {
 
         let duplicates = distance.unsigned_abs().min(count);
         if duplicates > 0 {
-            self.counters[Counter::RxDuplicates] += u64::from(duplicates);
+            self.count(accepted.pte, Counter::RxDuplicates, duplicates.into());
             match header.kind.response() {
                 Some(_) => responder.answer_again(header),
                 None => responder.acknowledge(),
@@ -331,6 +341,9 @@ impl Nic {
                 if responder.failure.is_none() {
                     responder.ask_again(Syndrome::ReceiverNotReady(timer));
                 }
+            }
+            Err(RequestError::PageAbsent(timer)) => {
+                responder.ask_again(Syndrome::ReceiverNotReady(timer))
             }
             Err(RequestError::Failed(failure)) => {
                 self.end_connection(responder, accepted.pte, header.psn, failure)

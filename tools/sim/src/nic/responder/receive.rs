@@ -19,7 +19,13 @@ use crate::proto::memory::Access;
 use crate::proto::notify::NotificationKind;
 
 /// The bytes that a sender is charged for each receive that its message does not match.
-const SEARCH_COST: u64 = 32;
+pub(super) const SEARCH_COST: u64 = 32;
+/// What a requester is told if its message's event is lost.
+pub(super) const OVERRUN: CompletionError = CompletionError {
+    status: Status::RemoteOperation,
+    code: ReturnCode::Dropped,
+    why: "the target's EQ has overrun",
+};
 
 impl Target {
     /// Returns how many bytes of its receive a message takes up, with a datagram's GRH.
@@ -77,13 +83,9 @@ impl Nic {
             target.pte,
             target.match_bits
         );
-        self.counters[Counter::RxNoReceive] += 1;
+        self.count(target.pte, Counter::RxNoReceive, 1);
         self.peers.sweep(self.now);
-        RequestError::ReceiverNotReady(
-            self.ptes
-                .get(target.pte)
-                .map_or(0, |pte| pte.attributes.min_rnr_timer),
-        )
+        RequestError::ReceiverNotReady(self.rnr_timer(target))
     }
 
     /// Reserves a receive for the later packets of a message.
@@ -186,37 +188,30 @@ impl Nic {
         header: &Header,
         position: usize,
     ) -> Result<(), RequestError> {
+        if let Err(failure) = self.invalidate_as_asked(target, header) {
+            self.complete_receive(target, header, position, Err(failure));
+            return Err(self.refuse_invalid(target, failure.code, failure.why));
+        }
+        let posted = self.complete_receive(target, header, position, Ok(()));
+        posted.then_some(()).ok_or(OVERRUN.into())
+    }
+
+    /// Invalidates the key that a Send with Invalidate names. Other messages need nothing.
+    #[inline]
+    pub(super) fn invalidate_as_asked(
+        &mut self,
+        target: &Target,
+        header: &Header,
+    ) -> Result<(), CompletionError> {
         if header.extension.header_kind == HeaderKind::Invalidate {
-            match self.find_invalidable(
-                target.domain,
-                header.extension.header_data,
-                Some(target.serial),
-            ) {
-                Ok(md) => self.invalidate_md(md),
-                Err(failure) => {
-                    self.complete_receive(
-                        target,
-                        header,
-                        position,
-                        Err(CompletionError {
-                            status: Status::RemoteInvalid,
-                            ..failure
-                        }),
-                    );
-                    return Err(self.refuse_invalid(target, failure.code, failure.why));
-                }
-            }
+            let key = header.extension.header_data;
+            let md = self.find_invalidable(target.domain, key, Some(target.serial));
+            self.invalidate_md(md.map_err(|failure| CompletionError {
+                status: Status::RemoteInvalid,
+                ..failure
+            })?);
         }
-        if self.complete_receive(target, header, position, Ok(())) {
-            Ok(())
-        } else {
-            Err(CompletionError {
-                status: Status::RemoteOperation,
-                code: ReturnCode::Dropped,
-                why: "the target's EQ has overrun",
-            }
-            .into())
-        }
+        Ok(())
     }
 
     /// Unlinks a receive, posts its event with `result`, and checks the SRQ limit. Returns `false`
@@ -259,14 +254,14 @@ impl Nic {
         if let Err(failure) = result {
             (event.status, event.return_code, event.mlength) = (failure.status, failure.code, 0);
         }
-        let posted = (result.is_ok() && !receive.entry.success_event)
-            || self.post_target_event(
-                target.pte,
-                target.eq,
-                event,
-                device_buffer_fields(&receive),
-                header.solicited,
-            );
+        let posted = match target.tag_event {
+            Some(kind) => self.post_untagged_event(target, event, kind, header.solicited),
+            None if result.is_ok() && !receive.entry.success_event => true,
+            None => {
+                let fields = device_buffer_fields(&receive);
+                self.post_target_event(target.pte, target.eq, event, fields, header.solicited)
+            }
+        };
         if low {
             self.check_srq_limit(target.list_pte);
         }

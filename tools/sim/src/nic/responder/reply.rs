@@ -107,11 +107,16 @@ impl Responder {
         let Some((index, skipped)) = found else {
             return;
         };
+        self.stop_answers(index);
+        let resource = &mut self.resources[index];
+        (resource.first, resource.next) = (skipped, skipped);
+    }
+
+    /// Drops the unsent responses of the resources from `index` on.
+    fn stop_answers(&mut self, index: usize) {
         for later in self.resources.range_mut(index..) {
             later.next = later.packets;
         }
-        let resource = &mut self.resources[index];
-        (resource.first, resource.next) = (skipped, skipped);
     }
 }
 
@@ -200,7 +205,7 @@ impl Nic {
             // Every write is visible as soon as it is done.
             Kind::Flush => {
                 self.find_region(target, header)?;
-                self.count_received(target.account, 0);
+                self.count_served(target, 0);
             }
             _ => result = self.execute_atomic(target, header)?,
         }
@@ -242,9 +247,11 @@ impl Nic {
             code: failure.code,
         });
         responder.acknowledgement = responder.failure;
-        self.ptes.update(pte, |pte| {
-            pte.repeats_nak = pte.state == PteState::Error && pte.transport != Transport::Ru
-        });
+        if let Some(pte) = self.ptes.get_mut(pte) {
+            pte.repeats_nak = pte.state == PteState::Error && pte.transport != Transport::Ru;
+            let shared = pte.shared;
+            self.flush_abandoned_tags(shared);
+        }
     }
 
     /// Returns the packets that a responder would send next, with their data in `scratch`. With
@@ -340,7 +347,8 @@ impl Nic {
         })
     }
 
-    /// Ends a connection because the READ with the resource at `index` cannot go on.
+    /// Stops answering the READ with the resource at `index`. If a page is absent, the requester
+    /// is told to ask again later, and otherwise the connection ends.
     #[cold]
     fn fail_answer(
         &mut self,
@@ -350,6 +358,15 @@ impl Nic {
         why: RequestError,
     ) {
         let psn = responder.resources[index].next_psn();
+        if let RequestError::PageAbsent(timer) = why {
+            responder.stop_answers(index);
+            responder.acknowledgement = Some(Acknowledgement {
+                psn,
+                syndrome: Syndrome::ReceiverNotReady(timer),
+                code: ReturnCode::Ok,
+            });
+            return;
+        }
         responder.resources.truncate(index + 1);
         let resource = &mut responder.resources[index];
         resource.next = resource.packets;
@@ -359,13 +376,14 @@ impl Nic {
     }
 
     /// Records that the first `packets` packets of a responder's burst have left the port, or with
-    /// `None`, that its data could not be read.
+    /// `None`, that its data in `scratch` could not be read.
     #[inline]
     pub(crate) fn record_response_sent(
         &mut self,
         id: ResponderId,
         port: &Port,
         packets: Option<u32>,
+        scratch: &Scratch,
     ) {
         if let ResponderId::Portals(slot) = id {
             return self.record_portals_sent(slot, packets);
@@ -376,7 +394,7 @@ impl Nic {
         match responder.unanswered() {
             None if responder.acknowledgement.take().is_some() => {}
             None => responder.rejection = None,
-            Some(index) => self.record_answer_sent(&mut responder, index, port, packets),
+            Some(index) => self.record_answer_sent(&mut responder, index, port, packets, scratch),
         }
         self.put_responder(id, responder);
     }
@@ -389,6 +407,7 @@ impl Nic {
         index: usize,
         port: &Port,
         packets: Option<u32>,
+        scratch: &Scratch,
     ) {
         let resource = &mut responder.resources[index];
         resource.next += packets.unwrap_or(0);
@@ -403,13 +422,15 @@ impl Nic {
             return;
         };
         if packets.is_none() {
-            let error = self.refuse_dma_fault(&target);
+            let offset = resource.next * resource.mtu.bytes();
+            let error = (self.page_fault(&target, &scratch.spans, offset, false))
+                .unwrap_or_else(|| self.refuse_dma_fault(&target));
             return self.fail_answer(responder, target.pte, index, error);
         }
         if request.length > 0 {
             self.post_region_event(&target, request);
         }
-        self.count_received(target.account, request.length.into());
+        self.count_served(&target, request.length.into());
     }
 }
 

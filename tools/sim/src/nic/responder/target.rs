@@ -2,7 +2,9 @@
 
 //! The objects that a request is executed with, and how it is refused.
 
+use crate::memory::{ScatterList, Span};
 use crate::nic::accept::Accepted;
+use crate::nic::paging::Side;
 use crate::nic::{trace, CompletionError, Nic};
 use crate::packet::{Header, Kind, SourceFault};
 use crate::proto::admin::{PteState, Transport};
@@ -12,6 +14,7 @@ use crate::proto::event::TargetEvent;
 use crate::proto::key::VNI_MASK;
 use crate::proto::memory::Access;
 use crate::proto::notify::NotificationKind;
+use crate::proto::tag::TagEventKind;
 use crate::SECOND;
 
 /// Why a request's packets were not executed.
@@ -19,6 +22,8 @@ use crate::SECOND;
 pub(super) enum RequestError {
     /// No receive matched. It has the code of the PTE's RNR timer.
     ReceiverNotReady(u8),
+    /// The PTE is waiting for an absent page. It has the same code.
+    PageAbsent(u8),
     /// An error that no retry can cure.
     Failed(CompletionError),
     /// Their data is not in the requester's memory after all.
@@ -50,6 +55,10 @@ pub(super) struct Target {
     /// The PTE that holds the receives, and the EQ of their events.
     pub(super) list_pte: u16,
     pub(super) eq: u16,
+    /// That PTE matches tags.
+    pub(super) matches_tags: bool,
+    /// For a SEND to such a PTE that goes to a receive, what its event says.
+    pub(super) tag_event: Option<TagEventKind>,
     /// The request is the PTE's own: it is an RC PTE that is connected to itself.
     is_requester: bool,
 }
@@ -79,9 +88,14 @@ impl Nic {
             domain: pte.domain,
             list_pte: if pte.shared == 0 { index } else { pte.shared },
             eq: pte.eq,
+            matches_tags: pte.shares_tags,
+            tag_event: None,
             is_requester: pte.transport == Transport::Rc
                 && (header.slid, header.source_qp) == (header.dlid, pte.endpoint),
         };
+        if target.matches_tags {
+            target.eq = self.ptes.get(pte.shared).map_or(0, |shared| shared.eq);
+        }
         if target.transport == Transport::XrcTarget {
             let shared = self
                 .ptes
@@ -100,6 +114,35 @@ impl Nic {
         Ok(target)
     }
 
+    /// Counts a message that a target has served.
+    #[inline]
+    pub(super) fn count_served(&mut self, target: &Target, bytes: u64) {
+        self.count_received(target.account, bytes);
+        self.count_in_set(target.pte, Counter::RxMessages, 1);
+        self.count_in_set(target.pte, Counter::RxBytes, bytes);
+    }
+
+    /// Returns the code of the time that a target asks its peer to wait after an RNR NAK.
+    pub(super) fn rnr_timer(&self, target: &Target) -> u8 {
+        (self.ptes.get(target.pte)).map_or(0, |pte| pte.attributes.min_rnr_timer)
+    }
+
+    /// Examines `spans`, which had a DMA fault at or after `offset`. Returns the error that has the
+    /// request tried again if a page is absent and may yet come.
+    #[cold]
+    pub(super) fn page_fault(
+        &mut self,
+        target: &Target,
+        spans: &[Span],
+        offset: u32,
+        write: bool,
+    ) -> Option<RequestError> {
+        let memory = &*self.memory;
+        let absent = ScatterList { memory, spans }.absent_pages(offset, write);
+        self.wait_for_pages(target.pte, Side::Responder, absent)
+            .then(|| RequestError::PageAbsent(self.rnr_timer(target)))
+    }
+
     /// Counts a message that a PTE has accepted but cannot execute, and returns its error. An RC or
     /// XRC PTE goes into error, with notification `event`.
     #[cold]
@@ -112,6 +155,7 @@ impl Nic {
     ) -> RequestError {
         trace!(self, "pte {}: message refused with {failure}", target.pte);
         self.count_failure(target.account, counter);
+        self.count_in_set(target.pte, counter, 1);
         if matches!(target.transport, Transport::Rc | Transport::XrcTarget) {
             self.fail_target(target, event);
         }
@@ -149,7 +193,7 @@ impl Nic {
     }
 
     /// Returns a successful target event with only the time and the endpoint filled in.
-    pub(super) fn base_event(&self, endpoint: u32) -> TargetEvent {
+    pub(in crate::nic) fn base_event(&self, endpoint: u32) -> TargetEvent {
         TargetEvent {
             timestamp_ns: (self.now % SECOND) as u32,
             timestamp_sec: (self.now / SECOND % 4) as u8,

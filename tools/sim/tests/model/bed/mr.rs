@@ -63,7 +63,7 @@ impl Bed {
                 offset: 24,
                 levels,
                 page_shift: 12,
-                executable: false,
+                ..Default::default()
             },
             ..Default::default()
         };
