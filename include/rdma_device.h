@@ -14,6 +14,7 @@ struct rust_ib_device {
 	int (*modify_srq)(struct ib_srq *srq, struct ib_srq_attr *attr, u32 mask,
 			  struct ib_udata *udata);
 	struct ib_mr *(*alloc_mr)(struct ib_pd *pd, u32 type, u32 max_pages);
+	int (*advise_mr)(struct ib_pd *pd, u32 advice, u32 flags, struct ib_sge *list, u32 count);
 };
 
 #define to_rust_ib_device(device) container_of(device, struct rust_ib_device, ib)

@@ -153,16 +153,17 @@ pub(crate) struct Module {
     #[pin]
     _driver: kernel::driver::Registration<os::pci_driver::Adapter<Driver>>,
     _shared: Shared,
+    _workqueue: os::workqueue::Registration,
 }
 
 #[cfg(CONFIG_INFINIBAND_CXIVERBS_NATIVE)]
 use native::{register_module, ModuleRegistration as Shared};
 
-/// Without the native front end, devices share nothing.
+/// Without the native front end, there is no class or major number.
 #[cfg(not(CONFIG_INFINIBAND_CXIVERBS_NATIVE))]
 type Shared = ();
 
-/// Registers nothing, since devices share nothing.
+/// Registers nothing.
 #[cfg(not(CONFIG_INFINIBAND_CXIVERBS_NATIVE))]
 fn register_module() -> Result<Shared> {
     Ok(())
@@ -172,6 +173,7 @@ impl kernel::InPlaceModule for Module {
     fn init(module: &'static ThisModule) -> impl PinInit<Self, Error> {
         let name = <Self as kernel::ModuleMetadata>::NAME;
         try_pin_init!(Self {
+            _workqueue: os::workqueue::Registration::new()?,
             _shared: register_module()?,
             _driver <- kernel::driver::Registration::new(name, module),
         })

@@ -65,6 +65,8 @@ impl rdma::Driver for Device {
     type Mw = Unsupported;
     type Srq = Unsupported;
     type Ah = Unsupported;
+    type Dm = Unsupported;
+    type CounterSet = Unsupported;
 
     const NODE_TYPE: rdma::NodeType = rdma::NodeType::Unspecified;
     const DMA: rdma::Dma = rdma::Dma::Virtual;

@@ -17,7 +17,7 @@ use super::index::{HwObject, Index, ObjectInfo};
 use super::notify::Subscription;
 use super::ring::RingBuffer;
 use super::{Group, Listener, Nic, Ring};
-use crate::proto::admin::{EqCreate, EqDestroy, EqResize};
+use crate::proto::admin::{EqCreate, EqDestroy, EqModerate, EqResize};
 use crate::proto::event::Event;
 use crate::proto::ring::{eq, Slot, SLOT_SIZE};
 
@@ -68,6 +68,13 @@ impl Eq {
     /// Returns its index on the device.
     pub(crate) fn index(&self) -> u16 {
         self.index.value
+    }
+
+    /// Holds each completion notification back for `count` events, or for `period` microseconds.
+    pub(crate) fn moderate(&self, count: u16, period: u16) -> Result {
+        let (nic, eq) = (&self.index.nic, self.index());
+        nic.require_offloads()?;
+        nic.submit(&EqModerate { eq, count, period }).map(drop)
     }
 
     /// Moves the queue, with its unread events, to another ring.

@@ -31,7 +31,7 @@ const RESET_TIMEOUT: Delta = Delta::from_secs(2);
 /// The NIC's PCI function with its BARs mapped. It lasts as long as the driver is bound.
 pub(crate) struct PciFunction {
     registers: DevresBar<{ regs::BAR0_SIZE }>,
-    doorbells: DevresBar<{ regs::BAR2_SIZE }>,
+    doorbells: DevresBar<{ regs::DOORBELLS_SIZE }>,
     device: Arc<os::pci::Device>,
 }
 

@@ -10,7 +10,7 @@ use core::ops::Range;
 use kernel::{id_pool::IdPool, num::casts::u32_as_usize, prelude::*, rbtree::RBTree, sync::Arc};
 
 use super::Nic;
-use crate::proto::admin::{CmdqCreate, DeviceInfo, EqCreate, PteCreate};
+use crate::proto::admin::{CmdqCreate, DeviceInfo, EqCreate, PteCreate, COUNTER_SETS};
 use crate::proto::{key::Vni, portals, regs::doorbell, regs::GROUPS};
 
 /// The lowest index of a resource group.
@@ -36,6 +36,7 @@ pub(super) enum HwObject {
     Ct,
     PortalsTxq,
     PortalsTgq,
+    CounterSet,
 }
 
 /// The command that created a PTE or a queue, kept so that live objects can be listed.
@@ -84,7 +85,7 @@ impl IndexPool {
 
 /// One [`IndexPool`] for each [`HwObject`].
 #[derive(Default)]
-pub(super) struct IndexPools([IndexPool; 13]);
+pub(super) struct IndexPools([IndexPool; 14]);
 
 impl IndexPools {
     /// Creates the pools. First lowers each limit in `info` to the number of indices that the
@@ -110,6 +111,7 @@ impl IndexPools {
             fixed(1, portals::CTS)?,
             fixed(1, portals::TXQS)?,
             fixed(portals::TXQS, portals::TXQS + portals::TGQS)?,
+            fixed(1, COUNTER_SETS)?,
         ]))
     }
 

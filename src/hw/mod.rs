@@ -23,23 +23,28 @@
 //! the device could reach through it. If the device refuses, the whole NIC is stopped instead. So a
 //! drop cannot fail.
 //!
-//! Lock order: device listeners, counters or an LNI's, admin queue, the lock of
-//! [`crate::os::pci::Device`], index pools; then, with interrupts off, a notification queue and the
-//! listeners of EQs and PTEs.
+//! Lock order: device listeners, fault handlers, counters or an LNI's, index pools, an on-demand
+//! table's, admin queue, those of [`crate::os::pci::Device`]; then, with interrupts off, a
+//! notification queue and the listeners of EQs and PTEs. Memory reclaim takes the locks from an
+//! on-demand table's on, so nothing is allocated under those.
 
 #![forbid(unsafe_code)]
 
 mod admin;
 mod cmdq;
+mod counter_set;
 mod debugfs;
+mod device_memory;
 mod domain;
 mod eq;
+mod fault;
 mod function;
 mod health;
 mod index;
 mod md;
 mod nic;
 mod notify;
+mod on_demand;
 mod page_table;
 pub(crate) mod portals;
 mod pte;
@@ -48,14 +53,18 @@ mod ring;
 
 pub(crate) use self::{
     cmdq::{Cmdq, CommandRing, Doorbell},
+    counter_set::CounterSet,
     debugfs::DebugFiles,
+    device_memory::DeviceMemory,
     domain::{Domain, Group},
     eq::{Eq, EventRing},
+    fault::{FaultHandler, FaultSubscription},
     function::{PciFunction, DOORBELL_BAR, REGISTER_BAR},
     health::{DeviceListener, DeviceSubscription},
     md::{Md, MdSpec},
     nic::{Nic, StartedNic},
     notify::Listener,
+    on_demand::OnDemandTable,
     page_table::{PageList, PageTable},
     pte::{Pte, PteSpec},
     ring::Ring,

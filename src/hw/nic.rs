@@ -18,13 +18,15 @@ use kernel::{
 };
 
 use super::admin::{self, AdminQueue};
+use super::device_memory::DeviceMemoryPool;
+use super::fault::FaultHandlers;
 use super::health::{HealthCheck, HealthState};
 use super::index::IndexPools;
 use super::notify::{Notifications, EVENT_VECTOR};
 use super::PciFunction;
 use crate::os::{irq::Vectors, periodic::Periodic, DmaMemory};
 use crate::proto::admin::{Body, DeviceInfo, Opcode, QueryCounters, QueryDevice, Request};
-use crate::proto::regs::{VECTORS, VERSION_MAJOR};
+use crate::proto::regs::{OFFLOADS_VERSION, VECTORS, VERSION_MAJOR};
 use crate::proto::{
     account::AccountSet, counter::Counter, layout::Layout, portals, validate::Reply,
 };
@@ -50,6 +52,10 @@ pub(crate) struct Nic {
     #[pin]
     pub(super) pools: Mutex<IndexPools>,
     #[pin]
+    pub(super) device_memory: Mutex<DeviceMemoryPool>,
+    #[pin]
+    pub(super) fault_handlers: Mutex<FaultHandlers>,
+    #[pin]
     pub(super) notifications: Notifications,
     #[pin]
     pub(super) health: HealthState,
@@ -62,6 +68,8 @@ impl Nic {
             admin <- new_mutex!(AdminQueue::new(function)?),
             counters <- new_mutex!(function.allocate(Counter::COUNT * size_of::<u64>())?),
             pools <- new_mutex!(IndexPools::default()),
+            device_memory <- new_mutex!(DeviceMemoryPool::new()?),
+            fault_handlers <- new_mutex!(FaultHandlers::new()),
             notifications <- Notifications::new(function),
             health <- HealthState::new(),
             function: function.clone(),
@@ -89,6 +97,11 @@ impl Nic {
     /// Returns whether the device has the Portals objects, and accounts.
     pub(crate) fn has_portals(&self) -> bool {
         self.has_version(portals::MINOR_VERSION)
+    }
+
+    /// Gives `EOPNOTSUPP` unless the device has what [`OFFLOADS_VERSION`] added.
+    pub(crate) fn require_offloads(&self) -> Result {
+        (self.has_version(OFFLOADS_VERSION).then_some(())).ok_or(EOPNOTSUPP)
     }
 
     /// Returns the device's identity and limits.
@@ -188,12 +201,15 @@ impl Nic {
         self.dead.store(true, Release);
     }
 
-    /// Reads the device's counters, in the order of [`Counter::ALL`].
-    pub(crate) fn counters(&self) -> Result<[u64; Counter::COUNT]> {
+    /// Reads the counters of a set, in the order of [`Counter::ALL`]. Set 0 has all that no other
+    /// has ever counted.
+    pub(crate) fn counters(&self, set: u16) -> Result<[u64; Counter::COUNT]> {
         let memory = self.counters.lock();
         self.submit(&QueryCounters {
             addr: memory.address(),
             count: Counter::COUNT.try_into()?,
+            set,
+            outside_sets: set == 0 && self.has_version(OFFLOADS_VERSION),
         })?;
         memory.read_words(0)
     }

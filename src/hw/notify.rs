@@ -209,6 +209,7 @@ impl Nic {
             }
             _ if vector != EVENT_VECTOR => return,
             NotificationKind::Port => return self.report_port_change(),
+            NotificationKind::PageFault => return self.report_fault(cookie),
             _ => ObjectId::Pte(index),
         };
         self.notifications.deliver(object, cookie, kind);

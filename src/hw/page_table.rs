@@ -4,7 +4,7 @@
 
 use kernel::{num::casts::usize_as_u64, prelude::*};
 
-use super::Nic;
+use super::{Nic, OnDemandTable};
 use crate::os::{pages::Pages, DmaMemory};
 use crate::proto::memory::{
     Table, ENTRY_PRESENT, HUGE_PAGE_SHIFT, MAX_LENGTH, MAX_LEVELS, SMALL_PAGE_SHIFT, TABLE_ENTRIES,
@@ -38,6 +38,11 @@ impl PageList {
     pub(crate) fn set(&self, index: usize, page: u64) -> Result {
         let offset = index.checked_mul(size_of::<u64>()).ok_or(ERANGE)?;
         self.0.write64(offset, page | ENTRY_PRESENT)
+    }
+
+    /// Marks entry `index` absent, if there is such an entry.
+    pub(super) fn clear(&self, index: usize) {
+        let _ = self.0.write64(index.saturating_mul(size_of::<u64>()), 0);
     }
 }
 
@@ -87,7 +92,7 @@ impl<N: TableNode> TableTree<N> {
                 offset,
                 levels: 0,
                 page_shift,
-                executable: false,
+                ..PageTable::EMPTY
             },
             nodes: KVVec::new(),
         };
@@ -158,6 +163,7 @@ impl PageTable {
         levels: 0,
         page_shift: SMALL_PAGE_SHIFT,
         executable: false,
+        on_demand: false,
     };
 
     /// Maps `length` bytes, not 0, that begin `offset` bytes into the first of `pages`.
@@ -174,6 +180,17 @@ impl PageTable {
             tree: TableTree::build(page_shift, offset, length, pages, || PageList::new(nic))?,
             backing: None,
         })
+    }
+
+    /// Stands for `table`, which the backing must keep.
+    pub(crate) fn on_demand(table: &OnDemandTable) -> Self {
+        Self {
+            tree: TableTree {
+                table: table.descriptor(),
+                nodes: KVVec::new(),
+            },
+            backing: None,
+        }
     }
 
     /// Maps all of `pages` for the device, and keeps them until it can no longer reach them.

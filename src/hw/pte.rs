@@ -31,6 +31,10 @@ pub(crate) struct PteSpec<'a> {
     pub(crate) shared: Option<&'a Pte>,
     /// For a shared PTE: the XRC domain whose target QPs may use it.
     pub(crate) xrc_domain: Option<&'a Domain>,
+    /// For a shared PTE that matches tags: the number of tagged buffers to reserve.
+    pub(crate) tags: u32,
+    /// It does not receive its own multicast.
+    pub(crate) block_loopback: bool,
 }
 
 /// A portal table entry on the device: the endpoint behind a QP or an SRQ. Dropping it destroys the
@@ -74,6 +78,8 @@ impl Pte {
             eq: spec.eq.map_or(0, Eq::index),
             shared: spec.shared.map_or(0, Pte::index),
             xrc_domain: spec.xrc_domain.map_or(0, Domain::index),
+            tags: spec.tags,
+            block_loopback: spec.block_loopback,
         };
         let group = domain.group().index();
         index.record(ObjectInfo::Pte(request, group, domain.vni()))?;

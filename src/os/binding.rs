@@ -8,19 +8,29 @@ use kernel::{
     device::{Bound, Device},
     devres,
     prelude::*,
-    sync::{aref::ARef, new_mutex, Arc, Mutex},
+    sync::{aref::ARef, new_condvar, new_mutex, Arc, CondVar, Mutex},
 };
+
+/// Whether new users of a [`Binding`] are let in, and how many it has.
+struct State {
+    open: bool,
+    users: usize,
+}
 
 /// Tracks whether one binding of a device to its driver has ended.
 ///
+/// Its users hold no lock, so one may allocate while another runs under memory reclaim.
+///
 /// # Invariants
 ///
-/// While `bound` is true, that binding of `device` has not ended.
+/// While `state` is open or has users, that binding of `device` has not ended.
 #[pin_data]
 pub(super) struct Binding {
     device: ARef<Device>,
     #[pin]
-    bound: Mutex<bool>,
+    state: Mutex<State>,
+    #[pin]
+    unused: CondVar,
 }
 
 impl Binding {
@@ -28,7 +38,8 @@ impl Binding {
     pub(super) fn new(device: &Device<Bound>) -> Result<Arc<Self>> {
         let this = pin_init!(Self {
             device: <&Device>::into(device),
-            bound <- new_mutex!(true),
+            state <- new_mutex!(State { open: true, users: 0 }),
+            unused <- new_condvar!(),
         });
         let this = Arc::pin_init(this, GFP_KERNEL)?;
         // INVARIANT: Unbinding drops the guard, and so does a failure to register it.
@@ -38,12 +49,18 @@ impl Binding {
 
     /// Calls `f`, and keeps the device bound meanwhile. Gives `ENODEV` once it is unbound.
     pub(super) fn with_bound<R>(&self, f: impl FnOnce(&Device<Bound>) -> Result<R>) -> Result<R> {
-        let bound = self.bound.lock();
-        if !*bound {
-            return Err(ENODEV);
+        match &mut *self.state.lock() {
+            State { open: true, users } => *users += 1,
+            _ => return Err(ENODEV),
         }
-        // SAFETY: By the type's invariant the device is bound until the lock is released.
-        f(unsafe { self.device.as_bound() })
+        // SAFETY: By the type's invariant the device is bound while this is a user.
+        let result = f(unsafe { self.device.as_bound() });
+        let mut state = self.state.lock();
+        state.users -= 1;
+        if !state.open {
+            self.unused.notify_all();
+        }
+        result
     }
 
     /// Drops a resource that only a bound device can free. After unbinding it is leaked instead,
@@ -57,12 +74,16 @@ impl Binding {
     }
 }
 
-/// Notes the end of a [`Binding`] when it is dropped.
+/// Ends a [`Binding`] when it is dropped, and waits for its users.
 struct UnbindGuard(Arc<Binding>);
 
 impl Drop for UnbindGuard {
     fn drop(&mut self) {
-        *self.0.bound.lock() = false;
+        let mut state = self.0.state.lock();
+        state.open = false;
+        while state.users != 0 {
+            self.0.unused.wait(&mut state);
+        }
     }
 }
 

@@ -133,6 +133,7 @@ callbacks! {
     (a: RA => A, b: RB => B);
     (a: RA => A, b: RB => B, c: RC => C);
     (a: RA => A, b: RB => B, c: RC => C, d: RD => D);
+    (a: RA => A, b: RB => B, c: RC => C, d: RD => D, e: RE => E);
     (a: RA => A, b: RB => B, c: RC => C, d: RD => D, e: RE => E, f: RF => F, g: RG => G);
     (a: RA => A, b: RB => B, c: RC => C, d: RD => D, e: RE => E, f: RF => F, g: RG => G,
         h: RH => H);

@@ -33,6 +33,11 @@ void HELPER(queue_delayed_work)(struct delayed_work *work, unsigned long delay)
 	queue_delayed_work(system_dfl_wq, work, delay);
 }
 
+struct workqueue_struct *SAFE_HELPER(alloc_unbound_workqueue)(void)
+{
+	return alloc_workqueue("cxiverbs", WQ_UNBOUND, 0);
+}
+
 /* Copies the host name of the initial UTS namespace. */
 void HELPER(host_name)(char *name, size_t size)
 {

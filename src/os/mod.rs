@@ -18,6 +18,7 @@ pub(crate) mod pci;
 pub(crate) mod pci_driver;
 pub(crate) mod periodic;
 pub(crate) mod sysfs;
+pub(crate) mod workqueue;
 
 pub(crate) use dma::DmaMemory;
 

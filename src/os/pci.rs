@@ -11,16 +11,20 @@ use kernel::{
     page::PAGE_SIZE,
     pci,
     prelude::*,
-    sync::{aref::ARef, Arc},
+    sync::{aref::ARef, new_mutex, Arc, Mutex},
 };
 
 use super::pages::{DmaPages, Pages};
 use super::{binding::Binding, bindings, mmap::BarPage, DmaMemory};
 
 /// An enabled PCI function with 64-bit DMA. Once its driver is unbound, everything gives `ENODEV`.
+#[pin_data]
 pub(crate) struct Device {
     pdev: ARef<pci::Device>,
     binding: Arc<Binding>,
+    /// Held while bus mastering changes.
+    #[pin]
+    master: Mutex<()>,
 }
 
 impl Device {
@@ -37,11 +41,13 @@ impl Device {
         }
         pdev.enable_device_mem()?;
         devres::register(pdev.as_ref(), DisableGuard(pdev.into()), GFP_KERNEL)?;
-        let this = Self {
+        let binding = Binding::new(pdev.as_ref())?;
+        let this = pin_init!(Self {
             pdev: pdev.into(),
-            binding: Binding::new(pdev.as_ref())?,
-        };
-        Ok(Arc::new(this, GFP_KERNEL)?)
+            binding,
+            master <- new_mutex!(()),
+        });
+        Arc::pin_init(this, GFP_KERNEL)
     }
 
     /// Allocates memory to share with the device.
@@ -68,6 +74,7 @@ impl Device {
 
     /// Turns PCI bus mastering on or off, which allows or stops the device's DMA.
     pub(crate) fn set_master(&self, enable: bool) -> Result {
+        let _serialized = self.master.lock();
         self.binding.with_bound(|_| {
             let set = match enable {
                 true => bindings::pci_set_master,

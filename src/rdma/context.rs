@@ -5,7 +5,7 @@
 use kernel::{prelude::*, sync::Arc, types::Opaque};
 
 use super::{
-    bindings,
+    bindings, dm,
     method::{Attributes, Call},
     object::{New, Object, Owned},
     revocable::RevocablePtr,
@@ -60,7 +60,8 @@ pub trait Context<D: Driver>: Sized + Send + Sync {
         refused()
     }
 
-    /// Returns what `mmap` gives at this offset of the device file.
+    /// Returns what `mmap` gives at this offset of the device file, which is below 4 GiB. Device
+    /// memory has the offsets above.
     fn mapping(&self, _offset: u64) -> Result<Mapping<'_>> {
         refused()
     }
@@ -125,6 +126,10 @@ fn mmap<D: Driver>(context: &ContextObject<D>, vma: &Opaque<bindings::vm_area_st
     // SAFETY: The area is valid, and the process's memory map is locked.
     let index = unsafe { bindings::vma_pgoff(vma.get()) };
     let offset = index.checked_mul(kernel::page::PAGE_SIZE).ok_or(EINVAL)?;
+    if offset as u64 >= dm::FIRST_OFFSET {
+        // SAFETY: These are the operation's arguments, and the context's device has that parent.
+        return unsafe { dm::map::<D>(context, &context.parent, vma) };
+    }
     let mapping = context.driver.mapping(offset as u64)?;
     // SAFETY: The core is setting up the area for this context, whose device has that parent.
     unsafe { mapping.map(context.as_raw(), &context.parent, vma.get()) }

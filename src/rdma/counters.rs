@@ -40,15 +40,33 @@ pub(super) fn install<D: Driver>(ops: &mut bindings::ib_device_ops) {
     ops.get_hw_stats = callback(get_hw_stats::<D>);
 }
 
+/// Allocates the core's record of the counters of a port or of a set.
+pub(super) fn allocate<D: Driver>(device: &DeviceObject<D>) -> *mut bindings::rdma_hw_stats {
+    let count = c_int::try_from(device.counters.len()).unwrap_or(0);
+    // SAFETY: There are `count` descriptions, and the core reads them only while the device is
+    // registered. With a lifespan of 0, every reading is fresh.
+    unsafe { bindings::rdma_alloc_hw_stats_struct(device.counters.as_ptr(), count, 0) }
+}
+
+/// Returns the values in a record.
+///
+/// # Safety
+///
+/// `stats` is from [`allocate`], and nothing else accesses its values during `'a`.
+pub(super) unsafe fn values<'a>(stats: *mut bindings::rdma_hw_stats) -> &'a mut [u64] {
+    // SAFETY: The record ends in `num_counters` values, and the caller promises the rest.
+    unsafe {
+        let first = (&raw mut (*stats).value).cast();
+        core::slice::from_raw_parts_mut(first, (*stats).num_counters as usize)
+    }
+}
+
 /// Allocates the core's record of a port's counters.
 fn alloc_hw_port_stats<D: Driver>(
     device: &DeviceObject<D>,
     _number: u32,
 ) -> *mut bindings::rdma_hw_stats {
-    let count = c_int::try_from(device.counters.len()).unwrap_or(0);
-    // SAFETY: There are `count` descriptions, and the core reads them only while the device is
-    // registered. With a lifespan of 0, every reading is fresh.
-    unsafe { bindings::rdma_alloc_hw_stats_struct(device.counters.as_ptr(), count, 0) }
+    allocate(device)
 }
 
 /// Reads all the counters of a port, and returns their number.
@@ -58,11 +76,8 @@ fn get_hw_stats<D: Driver>(
     number: u32,
     _index: c_int,
 ) -> Result<c_int> {
-    // SAFETY: By the invariants it ends in `num_counters` values, which nothing else accesses.
-    let values = unsafe {
-        let first = (&raw mut (*stats.0).value).cast();
-        core::slice::from_raw_parts_mut(first, (*stats.0).num_counters as usize)
-    };
+    // SAFETY: By the invariants of `Stats`.
+    let values = unsafe { values(stats.0) };
     device.driver.read_counters(device.port(number)?, values)?;
     Ok(values.len().try_into()?)
 }

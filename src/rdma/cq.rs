@@ -79,6 +79,11 @@ pub trait Cq<D: Driver>: Sized + Send + Sync {
         refused()
     }
 
+    /// Holds each notification back until `count` completions have come, or for `period` microseconds.
+    fn moderate(&self, _count: u16, _period: u16) -> Result {
+        refused()
+    }
+
     /// Adds the driver's own attributes of the CQ to what `rdma resource -dd` shows.
     fn describe(&self, _details: &mut Details) -> Result {
         Ok(())
@@ -203,6 +208,7 @@ pub(super) fn install<D: Driver>(ops: &mut bindings::ib_device_ops) {
     ops.create_cq = callback(create_cq::<D>);
     ops.create_user_cq = callback(create_cq::<D>);
     ops.resize_user_cq = callback(resize_user_cq::<D>);
+    ops.modify_cq = callback(modify_cq::<D>);
     ops.destroy_cq = callback(destroy_cq::<D>);
     ops.pre_destroy_cq = callback(pre_destroy_cq::<D>);
     ops.poll_cq = callback(poll_cq::<D>);
@@ -248,6 +254,11 @@ fn resize_user_cq<D: Driver>(cq: &CqObject<D>, entries: c_uint, caller: Caller<'
     // core only loads it to report it. Two threads that resize at once are told either size.
     unsafe { atomic_store(&raw mut (*cq.as_raw()).cqe, size, Relaxed) };
     Ok(())
+}
+
+/// Sets a CQ's moderation.
+fn modify_cq<D: Driver>(cq: &CqObject<D>, count: u16, period: u16) -> Result {
+    cq.driver.moderate(count, period)
 }
 
 /// Stops a CQ's events, before the core stops the polling work that an event would start again.

@@ -11,7 +11,7 @@ use crate::os::callback::pointer_parameters;
 ///
 /// # Invariants
 ///
-/// The pointer is to the message of a running `fill_res_*_entry` operation, which has it to itself.
+/// The pointer is to the message of a running `fill_*_entry` operation, which has it to itself.
 #[repr(transparent)]
 pub struct Details(*mut bindings::sk_buff);
 
@@ -29,8 +29,26 @@ impl Details {
     }
 
     /// Adds the nested `RDMA_NLDEV_ATTR_DRIVER` attribute to the message; `describe` fills it.
-    pub(super) fn nest(mut self, describe: impl FnOnce(&mut Self) -> Result) -> Result {
-        let (message, kind) = (self.0, bindings::RDMA_NLDEV_ATTR_DRIVER as c_int);
+    pub(super) fn nest(self, describe: impl FnOnce(&mut Self) -> Result) -> Result {
+        self.nest_in(bindings::RDMA_NLDEV_ATTR_DRIVER, describe)
+    }
+
+    /// Adds named counters, for `rdma statistic`.
+    pub(super) fn put_counters(self, counters: &[(&CStr, u64)]) -> Result {
+        let kind = bindings::RDMA_NLDEV_ATTR_STAT_HWCOUNTERS | bindings::NLA_F_NESTED;
+        self.nest_in(kind, |details| {
+            counters.iter().try_for_each(|&(name, value)| {
+                // SAFETY: The message is valid by the invariant, and the name is copied.
+                to_result(unsafe {
+                    bindings::rdma_nl_stat_hwcounter_entry(details.0, name.as_char_ptr(), value)
+                })
+            })
+        })
+    }
+
+    /// Adds a nested attribute of type `kind` to the message; `describe` fills it.
+    fn nest_in(mut self, kind: u32, describe: impl FnOnce(&mut Self) -> Result) -> Result {
+        let (message, kind) = (self.0, kind as c_int);
         // SAFETY: The message is valid. After an error the core cancels the whole entry.
         let table = unsafe { bindings::nla_nest_start_noflag(message, kind) };
         if table.is_null() {

@@ -12,8 +12,8 @@ use kernel::{
 
 use super::{
     bindings, c_enum, method, object::Object, revocable::RevocablePtr, udata::Udata,
-    unsupported::refused, Ah, Context, Cq, DeviceAttr, FastReg, Mr, Mw, Pd, Poll, Port, PostRecv,
-    PostSend, Qp, Srq, Xrcd,
+    unsupported::refused, Ah, Context, CounterSet, Cq, DeviceAttr, Dm, FastReg, Mr, Mw, Pd, Poll,
+    Port, PostRecv, PostSend, Qp, Srq, Xrcd,
 };
 use crate::os::callback::{callback, pointer_parameters};
 
@@ -84,6 +84,8 @@ impl DriverId {
 ///     type Qp = Unsupported;
 ///     type Srq = Unsupported;
 ///     type Ah = Unsupported;
+///     type Dm = Unsupported;
+///     type CounterSet = Unsupported;
 ///
 ///     const NODE_TYPE: NodeType = NodeType::Unspecified;
 ///     const DMA: Dma = Dma::Virtual;
@@ -119,6 +121,10 @@ pub trait Driver: Sized + Send + Sync + 'static {
     type Srq: Srq<Self> + PostRecv;
     /// An address handle.
     type Ah: Ah<Self>;
+    /// An allocation of device memory.
+    type Dm: Dm<Self>;
+    /// The counters of some QPs.
+    type CounterSet: CounterSet<Self>;
 
     /// What kind of node it is.
     const NODE_TYPE: NodeType;

@@ -59,6 +59,91 @@ c_enum! {
     }
 }
 
+impl_flags!(
+    /// A set of [`OdpOp`].
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct OdpOps(u32);
+
+    /// An operation that works on on-demand regions.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub enum OdpOp {
+        /// Sending from one.
+        Send = bindings::IB_ODP_SUPPORT_SEND,
+        /// A QP's receive.
+        Receive = bindings::IB_ODP_SUPPORT_RECV,
+        /// An SRQ's receive.
+        SrqReceive = bindings::IB_ODP_SUPPORT_SRQ_RECV,
+        /// RDMA WRITE.
+        Write = bindings::IB_ODP_SUPPORT_WRITE,
+        /// RDMA READ.
+        Read = bindings::IB_ODP_SUPPORT_READ,
+        /// Atomic operations.
+        Atomic = bindings::IB_ODP_SUPPORT_ATOMIC,
+        /// FLUSH.
+        Flush = bindings::IB_ODP_SUPPORT_FLUSH,
+        /// ATOMIC WRITE.
+        AtomicWrite = bindings::IB_ODP_SUPPORT_ATOMIC_WRITE,
+    }
+);
+
+/// What works with on-demand paging, for each transport.
+#[derive(Clone, Copy, Default)]
+pub struct OdpCaps {
+    /// A region can cover a whole address space.
+    pub implicit: bool,
+    /// On RC.
+    pub rc: OdpOps,
+    /// On UC.
+    pub uc: OdpOps,
+    /// On UD.
+    pub ud: OdpOps,
+    /// On XRC.
+    pub xrc: OdpOps,
+}
+
+/// The limits of an SRQ that matches tags.
+#[derive(Clone, Copy)]
+pub struct TagMatchingCaps {
+    /// Its tagged buffers.
+    pub max_tags: u32,
+    /// Its outstanding operations on those.
+    pub max_ops: u32,
+    /// The parts of a tagged buffer.
+    pub max_sge: u32,
+    /// The longest rendezvous request that the device serves itself on RC, or 0.
+    pub max_rendezvous_request: u32,
+}
+
+impl DeviceAttr {
+    /// Adds the features that are not plain fields to the core's structure.
+    fn add_features(&self, raw: &mut bindings::ib_device_attr) {
+        if self.blocks_multicast_loopback {
+            raw.kernel_cap_flags |= u64::from(bindings::IBK_BLOCK_MULTICAST_LOOPBACK);
+        }
+        if self.moderates_cqs {
+            raw.cq_caps.max_cq_moderation_count = u16::MAX;
+            raw.cq_caps.max_cq_moderation_period = u16::MAX;
+        }
+        if let Some(odp) = self.odp {
+            raw.kernel_cap_flags |= u64::from(bindings::IBK_ON_DEMAND_PAGING);
+            let implicit = u32::from(odp.implicit) * bindings::IB_ODP_SUPPORT_IMPLICIT;
+            raw.odp_caps.general_caps = (bindings::IB_ODP_SUPPORT | implicit).into();
+            let caps = &mut raw.odp_caps.per_transport_caps;
+            (caps.rc_odp_caps, caps.uc_odp_caps) = (odp.rc.into(), odp.uc.into());
+            (caps.ud_odp_caps, caps.xrc_odp_caps) = (odp.ud.into(), odp.xrc.into());
+        }
+        if let Some(tags) = self.tag_matching {
+            raw.tm_caps = bindings::ib_tm_caps {
+                max_rndv_hdr_size: tags.max_rendezvous_request,
+                max_num_tags: tags.max_tags,
+                flags: u32::from(tags.max_rendezvous_request != 0) * bindings::IB_TM_CAP_RNDV_RC,
+                max_ops: tags.max_ops,
+                max_sge: tags.max_sge,
+            };
+        }
+    }
+}
+
 /// Declares [`DeviceAttr`], whose plain fields have the names and types of the C structure's.
 macro_rules! device_attr {
     ($($(#[$doc:meta])* $field:ident: $type:ty,)*) => {
@@ -71,6 +156,16 @@ macro_rules! device_attr {
             pub capabilities: Capabilities,
             /// The strength of atomic operations.
             pub atomicity: Atomicity,
+            /// On-demand paging.
+            pub odp: Option<OdpCaps>,
+            /// Tag matching.
+            pub tag_matching: Option<TagMatchingCaps>,
+            /// A QP can be kept from receiving its own multicast.
+            pub blocks_multicast_loopback: bool,
+            /// A QP can be given a rate limit.
+            pub limits_rates: bool,
+            /// A CQ can be moderated with any count and period.
+            pub moderates_cqs: bool,
             $($(#[$doc])* pub $field: $type,)*
         }
 
@@ -84,6 +179,7 @@ macro_rules! device_attr {
                     $($field: self.$field,)*
                     ..Default::default()
                 };
+                self.add_features(&mut raw);
                 // The core divides by these.
                 raw.max_send_sge = raw.max_send_sge.max(1);
                 raw.max_sge_rd = raw.max_sge_rd.max(1);
@@ -107,6 +203,8 @@ device_attr! {
     max_mr_size: u64,
     /// The page sizes of MRs, ORed together.
     page_size_cap: u64,
+    /// The greatest allocation of device memory.
+    max_dm_size: u64,
     /// The number of QPs.
     max_qp: u32,
     /// The depth of a QP's queues.

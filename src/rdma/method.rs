@@ -3,7 +3,7 @@
 //! The driver's own uverbs methods, declared as constant tables.
 //!
 //! Every id is in the drivers' namespace: it has bit 12 set, and a small number below that. The
-//! methods take no handle, and their caller needs a context.
+//! methods take no handle but that of device memory, and their caller needs a context.
 
 #![expect(clippy::unwrap_used, reason = "in constants, where it fails the build")]
 
@@ -14,7 +14,7 @@ use kernel::{
     prelude::*,
 };
 
-use super::{bindings, context::ContextObject, Driver, DriverData};
+use super::{bindings, context::ContextObject, dm::DmObject, DmInfo, Driver, DriverData};
 use crate::os::callback::{callback, pointer_parameters};
 
 /// Returns the uverbs `id` if it is one of the first `count` ids of the drivers' namespace.
@@ -25,8 +25,10 @@ const fn driver_id(id: u32, count: u32) -> Option<u16> {
     }
 }
 
-/// The number of attribute ids that the core has room for.
-const ATTR_IDS: u32 = (1 << (bindings::UVERBS_API_ATTR_KEY_BITS - 1)) - 1;
+/// The number of attribute ids for buffers: all that the core has room for, but the last.
+const ATTR_IDS: u32 = (1 << (bindings::UVERBS_API_ATTR_KEY_BITS - 1)) - 2;
+/// The last id, which only a handle of device memory can have.
+const DM_HANDLE: u16 = (bindings::UVERBS_API_NS_FLAG + ATTR_IDS) as u16;
 
 /// The declaration of one input or output of a uverbs method. Its constructors are for constants: a
 /// bad id fails the build.
@@ -72,6 +74,19 @@ impl Attr {
     pub const fn output<T: DriverData>(id: u32) -> Self {
         let kind = bindings::UVERBS_ATTR_TYPE_PTR_OUT;
         Self::new(id, kind, Self::MANDATORY, size_of::<T>(), u16::MAX as usize)
+    }
+
+    /// Declares a mandatory handle of device memory, for [`Call::dm`]. Its id must be 0x101e.
+    pub const fn dm_handle(id: u32) -> Self {
+        assert!(id == DM_HANDLE as u32);
+        // SAFETY: Zero is a valid value of every field.
+        let mut def: bindings::uverbs_attr_def = unsafe { core::mem::zeroed() };
+        def.id = DM_HANDLE;
+        def.attr.type_ = bindings::UVERBS_ATTR_TYPE_IDR as u8;
+        def.attr._bitfield_1 = bindings::__BindgenBitfieldUnit::new([Self::MANDATORY]);
+        def.attr.u.obj.obj_type = bindings::UVERBS_OBJECT_DM as u16;
+        def.attr.u.obj.access = bindings::UVERBS_ACCESS_READ as u8;
+        Self(def)
     }
 
     /// Declares an optional output of any length.
@@ -201,7 +216,7 @@ pub(super) fn definitions<D: Driver>() -> Result<KVec<bindings::uapi_definition>
 /// # Invariants
 ///
 /// The method is one of a device of a `D`, and runs during `'a`. The attributes with the driver's
-/// ids were declared by [`Attr`], so each is a buffer in the calling process.
+/// ids were declared by [`Attr`], so each but [`DM_HANDLE`] is a buffer in the calling process.
 #[repr(transparent)]
 pub(super) struct Attributes<'a, D>(*mut bindings::uverbs_attr_bundle, PhantomData<&'a D>);
 
@@ -239,6 +254,15 @@ impl<'a, D: Driver> Call<'a, D> {
         // bytes, and any bytes make a `T`.
         to_result(unsafe { bindings::uverbs_copy_from_or_zero(to, self.attrs.0, id, size) })?;
         Ok(value)
+    }
+
+    /// Describes the device memory whose handle the caller has passed as [`Attr::dm_handle`].
+    pub fn dm(&self) -> Result<DmInfo> {
+        // SAFETY: The attributes are valid, and this id is within their bitmap and is a handle's.
+        let raw = from_err_ptr(unsafe { bindings::uverbs_attr_get_obj(self.attrs.0, DM_HANDLE) })?;
+        // SAFETY: The core has looked the handle up as device memory, and keeps that during the call.
+        let dm = unsafe { DmObject::<D>::from_nullable(raw.cast::<bindings::ib_dm>()) };
+        Ok(dm.ok_or(EINVAL)?.info())
     }
 
     /// Writes the output attribute `id`, cut or padded with zeros to the caller's buffer.

@@ -53,11 +53,11 @@ impl Mapping<'_> {
     ) -> Result {
         to_result(match self {
             Self::Bar { bar, offset } => {
-                let (start, length) = bar_range(parent, bar)?;
-                let frame = bar_frame(start, length, offset)?;
+                let frame = bar_frames(parent, bar, offset, PAGE_SIZE as u64)?;
+                let no_entry = core::ptr::null_mut();
                 // SAFETY: The page lies in a BAR of the parent. The core checks that the area is
                 // one shared page, and unmaps it before the device is unregistered.
-                unsafe { bindings::rdma_user_mmap_page(context, vma, frame) }
+                unsafe { bindings::rdma_user_mmap_bar(context, vma, frame, PAGE_SIZE, no_entry) }
             }
             // SAFETY: The memory is from `vmalloc_user`. The call checks the area's size, and takes
             // a reference to each page, so the mapping may outlive the memory's owner.
@@ -66,6 +66,15 @@ impl Mapping<'_> {
             },
         })
     }
+}
+
+/// Returns the first page frame of `size` bytes, whole pages, at `offset` in a BAR of `parent`. Gives
+/// `EINVAL` unless the BAR has them all.
+pub(super) fn bar_frames(parent: &Device, bar: u32, offset: u64, size: u64) -> Result<c_ulong> {
+    let (start, length) = bar_range(parent, bar)?;
+    let last = offset.checked_add(size.saturating_sub(PAGE_SIZE as u64));
+    bar_frame(start, length, last.ok_or(EINVAL)?)?;
+    bar_frame(start, length, offset)
 }
 
 /// Returns the physical address and the length of a BAR that has been assigned an address.

@@ -3,14 +3,17 @@
 //! Safe abstractions over the RDMA core, for the driver of an RDMA device.
 //!
 //! A driver implements [`Driver`] for its device, [`Port`], and one trait for each kind of object
-//! that it has: [`Context`], [`Pd`], [`Xrcd`], [`Mr`], [`Mw`], [`Cq`], [`Qp`], [`Srq`] and [`Ah`].
-//! [`Unsupported`] stands for the others, and an operation that is left out gives `EOPNOTSUPP`. A
-//! [`Registration`] then makes the device known to the core. `samples/loopback` is a whole driver.
+//! that it has: [`Context`], [`Pd`], [`Xrcd`], [`Mr`], [`Mw`], [`Cq`], [`Qp`], [`Srq`], [`Ah`],
+//! [`Dm`] and [`CounterSet`]. [`Unsupported`] stands for the others, and an operation that is left
+//! out gives `EOPNOTSUPP`. A [`Registration`] then makes the device known to the core.
+//! `samples/loopback` is a whole driver.
 //!
 //! - The core allocates each C object with room behind it. The driver's state is initialised in
 //!   that room, pinned, and dropped when the core destroys the object.
 //! - The driver data of a uverbs command is a [`DriverData`]. This layer copies it in and out, so
 //!   that a driver cannot break the core's rules on lengths and padding.
+//! - A process's memory is pinned as a [`Umem`], or is a [`PagedMemory`]: this layer then keeps the
+//!   driver's [`PageTable`] in step with the process or with a dma-buf's exporter.
 //! - Events go through handles ([`DeviceEvents`], [`CqHandle`], [`QpHandle`], [`SrqHandle`]),
 //!   which may outlive their objects and then do nothing.
 //! - The kernel's consumers post and poll through [`PostSend`], [`PostRecv`], [`Poll`] and
@@ -30,17 +33,22 @@
 mod ah;
 mod bindings;
 mod context;
+mod counter_set;
 mod counters;
 mod cq;
 mod details;
 mod device;
 mod device_attr;
+mod dm;
+mod dmabuf;
 pub mod method;
 mod mmap;
 mod mr;
 mod multicast;
 mod mw;
 mod object;
+mod odp;
+mod paging;
 mod pd;
 mod port;
 mod qp;
@@ -61,13 +69,18 @@ mod wr;
 
 pub use ah::{Ah, AhAttr, Gid, GlobalRoute};
 pub use context::Context;
+pub use counter_set::CounterSet;
 pub use cq::{Arm, Cq, CqAttr, CqHandle, Poll};
 pub use details::Details;
 pub use device::{DeviceEvents, Dma, Driver, DriverId, NodeType, PortEvent};
-pub use device_attr::{Atomicity, Capabilities, Capability, DeviceAttr};
+pub use device_attr::{
+    Atomicity, Capabilities, Capability, DeviceAttr, OdpCaps, OdpOp, OdpOps, TagMatchingCaps,
+};
+pub use dm::{Dm, DmInfo};
 pub use mmap::{Mapping, SharedMemory};
 pub use mr::{Access, AccessFlag, FastReg, Keys, Mr, Range, Reregistration};
 pub use mw::{Mw, MwType};
+pub use paging::{Demand, PageTable, PagedMemory, Pager, PagingStatistics, PAGES_PER_BLOCK};
 pub use pd::{Pd, Xrcd};
 pub use port::{
     Mad, MadReply, MadRequest, Mtu, Port, PortAttr, PortChange, PortState, Protocol, MAD_SIZE,

@@ -12,11 +12,12 @@ use kernel::{
 
 use super::{
     bindings,
+    dm::DmObject,
     object::{Object, Owned},
     pd::PdObject,
     udata::{Caller, Udata},
     unsupported::refused,
-    Details, Driver, DriverData, User,
+    Details, Driver, DriverData, PagingStatistics, User,
 };
 use crate::os::callback::callback;
 
@@ -40,6 +41,8 @@ impl_flags!(
         Bind = bindings::IB_ACCESS_MW_BIND,
         /// Its first byte has address 0.
         ZeroBased = bindings::IB_ZERO_BASED,
+        /// Its pages are not pinned, but mapped when the device uses them.
+        OnDemand = bindings::IB_ACCESS_ON_DEMAND,
         /// Peers may flush it to global visibility.
         FlushGlobal = bindings::IB_ACCESS_FLUSH_GLOBAL,
     }
@@ -59,7 +62,7 @@ impl Access {
 /// A range of a process's memory.
 #[derive(Clone, Copy)]
 pub struct Range {
-    /// Its address in the process.
+    /// Its address in the process, or its offset in a dma-buf or in device memory.
     pub address: u64,
     /// Its length.
     pub length: u64,
@@ -123,6 +126,27 @@ pub trait Mr<D: Driver>: Sized + Send + Sync {
         refused()
     }
 
+    /// Registers part of the process's dma-buf `fd`.
+    fn register_dmabuf(
+        _pd: &D::Pd,
+        _user: User<'_, D, ()>,
+        _fd: c_int,
+        _range: Range,
+        _access: Access,
+    ) -> impl PinInit<Self, Error> {
+        refused()
+    }
+
+    /// Registers a range that lies within device memory, which is dropped after the region.
+    fn register_dm(
+        _pd: &D::Pd,
+        _dm: &D::Dm,
+        _range: Range,
+        _access: Access,
+    ) -> impl PinInit<Self, Error> {
+        refused()
+    }
+
     /// Makes a region of all memory, by bus address, for a consumer in the kernel.
     fn dma(pd: &D::Pd, access: Access) -> impl PinInit<Self, Error>;
 
@@ -153,6 +177,11 @@ pub trait Mr<D: Driver>: Sized + Send + Sync {
     /// Returns the driver data for the process that (re-)registered the region; by default zeros.
     fn response(&self) -> Self::Response {
         zerocopy::FromZeros::new_zeroed()
+    }
+
+    /// Returns what `rdma statistic mr` shows, if the region's pages come and go.
+    fn paging_statistics(&self) -> Option<PagingStatistics> {
+        None
     }
 
     /// Adds the driver's own attributes of the region to what `rdma resource -dd` shows.
@@ -202,12 +231,15 @@ pub(super) type MrObject<D> = Object<D, bindings::ib_mr, MrState<<D as Driver>::
 /// Adds the operations on regions to a device's table.
 pub(super) fn install<D: Driver>(ops: &mut bindings::ib_device_ops) {
     ops.reg_user_mr = callback(reg_user_mr::<D>);
+    ops.reg_user_mr_dmabuf = callback(reg_user_mr_dmabuf::<D>);
+    ops.reg_dm_mr = callback(reg_dm_mr::<D>);
     ops.rereg_user_mr = callback(rereg_user_mr::<D>);
     ops.get_dma_mr = callback(get_dma_mr::<D>);
     ops.alloc_mr = Some(bindings::alloc_mr_trampoline);
     ops.map_mr_sg = Some(map_mr_sg::<D>);
     ops.dereg_mr = callback(dereg_mr::<D>);
     ops.fill_res_mr_entry = callback(fill_res_mr_entry::<D>);
+    ops.fill_stat_mr_entry = callback(fill_stat_mr_entry::<D>);
 }
 
 /// Allocates a region, and passes it to the core if `finish` accepts it and its keys.
@@ -250,6 +282,60 @@ fn reg_user_mr<D: Driver>(
     };
     let mr = D::Mr::register(&pd.driver, user, range, Access::from_raw(access)?);
     create::<D>(mr, |mr, _| caller.respond(&mr.response()))
+}
+
+/// Allocates a region of a dma-buf or of device memory, whose range the core does not record.
+fn create_with_range<D: Driver>(
+    driver: impl PinInit<D::Mr, Error>,
+    range: Range,
+) -> Result<*mut bindings::ib_mr> {
+    let raw = create::<D>(driver, |_, _| Ok(()))?;
+    // SAFETY: The region was just allocated, and nothing else knows it yet.
+    unsafe { ((*raw).iova, (*raw).length) = (range.iova, range.length) };
+    Ok(raw)
+}
+
+/// Registers part of a process's dma-buf.
+#[expect(
+    clippy::too_many_arguments,
+    reason = "they are those of the C operation"
+)]
+fn reg_user_mr_dmabuf<D: Driver>(
+    pd: &PdObject<D>,
+    address: u64,
+    length: u64,
+    iova: u64,
+    fd: c_int,
+    access: c_int,
+    dmah: *mut bindings::ib_dmah,
+    caller: Caller<'_, D>,
+) -> Result<*mut bindings::ib_mr> {
+    let user = caller.user()?.filter(|_| dmah.is_null());
+    let (user, access) = (user.ok_or(EOPNOTSUPP)?, Access::from_raw(access)?);
+    let range = Range {
+        address,
+        length,
+        iova,
+    };
+    let mr = D::Mr::register_dmabuf(&pd.driver, user, fd, range, access);
+    create_with_range::<D>(mr, range)
+}
+
+/// Registers part of a process's device memory.
+fn reg_dm_mr<D: Driver>(
+    pd: &PdObject<D>,
+    dm: &DmObject<D>,
+    attr: &bindings::ib_dm_mr_attr,
+    _caller: Caller<'_, D>,
+) -> Result<*mut bindings::ib_mr> {
+    let range = Range {
+        address: attr.offset,
+        length: attr.length,
+        iova: 0,
+    };
+    let access = Access::from_raw(attr.access_flags as c_int)?;
+    let mr = D::Mr::register_dm(&pd.driver, dm.driver(), range, access);
+    create_with_range::<D>(mr, range)
 }
 
 /// Changes a region. Returns null, which tells the core that the region was changed in place.
@@ -394,6 +480,17 @@ fn fill_res_mr_entry<D: Driver>(details: Details, mr: &MrObject<D>) -> Result {
     details.nest(|details| mr.driver.describe(details))
 }
 
+/// Adds a region's paging counters, if it has any, to a reply to `rdma statistic`.
+fn fill_stat_mr_entry<D: Driver>(details: Details, mr: &MrObject<D>) -> Result {
+    mr.driver.paging_statistics().map_or(Ok(()), |pages| {
+        details.put_counters(&[
+            (c"page_faults", pages.faults),
+            (c"page_invalidations", pages.invalidations),
+            (c"page_prefetch", pages.prefetches),
+        ])
+    })
+}
+
 #[kunit_tests(cxiverbs_rdma_access)]
 mod tests {
     use super::*;
@@ -405,7 +502,10 @@ mod tests {
             | bindings::IB_ACCESS_RELAXED_ORDERING
             | bindings::IB_ACCESS_HUGETLB;
         assert_eq!(convert(hinted), Ok(AccessFlag::RemoteRead.into()));
-        assert_eq!(convert(bindings::IB_ACCESS_ON_DEMAND), Err(EOPNOTSUPP));
+        assert_eq!(
+            convert(bindings::IB_ACCESS_FLUSH_PERSISTENT),
+            Err(EOPNOTSUPP)
+        );
     }
 
     #[test]

@@ -142,7 +142,7 @@ macro_rules! getters {
     )*};
 }
 
-getters!(HasDevice::device -> ib_device for ib_ucontext, ib_pd, ib_xrcd, ib_cq, ib_qp);
+getters!(HasDevice::device -> ib_device for ib_ucontext, ib_pd, ib_xrcd, ib_cq, ib_qp, ib_srq);
 getters!(HasPd::pd -> ib_pd for ib_qp, ib_srq, ib_mw, ib_ah);
 
 impl<'a, D: Driver, C: HasDevice, T> New<'a, Object<D, C, T>> {

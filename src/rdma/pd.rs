@@ -9,9 +9,10 @@ use super::{
     mw::WindowCount,
     object::{New, Object, Owned},
     udata::{Caller, Udata},
-    Dma, Driver, DriverData, User,
+    unsupported::refused,
+    wr, Demand, Dma, Driver, DriverData, Sge, User,
 };
-use crate::os::callback::callback;
+use crate::os::callback::{callback, pointer_parameters};
 
 /// A protection domain. It is dropped after the objects in it.
 ///
@@ -61,6 +62,12 @@ pub trait Pd<D: Driver>: Sized + Send + Sync {
     /// Returns the driver data for the process that allocated the PD; by default zeros.
     fn response(&self) -> Self::Response {
         zerocopy::FromZeros::new_zeroed()
+    }
+
+    /// Brings in the pages of `buffers`, which are to be in the PD's on-demand regions. Unless `wait`
+    /// is set, that may happen later or not at all.
+    fn prefetch(&self, _buffers: &[Sge], _demand: Demand, _wait: bool) -> Result {
+        refused()
     }
 }
 
@@ -118,6 +125,7 @@ pub(super) fn install<D: Driver>(ops: &mut bindings::ib_device_ops) {
     ops.size_ib_pd = PdObject::<D>::SIZE;
     ops.alloc_pd = callback(alloc_pd::<D>);
     ops.dealloc_pd = callback(destroy::<PdObject<D>>);
+    ops.advise_mr = Some(bindings::advise_mr_trampoline);
     ops.size_ib_xrcd = XrcdObject::<D>::SIZE;
     ops.alloc_xrcd = callback(alloc_xrcd::<D>);
     ops.dealloc_xrcd = callback(destroy::<XrcdObject<D>>);
@@ -132,6 +140,33 @@ fn alloc_pd<D: Driver>(new: New<'_, PdObject<D>>, caller: Caller<'_, D>) -> Resu
     });
     new.init(state, |pd, _| caller.respond(&pd.driver.response()))?;
     Ok(())
+}
+
+/// The buffers that advice is about.
+///
+/// # Invariants
+///
+/// The pointer is to as many as the operation is told, which do not change during `'a`.
+#[repr(transparent)]
+pub(super) struct AdvisedBuffers<'a>(*mut bindings::ib_sge, core::marker::PhantomData<&'a ()>);
+
+pointer_parameters! {
+    [] *mut bindings::ib_sge => AdvisedBuffers<'_>;
+}
+
+/// Takes advice about the pages of on-demand regions.
+pub(super) fn advise_mr<D: Driver>(
+    pd: &PdObject<D>,
+    advice: u32,
+    flags: u32,
+    buffers: AdvisedBuffers<'_>,
+    count: u32,
+) -> Result {
+    let demand = Demand::try_from(advice).or(Err(EOPNOTSUPP))?;
+    // SAFETY: By the invariant of `AdvisedBuffers`.
+    let buffers = unsafe { wr::buffers(buffers.0, count.try_into()?) }?;
+    let wait = flags & bindings::IB_UVERBS_ADVISE_MR_FLAG_FLUSH != 0;
+    pd.driver.prefetch(buffers, demand, wait)
 }
 
 /// Allocates an XRC domain.

@@ -23,14 +23,14 @@ use super::{
     unsupported::refused,
     wr::{BadWr, WrList},
     Capability, Details, Driver, DriverData, Gid, PostRecv, PostSend, QpAttr, QpCapacity, QpChange,
-    QpField, QpType, RecvList, SendList, User,
+    QpField, QpFields, QpType, RecvList, SendList, User,
 };
 use crate::os::callback::callback;
 
 /// The greatest number of a QP. The next is the one to which multicast is sent.
 const MAX_QPN: u32 = bindings::IB_MULTICAST_QPN - 1;
 
-/// The attributes that a QP is created with. Creation flags are refused with `EOPNOTSUPP`.
+/// The attributes that a QP is created with. Other creation flags are refused with `EOPNOTSUPP`.
 pub struct QpInit<'a, D: Driver> {
     /// Its transport.
     pub kind: QpType,
@@ -48,6 +48,8 @@ pub struct QpInit<'a, D: Driver> {
     pub capacity: QpCapacity,
     /// Every send request gives a completion.
     pub signal_all: bool,
+    /// It does not receive its own multicast. Needs [`super::DeviceAttr::blocks_multicast_loopback`].
+    pub block_multicast_loopback: bool,
 }
 
 /// A queue pair. It is dropped before the objects in its [`QpInit`].
@@ -141,6 +143,12 @@ pub trait Qp<D: Driver>: Sized + Send + Sync {
     /// Takes the QP out of a multicast group, when each `attach` with this GID has been undone.
     fn detach(&self, _gid: &Gid) {}
 
+    /// Counts its traffic in `set`, or with `None` leaves its set. It is in one at a time, and leaves it
+    /// before it is dropped.
+    fn count_in(&self, _set: Option<&D::CounterSet>) -> Result {
+        refused()
+    }
+
     /// Adds the driver's own attributes of the QP to what `rdma resource -dd` shows.
     fn describe(&self, _details: &mut Details) -> Result {
         Ok(())
@@ -197,20 +205,23 @@ impl QpHandle {
 
 /// The state stored after the core's `ib_qp`: the driver's QP, its handle and its multicast groups.
 #[pin_data]
-struct QpData<T> {
+pub(super) struct QpData<T> {
     #[pin]
-    driver: T,
+    pub(super) driver: T,
     handle: QpHandle,
     capacity: bindings::ib_qp_cap,
     #[pin]
     groups: Mutex<McastGroups>,
     max_groups: u32,
-    /// The device has [`Capability::PathMigration`].
-    can_migrate: bool,
+    /// Whether it is bound to a counter set.
+    #[pin]
+    pub(super) counted: Mutex<bool>,
+    /// The attributes that the device does not have.
+    lacking: QpFields,
 }
 
 /// The core's `ib_qp`, followed by its state.
-type QpObject<D> = Object<D, bindings::ib_qp, QpData<<D as Driver>::Qp>>;
+pub(super) type QpObject<D> = Object<D, bindings::ib_qp, QpData<<D as Driver>::Qp>>;
 
 /// Adds the operations on QPs to a device's table.
 pub(super) fn install<D: Driver>(ops: &mut bindings::ib_device_ops) {
@@ -243,7 +254,13 @@ fn create_qp<D: Driver>(
     caller: Caller<'_, D>,
 ) -> Result {
     let kind = QpType::try_from(attr.qp_type).or(Err(EOPNOTSUPP))?;
-    if attr.create_flags != 0 || !attr.rwq_ind_tbl.is_null() {
+    let driver = new.driver()?;
+    let device = driver.attributes();
+    let flags = match device.blocks_multicast_loopback {
+        true => bindings::IB_QP_CREATE_BLOCK_MULTICAST_LOOPBACK as u32,
+        false => 0,
+    };
+    if attr.create_flags & !flags != 0 || !attr.rwq_ind_tbl.is_null() {
         return Err(EOPNOTSUPP);
     }
     // A process may name an SRQ for an XRC target, but the core does not keep it for the QP.
@@ -270,9 +287,16 @@ fn create_qp<D: Driver>(
         srq: srq.map(|srq| &srq.driver),
         capacity: QpCapacity::from_raw(&attr.cap),
         signal_all: attr.sq_sig_type == bindings::IB_SIGNAL_ALL_WR,
+        block_multicast_loopback: attr.create_flags != 0,
     };
-    let (driver, user) = (new.driver()?, caller.user()?);
-    let device = driver.attributes();
+    let user = caller.user()?;
+    let mut lacking = QpFields::empty();
+    if !device.capabilities.contains(Capability::PathMigration) {
+        lacking |= QpField::AlternatePath | QpField::MigrationState;
+    }
+    if !device.limits_rates {
+        lacking |= QpField::RateLimit;
+    }
     let queues = pin_init!(QpQueues {
         send <- WorkQueue::new(),
         recv <- WorkQueue::new(),
@@ -292,7 +316,8 @@ fn create_qp<D: Driver>(
         capacity: attr.cap,
         groups <- new_mutex!(McastGroups::default()),
         max_groups: device.max_mcast_grp,
-        can_migrate: device.capabilities.contains(Capability::PathMigration),
+        counted <- new_mutex!(false),
+        lacking,
     });
     new.init(state, |qp, fields| {
         fields.qp_num = check_number(kind, qp.driver.number())?;
@@ -314,8 +339,7 @@ fn modify_qp<D: Driver>(
     udata.none()?;
     // SAFETY: The caller has set the attributes in the mask.
     let change = unsafe { QpChange::read(attr.get(), mask as u32) }?;
-    let migration = QpField::AlternatePath | QpField::MigrationState;
-    if change.fields().contains_any(migration) && !qp.can_migrate {
+    if change.fields().contains_any(qp.lacking) {
         return Err(EOPNOTSUPP);
     }
     let result = qp.driver.modify(&change);

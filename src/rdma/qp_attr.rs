@@ -289,6 +289,8 @@ qp_attributes! {
     max_rd_atomic: u8 = MaxRdAtomic(IB_QP_MAX_QP_RD_ATOMIC),
     /// The READs and atomics that the peer may have outstanding.
     max_dest_rd_atomic: u8 = MaxDestRdAtomic(IB_QP_MAX_DEST_RD_ATOMIC),
+    /// The most kilobits that it sends in a second, or 0 for no limit.
+    rate_limit: u32 = RateLimit(IB_QP_RATE_LIMIT),
 }
 
 impl QpAttr {
@@ -303,9 +305,9 @@ impl QpAttr {
     }
 }
 
-/// A change to a QP. One that names a new size or a rate limit is refused with `EOPNOTSUPP` before
-/// the driver sees it. So is one that names an alternate path or a path migration state, unless the
-/// device has [`super::Capability::PathMigration`].
+/// A change to a QP. One that names a new size is refused with `EOPNOTSUPP` before the driver sees
+/// it. So is one that names an alternate path or a path migration state without
+/// [`super::Capability::PathMigration`], or a rate without [`super::DeviceAttr::limits_rates`].
 pub struct QpChange {
     fields: QpFields,
     values: QpAttr,
@@ -366,8 +368,6 @@ mod tests {
         // SAFETY: Every attribute is initialised.
         let error = |mask| unsafe { QpChange::read(&attr, mask) }.err();
         assert_eq!(error(bindings::IB_QP_STATE), None);
-        for mask in [bindings::IB_QP_CAP, bindings::IB_QP_RATE_LIMIT] {
-            assert_eq!(error(mask), Some(EOPNOTSUPP));
-        }
+        assert_eq!(error(bindings::IB_QP_CAP), Some(EOPNOTSUPP));
     }
 }

@@ -15,9 +15,9 @@ use kernel::{
 };
 
 use super::{
-    ah, bindings, context, counters, cq,
+    ah, bindings, context, counter_set, counters, cq,
     device::{self, DeviceEvents, DeviceObject, DeviceState},
-    method, mr, mw,
+    dm, method, mr, mw,
     object::{New, Owned},
     pd, port, qp,
     revocable::RevocablePtr,
@@ -181,6 +181,7 @@ impl<D: Driver> IbDevice<D> {
             device.req_notify_cq = callback(cq::req_notify_cq::<D>);
             device.modify_srq = callback(srq::modify_srq::<D>);
             device.alloc_mr = callback(mr::alloc_mr::<D>);
+            device.advise_mr = callback(pd::advise_mr::<D>);
             device.ib.node_type = D::NODE_TYPE as u8;
             device.ib.node_guid = identity.node_guid.to_be();
             device.ib.node_desc = identity.description;
@@ -266,8 +267,10 @@ fn operations<D: Driver>(device: &DeviceState<D>) -> bindings::ib_device_ops {
     qp::install::<D>(&mut ops);
     srq::install::<D>(&mut ops);
     ah::install::<D>(&mut ops);
+    dm::install::<D>(&mut ops);
     if !device.counters.is_empty() {
         counters::install::<D>(&mut ops);
+        counter_set::install::<D>(&mut ops);
     }
     ops
 }
@@ -329,6 +332,8 @@ mod tests {
         type Qp = Unsupported;
         type Srq = Unsupported;
         type Ah = Unsupported;
+        type Dm = Unsupported;
+        type CounterSet = Unsupported;
 
         const NODE_TYPE: NodeType = NodeType::Unspecified;
         const DMA: Dma = Dma::Virtual;

@@ -37,6 +37,8 @@ pub struct SrqInit<'a, D: Driver> {
     pub pd: &'a D::Pd,
     /// For XRC, its domain and the CQ of its receives.
     pub xrc: Option<(&'a D::Xrcd, &'a D::Cq)>,
+    /// For tag matching, the most tagged buffers and the CQ of all its completions.
+    pub tags: Option<(u32, &'a D::Cq)>,
     /// The outstanding receives.
     pub max_wr: u32,
     /// The buffers in a receive.
@@ -174,9 +176,9 @@ fn create_srq<D: Driver>(
     attr: &Opaque<bindings::ib_srq_init_attr>,
     caller: Caller<'_, D>,
 ) -> Result {
-    let (pd, fields) = (new.pd()?, new.fields());
+    let (pd, fields, user) = (new.pd()?, new.fields(), caller.user()?);
     let xrc = match fields.srq_type {
-        bindings::IB_SRQT_BASIC => None,
+        bindings::IB_SRQT_BASIC | bindings::IB_SRQT_TM => None,
         // SAFETY: For XRC the core has set the domain and the CQ, each null or a live object of
         // this device.
         bindings::IB_SRQT_XRC => unsafe {
@@ -188,15 +190,30 @@ fn create_srq<D: Driver>(
         },
         _ => return Err(EOPNOTSUPP),
     };
+    let tags = match fields.srq_type {
+        // Only a process has the means to post tagged buffers.
+        bindings::IB_SRQT_TM
+            if user.is_none() || new.driver()?.attributes().tag_matching.is_none() =>
+        {
+            return Err(EOPNOTSUPP)
+        }
+        // SAFETY: For tag matching the core has set the count, and the CQ to null or a live one of
+        // this device.
+        bindings::IB_SRQT_TM => unsafe {
+            let count = (*attr.get()).ext.__bindgen_anon_1.tag_matching.max_num_tags;
+            Some((count, cq::attach::<D>(fields.ext.cq).ok_or(EINVAL)?))
+        },
+        _ => None,
+    };
     // SAFETY: The consumer has set the size.
     let (max_wr, max_sge) = unsafe { ((*attr.get()).attr.max_wr, (*attr.get()).attr.max_sge) };
     let init = SrqInit {
         pd: &pd.driver,
         xrc,
+        tags,
         max_wr,
         max_sge,
     };
-    let user = caller.user()?;
     let handle = SrqHandle(RevocablePtr::new(new.as_raw())?);
     let state = try_pin_init!(SrqState {
         driver <- D::Srq::create(user, init, handle.clone()),

@@ -6,9 +6,11 @@ use core::{marker::PhantomData, ptr::NonNull};
 
 use kernel::{error::from_err_ptr, prelude::*, sync::Arc, types::NotThreadSafe};
 
-use super::{bindings, revocable::RevocablePtr, Access};
+use super::{
+    bindings, dmabuf, odp, paging, revocable::RevocablePtr, Access, PageTable, PagedMemory,
+};
 
-/// Pins the memory of the process that is calling an operation.
+/// Pins or mirrors the memory of the process that is calling an operation.
 ///
 /// It cannot be passed to another thread, which would pin memory of its own or has none:
 ///
@@ -60,6 +62,36 @@ impl<'a> UserMemory<'a> {
         }
         Ok(umem)
     }
+
+    /// Mirrors `length` bytes at `address` in `table`, for on-demand paging. No page is mapped yet,
+    /// and the process need not have any there.
+    pub fn mirror(
+        self,
+        address: u64,
+        length: u64,
+        access: Access,
+        table: Arc<dyn PageTable>,
+    ) -> Result<PagedMemory> {
+        odp::mirror(
+            self.0,
+            (address, length),
+            paging::is_writable(access),
+            table,
+        )
+    }
+
+    /// Maps `length` bytes at `offset` of the process's dma-buf `fd` in `table`. When its exporter
+    /// moves or revokes the buffer, they are all unmapped.
+    pub fn attach_dmabuf(
+        self,
+        fd: c_int,
+        offset: u64,
+        length: u64,
+        access: Access,
+        table: Arc<dyn PageTable>,
+    ) -> Result<PagedMemory> {
+        dmabuf::attach(self.0, fd, (offset, length), access, table)
+    }
 }
 
 /// A process's memory, pinned and mapped for DMA. The device must have stopped using it before it
@@ -92,17 +124,8 @@ impl Umem {
 
     /// Returns the bus addresses of its pages.
     pub fn blocks(&self) -> Blocks<'_> {
-        let mut iter = bindings::ib_block_iter::default();
         // SAFETY: By the invariants, the memory is valid and can be divided into such pages.
-        let remaining = unsafe {
-            bindings::rdma_umem_block_iter_start(&mut iter, self.raw.as_ptr(), self.page_size);
-            bindings::ib_umem_num_dma_blocks(self.raw.as_ptr(), self.page_size)
-        };
-        Blocks {
-            iter,
-            remaining,
-            _umem: PhantomData,
-        }
+        unsafe { Blocks::new(self.raw.as_ptr(), self.page_size) }
     }
 }
 
@@ -118,7 +141,7 @@ impl Drop for Umem {
 /// # Safety
 ///
 /// Unless `device` has been revoked, it pinned `raw`, which is not used again.
-unsafe fn release(
+pub(super) unsafe fn release(
     device: &RevocablePtr<bindings::ib_device>,
     raw: NonNull<bindings::ib_umem>,
 ) -> bool {
@@ -136,6 +159,28 @@ pub struct Blocks<'a> {
     iter: bindings::ib_block_iter,
     remaining: usize,
     _umem: PhantomData<&'a Umem>,
+}
+
+impl Blocks<'_> {
+    /// Iterates over the pages of `raw`.
+    ///
+    /// # Safety
+    ///
+    /// `raw` is mapped and unchanged while the result is used, and the core has found that it can be
+    /// divided into pages of `page_size`.
+    pub(super) unsafe fn new(raw: *mut bindings::ib_umem, page_size: usize) -> Self {
+        let mut iter = bindings::ib_block_iter::default();
+        // SAFETY: By the caller's promise.
+        let remaining = unsafe {
+            bindings::rdma_umem_block_iter_start(&mut iter, raw, page_size);
+            bindings::ib_umem_num_dma_blocks(raw, page_size)
+        };
+        Self {
+            iter,
+            remaining,
+            _umem: PhantomData,
+        }
+    }
 }
 
 impl Iterator for Blocks<'_> {

@@ -8,9 +8,9 @@
 use kernel::{prelude::*, sync::Arc};
 
 use super::{
-    Access, Ah, AhAttr, Arm, Completions, Context, Cq, CqAttr, CqHandle, Driver, FastReg, Keys, Mr,
-    Mw, MwType, Pd, Poll, PostRecv, PostSend, Qp, QpAttr, QpChange, QpHandle, QpInit, RecvList,
-    SendList, Srq, SrqAttr, SrqHandle, SrqInit, User, Xrcd,
+    Access, Ah, AhAttr, Arm, Completions, Context, CounterSet, Cq, CqAttr, CqHandle, Dm, Driver,
+    FastReg, Keys, Mr, Mw, MwType, Pd, Poll, PostRecv, PostSend, Qp, QpAttr, QpChange, QpHandle,
+    QpInit, RecvList, SendList, Srq, SrqAttr, SrqHandle, SrqInit, User, Xrcd,
 };
 
 /// Stands for a kind of object that a [`Driver`] lacks. Creating one gives `EOPNOTSUPP`.
@@ -158,6 +158,32 @@ impl PostRecv for Unsupported {
 
 impl<D: Driver> Ah<D> for Unsupported {
     fn create(_: &D::Pd, _: &AhAttr) -> Result<Self> {
+        refused()
+    }
+}
+
+impl<D: Driver> Dm<D> for Unsupported {
+    fn allocate(_: &D::Context, _: u64, _: u32) -> Result<Self> {
+        refused()
+    }
+
+    fn place(&self) -> (u32, u64) {
+        (0, 0)
+    }
+}
+
+impl<D: Driver> CounterSet<D> for Unsupported {
+    const SUPPORTED: bool = false;
+
+    fn create(_: &Arc<D>) -> Result<Self> {
+        refused()
+    }
+
+    fn number(&self) -> u32 {
+        0
+    }
+
+    fn read(&self, _: &mut [u64]) -> Result {
         refused()
     }
 }

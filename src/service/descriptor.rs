@@ -37,11 +37,13 @@ pub(crate) enum Resource {
     Cts = abi::CXIVERBS_RESOURCE_CTS,
     /// Triggered operations.
     Tles = abi::CXIVERBS_RESOURCE_TLES,
+    /// Pages of device memory.
+    DmPages = abi::CXIVERBS_RESOURCE_DM_PAGES,
 }
 
 impl Resource {
     /// Every resource, in the order of their numbers.
-    pub(crate) const ALL: [Self; 11] = [
+    pub(crate) const ALL: [Self; 12] = [
         Self::Contexts,
         Self::Domains,
         Self::Ptes,
@@ -53,6 +55,7 @@ impl Resource {
         Self::Tgqs,
         Self::Cts,
         Self::Tles,
+        Self::DmPages,
     ];
 
     /// The bits of all resources, each at its number.

@@ -119,6 +119,10 @@ impl rdma::Cq<Device> for Cq {
         self.eq.lock().resize(ring)
     }
 
+    fn moderate(&self, count: u16, period: u16) -> Result {
+        self.eq.lock().moderate(count, period)
+    }
+
     fn describe(&self, details: &mut Details) -> Result {
         details.put(c"eq", self.eq.lock().index())?;
         details.put(c"vector", self.vector)

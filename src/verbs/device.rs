@@ -7,12 +7,13 @@ use kernel::{device::Bound, pci, prelude::*, str::CString, sync::Arc};
 use super::context::Context;
 use super::limits::{self, DeviceQuotas, VerbsObject};
 use super::port::{self, Port};
-use super::{ah, cq, domain, memory, mr, mw, qp, service, srq};
+use super::{ah, cq, dm, domain, memory, mr, mw, qp, service, srq};
 use crate::proto::{
-    counter::Counter, memory::MAX_LENGTH, memory::TABLE_ENTRIES, port::PKEYS, regs,
+    counter::Counter, memory::MAX_LENGTH, memory::TABLE_ENTRIES, port::PKEYS, regs, tag,
 };
 use crate::rdma::{
-    self, method, AhAttr, Atomicity, Capability, DeviceAttr, DeviceEvents, Identity,
+    self, method, AhAttr, Atomicity, Capability, DeviceAttr, DeviceEvents, Identity, OdpCaps,
+    OdpOp, OdpOps, TagMatchingCaps,
 };
 use crate::service::{Refusal, Services};
 use crate::{abi, hw};
@@ -124,6 +125,30 @@ impl hw::DeviceListener for Device {
     }
 }
 
+/// Adds what a device has since [`regs::OFFLOADS_VERSION`] to its attributes.
+fn add_offloads(attr: &mut DeviceAttr) {
+    let messages = OdpOp::Send | OdpOp::Receive | OdpOp::SrqReceive;
+    let remote = OdpOp::Write | OdpOp::Read | OdpOp::Atomic | OdpOp::Flush | OdpOp::AtomicWrite;
+    attr.odp = Some(OdpCaps {
+        implicit: true,
+        rc: messages | remote,
+        // Nothing can make a UC peer wait, so a message that meets an absent page is lost.
+        uc: OdpOps::empty(),
+        ud: messages,
+        xrc: remote | OdpOp::Send | OdpOp::SrqReceive,
+    });
+    attr.tag_matching = Some(TagMatchingCaps {
+        max_tags: tag::MAX_TAGS,
+        max_ops: limits::MAX_TAG_OPS,
+        max_sge: limits::MAX_SGE,
+        max_rendezvous_request: tag::MAX_RENDEZVOUS_REQUEST,
+    });
+    attr.max_dm_size = regs::DEVICE_MEMORY_SIZE as u64;
+    attr.blocks_multicast_loopback = true;
+    attr.limits_rates = true;
+    attr.moderates_cqs = true;
+}
+
 #[vtable]
 impl rdma::Driver for Device {
     type Port = Port;
@@ -136,11 +161,13 @@ impl rdma::Driver for Device {
     type Qp = qp::Qp;
     type Srq = srq::Srq;
     type Ah = ah::Ah;
+    type Dm = dm::Dm;
+    type CounterSet = hw::CounterSet;
 
     const NODE_TYPE: rdma::NodeType = rdma::NodeType::ChannelAdapter;
     const DMA: rdma::Dma = rdma::Dma::Parent;
     const ABI_VERSION: u32 = abi::CXIVERBS_ABI_VERSION;
-    const OBJECTS: &'static [method::Object<Self>] = &[Context::QUERY, service::OBJECT];
+    const OBJECTS: &'static [method::Object<Self>] = &[Context::QUERY, service::OBJECT, dm::OBJECT];
 
     fn attributes(&self) -> DeviceAttr {
         let info = self.nic.info();
@@ -196,9 +223,13 @@ impl rdma::Driver for Device {
             timestamp_mask: u64::MAX,
             // Timestamps are in nanoseconds.
             hca_core_clock: 1_000_000,
+            ..DeviceAttr::default()
         };
         if self.nic.has_version(3) {
             attr.capabilities |= Capability::PathMigration;
+        }
+        if self.nic.has_version(regs::OFFLOADS_VERSION) {
+            add_offloads(&mut attr);
         }
         attr
     }
@@ -229,7 +260,7 @@ impl rdma::Driver for Device {
         let refusals = Refusal::ALL
             .iter()
             .map(|&kind| self.services.refusals(kind));
-        let counts = Iterator::chain(self.nic.counters()?.into_iter(), refusals);
+        let counts = Iterator::chain(self.nic.counters(0)?.into_iter(), refusals);
         for (value, count) in values.iter_mut().zip(counts) {
             *value = count;
         }

@@ -4,11 +4,12 @@
 
 use kernel::{prelude::*, sync::Arc};
 
+use super::advice::Advisables;
 use super::check_flags_and_reserved;
 use super::context::Context;
 use super::device::Device;
 use super::limits::{Account, VerbsObject};
-use crate::rdma::{self, Details, User};
+use crate::rdma::{self, Demand, Details, Sge, User};
 use crate::service::{Charge, Registration, Resource, Revoke};
 use crate::{abi, hw};
 
@@ -21,6 +22,7 @@ pub(super) struct Domain {
     _registration: Registration,
     pub(super) hw: Arc<hw::Domain>,
     pub(super) account: Account,
+    pub(super) advisables: Arc<Advisables>,
     _charge: Charge,
     /// Keeps the context's resource group charged, since an XRC domain can outlive the context.
     _group_charge: Arc<Option<Charge>>,
@@ -39,6 +41,7 @@ impl Domain {
             _registration: grant.register(Resource::Domains, hw.clone())?,
             hw,
             account,
+            advisables: Advisables::new()?,
             _charge: charge,
             _group_charge: owner.group_charge.clone(),
         };
@@ -90,6 +93,10 @@ impl rdma::Pd<Device> for Pd {
             traffic_class: grant.traffic_class() as u8,
             ..Default::default()
         }
+    }
+
+    fn prefetch(&self, buffers: &[Sge], demand: Demand, wait: bool) -> Result {
+        self.0.advisables.prefetch(buffers, demand, wait)
     }
 }
 

@@ -18,6 +18,8 @@ use crate::service::{Charge, Grant, Quota, Resource};
 pub(super) const MAX_QP_WR: u32 = 1 << 14;
 /// The most work requests in an SRQ.
 pub(super) const MAX_SRQ_WR: u32 = 1 << 15;
+/// The most outstanding operations on an SRQ's tagged buffers, which the provider's ring has room for.
+pub(super) const MAX_TAG_OPS: u32 = 1 << 15;
 /// The most entries in a CQ. libfabric's RxM asks for this many by default.
 pub(super) const MAX_CQE: u32 = 1 << 18;
 /// The most scatter/gather entries in a work request.
@@ -42,7 +44,7 @@ pub(super) enum VerbsObject {
     Cq,
     Qp,
     Srq,
-    /// Room for one work request in a receive queue or an SRQ.
+    /// Room for one work request in a receive queue or an SRQ, or for one tagged buffer.
     Receive,
 }
 

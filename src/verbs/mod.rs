@@ -16,11 +16,14 @@
 
 #![forbid(unsafe_code)]
 
+mod advice;
 mod ah;
 mod context;
+mod counter_set;
 mod cq;
 mod datapath;
 mod device;
+mod dm;
 mod domain;
 mod key;
 mod limits;
@@ -28,11 +31,13 @@ mod memory;
 mod migration;
 mod mr;
 mod mw;
+mod paging;
 mod port;
 mod qp;
 mod qp_state;
 mod service;
 mod srq;
+mod user_region;
 
 pub(crate) use device::{register, Registration};
 

@@ -8,78 +8,34 @@ use kernel::{
     sync::{Arc, Mutex},
 };
 
+use super::advice::{Listed, Reservation};
 use super::device::Device;
+use super::dm::Dm;
 use super::domain::{Domain, Pd};
 use super::key::KeySource;
 use super::limits::VerbsObject;
+use super::paging::Paging;
+use super::user_region::{Pages, UserRegion};
 use super::{check_flags_and_reserved, memory, require};
 use crate::proto::admin::MdKind;
-use crate::proto::key::{self, Key};
+use crate::proto::key;
 use crate::proto::memory::{device_address, TABLE_ENTRIES};
 use crate::rdma::{
-    self, Access, AccessFlag, Details, Keys, Range, Reregistration, User, UserMemory,
+    self, Access, AccessFlag, Details, Keys, PagingStatistics, Range, Reregistration, User,
+    UserMemory,
 };
 use crate::service::Charge;
-use crate::{abi, hw, os};
+use crate::{abi, hw};
 
 /// The registration flags that this driver knows.
 const FLAGS: u32 =
     abi::CXIVERBS_REG_MR_CHOSEN_KEY | abi::CXIVERBS_REG_MR_WIDE_KEY | abi::CXIVERBS_REG_MR_DETACHED;
 
-/// The address range, access rights and rkey with which a process registered a region.
-#[derive(Clone, Copy)]
-struct UserRegion {
-    range: Range,
-    access: Access,
-    key: Key,
-    detached: bool,
-    /// Some of the range was mapped executable when it was registered.
-    executable: bool,
-}
-
-impl UserRegion {
-    /// Returns the attributes of the region's MD, or `EINVAL` if its addresses wrap around.
-    fn spec(&self) -> Result<hw::MdSpec> {
-        let Range { iova, length, .. } = self.range;
-        let base = if self.access.contains(AccessFlag::ZeroBased) {
-            0
-        } else {
-            iova
-        };
-        require(base.checked_add(length.saturating_sub(1)).is_some())?;
-        Ok(hw::MdSpec {
-            kind: MdKind::Region,
-            access: memory::device_access(self.access),
-            key: Some(self.key),
-            base,
-            length,
-            detached: self.detached,
-            executable: self.executable,
-        })
-    }
-
-    /// Returns whether the pages must be pinned for writing. The right to bind counts, since a
-    /// window can allow writes that its region does not.
-    fn needs_writable_pages(&self) -> bool {
-        let rights = AccessFlag::LocalWrite
-            | AccessFlag::RemoteWrite
-            | AccessFlag::RemoteAtomic
-            | AccessFlag::Bind;
-        self.access.contains_any(rights)
-    }
-
-    /// Pins the region's pages and builds their page table. An empty region has none.
-    fn pin(&self, domain: &Domain, pinner: UserMemory<'_>) -> Result<Option<hw::PageTable>> {
-        let Range {
-            address, length, ..
-        } = self.range;
-        let pin = || memory::pin(domain.hw.nic(), pinner, address, length, self.access);
-        (length != 0).then(pin).transpose()
-    }
-}
-
 /// The parts of an [`Mr`] that re-registration can change: its MD, attributes, charge and PD.
 struct Region {
+    /// Lets advice find a region that has `paging`.
+    listed: Option<Listed>,
+    paging: Option<Arc<Paging>>,
     md: hw::Md,
     /// `None` for the region of a kernel consumer.
     user_region: Option<UserRegion>,
@@ -118,36 +74,58 @@ impl rdma::FastReg for Mr {
     }
 }
 
+/// Reserves the room that [`Region::list`] needs for a region with `paging`.
+fn reserve_listing(paging: &Option<Arc<Paging>>) -> Result<Option<Reservation>> {
+    let reserve = |_| Reservation::new(GFP_KERNEL_ACCOUNT);
+    paging.as_ref().map(reserve).transpose()
+}
+
 impl Region {
-    /// Registers a process's memory: charges the region, chooses its rkey, pins the pages and
-    /// creates the MD.
+    /// Registers memory for a process: charges the region, chooses its rkey, gets its pages from `map`
+    /// and creates the MD. `in_process` says that `range` is of the process's address space.
     fn register(
         domain: &Arc<Domain>,
-        user: User<'_, Device, abi::cxiverbs_reg_mr>,
-        range: Range,
-        access: Access,
+        request: &abi::cxiverbs_reg_mr,
+        (range, access, in_process): (Range, Access, bool),
+        map: impl Fn(&UserRegion) -> Result<Pages>,
     ) -> Result<Self> {
-        let (request, grant) = (&user.request, &domain.account.grant);
+        let grant = &domain.account.grant;
         check_flags_and_reserved(request.flags, FLAGS, &request.reserved)?;
         let source = KeySource::from_request(request, grant)?;
         let charge = domain.account.charge(VerbsObject::Mr, 1)?;
-        let (md, user_region) = source.create(grant, |key| {
-            let user_region = UserRegion {
+        let (md, user_region, paging) = source.create(grant, |key| {
+            let mut user_region = UserRegion {
                 range,
                 access,
                 key,
                 detached: request.flags & abi::CXIVERBS_REG_MR_DETACHED != 0,
-                executable: os::caller::can_execute(range.address, range.length),
+                in_process,
+                executable: false,
             };
-            let (spec, table) = (user_region.spec()?, user_region.pin(domain, user.memory)?);
-            Ok((hw::Md::create(&domain.hw, spec, table)?, user_region))
+            user_region.executable = user_region.can_execute();
+            let (spec, pages) = (user_region.spec()?, map(&user_region)?);
+            let md = hw::Md::create(&domain.hw, spec, pages.table)?;
+            Ok((md, user_region, pages.paging))
         })?;
-        Ok(Self {
+        let room = reserve_listing(&paging)?;
+        let mut this = Self {
+            listed: None,
+            paging,
             md,
             user_region: Some(user_region),
             charge,
             domain: domain.clone(),
-        })
+        };
+        this.list(room);
+        Ok(this)
+    }
+
+    /// Lets advice find the region as it is now, if it takes advice.
+    fn list(&mut self, room: Option<Reservation>) {
+        self.listed = None;
+        if let (Some(region), Some(paging), Some(room)) = (&self.user_region, &self.paging, room) {
+            self.listed = Some(region.list(&self.domain, self.md.lkey(), paging, room));
+        }
     }
 
     /// Creates a kernel consumer's DMA or fast-registration region, whose rkey is its lkey.
@@ -161,6 +139,8 @@ impl Region {
             charge: domain.account.charge(VerbsObject::Mr, 1)?,
             md: hw::Md::create(&domain.hw, spec, None)?,
             user_region: None,
+            paging: None,
+            listed: None,
             domain: domain.clone(),
         })
     }
@@ -169,14 +149,15 @@ impl Region {
     /// region is unchanged.
     fn reregister(&mut self, pinner: UserMemory<'_>, change: Reregistration<'_, Device>) -> Result {
         let old = self.user_region.ok_or(EINVAL)?;
-        let range = change.range.unwrap_or(old.range);
-        let new = UserRegion {
-            range,
-            executable: (old.executable && change.range.is_none())
-                || os::caller::can_execute(range.address, range.length),
+        if !old.in_process {
+            return Err(EOPNOTSUPP);
+        }
+        let mut new = UserRegion {
+            range: change.range.unwrap_or(old.range),
             access: change.access.unwrap_or(old.access),
             ..old
         };
+        new.executable = (old.executable && change.range.is_none()) || new.can_execute();
         let domain = change.pd.map_or(&self.domain, |pd| &pd.0).clone();
         let grant = &domain.account.grant;
         let changes_service = grant.service_id() != self.domain.account.grant.service_id();
@@ -184,19 +165,26 @@ impl Region {
             .then(|| domain.account.charge(VerbsObject::Mr, 1))
             .transpose()?;
         let spec = new.spec()?;
-        let table = match change.range.is_some()
+        let pages = match change.range.is_some()
+            || new.is_on_demand() != old.is_on_demand()
             || (new.needs_writable_pages() && !old.needs_writable_pages())
         {
-            true => new.pin(&domain, pinner)?,
-            false => None,
+            true => new.map_process(&domain, pinner)?,
+            false => Pages {
+                table: None,
+                paging: self.paging.clone(),
+            },
         };
-        let mut table = Some(table);
+        let room = reserve_listing(&pages.paging)?;
+        let mut table = Some(pages.table);
         KeySource::Chosen(new.key).create(grant, |_| {
             self.md.replace(&domain.hw, spec, table.take().flatten())
         })?;
 
         self.user_region = Some(new);
         self.domain = domain;
+        self.paging = pages.paging;
+        self.list(room);
         if let Some(charge) = charge {
             self.charge = charge;
         }
@@ -220,7 +208,46 @@ impl rdma::Mr<Device> for Mr {
         range: Range,
         access: Access,
     ) -> impl PinInit<Self, Error> {
-        Self::new(Region::register(&pd.0, user, range, access))
+        let map = |region: &UserRegion| region.map_process(&pd.0, user.memory);
+        Self::new(Region::register(
+            &pd.0,
+            &user.request,
+            (range, access, true),
+            map,
+        ))
+    }
+
+    fn register_dmabuf(
+        pd: &Pd,
+        user: User<'_, Device, ()>,
+        fd: c_int,
+        range: Range,
+        access: Access,
+    ) -> impl PinInit<Self, Error> {
+        let map = |region: &UserRegion| region.map_dmabuf(&pd.0, user.memory, fd);
+        Self::new(Region::register(
+            &pd.0,
+            &Default::default(),
+            (range, access, false),
+            map,
+        ))
+    }
+
+    fn register_dm(pd: &Pd, dm: &Dm, range: Range, access: Access) -> impl PinInit<Self, Error> {
+        let map = |_: &UserRegion| {
+            require(!access.contains(AccessFlag::OnDemand))?;
+            let table = || dm.memory.table(range.address, range.length);
+            Ok(Pages {
+                table: (range.length != 0).then(table).transpose()?,
+                paging: None,
+            })
+        };
+        Self::new(Region::register(
+            &pd.0,
+            &Default::default(),
+            (range, access, false),
+            map,
+        ))
     }
 
     fn dma(pd: &Pd, access: Access) -> impl PinInit<Self, Error> {
@@ -262,6 +289,10 @@ impl rdma::Mr<Device> for Mr {
             lkey64: key::lkey64(region.md.lkey()),
             device_addr: device_address(region.md.index()),
         }
+    }
+
+    fn paging_statistics(&self) -> Option<PagingStatistics> {
+        Some(self.region.lock().paging.as_ref()?.statistics())
     }
 
     fn describe(&self, details: &mut Details) -> Result {

@@ -169,7 +169,8 @@ impl Queues {
                 receives: layout.receives,
                 eq: eq.as_deref(),
                 shared: init.srq.filter(|_| layout.has_tgq).map(|srq| &srq.pte),
-                xrc_domain: None,
+                block_loopback: init.block_multicast_loopback,
+                ..Default::default()
             };
             hw::Pte::create(
                 &domain.hw,
@@ -352,6 +353,10 @@ impl rdma::Qp<Device> for Qp {
     fn detach(&self, gid: &Gid) {
         // If a failing device refuses, the PTE still leaves the group when it is destroyed.
         let _ = self.queues.pte.multicast(*gid, false);
+    }
+
+    fn count_in(&self, set: Option<&hw::CounterSet>) -> Result {
+        self.queues.pte.count_in(set)
     }
 
     fn describe(&self, details: &mut Details) -> Result {

@@ -103,6 +103,7 @@ pub(super) fn to_device(attr: &QpAttr) -> Result<PteAttributes> {
         mtu: attr.path_mtu.unwrap_or(Mtu::Bytes4096) as u8,
         initiator_depth: attr.max_rd_atomic,
         responder_resources: attr.max_dest_rd_atomic,
+        rate_limit: attr.rate_limit,
     })
 }
 

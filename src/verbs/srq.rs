@@ -14,7 +14,7 @@ use super::domain::Domain;
 use super::limits::{VerbsObject, MAX_SGE, MAX_SRQ_WR};
 use super::{check_flags_and_reserved, memory, require};
 use crate::proto::admin::{CmdqKind, PteState, Transport};
-use crate::proto::{notify::NotificationKind, validate::PteSettings};
+use crate::proto::{notify::NotificationKind, tag::MAX_TAGS, validate::PteSettings};
 use crate::rdma::{self, Details, RecvList, SrqAttr, SrqEvent, SrqHandle, SrqInit, User};
 use crate::service::Charge;
 use crate::{abi, hw};
@@ -37,7 +37,7 @@ pub(crate) struct Srq {
     pub(super) pte: hw::Pte,
     /// Only for a consumer in the kernel.
     kernel: Option<Arc<ReceiveQueue>>,
-    _charges: (Charge, [Charge; 3]),
+    _charges: (Charge, Charge, [Charge; 3]),
     domain: Arc<Domain>,
     max_sge: u32,
 }
@@ -85,22 +85,30 @@ impl rdma::Srq<Device> for Srq {
                 max_wr, max_sge, ..
             } = init;
             require((1..=MAX_SRQ_WR).contains(&max_wr) && max_sge <= MAX_SGE)?;
+            require(
+                init.tags
+                    .is_none_or(|(tags, _)| (1..=MAX_TAGS).contains(&tags)),
+            )?;
+            let tags = init.tags.map_or(0, |(tags, _)| tags);
             let domain = init.pd.0.clone();
             let account = &domain.account;
             let charges = (
                 account.charge(VerbsObject::Srq, 1)?,
+                account.charge(VerbsObject::Receive, tags)?,
                 account.grant.charge_cmdqs(0, 1)?,
             );
             let receives = account.charge(VerbsObject::Receive, max_wr)?;
             let ring = user.as_ref().map(pin_ring).transpose()?;
 
-            let eq = init.xrc.map(|(_, cq)| cq.eq.lock());
+            let cq = (init.xrc.map(|(_, cq)| cq)).or(init.tags.map(|(_, cq)| cq));
+            let eq = cq.map(|cq| cq.eq.lock());
             let spec = hw::PteSpec {
                 transport: Transport::Shared,
                 receives: max_wr,
                 eq: eq.as_deref(),
-                shared: None,
+                tags,
                 xrc_domain: init.xrc.map(|(xrcd, _)| &*xrcd.0.hw),
+                ..Default::default()
             };
             let pte = hw::Pte::create(&domain.hw, spec, Arc::new(handle, GFP_KERNEL_ACCOUNT)?)?;
             let (kernel, tgq) = match ring {

@@ -159,6 +159,23 @@ enum cxiverbs_query_context_attrs {
 	CXIVERBS_ATTR_QUERY_CONTEXT_RESP = CXIVERBS_ID_BASE,
 };
 
+/* An allocation of device memory, and where its context can mmap all its pages. */
+struct cxiverbs_dm_info {
+	__aligned_u64 offset;
+	__aligned_u64 length;		/* as it was asked for */
+};
+
+/* The method of CXIVERBS_OBJECT_DM. */
+enum cxiverbs_dm_methods {
+	/* In: HANDLE. Out: INFO. */
+	CXIVERBS_METHOD_DM_QUERY = CXIVERBS_ID_BASE,
+};
+
+enum cxiverbs_dm_attrs {
+	CXIVERBS_ATTR_DM_INFO = CXIVERBS_ID_BASE,	/* struct cxiverbs_dm_info */
+	CXIVERBS_ATTR_DM_HANDLE = CXIVERBS_ID_BASE + 30,	/* a UVERBS_OBJECT_DM */
+};
+
 /*
  * Services: what a job may use. Their methods need a context and no handle.
  *
@@ -203,12 +220,13 @@ enum cxiverbs_resource {
 	CXIVERBS_RESOURCE_PTES = 2,	/* QPs and SRQs */
 	CXIVERBS_RESOURCE_CMDQS = 3,	/* their rings */
 	CXIVERBS_RESOURCE_EQS = 4,	/* CQs */
-	CXIVERBS_RESOURCE_LES = 5,	/* the receives that QPs and SRQs have room for */
+	CXIVERBS_RESOURCE_LES = 5,	/* the receives and tags that QPs and SRQs have room for */
 	CXIVERBS_RESOURCE_MRS = 6,	/* regions and windows */
 	CXIVERBS_RESOURCE_TXQS = 7,	/* the command queues that transmit */
 	CXIVERBS_RESOURCE_TGQS = 8,	/* the command queues of targets */
 	CXIVERBS_RESOURCE_CTS = 9,	/* counting events */
 	CXIVERBS_RESOURCE_TLES = 10,	/* triggered operations */
+	CXIVERBS_RESOURCE_DM_PAGES = 11,	/* device memory, in pages of 4 KiB */
 };
 
 enum cxiverbs_service_flags {
@@ -266,6 +284,7 @@ struct cxiverbs_service_limits {
 
 enum cxiverbs_objects {
 	CXIVERBS_OBJECT_SERVICE = CXIVERBS_ID_BASE,
+	CXIVERBS_OBJECT_DM,
 };
 
 /*

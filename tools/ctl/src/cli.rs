@@ -273,6 +273,9 @@ pub struct LimitOptions {
     /// The most triggered operations
     #[arg(long, value_name = "N", value_parser = parse_limit)]
     max_tles: Option<u32>,
+    /// The most device memory, in pages of 4 KiB
+    #[arg(long, value_name = "N", value_parser = parse_limit)]
+    max_dm_pages: Option<u32>,
 }
 
 impl LimitOptions {
@@ -290,6 +293,7 @@ impl LimitOptions {
             self.max_tgqs,
             self.max_cts,
             self.max_tles,
+            self.max_dm_pages,
         ];
         let mut raw = abi::cxiverbs_service_limits::default();
         for ((_, index), limit) in RESOURCES.into_iter().zip(given) {

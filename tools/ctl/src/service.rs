@@ -43,7 +43,7 @@ impl TrafficClass {
 pub type ResourceCounts = [u32; abi::CXIVERBS_SERVICE_RESOURCES as usize];
 
 /// The resources that a service counts: their names, and their places in [`ResourceCounts`].
-pub const RESOURCES: [(&str, usize); 11] = [
+pub const RESOURCES: [(&str, usize); 12] = [
     ("contexts", abi::CXIVERBS_RESOURCE_CONTEXTS as usize),
     ("domains", abi::CXIVERBS_RESOURCE_DOMAINS as usize),
     ("ptes", abi::CXIVERBS_RESOURCE_PTES as usize),
@@ -55,6 +55,7 @@ pub const RESOURCES: [(&str, usize); 11] = [
     ("tgqs", abi::CXIVERBS_RESOURCE_TGQS as usize),
     ("cts", abi::CXIVERBS_RESOURCE_CTS as usize),
     ("tles", abi::CXIVERBS_RESOURCE_TLES as usize),
+    ("dm_pages", abi::CXIVERBS_RESOURCE_DM_PAGES as usize),
 ];
 
 /// What a service is created with: its VNIs, members, traffic classes and resource limits.
