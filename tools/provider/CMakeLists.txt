@@ -9,6 +9,7 @@ rdma_shared_provider(cxidv libcxidv.map
   backlog.c
   context.c
   cq.c
+  dm.c
   env.c
   expose.c
   mr.c
@@ -21,6 +22,7 @@ rdma_shared_provider(cxidv libcxidv.map
   ring.c
   send.c
   srq.c
+  tags.c
   wr.c
 )
 

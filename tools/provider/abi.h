@@ -17,7 +17,7 @@ DECLARE_DRV_CMD(cxiv_create_cq, IB_USER_VERBS_EX_CMD_CREATE_CQ,
 		cxiverbs_create_cq, cxiverbs_create_cq_resp);
 DECLARE_DRV_CMD(cxiv_resize_cq, IB_USER_VERBS_CMD_RESIZE_CQ,
 		cxiverbs_create_cq, empty);
-DECLARE_DRV_CMD(cxiv_create_qp, IB_USER_VERBS_CMD_CREATE_QP,
+DECLARE_DRV_CMD(cxiv_create_qp, IB_USER_VERBS_EX_CMD_CREATE_QP,
 		cxiverbs_create_qp, cxiverbs_create_qp_resp);
 DECLARE_DRV_CMD(cxiv_create_srq, IB_USER_VERBS_CMD_CREATE_XSRQ,
 		cxiverbs_create_srq, cxiverbs_create_srq_resp);

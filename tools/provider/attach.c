@@ -1,12 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /* Attaching a region to one QP: the provider writes the list entry, and the device checks it. */
 
-#include <time.h>
-
 #include "cxiverbs.h"
-
-#define TIMEOUT_SECONDS	10
-#define SPINS		256
 
 #define REGION_FLAGS	(CXI_LE_LINK_DISABLE | CXI_LE_UNLINK_DISABLE | CXI_LE_SUCCESS_DISABLE | \
 			 CXI_LE_COMM_DISABLE)
@@ -31,36 +26,6 @@ static int return_code_errno(uint32_t code)
 	}
 }
 
-static time_t monotonic_seconds(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-	return now.tv_sec;
-}
-
-/* Spins until the device has executed all of a command ring. Returns 0, EIO or ETIMEDOUT. */
-static int wait_until_empty(const struct cxiv_cmdq *q)
-{
-	struct cxi_cmdq_header *header = q->ring.cmdq;
-	time_t deadline = monotonic_seconds() + TIMEOUT_SECONDS;
-	unsigned int spins = 0;
-
-	while (cxiv_read(header->rd_ptr) != header->wr_ptr) {
-		if (cxiv_device_gone(&q->db))
-			return EIO;
-		if (++spins % SPINS)
-			continue;
-
-		if (monotonic_seconds() > deadline)
-			return ETIMEDOUT;
-		if (cxiv_should_yield(&q->db))
-			cxiv_yield(&q->db);
-	}
-	udma_from_device_barrier();
-	return 0;
-}
-
 /* Submits one target command and waits for it. Gives the device's return code in verdict. */
 static int execute_command(struct cxiv_rq *rq, const struct cxiv_words *command, uint32_t *verdict)
 {
@@ -72,7 +37,7 @@ static int execute_command(struct cxiv_rq *rq, const struct cxiv_words *command,
 	cxiv_lock(&rq->lock);
 
 	/* Once the ring is empty there is room, and any new refusal is of this command. */
-	err = wait_until_empty(&rq->tgq);
+	err = cxiv_cmdq_wait_until_empty(&rq->tgq);
 	if (err)
 		goto out;
 
@@ -82,7 +47,7 @@ static int execute_command(struct cxiv_rq *rq, const struct cxiv_words *command,
 	cxiv_cmdq_submit(&rq->tgq, cursor);
 	cxiv_wake(&rq->tgq.db);
 
-	err = wait_until_empty(&rq->tgq);
+	err = cxiv_cmdq_wait_until_empty(&rq->tgq);
 	if (err)
 		goto out;
 

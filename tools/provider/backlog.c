@@ -35,7 +35,7 @@ static uint32_t pte_key(const struct cxiv_pte *pte)
 
 /*
  * Returns an event's hash key. A receive has the key of the QP that it came
- * through, unless its SRQ has a CQ, as in XRC.
+ * through, unless its SRQ has a CQ, as in XRC and tag matching.
  */
 static uint32_t event_key(const struct cxiv_cq *cq, const union cxiv_slot *event)
 {
@@ -117,6 +117,9 @@ static bool drop_event(struct cxiv_cq *cq, const union cxiv_slot *event,
 
 	if (cxiv_event_is_initiator(event))
 		return le16toh(event->initiator.pte) == pte->index;
+	/* These outlast their QP, since the program must count them to stay in step. */
+	if (cxiv_event_is_tag(event))
+		return le16toh(event->target.pte) == pte->index;
 	if (!cxiv_event_is_receive(event))
 		return false;
 

@@ -16,6 +16,7 @@
 #include "env.h"
 
 #define NSEC_PER_SEC 1000000000
+#define RATE_LIMIT_VERSION 0x10005
 
 /* Copies value to a caller's output structure, cut or padded with zeros to inlen bytes. */
 int cxiv_copy_out(void *out, size_t inlen, const void *value, size_t size)
@@ -44,6 +45,16 @@ static int query_device_ex(struct ibv_context *context,
 	version = resp.base.fw_ver;
 	snprintf(attr->orig_attr.fw_ver, sizeof(attr->orig_attr.fw_ver), "%u.%u.%u",
 		 (uint16_t)(version >> 32), (uint16_t)(version >> 16), (uint16_t)version);
+
+	/* The core has no place for these, so they go by the version of the device. */
+	if (attr_size >= offsetofend(struct ibv_device_attr_ex, packet_pacing_caps) &&
+	    to_cxiv_context(context)->info.interface_version >= RATE_LIMIT_VERSION)
+		attr->packet_pacing_caps = (struct ibv_packet_pacing_caps){
+			.qp_rate_limit_min = 1,
+			.qp_rate_limit_max = UINT32_MAX,
+			.supported_qpts = 1 << IBV_QPT_RC | 1 << IBV_QPT_UC | 1 << IBV_QPT_UD |
+					  1 << IBV_QPT_XRC_SEND,
+		};
 	return 0;
 }
 
@@ -157,6 +168,7 @@ static int init_context(struct cxiv_context *ctx)
 	verbs_set_ops(&ctx->vctx, &context_ops);
 	verbs_set_ops(&ctx->vctx, &cxiv_ah_ops);
 	verbs_set_ops(&ctx->vctx, &cxiv_cq_ops);
+	verbs_set_ops(&ctx->vctx, &cxiv_dm_ops);
 	verbs_set_ops(&ctx->vctx, &cxiv_mr_ops);
 	verbs_set_ops(&ctx->vctx, &cxiv_pd_ops);
 	verbs_set_ops(&ctx->vctx, &cxiv_poll_ops);
@@ -164,6 +176,7 @@ static int init_context(struct cxiv_context *ctx)
 	verbs_set_ops(&ctx->vctx, &cxiv_recv_ops);
 	verbs_set_ops(&ctx->vctx, &cxiv_send_ops);
 	verbs_set_ops(&ctx->vctx, &cxiv_srq_ops);
+	verbs_set_ops(&ctx->vctx, &cxiv_tag_ops);
 	return 0;
 }
 

@@ -11,7 +11,8 @@
 /* Programs that ask for the smallest CQ tend to count on the slack that other devices give. */
 #define MIN_CQE 8U
 
-#define WC_FLAGS (IBV_WC_STANDARD_FLAGS | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP)
+#define WC_FLAGS (IBV_WC_STANDARD_FLAGS | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | \
+		  IBV_WC_EX_WITH_TM_INFO)
 
 /* Allocates a CQ's ring for at least *cqe events, and sets *cqe to the number that it holds. */
 static int alloc_ring(struct ibv_context *context, struct ibv_pd *pd, struct cxiv_ring *ring,
@@ -148,6 +149,13 @@ out:
 	return err;
 }
 
+static int modify_cq(struct ibv_cq *ibcq, struct ibv_modify_cq_attr *attr)
+{
+	struct ibv_modify_cq cmd = {};
+
+	return ibv_cmd_modify_cq(ibcq, attr, &cmd, sizeof(cmd));
+}
+
 /* ibv_req_notify_cq(): arms the CQ by changing a word in its ring's header. */
 static int req_notify_cq(struct ibv_cq *ibcq, int solicited_only)
 {
@@ -168,6 +176,7 @@ const struct verbs_context_ops cxiv_cq_ops = {
 	.create_cq = create_cq,
 	.create_cq_ex = create_cq_ex,
 	.destroy_cq = destroy_cq,
+	.modify_cq = modify_cq,
 	.req_notify_cq = req_notify_cq,
 	.resize_cq = resize_cq,
 };

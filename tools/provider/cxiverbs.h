@@ -96,6 +96,7 @@ struct cxiv_cq {
 	uint64_t imm64;
 	uint32_t vni;
 	uint32_t dv_flags;
+	struct ibv_wc_tm_info tm_info;
 
 	/*
 	 * Keeps a resize from freeing the ring while the CQ is being armed. Arming
@@ -176,6 +177,7 @@ struct cxiv_pte {
 	struct list_node sender;
 	struct list_node receiver;
 	struct cxiv_rq rq;
+	struct cxiv_rq *tags;		/* NULL unless it is an SRQ that matches tags */
 };
 
 /* A queue pair. Its receive queue is in pte. */
@@ -185,10 +187,15 @@ struct cxiv_qp {
 	struct cxiv_pte pte;
 };
 
-/* A shared receive queue, basic or XRC. */
+/* The slots that a tag-matching SRQ's ring has for operations on its tagged buffers. */
+#define CXIV_TAG_SLOTS 256
+
+/* A shared receive queue: basic, XRC or tag-matching. */
 struct cxiv_srq {
 	struct verbs_srq vsrq;
 	struct cxiv_pte pte;
+	struct cxiv_rq tags;		/* only its ids: the handles of tagged buffers */
+	uint32_t unexpected;		/* the unexpected messages that the program has handled */
 };
 
 #define to_cxiv_context(p)	container_of(p, struct cxiv_context, vctx.context)
@@ -229,11 +236,13 @@ static inline bool cxiv_pd_single_threaded(struct ibv_pd *ibpd)
 	return ibpd && to_cxiv_pd(ibpd)->parent.td;
 }
 
-/* mr.c, ah.c, qp.c, srq.c */
+/* mr.c, dm.c, ah.c, qp.c, srq.c, tags.c */
 extern const struct verbs_context_ops cxiv_mr_ops;
+extern const struct verbs_context_ops cxiv_dm_ops;
 extern const struct verbs_context_ops cxiv_ah_ops;
 extern const struct verbs_context_ops cxiv_qp_ops;
 extern const struct verbs_context_ops cxiv_srq_ops;
+extern const struct verbs_context_ops cxiv_tag_ops;
 
 /* cq.c */
 extern const struct verbs_context_ops cxiv_cq_ops;
@@ -256,7 +265,7 @@ void cxiv_pte_reset(struct cxiv_pte *pte);
 extern const struct verbs_context_ops cxiv_recv_ops;
 uint32_t cxiv_rq_ring_size(uint32_t max_wr, uint32_t max_sge);
 int cxiv_rq_init(struct cxiv_rq *rq, struct ibv_pd *pd, uint64_t resource_type,
-		 uint32_t max_wr, uint32_t max_sge);
+		 uint32_t max_wr, uint32_t max_sge, uint32_t extra_slots);
 int cxiv_rq_reserve(struct cxiv_rq *rq, uint32_t max_wr);
 void cxiv_rq_reset(struct cxiv_rq *rq);
 void cxiv_rq_free(struct cxiv_rq *rq);

@@ -24,6 +24,7 @@ union cxiv_slot {
 	struct cxi_sge sge[CXIV_SGES_PER_SLOT];
 	struct cxi_initiator_event initiator;
 	struct cxi_target_event target;
+	struct cxi_tag_event tag;
 };
 
 /* A command in host order, while it is composed. */

@@ -31,6 +31,12 @@ static __always_inline bool cxiv_event_is_receive(const union cxiv_slot *event)
 	return cxiv_event_type(event) == CXI_EVENT_PUT;
 }
 
+/* Whether an event is of an SRQ that matches tags. */
+static __always_inline bool cxiv_event_is_tag(const union cxiv_slot *event)
+{
+	return cxiv_event_type(event) == CXI_EVENT_TAG;
+}
+
 /* Returns the next slot of the event ring, wrapping at its end. */
 static __always_inline union cxiv_slot *cxiv_event_after(const struct cxiv_cq *cq,
 							 union cxiv_slot *event)

@@ -3,6 +3,9 @@
 
 #include <stdlib.h>
 
+#include <infiniband/cmd_ioctl.h>
+#include <rdma/ib_user_ioctl_cmds.h>
+
 #include "cxiverbs.h"
 
 /* Records the keys and the device address that the kernel gave a region. */
@@ -45,6 +48,39 @@ static struct ibv_mr *reg_mr(struct ibv_pd *pd, void *addr, size_t length, uint6
 	return register_mr(pd, addr, length, iova, access, &cmd);
 }
 
+/* ibv_reg_dmabuf_mr(). The library's own command differs among versions that look alike. */
+static struct ibv_mr *reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t length,
+				    uint64_t iova, int fd, int access)
+{
+	DECLARE_COMMAND_BUFFER(cmd, UVERBS_OBJECT_MR, UVERBS_METHOD_REG_DMABUF_MR, 9);
+	struct cxiv_mr *mr = calloc(1, sizeof(*mr));
+	struct ib_uverbs_attr *handle;
+	int err;
+
+	if (!mr)
+		return NULL;
+
+	fill_attr_in_obj(cmd, UVERBS_ATTR_REG_DMABUF_MR_PD_HANDLE, pd->handle);
+	fill_attr_in_uint32(cmd, UVERBS_ATTR_REG_DMABUF_MR_FD, fd);
+	fill_attr_in_uint32(cmd, UVERBS_ATTR_REG_DMABUF_MR_ACCESS_FLAGS, access);
+	fill_attr_in_uint64(cmd, UVERBS_ATTR_REG_DMABUF_MR_OFFSET, offset);
+	fill_attr_in_uint64(cmd, UVERBS_ATTR_REG_DMABUF_MR_LENGTH, length);
+	fill_attr_in_uint64(cmd, UVERBS_ATTR_REG_DMABUF_MR_IOVA, iova);
+	fill_attr_out_ptr(cmd, UVERBS_ATTR_REG_DMABUF_MR_RESP_LKEY, &mr->vmr.ibv_mr.lkey);
+	fill_attr_out_ptr(cmd, UVERBS_ATTR_REG_DMABUF_MR_RESP_RKEY, &mr->vmr.ibv_mr.rkey);
+	handle = fill_attr_out_obj(cmd, UVERBS_ATTR_REG_DMABUF_MR_HANDLE);
+	err = execute_ioctl(pd->context, cmd);
+	if (err) {
+		free(mr);
+		return cxiv_fail(err);
+	}
+
+	mr->vmr.ibv_mr.handle = read_attr_obj(UVERBS_ATTR_REG_DMABUF_MR_HANDLE, handle);
+	mr->vmr.mr_type = IBV_MR_TYPE_DMABUF_MR;
+	mr->iova = iova;
+	return &mr->vmr.ibv_mr;
+}
+
 /* Checks the attributes of cxidv_reg_mr(), and turns them into the kernel's driver data. */
 static int encode_request(const struct cxidv_mr_init_attr *attr, struct cxiverbs_reg_mr *req)
 {
@@ -74,6 +110,7 @@ static int encode_request(const struct cxidv_mr_init_attr *attr, struct cxiverbs
 struct ibv_mr *cxidv_reg_mr(struct ibv_pd *pd, const struct cxidv_mr_init_attr *attr)
 {
 	struct cxiv_reg_mr cmd = {};
+	bool pinned = !(attr->access & IBV_ACCESS_ON_DEMAND);
 	struct ibv_mr *mr;
 	uint64_t iova;
 	int err;
@@ -86,14 +123,15 @@ struct ibv_mr *cxidv_reg_mr(struct ibv_pd *pd, const struct cxidv_mr_init_attr *
 		return cxiv_fail(err);
 
 	/* From here on, what libibverbs does around reg_mr(). */
-	if (ibv_dontfork_range(attr->addr, attr->length))
+	if (pinned && ibv_dontfork_range(attr->addr, attr->length))
 		return NULL;
 
 	iova = attr->comp_mask & CXIDV_MR_INIT_ATTR_IOVA ? attr->iova : (uintptr_t)attr->addr;
 	mr = register_mr(pd, attr->addr, attr->length, iova, attr->access, &cmd);
 	if (!mr) {
 		err = errno;
-		ibv_dofork_range(attr->addr, attr->length);
+		if (pinned)
+			ibv_dofork_range(attr->addr, attr->length);
 		return cxiv_fail(err);
 	}
 
@@ -190,10 +228,12 @@ static int dealloc_mw(struct ibv_mw *mw)
 }
 
 const struct verbs_context_ops cxiv_mr_ops = {
+	.advise_mr = ibv_cmd_advise_mr,
 	.alloc_mw = alloc_mw,
 	.dealloc_mw = dealloc_mw,
 	.dereg_mr = dereg_mr,
 	.import_mr = import_mr,
+	.reg_dmabuf_mr = reg_dmabuf_mr,
 	.reg_mr = reg_mr,
 	.rereg_mr = rereg_mr,
 	.unimport_mr = unimport_mr,

@@ -62,9 +62,9 @@ static __always_inline bool complete_send(struct cxiv_cq *cq, union cxiv_slot *s
 	return true;
 }
 
-/* Fills wc from a receive's event, and retires the receive. The rest is as in complete_send(). */
-static __always_inline bool complete_receive(struct cxiv_cq *cq, union cxiv_slot *slot,
-					     bool in_ring, struct ibv_wc *wc, bool extended)
+/* Fills all of wc but its wr_id from a target's event. The rest is as in complete_send(). */
+static __always_inline void read_target_event(struct cxiv_cq *cq, union cxiv_slot *slot,
+					      bool in_ring, struct ibv_wc *wc, bool extended)
 {
 	static const uint8_t wc_flags[] = {
 		[CXI_HEADER_IMM32] = IBV_WC_WITH_IMM,
@@ -72,11 +72,9 @@ static __always_inline bool complete_receive(struct cxiv_cq *cq, union cxiv_slot
 		[CXI_HEADER_INVALIDATE] = IBV_WC_WITH_INV,
 	};
 	const struct cxi_target_event *event = &slot->target;
-	struct cxiv_pte *pte = cxiv_event_pte(cq, event->pte);
 	unsigned int flags = event->ext_flags;
 	unsigned int kind = flags & CXI_TARGET_HEADER_MASK;
 	uint64_t header = le64toh(event->header_data);
-	uint16_t id = le16toh(event->buffer_id);
 
 	wc->status = event->status;
 	wc->opcode = flags & CXI_TARGET_RDMA ? IBV_WC_RECV_RDMA_WITH_IMM : IBV_WC_RECV;
@@ -98,8 +96,71 @@ static __always_inline bool complete_receive(struct cxiv_cq *cq, union cxiv_slot
 	}
 	if (in_ring)
 		cxiv_event_consume(cq, slot);
+}
 
+/* Fills wc from a receive's event, and retires the receive. The rest is as in complete_send(). */
+static __always_inline bool complete_receive(struct cxiv_cq *cq, union cxiv_slot *slot,
+					     bool in_ring, struct ibv_wc *wc, bool extended)
+{
+	struct cxiv_pte *pte = cxiv_event_pte(cq, slot->target.pte);
+	uint16_t id = le16toh(slot->target.buffer_id);
+
+	read_target_event(cq, slot, in_ring, wc, extended);
 	return likely(pte) && cxiv_pte_retire(pte, id, &wc->wr_id);
+}
+
+/* The same for an event of an SRQ that matches tags. It may free a tagged buffer's handle. */
+static __attribute__((noinline)) bool complete_tag(struct cxiv_cq *cq, union cxiv_slot *slot,
+						   bool in_ring, struct ibv_wc *wc)
+{
+	static const struct {
+		enum ibv_wc_opcode opcode;
+		unsigned int flags;
+	} kinds[CXI_TAG_EVENT_KIND_MASK + 1] = {
+		[CXI_TAG_KIND_NO_TAG] = { IBV_WC_TM_NO_TAG, 0 },
+		[CXI_TAG_KIND_UNEXPECTED] = { IBV_WC_TM_RECV, 0 },
+		[CXI_TAG_KIND_MATCHED] = { IBV_WC_TM_RECV, IBV_WC_TM_MATCH },
+		[CXI_TAG_KIND_DELIVERED] = { IBV_WC_TM_RECV, IBV_WC_TM_DATA_VALID },
+		[CXI_TAG_KIND_MATCHED_AND_DELIVERED] = { IBV_WC_TM_RECV,
+							 IBV_WC_TM_MATCH | IBV_WC_TM_DATA_VALID },
+		[CXI_TAG_KIND_APPENDED] = { IBV_WC_TM_ADD, 0 },
+		[CXI_TAG_KIND_UNLINKED] = { IBV_WC_TM_DEL, 0 },
+		[CXI_TAG_KIND_SYNCHRONIZED] = { IBV_WC_TM_SYNC, 0 },
+	};
+	const union cxiv_slot event = *slot;
+	unsigned int kind = event.tag.flags & CXI_TAG_EVENT_KIND_MASK;
+	struct cxiv_pte *pte = cxiv_event_pte(cq, event.target.pte);
+	uint16_t id = le16toh(event.target.buffer_id);
+	bool known;
+
+	read_target_event(cq, slot, in_ring, wc, true);
+	if (!pte || !pte->tags)
+		return false;
+
+	if (wc->opcode == IBV_WC_RECV)
+		wc->opcode = kinds[kind].opcode;
+	if (wc->status == IBV_WC_SUCCESS)
+		wc->wc_flags |= kinds[kind].flags;
+	else
+		wc->wc_flags |= kinds[kind].flags & IBV_WC_TM_MATCH;
+	if (event.tag.flags & CXI_TAG_EVENT_SYNC_REQUIRED)
+		wc->wc_flags |= IBV_WC_TM_SYNC_REQ;
+	cq->tm_info.tag = le64toh(event.target.match_bits);
+	cq->tm_info.priv = le32toh(event.tag.context);
+
+	if (kind <= CXI_TAG_KIND_UNEXPECTED)
+		return cxiv_pte_retire(pte, id, &wc->wr_id);
+
+	known = id <= pte->tags->mask && pte->tags->receives[id].posted;
+	if (known)
+		wc->wr_id = pte->tags->receives[id].wr_id;
+	if (event.target.list & CXI_TARGET_UNLINKED)
+		cxiv_rq_retire(pte->tags, id, &wc->wr_id);
+	if (kind < CXI_TAG_KIND_APPENDED)
+		return known;
+
+	wc->wr_id = le64toh(event.target.header_data);
+	return !(event.tag.flags & CXI_TAG_EVENT_UNSIGNALED);
 }
 
 /*
@@ -113,6 +174,8 @@ static __always_inline bool complete(struct cxiv_cq *cq, union cxiv_slot *event,
 		return complete_receive(cq, event, in_ring, wc, extended);
 	if (likely(cxiv_event_is_initiator(event)))
 		return complete_send(cq, event, in_ring, wc, extended);
+	if (cxiv_event_is_tag(event))
+		return complete_tag(cq, event, in_ring, wc);
 	if (in_ring)
 		cxiv_event_consume(cq, event);
 	return false;
@@ -356,6 +419,11 @@ static uint64_t read_completion_ts(struct ibv_cq_ex *cq)
 	return to_cxiv_cq_ex(cq)->timestamp;
 }
 
+static void read_tm_info(struct ibv_cq_ex *cq, struct ibv_wc_tm_info *info)
+{
+	*info = to_cxiv_cq_ex(cq)->tm_info;
+}
+
 unsigned int cxidv_wc_read_flags(struct ibv_cq_ex *cq)
 {
 	return to_cxiv_cq_ex(cq)->dv_flags;
@@ -388,6 +456,7 @@ void cxiv_cq_set_poll_ops(struct ibv_cq_ex *ibcq)
 	ibcq->read_sl = read_sl;
 	ibcq->read_dlid_path_bits = read_dlid_path_bits;
 	ibcq->read_completion_ts = read_completion_ts;
+	ibcq->read_tm_info = read_tm_info;
 }
 
 const struct verbs_context_ops cxiv_poll_ops = {

@@ -59,7 +59,8 @@ static int check_attr(struct ibv_context *context, struct ibv_qp_init_attr_ex *a
 	struct ibv_qp_cap *cap = &attr->cap;
 
 	if (!check_comp_mask(attr->comp_mask, QP_ATTRS) ||
-	    (attr->comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS && attr->create_flags))
+	    (attr->comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS &&
+	     !check_comp_mask(attr->create_flags, IBV_QP_CREATE_BLOCK_SELF_MCAST_LB)))
 		return EOPNOTSUPP;
 
 	if (attr->qp_type == IBV_QPT_XRC_RECV) {
@@ -135,7 +136,7 @@ static int init_queues(struct cxiv_qp *qp, const struct ibv_qp_init_attr_ex *att
 
 	qp->pte.recv_cq = to_cxiv_cq(attr->recv_cq);
 	return cxiv_rq_init(&qp->pte.rq, attr->pd, CXIDV_RES_TYPE_RQ, attr->cap.max_recv_wr,
-			    attr->cap.max_recv_sge);
+			    attr->cap.max_recv_sge, 0);
 }
 
 /* Frees a QP's memory. The kernel must not have the QP. */
@@ -166,7 +167,6 @@ static struct ibv_qp *create_qp_common(struct ibv_context *context,
 {
 	struct cxiv_context *ctx = to_cxiv_context(context);
 	struct ibv_qp_cap asked = attr->cap;
-	uint32_t comp_mask = attr->comp_mask;
 	struct cxiv_create_qp_resp resp = {};
 	struct cxiv_create_qp cmd = {};
 	struct cxiv_qp *qp;
@@ -186,11 +186,8 @@ static struct ibv_qp *create_qp_common(struct ibv_context *context,
 	cmd.txq = cxiv_ring_abi(&qp->sq.txq.ring);
 	cmd.tgq = cxiv_ring_abi(&qp->pte.rq.tgq.ring);
 
-	/* This command refuses the field even when it holds no flag. */
-	attr->comp_mask &= ~IBV_QP_INIT_ATTR_CREATE_FLAGS;
-	err = ibv_cmd_create_qp_ex(context, &qp->vqp, attr, &cmd.ibv_cmd, sizeof(cmd),
-				   &resp.ibv_resp, sizeof(resp));
-	attr->comp_mask = comp_mask;
+	err = ibv_cmd_create_qp_ex2(context, &qp->vqp, attr, &cmd.ibv_cmd, sizeof(cmd),
+				    &resp.ibv_resp, sizeof(resp));
 	if (err)
 		goto err_free;
 
@@ -202,7 +199,7 @@ static struct ibv_qp *create_qp_common(struct ibv_context *context,
 	qp->pte.endpoint = qp->vqp.qp.qp_num;
 	cxiv_cmdq_set_doorbell(&qp->sq.txq, &ctx->db, resp.txq_bell);
 	cxiv_cmdq_set_doorbell(&qp->pte.rq.tgq, &ctx->db, resp.tgq_bell);
-	if (driver_type || comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) {
+	if (driver_type || attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) {
 		cxiv_qp_set_wr_ops(&qp->vqp.qp_ex);
 		qp->vqp.comp_mask |= VERBS_QP_EX;
 	}
@@ -290,13 +287,24 @@ static int destroy_qp(struct ibv_qp *ibqp)
 
 static int modify_qp(struct ibv_qp *ibqp, struct ibv_qp_attr *attr, int mask)
 {
-	struct ibv_modify_qp cmd = {};
+	struct ib_uverbs_ex_modify_qp_resp resp;
+	struct ibv_modify_qp_ex cmd = {};
 	int err;
 
-	err = ibv_cmd_modify_qp(ibqp, attr, mask, &cmd, sizeof(cmd));
+	err = ibv_cmd_modify_qp_ex(ibqp, attr, mask, &cmd, sizeof(cmd), &resp, sizeof(resp));
 	if (!err && mask & IBV_QP_STATE && attr->qp_state == IBV_QPS_RESET)
 		cxiv_pte_reset(&to_cxiv_qp(ibqp)->pte);
 	return err;
+}
+
+/* ibv_modify_qp_rate_limit(). The typical packet's size is only a hint, and is not needed. */
+static int modify_qp_rate_limit(struct ibv_qp *ibqp, struct ibv_qp_rate_limit_attr *attr)
+{
+	if (attr->comp_mask || attr->max_burst_sz)
+		return EOPNOTSUPP;
+
+	return modify_qp(ibqp, &(struct ibv_qp_attr){ .rate_limit = attr->rate_limit },
+			 IBV_QP_RATE_LIMIT);
 }
 
 static int query_qp(struct ibv_qp *ibqp, struct ibv_qp_attr *attr, int mask,
@@ -327,6 +335,7 @@ const struct verbs_context_ops cxiv_qp_ops = {
 	.destroy_qp = destroy_qp,
 	.detach_mcast = ibv_cmd_detach_mcast,
 	.modify_qp = modify_qp,
+	.modify_qp_rate_limit = modify_qp_rate_limit,
 	.open_qp = open_qp,
 	.query_qp = query_qp,
 	.query_qp_data_in_order = query_qp_data_in_order,

@@ -57,7 +57,7 @@ int cxiv_rq_reserve(struct cxiv_rq *rq, uint32_t max_wr)
 
 /* Allocates a receive queue's tables and ring. Call cxiv_rq_free() even if this fails. */
 int cxiv_rq_init(struct cxiv_rq *rq, struct ibv_pd *pd, uint64_t resource_type, uint32_t max_wr,
-		 uint32_t max_sge)
+		 uint32_t max_sge, uint32_t extra_slots)
 {
 	int err = cxiv_rq_reserve(rq, max_wr);
 
@@ -69,7 +69,7 @@ int cxiv_rq_init(struct cxiv_rq *rq, struct ibv_pd *pd, uint64_t resource_type, 
 	rq->max_wr = max_wr;
 	rq->max_sge = max_sge;
 	return cxiv_ring_alloc(&rq->tgq.ring, pd, resource_type,
-			       cxiv_rq_ring_size(max_wr, max_sge));
+			       cxiv_rq_ring_size(max_wr, max_sge) + extra_slots);
 }
 
 /* Forgets every posted receive, when the QP is reset. */

@@ -3,9 +3,13 @@
 
 #include <string.h>
 #include <sys/mman.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "cxiverbs.h"
+
+#define TIMEOUT_SECONDS	10
+#define SPINS		256
 
 /* Returns the size of a ring's memory, in whole pages. */
 static size_t ring_bytes(uint32_t slots)
@@ -78,4 +82,34 @@ void cxiv_cmdq_set_doorbell(struct cxiv_cmdq *q, const struct cxiv_doorbell *db,
 	q->db = *db;
 	q->bell = &db->page->bell[bell];
 	q->summary = &db->page->summary[bell / CXI_BELLS_PER_SUMMARY];
+}
+
+static time_t monotonic_seconds(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+	return now.tv_sec;
+}
+
+/* Spins until the device has executed all of a command ring. Returns 0, EIO or ETIMEDOUT. */
+int cxiv_cmdq_wait_until_empty(const struct cxiv_cmdq *q)
+{
+	struct cxi_cmdq_header *header = q->ring.cmdq;
+	time_t deadline = monotonic_seconds() + TIMEOUT_SECONDS;
+	unsigned int spins = 0;
+
+	while (cxiv_read(header->rd_ptr) != header->wr_ptr) {
+		if (cxiv_device_gone(&q->db))
+			return EIO;
+		if (++spins % SPINS)
+			continue;
+
+		if (monotonic_seconds() > deadline)
+			return ETIMEDOUT;
+		if (cxiv_should_yield(&q->db))
+			cxiv_yield(&q->db);
+	}
+	udma_from_device_barrier();
+	return 0;
 }

@@ -108,6 +108,7 @@ struct cxiv_cmdq {
 };
 
 void cxiv_cmdq_set_doorbell(struct cxiv_cmdq *q, const struct cxiv_doorbell *db, uint16_t bell);
+int cxiv_cmdq_wait_until_empty(const struct cxiv_cmdq *q);
 
 /* Returns a command ring's size in slots: command_slots, its header and one that stays free. */
 static inline uint32_t cxiv_cmdq_size(uint32_t command_slots)

@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-/* Shared receive queues, basic and XRC. */
+/* Shared receive queues: basic, XRC and tag-matching. */
 
 #include <stdlib.h>
 
 #include "cxiverbs.h"
 
-#define SRQ_ATTRS (IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_XRCD | \
-		   IBV_SRQ_INIT_ATTR_CQ)
+#define BASIC_ATTRS	(IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD)
+#define XRC_ATTRS	(BASIC_ATTRS | IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ)
+#define TM_ATTRS	(BASIC_ATTRS | IBV_SRQ_INIT_ATTR_TM | IBV_SRQ_INIT_ATTR_CQ)
 
 /* Whether an SRQ can have room for max_wr receives. */
 static bool valid_size(struct ibv_context *context, uint32_t max_wr)
@@ -14,10 +15,36 @@ static bool valid_size(struct ibv_context *context, uint32_t max_wr)
 	return max_wr && max_wr <= to_cxiv_context(context)->info.max_srq_wr;
 }
 
+/* Checks a new SRQ's attributes. Returns 0 or an errno value. */
+static int check_attr(struct ibv_context *context, const struct ibv_srq_init_attr_ex *attr,
+		      enum ibv_srq_type type)
+{
+	if (!check_comp_mask(attr->comp_mask, type == IBV_SRQT_TM ? TM_ATTRS : XRC_ATTRS) ||
+	    type > IBV_SRQT_TM)
+		return EOPNOTSUPP;
+	if (!(attr->comp_mask & IBV_SRQ_INIT_ATTR_PD) || !attr->pd ||
+	    !valid_size(context, attr->attr.max_wr) || attr->attr.max_sge > CXI_MAX_SGE)
+		return EINVAL;
+	if (type == IBV_SRQT_XRC && (attr->comp_mask != XRC_ATTRS || !attr->xrcd))
+		return EINVAL;
+	if (type == IBV_SRQT_TM && (attr->comp_mask != TM_ATTRS || !attr->tm_cap.max_num_tags ||
+				    attr->tm_cap.max_num_tags > CXI_MAX_TAGS ||
+				    attr->tm_cap.max_ops > CXI_MAX_TAGS))
+		return EINVAL;
+	return type == IBV_SRQT_BASIC || (attr->cq && attr->cq->context == context) ? 0 : EINVAL;
+}
+
+/* Returns the slots that an SRQ's ring needs besides those of its receives. */
+static uint32_t extra_slots(const struct cxiv_srq *srq)
+{
+	return srq->pte.tags ? CXIV_TAG_SLOTS : 0;
+}
+
 /* Frees an SRQ's memory. The kernel must not have the SRQ. */
 static void free_srq(struct cxiv_srq *srq)
 {
 	cxiv_rq_free(&srq->pte.rq);
+	cxiv_rq_free(&srq->tags);
 	free(srq);
 }
 
@@ -33,22 +60,25 @@ static struct ibv_srq *create_srq_ex(struct ibv_context *context,
 	struct cxiv_rq *rq;
 	int err;
 
-	if (!check_comp_mask(attr->comp_mask, SRQ_ATTRS) ||
-	    (type != IBV_SRQT_BASIC && type != IBV_SRQT_XRC))
-		return cxiv_fail(EOPNOTSUPP);
-	if (!(attr->comp_mask & IBV_SRQ_INIT_ATTR_PD) || !attr->pd ||
-	    !valid_size(context, attr->attr.max_wr) || attr->attr.max_sge > CXI_MAX_SGE)
-		return cxiv_fail(EINVAL);
-	if (type == IBV_SRQT_XRC && (attr->comp_mask != SRQ_ATTRS || !attr->xrcd || !attr->cq ||
-				     attr->cq->context != context))
-		return cxiv_fail(EINVAL);
+	err = check_attr(context, attr, type);
+	if (err)
+		return cxiv_fail(err);
 
 	srq = calloc(1, sizeof(*srq));
 	if (!srq)
 		return NULL;
 
+	if (type == IBV_SRQT_TM) {
+		srq->pte.tags = &srq->tags;
+		srq->tags.max_wr = attr->tm_cap.max_num_tags;
+		err = cxiv_rq_reserve(&srq->tags, srq->tags.max_wr);
+		if (err)
+			goto err_free;
+	}
+
 	rq = &srq->pte.rq;
-	err = cxiv_rq_init(rq, attr->pd, CXIDV_RES_TYPE_SRQ, attr->attr.max_wr, attr->attr.max_sge);
+	err = cxiv_rq_init(rq, attr->pd, CXIDV_RES_TYPE_SRQ, attr->attr.max_wr, attr->attr.max_sge,
+			   extra_slots(srq));
 	if (err)
 		goto err_free;
 
@@ -63,7 +93,7 @@ static struct ibv_srq *create_srq_ex(struct ibv_context *context,
 	srq->vsrq.srq.srq_context = attr->srq_context;
 	srq->vsrq.srq.pd = attr->pd;
 	srq->pte.vni = resp.vni;
-	srq->pte.recv_cq = type == IBV_SRQT_XRC ? to_cxiv_cq(attr->cq) : NULL;
+	srq->pte.recv_cq = type == IBV_SRQT_BASIC ? NULL : to_cxiv_cq(attr->cq);
 	cxiv_cmdq_set_doorbell(&rq->tgq, &ctx->db, resp.tgq_bell);
 
 	err = cxiv_pte_add(ctx, &srq->pte, resp.pte);
@@ -119,7 +149,8 @@ static int resize_srq(struct ibv_srq *ibsrq, struct ibv_srq_attr *attr, int mask
 		return err;
 
 	err = cxiv_ring_alloc(&ring, ibsrq->pd, CXIDV_RES_TYPE_SRQ,
-			      cxiv_rq_ring_size(attr->max_wr, rq->max_sge));
+			      cxiv_rq_ring_size(attr->max_wr, rq->max_sge) +
+			      extra_slots(to_cxiv_srq(ibsrq)));
 	if (err)
 		return err;
 
