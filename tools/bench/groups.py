@@ -74,6 +74,16 @@ def crowd(cluster: Cluster, results: Results) -> None:
         results.add(f"Second {what} (s)", found[f"{name}_2"])
 
 
+def paging(cluster: Cluster, results: Results) -> None:
+    node = cluster[0]
+    for subject, program in [(OURS, "ib_write_bw --odp"), ("pinned", "ib_write_bw")]:
+        results.add("On demand: ib_write_bw 1 MiB (MiB/s)",
+                    perftest.bandwidth(node, node, CXI, program, MIB), subject)
+    found = own(node, "on-demand")
+    results.add("On demand: registering 64 GiB (µs)", found["large"])
+    results.add("On demand: registering 64 GiB (µs)", found["small"], "4 KiB")
+
+
 def idle(cluster: Cluster, results: Results) -> None:
     assert cluster.sim
     results.add("Idle model, 8 NICs (% CPU)", process.cpu_share(cluster.sim.pid))
@@ -140,6 +150,7 @@ GROUPS = {
     "bandwidth": beside_peers(bandwidth),
     "load": beside_peers(load),
     "crowd": beside_peers(crowd),
+    "paging": Group(paging, Options(cpus=2)),
     "idle": Group(idle, Options(nics=8)),
     "two-guests": Group(two_guests, Options(nodes=2, sm=True)),
     "allreduce": Group(allreduce, Options(nodes=4, sm=True)),

@@ -212,6 +212,29 @@ static void registration(void)
 	}
 }
 
+static void on_demand(void)
+{
+	const size_t sizes[] = { 4096, 64ULL * GIB };
+	void *memory = mmap(NULL, sizes[1], PROT_READ | PROT_WRITE,
+			    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+	const int rounds = 201;
+
+	MUST(memory != MAP_FAILED);
+	/* The first region of a process also subscribes to its address space. */
+	MUST(ibv_reg_mr(rig.pd, memory, 1, IBV_ACCESS_ON_DEMAND));
+	for (int size = 0; size < 2; size++) {
+		for (int i = 0; i < rounds; i++) {
+			int64_t start = now();
+			struct ibv_mr *mr = ibv_reg_mr(rig.pd, memory, sizes[size],
+						       IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_ON_DEMAND);
+
+			samples[i] = now() - start;
+			MUST(mr && !ibv_dereg_mr(mr));
+		}
+		printf("%s %.3f\n", size ? "large" : "small", percentile(rounds, 50));
+	}
+}
+
 /* Rings for a slot of padding, and waits until the device has read it. */
 static void ring_once(const struct cxidv_qp *qp)
 {
@@ -259,6 +282,7 @@ int main(int argc, char **argv)
 	} measurements[] = {
 		{ "pingpong", pingpong }, { "crowd", crowd }, { "under-load", under_load },
 		{ "register", registration }, { "doorbell", doorbell },
+		{ "on-demand", on_demand },
 	};
 
 	if (argc == 2 && !strcmp(argv[1], "memcpy")) {
@@ -272,6 +296,7 @@ int main(int argc, char **argv)
 			return 0;
 		}
 	}
-	errx(2, "usage: cxi-bench pingpong|crowd|under-load|register|doorbell DEVICE [ADDRESS]\n"
+	errx(2, "usage: cxi-bench pingpong|crowd|under-load|register|doorbell|on-demand DEVICE "
+		"[ADDRESS]\n"
 		"       cxi-bench memcpy");
 }

@@ -6,13 +6,14 @@ import pytest
 from support.programs import host
 
 FIT = ["RUST", "INFINIBAND", "INFINIBAND_USER_ACCESS", "PCI_MSI", "MODULES", "64BIT",
-       "PAGE_SIZE_4KB"]
+       "PAGE_SIZE_4KB", "INFINIBAND_ON_DEMAND_PAGING"]
 
 
 @pytest.mark.parametrize("removed, added, message", [
     (None, None, None),
     ("PAGE_SIZE_4KB", "PAGE_SIZE_64KB", "lacks 4 KiB pages: CONFIG_PAGE_SIZE_4KB is not set"),
     ("64BIT", None, "lacks 64-bit addresses"),
+    ("INFINIBAND_ON_DEMAND_PAGING", None, "lacks on-demand paging"),
     (None, "CPU_BIG_ENDIAN", "is big-endian"),
 ])
 def test_the_machine_is_checked(tmp_path, removed, added, message):

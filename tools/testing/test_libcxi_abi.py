@@ -92,7 +92,7 @@ def test_cxictl_sees_what_cxi_service_creates(pair):
     limits = {name: entry["limit"] for name, entry in service["resources"].items()}
     assert limits == {"ptes": 30, "txqs": 7, "les": 500, "contexts": 2,
                       **dict.fromkeys(["tgqs", "eqs", "cts", "tles"], 0),
-                      **dict.fromkeys(["domains", "cmdqs", "mrs"], None)}
+                      **dict.fromkeys(["domains", "cmdqs", "mrs", "dm_pages"], None)}
     assert "already in use" in cxi_service_create(node, LISTED).stderr
     # It has no event queue, through verbs either.
     refused = node.run("SLINGSHOT_VNIS=42 ibv_rc_pingpong", user=1000, check=False)

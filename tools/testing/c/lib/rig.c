@@ -42,6 +42,18 @@ struct ibv_context *shared_context(void)
 	return context;
 }
 
+struct ibv_context *far_context(void)
+{
+	const char *name = getenv("CXI_TEST_FAR");
+
+	if (!name)
+		return shared_context();
+	for (struct ibv_device **device = MUST(ibv_get_device_list(NULL)); *device; device++)
+		if (!strcmp((*device)->name, name))
+			return MUST(ibv_open_device(*device));
+	FAIL("there is no device %s", name);
+}
+
 struct ibv_device_attr device_attr(struct ibv_context *context)
 {
 	struct ibv_device_attr attr;
@@ -105,7 +117,9 @@ static struct ibv_qp *create_qp(const struct end *end)
 		.cap = { o->depth, o->depth, o->sge, o->sge, o->max_inline },
 		.qp_type = o->type,
 		.sq_sig_all = o->sig_all,
-		.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+		.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS |
+			     (o->create_flags ? IBV_QP_INIT_ATTR_CREATE_FLAGS : 0),
+		.create_flags = o->create_flags,
 		.pd = end->pd,
 		.send_ops_flags = send_ops(o->type),
 	};
@@ -146,6 +160,17 @@ struct end *end_open(struct options o)
 	return end;
 }
 
+void end_page_on_demand(struct end *end, bool implicit)
+{
+	CHECK_OK(ibv_dereg_mr(end->mr));
+	CHECK(!madvise(end->buf, end->size, MADV_NOHUGEPAGE));
+	CHECK(!madvise(end->buf, end->size, MADV_DONTNEED));
+	end->mr = MUST(ibv_reg_mr(end->pd, implicit ? NULL : end->buf, implicit ? SIZE_MAX : end->size,
+				  ALL_ACCESS | IBV_ACCESS_ON_DEMAND));
+	end->self.addr = (uintptr_t)end->buf;
+	end->self.rkey = end->mr->rkey;
+}
+
 void end_close(struct end *end)
 {
 	if (end->qp)
@@ -182,7 +207,8 @@ int transition(struct ibv_qp *qp, enum ibv_qp_state state, struct address peer, 
 		.max_dest_rd_atomic = 1,
 		.min_rnr_timer = 12,
 		.port_num = PORT,
-		.timeout = few_retries ? 8 : 18,
+		/* The link to a far device may lose packets, and each loss can cost a timeout. */
+		.timeout = few_retries ? 8 : getenv("CXI_TEST_FAR") ? 14 : 18,
 		.retry_cnt = few_retries ? 1 : 7,
 		.rnr_retry = few_retries ? 1 : 7,
 	};

@@ -33,6 +33,7 @@ struct options {
 	uint32_t depth;			/* 16 */
 	uint32_t sge;			/* 1 */
 	uint32_t max_inline;
+	uint32_t create_flags;
 	bool sig_all;
 	bool few_retries;		/* give up on a peer, or on a receive, within milliseconds */
 };
@@ -66,6 +67,8 @@ struct end {
 struct ibv_context *open_device(void);
 struct ibv_device *find_device(void);
 struct ibv_context *shared_context(void);
+/* A new context of the device that CXI_TEST_FAR names, or else the shared one. */
+struct ibv_context *far_context(void);
 struct ibv_device_attr device_attr(struct ibv_context *context);
 uint16_t port_lid(struct ibv_context *context);
 /* One of the counters that `rdma statistic` shows, fresh from the device. */
@@ -75,6 +78,8 @@ uint64_t counter_of(const char *device, const char *name);
 
 /* Makes an end, with its QP in RESET. */
 struct end *end_open(struct options options);
+/* Empties its buffer, and registers that on demand: alone, or with the whole address space. */
+void end_page_on_demand(struct end *end, bool implicit);
 /* Takes its QP from RESET to RTS. */
 void end_connect(struct end *end, struct address peer);
 void pair_connect(struct end *a, struct end *b);

@@ -20,7 +20,7 @@ static void bad_regions(struct end *end)
 	CHECK_NULL(ibv_reg_mr(pd, end->buf, PAGE, IBV_ACCESS_REMOTE_WRITE), EINVAL);
 	CHECK_NULL(ibv_reg_mr(pd, end->buf, PAGE, IBV_ACCESS_REMOTE_ATOMIC), EINVAL);
 	CHECK_NULL(ibv_reg_mr(pd, end->buf, PAGE, 1 << 15), EINVAL);
-	CHECK_NULL(ibv_reg_mr(pd, end->buf, PAGE, IBV_ACCESS_ON_DEMAND), EOPNOTSUPP);
+	CHECK_NULL(ibv_reg_mr(pd, end->buf, 1UL << 56, IBV_ACCESS_ON_DEMAND), EINVAL);
 	CHECK_NULL(ibv_reg_mr(pd, end->buf, SIZE_MAX, 0), EINVAL);
 	CHECK_NULL(ibv_reg_mr(pd, end->buf, device_attr(end->context).max_mr_size + 1, 0), EINVAL);
 	CHECK_NULL(ibv_reg_mr_iova(pd, end->buf, 2 * PAGE, -1ULL * PAGE, 0), EINVAL);
@@ -93,7 +93,7 @@ static void bad_others(struct end *end)
 	srq.srq_type = IBV_SRQT_XRC;
 	CHECK_NULL(ibv_create_srq_ex(end->context, &srq), EINVAL);
 	srq.srq_type = IBV_SRQT_TM;
-	CHECK_NULL(ibv_create_srq_ex(end->context, &srq), EOPNOTSUPP);
+	CHECK_NULL(ibv_create_srq_ex(end->context, &srq), EINVAL);
 
 	CHECK_NULL(ibv_create_ah(end->pd, &ah), EINVAL);
 	CHECK_OK(ibv_query_port(end->context, PORT, &port));
@@ -102,9 +102,7 @@ static void bad_others(struct end *end)
 	CHECK_NULL(ibv_create_ah(end->pd, &ah), EINVAL);
 	CHECK_ERR(ibv_query_port(end->context, 2, &port), EINVAL);
 
-	CHECK_NULL(ibv_alloc_dm(end->context, &(struct ibv_alloc_dm_attr){ .length = 64 }),
-		   EOPNOTSUPP);
-	CHECK_NULL(ibv_reg_dmabuf_mr(end->pd, 0, PAGE, 0, -1, 0), EOPNOTSUPP);
+	CHECK_NULL(ibv_reg_dmabuf_mr(end->pd, 0, PAGE, 0, -1, 0), EBADF);
 }
 
 TEST(bad_input_leaves_nothing)
