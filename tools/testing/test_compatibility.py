@@ -14,6 +14,8 @@ from support import release
 from support.programs import client_server
 
 EXAMPLES = ["cxidv_ru_pingpong", "cxidv_rma"]
+# It expects EOPNOTSUPP for on-demand paging, dma-buf, device memory and tag matching.
+OUTDATED = "bad_input_leaves_nothing"
 
 
 @pytest.fixture
@@ -50,7 +52,8 @@ def test_the_released_tests_pass(node, programs, part):
     with installed(node, part):
         for name in release.TEST_PROGRAMS:
             program = programs / f"cxi-test-{name}"
-            cases = node.run(f"{program} --list").stdout.split()
+            cases = [case for case in node.run(f"{program} --list").stdout.split()
+                     if case != OUTDATED]
             result = node.run([str(program), *cases], timeout=600, user=1000 * (name == "verbs"))
             assert cases and re.findall(r"^ok (\S+)$", result.stdout, re.MULTILINE) == cases
 

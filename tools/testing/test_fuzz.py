@@ -16,7 +16,7 @@ SECONDS = 600
 @pytest.mark.soak
 @pytest.mark.timeout(3 * SECONDS)
 @pytest.mark.parametrize("target", ["commands", "admin", "page_table", "mad", "packet", "topology",
-                                    "portals"])
+                                    "portals", "tags"])
 def test_fuzz(target):
     tool = cache.entry("cargo-fuzz", [CARGO_FUZZ], lambda path: host(
         "cargo", "install", "--locked", "--debug", "--root", path, f"cargo-fuzz@{CARGO_FUZZ}"))

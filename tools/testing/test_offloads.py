@@ -36,7 +36,7 @@ def test_under_loss(cluster, node):
 
 @pytest.mark.parametrize("limit, case", [
     ("--max-dm-pages 13", "dm_carries_traffic"), ("--max-les 599", "tags_rendezvous"),
-    ("--max-mrs 0", "on_demand_rc")])
+    ("--max-mrs 1", "on_demand_rc")])
 def test_a_service_limits_them(node, limit, case):
     result = node.run(f"cxictl run --vni 42 {limit} -- {PROGRAM} {case}", check=False)
     assert "Disk quota exceeded" in result.stdout

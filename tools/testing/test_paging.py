@@ -138,7 +138,6 @@ def test_perftest(pair, program):
 
 def test_ucx(pair):
     faults = growth(pair, "page_faults")
-    command = ("UCX_TLS=rc_verbs,ud_verbs UCX_REG_NONBLOCK_MEM_TYPES=host "
-               "ucx_perftest -t ucp_put_bw -s 262144 -n 200 -w 10 -B")
-    client = client_server(*pair, command, port=13337, timeout=120)[1]
+    client = pair[0].run("mpirun -n 2 -x UCX_REG_NONBLOCK_MEM_TYPES=host "
+                         "ucx_perftest -t ucp_put_bw -s 262144 -n 200 -w 10 -B", 120)
     assert re.search(r"(?m)^Final: +200 ", client.stdout) and min(faults()) > 0

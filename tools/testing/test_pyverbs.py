@@ -16,6 +16,8 @@ from vm import cache, debian
 HERE = Path(__file__).parent
 SHIPPED = Path("/usr/share/doc/rdma-core/tests")
 MUST_PASS = (HERE / "data/pyverbs-must-pass.txt").read_text().splitlines()[1:]
+SKIPPED = dict(line.split("\t") for line in
+               (HERE / "data/pyverbs-skipped.txt").read_text().splitlines()[1:])
 GENERIC_TESTS = 182
 results = {}
 
@@ -67,9 +69,10 @@ def test_verbs(request, pair, name):
     must_pass(result_of(request, pair[0], name))
 
 
-def test_no_other_test_fails(request, pair):
+def test_the_others_are_skipped_for_the_listed_reasons(request, pair):
     outcomes = [result_of(request, pair[0], name) for name in others()]
-    assert [result for result in outcomes if result["outcome"] == "fail"] == []
+    assert [result for result in outcomes if result["outcome"] != "skip"] == []
+    assert {result["name"]: result["why"] for result in outcomes} == SKIPPED
 
 
 @pytest.mark.cluster(sm=True)

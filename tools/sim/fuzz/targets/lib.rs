@@ -4,6 +4,8 @@
 
 #[path = "../../tests/model/bed/mod.rs"]
 pub mod bed;
+#[path = "../../tests/model/fuzz_tags.rs"]
+pub mod fuzz_tags;
 #[path = "../../tests/model/fuzz_targets.rs"]
 pub mod fuzz_targets;
 #[path = "../../tests/topology/checks.rs"]

@@ -8,6 +8,7 @@ use cxi_sim::proto::admin::*;
 use cxi_sim::proto::code::{BufferMode, Command, HeaderKind};
 use cxi_sim::proto::command::{AtomicSlot, DmaCommand, KeyCommand, ATOMIC_TYPE_U64};
 use cxi_sim::proto::layout::Layout;
+use cxi_sim::proto::paging::{FaultEnd, FaultQuery};
 use cxi_sim::proto::ring::Slot;
 use cxi_sim::proto::target::TargetCommand;
 use cxi_sim::subnet::{MadPacket, Subnet};
@@ -18,7 +19,7 @@ use crate::bed::*;
 const SECRET: &[u8] = b"another job's bytes";
 
 /// Returns `words` with the bits flipped that are set in `bits`.
-fn flip<const N: usize>(mut words: [u64; N], bits: &[u8]) -> [u64; N] {
+pub fn flip<const N: usize>(mut words: [u64; N], bits: &[u8]) -> [u64; N] {
     for (index, byte) in bits.iter().take(N * 8).enumerate() {
         words[index / 8] ^= u64::from(*byte) << (index % 8 * 8);
     }
@@ -26,18 +27,18 @@ fn flip<const N: usize>(mut words: [u64; N], bits: &[u8]) -> [u64; N] {
 }
 
 /// A job in VNI 42 that the fuzzed job must not be able to harm.
-struct OtherJob(Link);
+pub struct OtherJob(pub Link);
 
 impl OtherJob {
     /// Connects the job's QPs, and puts [`SECRET`] in its memory.
-    fn new() -> Self {
+    pub fn start() -> Self {
         let link = link(Transport::Rc, 64);
         link.bed.fill(&link.to, SECRET);
         Self(link)
     }
 
     /// Asserts that the job's memory and queues are untouched, and that it can still write.
-    fn check(self) {
+    pub fn check(self) {
         let Link {
             mut bed,
             a,
@@ -59,7 +60,7 @@ pub fn commands(input: &[u8]) {
     let Some((&choice, input)) = input.split_first() else {
         return;
     };
-    let mut other_job = OtherJob::new();
+    let mut other_job = OtherJob::start();
     let bed = &mut other_job.0.bed;
     let job = bed.job(1, 43);
     let transport =
@@ -204,7 +205,7 @@ pub fn commands(input: &[u8]) {
 
 /// Fuzzes the admin commands of a guest whose kernel is hostile too.
 pub fn admin(input: &[u8]) {
-    let mut other_job = OtherJob::new();
+    let mut other_job = OtherJob::start();
     let (a, b, from, to) = (
         other_job.0.a,
         other_job.0.b,
@@ -295,6 +296,20 @@ pub fn admin(input: &[u8]) {
             count: 8,
             ..Default::default()
         }),
+        raw(CounterSetCreate { set: 1 }),
+        raw(CounterSetBind { pte, set: 1 }),
+        raw(CounterSetDestroy { set: 1 }),
+        raw(EqModerate {
+            eq: pte,
+            count: 2,
+            period: 1500,
+        }),
+        raw(DeviceMemoryClear { first: 0, pages: 1 }),
+        raw(FaultQuery { fault: 1 }),
+        raw(FaultEnd {
+            fault: 1,
+            failed: false,
+        }),
         raw(NqCreate {
             addr: ring.table.root,
             entries: 8,
@@ -322,7 +337,7 @@ pub fn page_table(input: &[u8]) {
     let Some((head, entries)) = input.split_at_checked(48) else {
         return;
     };
-    let mut other_job = OtherJob::new();
+    let mut other_job = OtherJob::start();
     let bed = &mut other_job.0.bed;
     let job = bed.job(0, 43);
     let (a, _) = bed.pair(job, job, Transport::Rc);
@@ -421,7 +436,7 @@ pub fn packet(input: &[u8]) {
     let Some((&choice, input)) = input.split_first() else {
         return;
     };
-    let mut other_job = OtherJob::new();
+    let mut other_job = OtherJob::start();
     let bed = &mut other_job.0.bed;
     let (left, right) = (bed.job(0, 43), bed.job(1, 43));
     let (transport, service) = [

@@ -9,6 +9,7 @@ mod datagram;
 mod events;
 mod executable;
 mod failures;
+mod fuzz_tags;
 mod fuzz_targets;
 mod isolation;
 mod links;
@@ -60,6 +61,7 @@ impl Random {
 /// input.
 #[test]
 fn the_fuzz_targets_pass_on_seeded_input() {
+    assert!(!fuzz_tags::tags(&[0; 1024]).contains(&0));
     let mut random = Random(1);
     for target in [
         fuzz_targets::commands,
@@ -68,6 +70,7 @@ fn the_fuzz_targets_pass_on_seeded_input() {
         fuzz_targets::mad,
         fuzz_targets::packet,
         fuzz_targets::portals,
+        |input: &[u8]| _ = fuzz_tags::tags(input),
     ] {
         for round in 0..250 {
             let density = 2 + round % 30;

@@ -64,6 +64,29 @@ static int undo_mr(void *object)
 	return ibv_dereg_mr(object);
 }
 
+static void *make_on_demand_mr(void)
+{
+	struct ibv_mr *region = ibv_reg_mr(pd, buf, REGION_SIZE, ALL_ACCESS | IBV_ACCESS_ON_DEMAND);
+	struct ibv_sge all = { (uintptr_t)buf, REGION_SIZE, region ? region->lkey : 0 };
+
+	/* This builds the page table, or some of it. */
+	if (region)
+		ibv_advise_mr(pd, IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE, IBV_ADVISE_MR_FLAG_FLUSH, &all,
+			      1);
+	return region;
+}
+
+/* All of it, so that the next step fails if any is lost. */
+static void *make_dm(void)
+{
+	return ibv_alloc_dm(context, &(struct ibv_alloc_dm_attr){ .length = 4 << 20 });
+}
+
+static int undo_dm(void *object)
+{
+	return ibv_free_dm(object);
+}
+
 static void *make_rereg(void)
 {
 	int what = IBV_REREG_MR_CHANGE_TRANSLATION | IBV_REREG_MR_CHANGE_PD;
@@ -265,6 +288,8 @@ SWEEP(context, context)
 SWEEP(pd, pd)
 SWEEP(xrcd, xrcd)
 SWEEP(mr, mr)
+SWEEP(on_demand_mr, mr)
+SWEEP(dm, dm)
 SWEEP(rereg, rereg)
 SWEEP(mw, mw)
 SWEEP(cq, cq)
