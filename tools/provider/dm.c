@@ -9,7 +9,7 @@
 
 #include "cxiverbs.h"
 
-/* Device memory is copied in words of this size, and a copy begins at a multiple of it. */
+/* Device memory is copied in words of this size, and only in whole ones. */
 #define WORD sizeof(uint32_t)
 
 /* An allocation of device memory, mapped whole. */
@@ -26,7 +26,7 @@ static int check_copy(struct cxiv_dm *dm, uint64_t offset, size_t length)
 {
 	if (offset > dm->length || length > dm->length - offset)
 		return EFAULT;
-	if (offset % WORD)
+	if (offset % WORD || length % WORD)
 		return EINVAL;
 	return cxiv_device_gone(&to_cxiv_context(dm->vdm.dm.context)->db) ? EIO : 0;
 }
@@ -35,19 +35,14 @@ static int memcpy_to_dm(struct ibv_dm *ibdm, uint64_t offset, const void *from, 
 {
 	struct cxiv_dm *dm = to_cxiv_dm(ibdm);
 	int err = check_copy(dm, offset, length);
-	__le32 word;
-	size_t i;
 
-	if (err)
-		return err;
+	for (size_t i = 0; !err && i < length; i += WORD) {
+		__le32 word;
 
-	for (i = 0; length - i >= WORD; i += WORD) {
 		memcpy(&word, from + i, WORD);
 		mmio_write32_le(dm->memory + offset + i, word);
 	}
-	for (; i < length; i++)
-		mmio_write8(dm->memory + offset + i, ((const uint8_t *)from)[i]);
-	return 0;
+	return err;
 }
 
 static int memcpy_from_dm(void *to, struct ibv_dm *ibdm, uint64_t offset, size_t length)
@@ -58,7 +53,7 @@ static int memcpy_from_dm(void *to, struct ibv_dm *ibdm, uint64_t offset, size_t
 	for (size_t i = 0; !err && i < length; i += WORD) {
 		__le32 word = mmio_read32_le(dm->memory + offset + i);
 
-		memcpy(to + i, &word, length - i < WORD ? length - i : WORD);
+		memcpy(to + i, &word, WORD);
 	}
 	return err;
 }

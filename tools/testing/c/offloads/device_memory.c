@@ -20,7 +20,7 @@ static size_t max_dm_size(void)
 
 TEST(dm_carries_traffic)
 {
-	const size_t offset = 4100, length = 50001;
+	const size_t offset = 4100, length = 50004;
 	struct end *a = end_open((struct options){});
 	struct end *b = end_open((struct options){ .context = far_context() });
 	struct ibv_dm *dm = MUST(alloc_dm(b->context, offset + length));
@@ -75,11 +75,11 @@ TEST(dm_stays_taken_while_it_is_mapped)
 	struct ibv_dm *dm = MUST(alloc_dm(context, max_dm_size()));
 	struct ibv_context *other = MUST(ibv_import_device(dup(context->cmd_fd)));
 	struct ibv_dm *imported = MUST(ibv_import_dm(other, dm->handle));
-	char text[6];
+	char text[8];
 
-	CHECK_OK(ibv_memcpy_to_dm(dm, 8, "hello", 6));
-	CHECK_OK(ibv_memcpy_from_dm(text, imported, 8, 6));
-	CHECK(!strcmp(text, "hello"));
+	CHECK_OK(ibv_memcpy_to_dm(dm, 8, "hello!!", 8));
+	CHECK_OK(ibv_memcpy_from_dm(text, imported, 8, 8));
+	CHECK(!strcmp(text, "hello!!"));
 	CHECK(!ibv_import_dm(open_device(), dm->handle));
 
 	CHECK_OK(ibv_free_dm(dm));
@@ -98,9 +98,10 @@ TEST(dm_refuses_bad_input)
 	CHECK_NULL(alloc_dm(end->context, 0), EINVAL);
 	CHECK_NULL(alloc_dm(end->context, max_dm_size() + 1), EINVAL);
 	CHECK_NULL(ibv_alloc_dm(end->context, &aligned), EINVAL);
-	CHECK_ERR(ibv_memcpy_to_dm(dm, 96, end->buf, 5), EFAULT);
+	CHECK_ERR(ibv_memcpy_to_dm(dm, 96, end->buf, 8), EFAULT);
 	CHECK_ERR(ibv_memcpy_from_dm(end->buf, dm, -4, 8), EFAULT);
 	CHECK_ERR(ibv_memcpy_to_dm(dm, 2, end->buf, 4), EINVAL);
+	CHECK_ERR(ibv_memcpy_from_dm(end->buf, dm, 4, 2), EINVAL);
 	CHECK_NULL(ibv_reg_dm_mr(end->pd, dm, 1, 100, RIGHTS), EINVAL);
 	CHECK_NULL(ibv_reg_dm_mr(end->pd, dm, 0, 100, RIGHTS | IBV_ACCESS_ON_DEMAND), EINVAL);
 	CHECK(ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_TRANSLATION, NULL, end->buf, 8, 0));
