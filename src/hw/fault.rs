@@ -5,6 +5,7 @@
 use kernel::{prelude::*, rbtree::RBTree, sync::Arc};
 
 use super::{Nic, OnDemandTable};
+use crate::proto::admin::Request;
 use crate::proto::paging::{FaultEnd, FaultInfo, FaultQuery};
 
 /// The owner of an [`OnDemandTable`], who brings in the pages that the device asks for.
@@ -41,8 +42,7 @@ impl Nic {
     pub(super) fn report_fault(&self, fault: u32) {
         // Under the lock, the root that the device names cannot have become another table's.
         let handlers = self.fault_handlers.lock();
-        // A fault ends by itself with its QP or its region.
-        let Ok(info) = self.submit(&FaultQuery { fault }) else {
+        let Some(info) = self.submit_for_fault(&FaultQuery { fault }) else {
             return;
         };
         let handler = handlers.get(&info.root);
@@ -53,7 +53,16 @@ impl Nic {
 
     /// Has the device try a fault's operation again, and fail it if `failed` and the page is absent.
     pub(crate) fn end_fault(&self, fault: u32, failed: bool) {
-        // The device refuses if the fault has ended by itself.
-        let _ = self.submit(&FaultEnd { fault, failed });
+        self.submit_for_fault(&FaultEnd { fault, failed });
+    }
+
+    /// Submits a command about a fault. Returns `None` if the fault has ended by itself, as it does
+    /// with its QP or its region. Any other refusal would stall a QP for ever, and stops the device.
+    fn submit_for_fault<R: Request>(&self, request: &R) -> Option<R::Reply> {
+        let reply = self.submit(request);
+        if reply.as_ref().is_err_and(|&error| error != EINVAL) {
+            self.fail(format_args!("it refused {:?}", R::OPCODE));
+        }
+        reply.ok()
     }
 }

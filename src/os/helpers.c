@@ -33,9 +33,9 @@ void HELPER(queue_delayed_work)(struct delayed_work *work, unsigned long delay)
 	queue_delayed_work(system_dfl_wq, work, delay);
 }
 
-struct workqueue_struct *SAFE_HELPER(alloc_unbound_workqueue)(void)
+struct workqueue_struct *SAFE_HELPER(alloc_unbound_workqueue)(u32 user, u8 max_active)
 {
-	return alloc_workqueue("cxiverbs", WQ_UNBOUND, 0);
+	return alloc_workqueue("cxiverbs-%u", WQ_UNBOUND, max_active, user);
 }
 
 /* Copies the host name of the initial UTS namespace. */

@@ -89,8 +89,8 @@ impl Attachment {
             // SAFETY: The attachment is valid by the invariants.
             unsafe { bindings::ib_umem_dmabuf_revoke_lock(raw) };
             // SAFETY: The lock was just taken.
-            let _locked =
-                ScopeGuard::new(|| unsafe { bindings::ib_umem_dmabuf_revoke_unlock(raw) });
+            let unlock = || unsafe { bindings::ib_umem_dmabuf_revoke_unlock(raw) };
+            let _locked = ScopeGuard::new(unlock);
             f(raw)
         };
         self.device.try_access(call).ok_or(ENODEV)?
@@ -130,7 +130,8 @@ impl Drop for Attachment {
             Ok(())
         });
         // SAFETY: By the invariants this owns the memory, which begins with its `ib_umem`.
-        if kernel::warn_on!(!unsafe { umem::release(&self.device, self.raw.cast()) }) {
+        let released = unsafe { umem::release(&self.device, self.raw.cast()) };
+        if kernel::warn_on!(!released) {
             // The exporter can still call back.
             core::mem::forget(self.mapping.clone());
         }

@@ -19,10 +19,12 @@ use kernel::{
 
 use crate::proto::{memory::TABLE_ENTRIES, paging::FaultInfo};
 use crate::rdma::{self, Demand, PagedMemory, Pager, PagingStatistics, PAGES_PER_BLOCK};
-use crate::{hw, os};
+use crate::{hw, os::workqueue::UserQueue};
 
 /// The most workers of a region.
 const MAX_WORKERS: u32 = 8;
+/// How many of them may follow advice at once. The others are kept for faults.
+const MAX_ADVISED: u32 = MAX_WORKERS / 2;
 /// The most pages that one fault brings in: 16 MiB.
 const MAX_FAULT_PAGES: u32 = 4096;
 /// The most waiting requests of a region with which a fault is still queued. Each end of a QP has one
@@ -73,12 +75,16 @@ struct Queue {
     /// How many were ever queued.
     queued: u64,
     workers: u32,
+    /// How many of those are following advice.
+    advised: u32,
 }
 
 /// What brings in the pages of one region.
 #[pin_data]
 pub(super) struct Paging {
     pager: Pager,
+    /// Where the workers run.
+    workqueue: UserQueue,
     #[pin]
     queue: Mutex<Queue>,
     faults: Atomic<u64>,
@@ -93,15 +99,17 @@ impl Paging {
         table: &Arc<hw::OnDemandTable>,
         memory: PagedMemory,
     ) -> Result<(Arc<Self>, hw::PageTable)> {
-        let pager = memory.pager();
+        let (pager, workqueue) = (memory.pager(), UserQueue::of_caller()?);
         let this = pin_init!(Self {
             pager,
+            workqueue,
             queue <- new_mutex!(Queue {
                 nic: Some(nic.clone()),
                 requests: RBTree::new(),
                 length: 0,
                 queued: 0,
                 workers: 0,
+                advised: 0,
             }),
             faults: Atomic::new(0),
             prefetches: Atomic::new(0),
@@ -121,7 +129,7 @@ impl Paging {
         }
         if queue.workers < MAX_WORKERS {
             let worker = this.clone();
-            os::workqueue::spawn(move || worker.work())?;
+            this.workqueue.spawn(move || worker.work())?;
             queue.workers += 1;
         }
         let key = (is_advice, queue.queued);
@@ -134,10 +142,16 @@ impl Paging {
     /// Takes the next request for a worker. If there is none, the worker must end.
     fn dequeue(&self) -> Option<Request> {
         let mut queue = self.queue.lock();
+        // Advice that is left waiting is taken by a worker that is following advice now.
+        let takes_advice = queue.advised < MAX_ADVISED;
         let first = queue.requests.cursor_front_mut();
+        let first = first.filter(|first| takes_advice || first.current().1.fault.is_some());
         let request = first.map(|first| first.remove_current().1.to_key_value().1);
-        match request {
-            Some(_) => queue.length -= 1,
+        match &request {
+            Some(request) => {
+                queue.length -= 1;
+                queue.advised += u32::from(request.fault.is_none());
+            }
             None => queue.workers -= 1,
         }
         request
@@ -149,6 +163,7 @@ impl Paging {
             let Some(fault) = request.fault else {
                 // Nobody waits for advice.
                 let _ = self.prefetch(request.pages, request.demand);
+                self.queue.lock().advised -= 1;
                 continue;
             };
             // If the pages kept changing, the device is left to ask again.

@@ -296,7 +296,7 @@ int main(int argc, char **argv)
 			return 0;
 		}
 	}
-	errx(2, "usage: cxi-bench pingpong|crowd|under-load|register|doorbell|on-demand DEVICE "
-		"[ADDRESS]\n"
+	errx(2, "usage: cxi-bench pingpong|crowd|under-load|register|doorbell DEVICE [ADDRESS]\n"
+		"       cxi-bench on-demand DEVICE\n"
 		"       cxi-bench memcpy");
 }

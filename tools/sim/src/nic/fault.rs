@@ -138,6 +138,11 @@ impl Faults {
                 | SlCountersQuery
                 | LinkQuery
                 | ViolationQuery
+                | TableFence
+                | CounterSetDestroy
+                | CounterSetBind
+                | FaultQuery
+                | FaultEnd
         );
         if exempt || self.refusal_countdown == 0 {
             return None;

@@ -157,22 +157,34 @@ impl Nic {
             owner.is_none_or(|owner| request.replace && owner == index),
             AdminStatus::Exists,
         )?;
+        let mut replaced = None;
         if request.replace {
             require(
                 kind == MdKind::Region && self.mds.lookup(index)?.kind == kind,
                 AdminStatus::Invalid,
             )?;
-            self.destroy_md(MdDestroy { md: index })?;
+            replaced = Some(self.remove_md(index)?);
         }
         let first = *md.keys().start();
         self.mds.insert(index, md)?;
         self.domains.lookup_mut(domain)?.keys.insert(first, index);
+        if let Some(replaced) = replaced {
+            // Only now, so that the datagrams that were waiting find the new MD.
+            self.end_faults_of(&replaced);
+        }
         Ok(Empty {})
     }
 
-    /// Executes `MdDestroy`, unless a window is bound to the MD, and unlinks its list entries.
+    /// Executes `MdDestroy`.
     pub(super) fn destroy_md(&mut self, request: MdDestroy) -> AdminResult {
-        let md = self.mds.remove(request.md, |md| md.windows > 0)?;
+        let md = self.remove_md(request.md)?;
+        self.end_faults_of(&md);
+        Ok(Empty {})
+    }
+
+    /// Removes an MD, unless a window is bound to it, and unlinks its list entries.
+    fn remove_md(&mut self, index: u32) -> AdminResult<Md> {
+        let md = self.mds.remove(index, |md| md.windows > 0)?;
         self.domains
             .lookup_mut(md.domain)?
             .keys
@@ -183,10 +195,7 @@ impl Nic {
         for &pte in &md.attached {
             self.unlink_region(pte, md.key);
         }
-        if let Some(range) = md.range.filter(|range| range.span.table.on_demand) {
-            self.end_faults_of_table(range.span.table.root);
-        }
-        Ok(Empty {})
+        Ok(md)
     }
 
     /// Invalidates a window or a fast-registration MD, so that its key reaches no memory.

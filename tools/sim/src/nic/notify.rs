@@ -122,6 +122,22 @@ impl Nic {
         self.publish_notifications(vector);
     }
 
+    /// Takes back the notification of a page fault that has ended, if it is still waiting. No two
+    /// faults' are equal, so those of ended ones would fill the backlog.
+    pub(super) fn withdraw_page_fault(&mut self, pte: u16, number: u32) {
+        let [entry] = Notification {
+            kind: NotificationKind::PageFault,
+            index: pte,
+            cookie: number,
+        }
+        .encode();
+        if let Some(Some(queue)) = self.notifications.first_mut() {
+            if queue.in_backlog.remove(&entry) {
+                queue.backlog.retain(|&waiting| waiting != entry);
+            }
+        }
+    }
+
     /// Tries again to write the notifications that did not fit into their queues.
     pub(super) fn retry_notifications(&mut self) {
         for vector in 0..self.notifications.len() {

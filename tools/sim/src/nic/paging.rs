@@ -8,6 +8,7 @@
 use std::collections::BTreeMap;
 
 use super::admin::AdminResult;
+use super::md::Md;
 use super::responder::HeldDatagrams;
 use super::{trace, Nic};
 use crate::proto::admin::{AdminStatus, Empty};
@@ -112,6 +113,7 @@ impl Nic {
     pub(super) fn end_fault(&mut self, request: FaultEnd) -> AdminResult {
         let fault = self.page_faults.waiting.remove(&request.fault);
         let PageFault { pte, side, info } = fault.ok_or(AdminStatus::NotFound)?;
+        self.withdraw_page_fault(pte, request.fault);
         let (root, page) = (info.root, info.page);
         self.ptes.lookup_mut(pte)?.faults.0[side as usize] = match request.failed {
             true => FaultState::Failed { root, page },
@@ -124,8 +126,12 @@ impl Nic {
         Ok(Empty {})
     }
 
-    /// Ends the faults in a table whose MD is gone. Their operations then fail for their keys.
-    pub(super) fn end_faults_of_table(&mut self, root: u64) {
+    /// Ends the faults in an MD that is gone. Their operations then look their keys up again.
+    pub(super) fn end_faults_of(&mut self, md: &Md) {
+        let Some(range) = md.range.filter(|range| range.span.table.on_demand) else {
+            return;
+        };
+        let root = range.span.table.root;
         let waiting = self.page_faults.waiting.iter();
         let ended = waiting.filter(|(_, fault)| fault.info.root == root);
         for fault in ended.map(|(&number, _)| number).collect::<Vec<_>>() {
@@ -148,6 +154,7 @@ impl Nic {
         for state in states.0 {
             if let FaultState::Waiting(number) = state {
                 self.page_faults.waiting.remove(&number);
+                self.withdraw_page_fault(pte, number);
             }
         }
         self.page_faults.datagrams.take(pte);

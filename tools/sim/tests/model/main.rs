@@ -15,6 +15,7 @@ mod isolation;
 mod links;
 mod lossy;
 mod migration;
+mod paging;
 mod path_bits;
 mod port;
 mod portals;
