@@ -32,6 +32,7 @@ impl ScatterList<'_> {
     /// The guest may have made them present meanwhile. They are then taken to be the first.
     #[cold]
     pub(crate) fn absent_pages(&self, offset: u32, write: bool) -> Option<FaultInfo> {
+        self.spans.iter().find(|span| span.table.on_demand)?;
         let (mut at, mut left, mut first) = (u64::from(offset), REACH, None);
         for span in self.spans {
             while at < span.len && left > 0 {
