@@ -4,11 +4,13 @@
 import argparse
 import os
 import re
+import shlex
 import sys
 from collections.abc import Callable
 from pathlib import Path
 
 from . import build, kernels
+from .hosts import launch
 from .options import MAX_CPUS, MAX_NICS, MAX_PORTS
 from .qemu import MAX_APPEND
 from .shares import MAX_SHARES
@@ -86,6 +88,30 @@ def kernel_words(text: str) -> str:
     return text
 
 
+def host_names(text: str) -> tuple[str, ...]:
+    """Parses --hosts: names, separated by commas or spaces."""
+    names = text.replace(",", " ").split()
+    if not names:
+        raise argparse.ArgumentTypeError("no host is named")
+    for index, name in enumerate(names):
+        if not re.fullmatch(r"[\w][\w.:@%-]*", name, re.ASCII):
+            raise argparse.ArgumentTypeError(f"{name!r} is not the name of a host")
+        if name.lower() in map(str.lower, names[:index]):
+            raise argparse.ArgumentTypeError(f"{name} is named twice")
+    return tuple(names)
+
+
+def launcher_words(text: str) -> list[str]:
+    """Parses --launcher: a command, with quotes as for a shell."""
+    try:
+        words = shlex.split(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError("a quote is not closed") from None
+    if not words:
+        raise argparse.ArgumentTypeError("no command is named")
+    return words
+
+
 def cluster_name(text: str) -> str:
     """Parses --name, which becomes the name of a directory."""
     name = text.strip().lower()
@@ -108,13 +134,17 @@ def node_name(text: str) -> str:
 def add_cluster_options(parser: argparse.ArgumentParser, timed: str) -> None:
     """Adds the options of an action that boots. `timed` says what --timeout covers."""
     add = parser.add_argument
-    add("--nodes", type=number(1, MAX_PORTS), metavar="N", help="guests (1)")
+    add("--nodes", type=number(1, MAX_PORTS), metavar="N", help="guests (1, or one for each host)")
     add("--cpus", type=number(1, MAX_CPUS), metavar="N", help="CPUs of each guest (1)")
     add("--memory", type=number(512, 1 << 20), metavar="MIB", help="memory of each guest (2048)")
     add("--nics", type=number(0, MAX_NICS), metavar="N", help="NICs of each guest (1)")
     add("--topology", type=topology_choice, metavar="FILE|SHAPE",
         help="the fabric: ibnetdiscover's or ibsim's file, fat-tree:leaves=4,spines=2,hosts=4, "
              "dragonfly:groups=4,switches=3,hosts=2 or torus:4x4,hosts=1 (one switch)")
+    add("--hosts", type=host_names, nargs="?", const=(), metavar="A,B",
+        help="spread the nodes over these hosts, or over those of the Slurm allocation")
+    add("--launcher", type=launcher_words, metavar="CMD",
+        help="what reaches a host, as `CMD HOST sh` (ssh, or srun in a Slurm allocation)")
     add("--iommu", action="store_true", help="put the NICs behind an emulated IOMMU")
     add("--sm", action="store_true", help="run OpenSM and IPoIB in place of static LIDs")
     add("--no-load", dest="load", action="store_false", help="do not load the module")
@@ -137,7 +167,8 @@ def make_parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.Argument
     """Returns the parser of the whole command line, and that of each action."""
     parser = argparse.ArgumentParser(
         prog="cxivm", description="Builds cxiverbs and its environment, and boots guests.")
-    parser.set_defaults(share=[], packages=[], kernel="stock", logs=None, pcap=None, topology=None)
+    parser.set_defaults(share=[], packages=[], kernel="stock", logs=None, pcap=None, topology=None,
+                        hosts=None)
     subparsers = parser.add_subparsers(dest="action", required=True)
     actions = {name: subparsers.add_parser(name, help=text, description=text, allow_abbrev=False)
                for name, text in ACTIONS.items()}
@@ -164,7 +195,8 @@ def make_parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.Argument
     actions["on"].add_argument("node", type=node_name, metavar="NODE", help="node0, 0, ... or all")
     actions["gdb"].add_argument("node", type=node_name, metavar="NODE", nargs="?", default="node0")
     actions["build"].add_argument("parts", nargs="*", metavar="PART",
-                                  help=", ".join(build.PARTS) + " (all)")
+                                  help=", ".join(build.PARTS) + " (all), and "
+                                  + ", ".join(build.EXTRA_PARTS))
     actions["run"].usage = actions["exec"].usage = "%(prog)s [OPTIONS] -- CMD..."
     actions["on"].usage = "%(prog)s [--name NAME] NODE|all [-- CMD...]"
     actions["gdb"].usage = "%(prog)s [--name NAME] [NODE] [-- GDB-OPTION...]"
@@ -180,6 +212,25 @@ def resolve_paths(options: list[str]) -> list[str]:
     for option in options:
         words += option.split("=", 1) if option.partition("=")[0] in resolvers else [option]
     return [str(resolvers.get(before, str)(word)) for before, word in zip(["", *words], words)]
+
+
+def settle_hosts(arguments: argparse.Namespace, refuse: Callable[[str], object]) -> list[str]:
+    """Checks --hosts and fills in its defaults. Returns them as words of a command line."""
+    if arguments.hosts is None:
+        if arguments.launcher:
+            refuse("--launcher needs --hosts")
+        return []
+    hosts = arguments.hosts = arguments.hosts or tuple(launch.allocation())
+    arguments.nodes = arguments.nodes or len(hosts)
+    if not hosts:
+        refuse("outside a Slurm allocation, --hosts needs names")
+    if arguments.nodes < len(hosts):
+        refuse(f"{len(hosts)} hosts need at least as many nodes")
+    if arguments.nics == 0:
+        refuse("--hosts needs a NIC")
+    if arguments.gdb and arguments.action == "run":
+        refuse("with --hosts, use `up --gdb`")
+    return [f"--hosts={','.join(hosts)}", f"--nodes={arguments.nodes}"]
 
 
 def parse() -> argparse.Namespace:
@@ -201,10 +252,12 @@ def parse() -> argparse.Namespace:
         refuse(f"{action} takes no command")
     if action == "gdb" and arguments.node == "all":
         refuse("gdb takes one node")
-    if action == "build" and (unknown := set(arguments.parts) - set(build.PARTS)):
+    if action == "build" and (unknown := set(arguments.parts)
+                              - {*build.PARTS, *build.EXTRA_PARTS}):
         refuse(f"no part is called {min(unknown)}")
     if len(set(arguments.share)) > MAX_SHARES:
         refuse(f"at most {MAX_SHARES} directories can be shared: share one that holds several")
+    defaults = settle_hosts(arguments, refuse) if action in BOOTING else []
     if action in BOOTING:
         if (arguments.nodes or 1) * (arguments.nics or 1) > MAX_PORTS:
             limit = ("a topology may have {} NICs" if arguments.topology
@@ -218,5 +271,5 @@ def parse() -> argparse.Namespace:
             refuse("--pcap-data and --snaplen need --pcap")
         if arguments.gdb and action == "shell":
             refuse("gdb and a shell each need a terminal: use `up --gdb` in one, `on 0` in another")
-    arguments.words = resolve_paths(words[:split]) + words[split:]
+    arguments.words = resolve_paths(words[:split]) + defaults + words[split:]
     return arguments

@@ -19,8 +19,11 @@ from .kernels import Kernel, initramfs, stock
 
 CHECKOUT = cache.CHECKOUT
 PARTS = ["module", "siw", "provider", "sim", "ctl", "tests", "bench"]
-CRATES = {"sim": "cxi-sim", "ctl": "cxictl"}
-SHARED_SOURCES = {"sim": ["src/proto", "tools/manpage"], "ctl": ["uapi", "tools/manpage"]}
+# Those that are built only when they are named, or needed.
+EXTRA_PARTS = ["sim-mpi"]
+CRATES = {"sim": "cxi-sim", "ctl": "cxictl", "sim-mpi": "cxi-sim-mpi"}
+SHARED_SOURCES = {"sim": ["src/proto", "tools/manpage"], "ctl": ["uapi", "tools/manpage"],
+                  "sim-mpi": ["tools/sim", "src/proto", "tools/manpage"]}
 C_DIRECTORIES = {"provider": "tools/provider", "tests": "tools/testing/c", "bench": "tools/bench"}
 NOT_SOURCE = re.compile(r"/(target|fuzz|sim/tests)/")
 KEPT_PRODUCTS = 16
@@ -217,7 +220,7 @@ def siw(choice: str) -> None:
 
 
 def crate(part: str) -> None:
-    """Builds and installs one of the Rust programs: cxi-sim or cxictl."""
+    """Builds and installs one of the Rust programs."""
 
     def compile_crate() -> Path:
         """Builds the crate's program for release, and returns its path."""

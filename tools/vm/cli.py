@@ -14,6 +14,8 @@ from . import (
     build, cache, gdb, host, kernels, layer, rdma_core, root, sandbox, session, signals, slingshot)
 from .arguments import BOOTING, parse
 from .cache import Failure
+from .hosts import launch, worker
+from .hosts.check import WORKER
 from .kernels import source
 from .named import commands, serve
 from .named.record import Record
@@ -61,6 +63,15 @@ def enter(arguments: Namespace, shares: list[Path], umask: int,
                          [arguments.topology] if isinstance(arguments.topology, Path) else [])
 
 
+def start(arguments: Namespace, shares: list[Path], umask: int) -> int:
+    """Reaches any --hosts, and does the action in the root."""
+    proceed = run_in_root if sandbox.entered() and arguments.action != "up" else enter
+    if not arguments.hosts:
+        return proceed(arguments, shares, umask)
+    with launch.reaching(arguments.hosts, arguments.launcher, arguments.words, shares):
+        return proceed(arguments, shares, umask)
+
+
 def up(arguments: Namespace, shares: list[Path], umask: int) -> int:
     """Does `cxivm up` on the host: starts the process that keeps the cluster running.
 
@@ -70,7 +81,7 @@ def up(arguments: Namespace, shares: list[Path], umask: int) -> int:
     host.check_can_enter()
     root.ensure()
     os.environ[SUPERVISED] = "1"
-    status = commands.up(arguments.name, functools.partial(enter, arguments, shares, umask))
+    status = commands.up(arguments.name, functools.partial(start, arguments, shares, umask))
     if arguments.gdb and not status:
         os.execv(sys.executable, [sys.executable, sys.argv[0], "gdb", "--name", arguments.name])
     return status
@@ -91,7 +102,8 @@ def build_for(arguments: Namespace) -> None:
         build.parts([] if arguments.no_build else parts)
     else:
         build.guest(arguments.kernel)
-        build.parts([] if arguments.no_build else build.PARTS, arguments.kernel)
+        parts = build.PARTS + ["sim-mpi"] * bool(arguments.hosts)
+        build.parts([] if arguments.no_build else parts, arguments.kernel)
     build.index_libraries()
 
 
@@ -106,6 +118,8 @@ def boot(arguments: Namespace, shares: list[Path]) -> int:
     options = Options(**given, shares=tuple(shares), sim=tuple(sim))
     if options.accel not in ["tcg", "kvm"]:
         raise Failure(f"CXIVM_ACCEL is {options.accel!r}, neither tcg nor kvm")
+    if WORKER in os.environ:
+        return worker.serve(options)
 
     if arguments.timeout:
         message = f"timed out after {arguments.timeout} s"
@@ -172,9 +186,9 @@ def dispatch(arguments: Namespace, umask: int) -> int:
                           "use that checkout's cxivm")
         arguments.kernel = state["kernel"]
     shares = shared_directories(arguments)
-    if arguments.action == "up" and SUPERVISED not in os.environ:
-        return up(arguments, shares, umask)
-    return (run_in_root if sandbox.entered() else enter)(arguments, shares, umask)
+    if {SUPERVISED, WORKER, launch.CONNECTIONS} & set(os.environ):
+        return (run_in_root if sandbox.entered() else enter)(arguments, shares, umask)
+    return (up if arguments.action == "up" else start)(arguments, shares, umask)
 
 
 def main() -> int:

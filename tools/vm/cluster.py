@@ -20,6 +20,8 @@ class Cluster(contextlib.ExitStack):
     `start_fabric` and `boot` start them, and closing ends them all. Indexing gives a node.
     """
 
+    node_type = Node
+
     def __init__(self, options: Options, directory: Path | None = None) -> None:
         """Its sockets and settings are in `directory`, or else in a temporary one."""
         super().__init__()
@@ -27,8 +29,11 @@ class Cluster(contextlib.ExitStack):
         self.ready_seconds: float | None = READY_SECONDS
         self.directory = directory or Path(self.enter_context(
             tempfile.TemporaryDirectory(prefix="cxivm-", dir="/run")))
-        self.nodes = [Node(options, index, self.directory) for index in range(options.nodes)]
+        self.nodes = [self.node_type(options, index, self.directory)
+                      for index in range(options.nodes)]
         self.sim: Model | None = None
+        # Why it cannot go on at all. One on a single host can, whatever has died.
+        self.failure: str | None = None
         self.control = self.directory / "sim/control.sock"
 
     def __getitem__(self, index: int) -> Node:
@@ -39,11 +44,15 @@ class Cluster(contextlib.ExitStack):
 
     def start_fabric(self, show: bool = False) -> None:
         """Starts the Ethernet switch and the model. With `show`, the model's output is printed."""
+        self.start_switch()
+        if self.options.nics:
+            self.start_sim(show)
+
+    def start_switch(self) -> None:
+        """Starts the Ethernet switch."""
         switch = Child(["vde_switch", "--sock", self.directory / "switch", "--numports", "128"],
                        self.directory / "switch.log")
         self.callback(switch.stop)
-        if self.options.nics:
-            self.start_sim(show)
         switch.wait_until((self.directory / "switch/ctl").exists)
 
     def power_on(self) -> None:

@@ -5,6 +5,7 @@ import contextlib
 import os
 import shlex
 import subprocess
+import time
 import uuid
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,7 +13,7 @@ from pathlib import Path
 from . import build, kernels, mpi, qemu, shares, slingshot
 from .agent import Agent, Process, Sink
 from .cache import Failure
-from .child import Child
+from .child import START_SECONDS, Child
 from .options import Options
 
 BOOT_SECONDS = 600
@@ -52,6 +53,7 @@ class Node:
         self.directory = cluster / self.name
         self.running = contextlib.ExitStack()
         self.killed = False
+        self.host: str | None = None  # one of --hosts
         self.console = options.log_file(f"{self.name}-console") or self.directory / "console"
         self.directory.mkdir()
         self.console.write_bytes(b"")
@@ -88,7 +90,12 @@ class Node:
         (self.directory / "node").write_bytes(os.fsencode("\n".join(map(shlex.join, lines))))
 
     def power_on(self) -> None:
-        """Starts the guest's file server and QEMU, without waiting for it to boot."""
+        """Starts the guest and connects to its agent, without waiting for it to boot."""
+        self.start_qemu()
+        self.connect()
+
+    def start_qemu(self) -> None:
+        """Starts the guest's file server and QEMU."""
         self.write_settings()
         first = self.index * self.options.nics
         nics = [self.cluster / f"sim/nic{first + n}.sock" for n in range(self.options.nics)]
@@ -107,12 +114,12 @@ class Node:
         except ConnectionError:
             self.qemu.wait()
             raise Failure(f"QEMU did not start\n{self.qemu.log}".rstrip()) from None
-        self.connect()
 
     def pin(self) -> None:
         """Pins each virtual CPU to a core, if asked to or if there are as many cores as CPUs."""
         cores = sorted(os.sched_getaffinity(0))
-        if self.options.pin or self.options.nodes * self.options.cpus == len(cores):
+        fits = self.options.nodes * self.options.cpus == len(cores) and not self.options.hosts
+        if self.options.pin or fits:
             for cpu in self.monitor.execute("query-cpus-fast"):
                 number = self.index * self.options.cpus + cpu["cpu-index"]
                 os.sched_setaffinity(cpu["thread-id"], {cores[number % len(cores)]})
@@ -129,7 +136,7 @@ class Node:
         with agent.changed:
             agent.changed.wait_for(lambda: agent.ready or not agent.alive, BOOT_SECONDS)
         if not agent.ready:
-            raise Failure(f"{self.name} did not boot\n{self.log[-4000:]}{self.qemu.log}".rstrip())
+            raise Failure(f"{self.name} did not boot\n{self.log[-4000:]}{self.qemu_log}".rstrip())
 
     def kill(self) -> None:
         """Kills QEMU, which to the guest is a loss of power."""
@@ -176,11 +183,21 @@ class Node:
         """What the kernel has printed so far, down to the informational level."""
         return self.console.read_text(errors="replace")
 
+    @property
+    def qemu_log(self) -> str:
+        """What QEMU has printed."""
+        path = self.directory / "qemu.log"
+        return path.read_text(errors="replace") if path.exists() else ""
+
     def flush_log(self) -> None:
         """Waits until `log` has all that the kernel has logged."""
         mark = f"cxivm: mark {uuid.uuid4().hex[:8]}"
         self.run(["sh", "-c", f"echo '<2>{mark}' >/dev/kmsg"])
-        self.qemu.wait_until(lambda: mark in self.log)
+        deadline = time.monotonic() + START_SECONDS
+        while mark not in self.log:
+            if not self.alive or time.monotonic() > deadline:
+                raise Failure(f"the console of {self.name} has stopped\n{self.qemu_log}".rstrip())
+            time.sleep(0.01)
 
     def scan_for_leaks(self) -> None:
         """Runs kmemleak on the debug kernel, and copies its findings to the kernel's log."""

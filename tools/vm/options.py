@@ -33,6 +33,7 @@ class Options:
     image: Path | None = None  # a variant of the kernel, to boot in its place
     append: str = ""  # further words for the kernel's command line
     logs: Path | None = None  # one of the shares, in which logs are kept
+    hosts: tuple[str, ...] = ()
     cores: Path | None = None  # one of the shares, for core files; else the working directory
 
     def log_file(self, name: str) -> Path | None:

@@ -25,7 +25,8 @@ FROM_HOST = ["/etc/resolv.conf", "/etc/hosts", "/etc/ssl/certs/ca-certificates.c
 SCRATCH = ["/tmp", "/var/tmp", "/run", "/root"]
 RESERVED = ["/usr/bin", "/usr/lib", "/usr/local", "/etc", "/dev", "/proc", "/sys", "/run"]
 # The host's environment variables that the sandbox inherits.
-INHERITED = re.compile(r"(?i:(https?|all|no)_proxy)|TERM|NO_COLOR|CXI.*|SLINGSHOT_.*|RUST_.*")
+INHERITED = re.compile(r"(?i:(https?|all|no)_proxy)|TERM|NO_COLOR|CXI.*|SLINGSHOT_.*|RUST_.*"
+                       r"|(OMPI|PRTE)_MCA_.*")
 # Names the packages of the layer that a sandbox has.
 LAYER_PACKAGES = "CXIVM_LAYER"
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from . import foreground, gdb, kernel_log, output
 from .cache import say
 from .cluster import Cluster
+from .hosts.cluster import HostsCluster
 from .options import Options
 
 
@@ -52,7 +53,8 @@ def with_cluster(options: Options, work: Callable[[Cluster], int], console: bool
 
     Returns the status of `work`, or 1 if that is 0 but a kernel reported a bug or the model exited.
     """
-    with Cluster(options, directory) as cluster, contextlib.ExitStack() as attached:
+    kind = HostsCluster if options.hosts else Cluster
+    with kind(options, directory) as cluster, contextlib.ExitStack() as attached:
         for node in cluster.nodes if console else []:
             attached.enter_context(output.following(node.console, f"{node.name}: "))
         try:
@@ -67,8 +69,8 @@ def with_cluster(options: Options, work: Callable[[Cluster], int], console: bool
                     if options.kernel == "debug":
                         node.scan_for_leaks()
                     node.flush_log()
-                elif node.qemu.log:
-                    say(f"QEMU of {node.name} said:\n{node.qemu.log.rstrip()}")
+                elif node.qemu_log:
+                    say(f"QEMU of {node.name} said:\n{node.qemu_log.rstrip()}")
         finally:
             healthy = check_logs(cluster)
             if message := cluster.sim_exit_message():

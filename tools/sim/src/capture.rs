@@ -62,6 +62,11 @@ impl Capture {
         Ok(Self { file, options })
     }
 
+    /// Whether it takes all packets, and not only MADs.
+    pub(crate) fn takes_data(&self) -> bool {
+        self.options.data
+    }
+
     /// Appends each packet of a burst, if the capture takes such packets. One whose data cannot be
     /// read is never sent, and is left out.
     pub(crate) fn record(&mut self, burst: &Packet, now: u64) -> io::Result<()> {

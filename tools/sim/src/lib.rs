@@ -9,8 +9,8 @@
 //! number. The initiator sends a request and the target serves it, as the IBTA's requester and
 //! responder do. The virtual machine monitor (VMM) is the program that runs a guest, such as QEMU.
 //!
-//! The library has no socket and no QEMU in it: it works on plain memory and is told the time, in
-//! nanoseconds. The `cxi-sim` program serves it over vfio-user.
+//! The model has no socket and no QEMU in it: it works on plain memory and is told the time, in
+//! nanoseconds. [`program`] serves it over vfio-user.
 //!
 //! ```
 //! use std::sync::Arc;
@@ -31,10 +31,12 @@
 pub mod capture;
 pub mod engine;
 pub mod fabric;
+pub mod hosts;
 pub mod link;
 pub mod memory;
 pub mod nic;
 pub mod packet;
+pub mod program;
 #[path = "../../../src/proto/mod.rs"]
 pub mod proto;
 pub mod subnet;

@@ -154,7 +154,8 @@ def describe(state: dict[str, Any]) -> Iterator[str]:
     if state.get("model"):
         yield f"  model: {'up' if state['model'] == 'up' else 'died'}"
     for node in state["nodes"]:
-        yield f"  {node['name']}: {'up' if node['state'] == 'up' else 'died'}"
+        place = f" on {node['host']}" if "host" in node else ""
+        yield f"  {node['name']}: {'up' if node['state'] == 'up' else 'died'}{place}"
         for report in node["reports"][:1]:
             yield f"    its kernel reported: {report}"
 

@@ -117,18 +117,19 @@ class Server:
             self.reports += kernel_log.reports(lines.decode(errors="replace"))
             del self.reports[KEPT_REPORTS:]
         return {"name": node.name, "state": "up" if node.alive else "dead",
-                "reports": list(self.reports)}
+                "reports": list(self.reports)} | ({"host": node.host} if node.host else {})
 
 
 def serve(cluster: Cluster, record: Record) -> int:
     """Accepts `cxivm on` for each node of a named cluster, and keeps its state file current.
 
-    Cancels the --timeout. Runs until a signal ends us or the cluster's directory is deleted.
+    Cancels the --timeout. Runs until a signal ends us, the cluster's directory is deleted, or one of
+    several hosts fails.
     """
     signal.alarm(0)
     servers = [Server(node, record) for node in cluster.nodes]
     published: dict[str, Any] = {}
-    while record.lock.exists():
+    while record.lock.exists() and not cluster.failure:
         state = {
             "state": "up", "kernel": cluster.options.kernel, "checkout": str(cache.CHECKOUT),
             "directory": os.getcwd(), "shares": list(map(str, cluster.options.shares)),

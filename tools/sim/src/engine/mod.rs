@@ -15,6 +15,7 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use crate::fabric::Fabric;
+use crate::hosts::Transport;
 use crate::proto::regs;
 use load::LoadMonitor;
 
@@ -26,6 +27,8 @@ const OVERSUBSCRIBED_SPIN: u64 = 2_000;
 const MIN_SLEEP: u64 = 12_000;
 /// The longest sleep between polls.
 const MAX_SLEEP: u64 = 200_000;
+/// The same while only another host can bring work. A transport cannot wake the thread.
+const MAX_IDLE_SLEEP: u64 = 4_000_000;
 /// The longest that a vCPU is parked. It may have other things to do than wait for an event.
 const MAX_PARK: Duration = Duration::from_micros(500);
 
@@ -69,14 +72,14 @@ struct Shared {
     start: Instant,
 }
 
-/// A fabric with its polling thread, which lasts as long as the process.
+/// A fabric, and the lock through which its polling thread and the others use it.
 #[derive(Clone)]
 pub struct Engine(Arc<Shared>);
 
 impl Engine {
-    /// Starts the thread that polls `fabric`, and returns the engine through which others use it.
-    pub fn start(fabric: Fabric) -> Self {
-        let engine = Self(Arc::new(Shared {
+    /// Creates the engine of `fabric`. One thread must then call [`Engine::run`].
+    pub fn new(fabric: Fabric) -> Self {
+        Self(Arc::new(Shared {
             state: Mutex::new(State {
                 fabric,
                 parked: Vec::new(),
@@ -84,10 +87,7 @@ impl Engine {
             wake: Condvar::new(),
             lock_waiters: AtomicUsize::new(0),
             start: Instant::now(),
-        }));
-        let polling = engine.clone();
-        thread::spawn(move || polling.run());
-        engine
+        }))
     }
 
     /// Locks the fabric, and calls `operation` with it and the current time.
@@ -130,6 +130,7 @@ impl Engine {
         state.unpark_ready_vcpus(now);
         // A thread that is polling comes back by itself.
         let wake = !was_polling && (state.fabric.is_polling() || state.fabric.deadline().is_some());
+        let wake = wake || state.fabric.exchange_deadline() == Some(0);
         drop(state);
         if wake {
             self.0.wake.notify_one();
@@ -146,8 +147,9 @@ impl Engine {
         self.0.start.elapsed().as_nanos() as u64
     }
 
-    /// The polling thread's loop: polls the fabric, then spins, sleeps or blocks.
-    fn run(&self) {
+    /// The polling thread's loop: polls the fabric, then spins, sleeps or blocks. A fabric that has
+    /// been distributed needs a `transport`. Returns only if another host is at fault, and says how.
+    pub fn run(&self, mut transport: Option<Box<dyn Transport>>) -> String {
         sched::reduce_wakeup_latency();
         let mut monitor = LoadMonitor::new();
         let mut last_work = 0;
@@ -157,12 +159,24 @@ impl Engine {
             if let Some(oversubscribed) = monitor.update(now, state.parked.len()) {
                 state.fabric.set_oversubscribed(oversubscribed);
             }
-            let worked = state.fabric.poll(now);
+            let mut worked = state.fabric.poll(now);
+            if let Some(transport) = &mut transport {
+                match state.fabric.exchange(&mut **transport) {
+                    Ok(exchanged) => worked |= exchanged,
+                    Err(error) => return error,
+                }
+            }
             if worked {
                 last_work = now;
             }
             state.unpark_ready_vcpus(now);
-            let (idle, polling) = (now - last_work, state.fabric.is_polling());
+            let longest = match &transport {
+                _ if state.fabric.is_polling() => Some(MAX_SLEEP),
+                Some(transport) if transport.is_busy() => Some(MAX_SLEEP),
+                Some(_) => Some(MAX_IDLE_SLEEP),
+                None => None,
+            };
+            let (idle, polling) = (now - last_work, longest.is_some());
             let spin = if monitor.model_oversubscribed() {
                 OVERSUBSCRIBED_SPIN
             } else {
@@ -174,7 +188,7 @@ impl Engine {
             }
 
             // Sleep for an eighth of the idle time, which keeps the added latency in proportion.
-            let sleep = polling.then(|| (idle / 8).clamp(MIN_SLEEP, MAX_SLEEP));
+            let sleep = longest.map(|longest| (idle / 8).clamp(MIN_SLEEP, longest));
             let due = state
                 .fabric
                 .deadline()

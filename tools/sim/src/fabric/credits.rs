@@ -59,6 +59,12 @@ impl Fabric {
                 };
                 lanes[place].get_or_insert(lane);
             }
+            if self.far_host(lane.port).is_some() {
+                // The tables further on are not known here, but the last link's settings are.
+                let last = self.last_lane(header, lane.vl);
+                lanes[2] = lanes[2].or(last.filter(|it| !self.is_transparent(it.port)));
+                break;
+            }
             next = match self
                 .subnet
                 .peer(lane.port)

@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Crossing a link that is not transparent: one that is impaired or busy, or leads to a stalled NIC.
+//! Crossing a link that is not transparent: one that is impaired, busy or cut, or leads to a stalled NIC.
 //!
 //! Only such a link has a [`Link`], so a large fabric of perfect ones costs nothing here.
 
 use super::forward::Transit;
 use super::{Fabric, TimedEvent};
+use crate::hosts::message::Message;
 use crate::link::{Channel, Direction, Fate, Link};
 use crate::nic::trace;
 use crate::packet::{Header, Packet, SourceFault, MANAGEMENT_VL};
@@ -14,8 +15,8 @@ use crate::subnet::{Lane, PortId, Traffic};
 /// The credits that a burst has taken on a lane.
 #[derive(Clone, Copy)]
 pub(super) struct Credits {
-    lane: Lane,
-    bytes: u64,
+    pub(super) lane: Lane,
+    pub(super) bytes: u64,
 }
 
 /// A burst that is crossing a link.
@@ -130,14 +131,18 @@ impl Fabric {
         time: u64,
     ) -> Result<(), SourceFault> {
         let management = lane.vl == MANAGEMENT_VL;
-        if (management || transit.sender.is_none()) && self.credit(lane) == 0 {
+        let cannot_wait = management || (transit.sender.is_none() && !transit.imported);
+        let (link, direction) = self.link_from(lane.port);
+        if cannot_wait && link.has_reserve(direction, lane.vl) {
+            self.transmit(lane, burst, transit, time)
+        } else if cannot_wait && self.credit(lane) == 0 {
             let counters = &mut self.subnet.port_mut(lane.port).counters;
             match management {
                 true => counters.vl15_dropped += 1,
                 false => counters.xmit_discards += 1,
             }
             Ok(())
-        } else if !management && self.must_queue(lane, time) {
+        } else if !management && self.must_queue(lane, transit, time) {
             self.enqueue(lane, burst, transit, time)
         } else {
             self.transmit(lane, burst, transit, time)
@@ -153,6 +158,11 @@ impl Fabric {
         transit: &Transit,
         time: u64,
     ) -> Result<(), SourceFault> {
+        let (link, direction) = self.link_from(lane.port);
+        if let Some(host) = self.far_host(lane.port).filter(|_| link.is_clear(direction)) {
+            return self.export_at_once(host, lane, burst, transit.hops);
+        }
+        let scripted = link.drops().to_vec();
         let count = burst.count();
         let step = self.link(lane.port).burst_limit(burst.header.extension.mtu);
         // All its data is read first, so that a burst with a fault sends nothing.
@@ -185,6 +195,10 @@ impl Fabric {
             });
             self.timers.add(arrival, TimedEvent::Arrive(in_flight));
         }
+        let drops = self.link(lane.port).drops();
+        if drops != scripted {
+            self.broadcast(&Message::Drops(lane.port, drops.to_vec()));
+        }
         self.forget_if_unused(lane.port);
         Ok(())
     }
@@ -208,14 +222,31 @@ impl Fabric {
     /// Passes on a burst that has reached the end of its link at `time`. One for a stalled NIC is
     /// held instead, with its credits, behind any others.
     pub(super) fn finish_crossing(&mut self, in_flight: Box<InFlight>, time: u64) {
-        let nic = self
-            .subnet
-            .peer(in_flight.lane.port)
-            .filter(|&it| it < self.nics.len());
-        match nic.filter(|&nic| self.nics[nic].is_stalled() || !self.held[nic].is_empty()) {
+        match self.holding_nic(in_flight.lane) {
             Some(nic) => self.held[nic].push_back(*in_flight),
             None => self.leave_link(*in_flight, time),
         }
+    }
+
+    /// Does the same for a burst that has crossed its link on another host.
+    pub(super) fn finish_import(&mut self, burst: &Packet, lane: Lane, transit: Transit) {
+        let Some(nic) = self.holding_nic(lane) else {
+            return self.pass_on(burst, lane, transit, self.now);
+        };
+        // The burst has its own data, which can always be read.
+        if let Ok(packet) = burst.clone().into_owned() {
+            self.held[nic].push_back(InFlight {
+                packet,
+                lane,
+                transit,
+            });
+        }
+    }
+
+    /// Returns the NIC that a lane leads to, if bursts for it must be held.
+    fn holding_nic(&self, lane: Lane) -> Option<usize> {
+        let nic = (self.subnet.peer(lane.port)).filter(|&it| it < self.nics.len());
+        nic.filter(|&nic| self.nics[nic].is_stalled() || !self.held[nic].is_empty())
     }
 
     /// Gives a NIC the bursts that have waited for the end of its stall, until one stalls it again.
@@ -228,21 +259,32 @@ impl Fabric {
         }
     }
 
-    /// Passes a burst on from the end of its link, unless that has gone down meanwhile. Gives back
-    /// its credits, unless it must wait in a switch that another has sent it to.
+    /// Takes a burst off its link, and passes it on, or has the host of the far end do that.
     fn leave_link(&mut self, in_flight: InFlight, time: u64) {
         let InFlight {
             packet,
             lane,
-            mut transit,
+            transit,
         } = in_flight;
-        let traffic = Traffic::of(&packet);
+        if !self.subnet.is_remote(lane.port) {
+            self.change_channel(lane.port, |channel| channel.crossing -= 1);
+        }
+        match self.far_host(lane.port) {
+            // The packet has its own data, which can always be read.
+            Some(host) => drop(self.export(host, lane, &packet, transit.hops)),
+            None => self.pass_on(&packet, lane, transit, time),
+        }
+    }
+
+    /// Passes a burst on from the end of its link, unless that has gone down meanwhile. Gives back
+    /// its credits, unless it must wait in a switch that another switch or host has sent it to.
+    fn pass_on(&mut self, packet: &Packet, lane: Lane, mut transit: Transit, time: u64) {
+        let traffic = Traffic::of(packet);
         let credits = Credits {
             lane,
             bytes: traffic.bytes,
         };
-        self.change_channel(lane.port, |channel| channel.crossing -= 1);
-        match self.subnet.is_between_switches(lane.port) {
+        match self.subnet.is_between_switches(lane.port) || self.subnet.is_remote(lane.port) {
             true => transit.holds = Some(credits),
             false => self.return_credits(credits),
         }
@@ -250,8 +292,8 @@ impl Fabric {
         if let Some(input) = self.subnet.peer(lane.port).filter(|_| carries) {
             traffic.count_rcv(self.subnet.port_mut(input));
             // The packet has its own data, which can always be read.
-            if let Ok(Some(next)) = self.reach(input, &packet, &transit, time) {
-                let _ = self.travel(next, &packet, traffic, &mut transit, time);
+            if let Ok(Some(next)) = self.reach(input, packet, &transit, time) {
+                let _ = self.travel(next, packet, traffic, &mut transit, time);
             }
         }
         if let Some(credits) = transit.holds {
@@ -261,7 +303,11 @@ impl Fabric {
     }
 
     /// Gives back a burst's credits. Call [`Fabric::serve_queues`] to let others use them.
-    pub(super) fn return_credits(&mut self, Credits { lane, bytes }: Credits) {
+    pub(super) fn return_credits(&mut self, credits: Credits) {
+        let Credits { lane, bytes } = credits;
+        if let Some(host) = self.subnet.port(lane.port).host {
+            return self.free_credits(host, credits);
+        }
         self.change_channel(lane.port, |channel| channel.return_credits(lane.vl, bytes));
         self.queues.wake(lane);
     }

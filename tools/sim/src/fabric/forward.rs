@@ -26,6 +26,8 @@ pub(super) struct Transit {
     /// The credits of the last impaired link between switches that it has crossed. It keeps them
     /// until it is on the next impaired link, or has arrived.
     pub(super) holds: Option<Credits>,
+    /// It has come from another host, whose sender could not wait for the credits of this one's links.
+    pub(super) imported: bool,
 }
 
 impl Fabric {
@@ -40,6 +42,7 @@ impl Fabric {
     #[inline]
     pub(super) fn send(&mut self, from: usize, packet: &Packet) -> Result<(), SourceFault> {
         let (header, traffic) = (&packet.header, Traffic::of(packet));
+        debug_assert!(packet.is_well_formed(), "{header:?}");
         self.capture(packet);
         if self.is_loopback(from, header) {
             let port = self.subnet.port_mut(from);
@@ -262,7 +265,10 @@ impl Fabric {
 
     /// Writes a burst to each capture that takes it. A capture that cannot be written ends.
     #[inline]
-    fn capture(&mut self, packet: &Packet) {
+    pub(super) fn capture(&mut self, packet: &Packet) {
+        if self.hosts.capturing.is_some() {
+            self.forward_to_captures(packet);
+        }
         if self.captures.is_empty() {
             return;
         }

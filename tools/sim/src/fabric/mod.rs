@@ -6,8 +6,11 @@
 //! it has used up its *quantum*, a number of bytes that depends on its traffic class. A message
 //! that is longer than that moves in several bursts, one in each turn.
 
+mod change;
 mod credits;
 mod crossing;
+mod cut;
+mod exchange;
 mod forward;
 mod queues;
 mod timers;
@@ -27,6 +30,7 @@ use crate::packet::Packet;
 use crate::proto::counter::Counter;
 use crate::proto::regs;
 use crate::subnet::{Subnet, SubnetEvent};
+pub use change::Change;
 use timers::{TimedEvent, Timers};
 
 /// The most timed events that one poll deals with, and about the most work that their receivers
@@ -56,6 +60,10 @@ pub struct Fabric {
     held: Vec<VecDeque<crossing::InFlight>>,
     captures: BTreeMap<CaptureId, Capture>,
     captures_started: u64,
+    /// The hosts, if it has been distributed, and the counters that they last gave for their NICs.
+    peers: Vec<exchange::Peer>,
+    hosts: exchange::Hosts,
+    reported: BTreeMap<usize, [u64; Counter::COUNT]>,
 
     /// The LID and QP number of the requester that had the last turn.
     last_turn: Option<(u16, u32)>,
@@ -90,6 +98,9 @@ impl Fabric {
             parked: credits::Parked::default(),
             captures: BTreeMap::new(),
             captures_started: 0,
+            peers: Vec::new(),
+            hosts: exchange::Hosts::default(),
+            reported: BTreeMap::new(),
             last_turn: None,
             contended_until: 0,
             prompt_responders: Vec::new(),
@@ -210,7 +221,8 @@ impl Fabric {
 
     /// Returns a NIC's counters, in the order of [`Counter::ALL`].
     pub fn counters(&self, nic: usize) -> [u64; Counter::COUNT] {
-        self.nics[nic].read_counters()
+        let reported = self.reported.get(&nic).copied();
+        reported.unwrap_or_else(|| self.nics[nic].read_counters())
     }
 
     /// Injects a fault into a NIC, to test its driver.
@@ -295,10 +307,16 @@ impl Fabric {
                 None => break,
             }
         }
+        self.answer_arrivals();
+        true
+    }
+
+    /// Gives a turn to each responder that packets from a link have given something to send.
+    #[inline]
+    fn answer_arrivals(&mut self) {
         while let Some((nic, id)) = self.prompt_responders.pop() {
             self.take_turn(nic, Sender::Responder(id));
         }
-        true
     }
 
     /// Whether some NIC sees its doorbells only if [`Fabric::poll`] keeps being called.
@@ -317,6 +335,7 @@ impl Fabric {
             .chain(self.timers.deadline())
             .chain(self.parked_deadline())
             .chain(self.queues.deadline(&self.subnet))
+            .chain(self.exchange_deadline())
             .chain(released.then_some(0))
             .min()
     }

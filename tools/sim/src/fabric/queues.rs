@@ -108,8 +108,8 @@ impl Fabric {
     }
 
     /// Whether a burst cannot go straight onto a lane at `time`.
-    pub(super) fn must_queue(&self, lane: Lane, time: u64) -> bool {
-        self.subnet.is_between_switches(lane.port)
+    pub(super) fn must_queue(&self, lane: Lane, transit: &Transit, time: u64) -> bool {
+        (transit.imported || self.subnet.is_between_switches(lane.port))
             && (self.queues.lanes.contains_key(&lane)
                 || self.room(lane) == 0
                 || self.has_stalled(lane, time))

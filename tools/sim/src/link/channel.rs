@@ -11,9 +11,9 @@ pub(super) const QUEUE_TIME: u64 = 10_000_000;
 /// How much of that must be free before a waiting sender is woken, so that it is woken seldom.
 const WAKE_TIME: u64 = 1_000_000;
 /// The most bytes that wait or travel on one virtual lane.
-pub(super) const MAX_BYTES: u64 = 64 << 20;
+pub(crate) const MAX_LANE_BYTES: u64 = 64 << 20;
 /// The most bursts that do.
-const MAX_BURSTS: u32 = 16 << 10;
+pub(crate) const MAX_LANE_BURSTS: u32 = 16 << 10;
 /// The bytes that the management lane holds at any rate: what a sweep of OpenSM has outstanding,
 /// several times over.
 const MANAGEMENT_BYTES: u64 = 16 << 10;
@@ -71,7 +71,7 @@ impl Channel {
     pub(super) fn room(&self, vl: u8, capacity: u64) -> u64 {
         let lane = self.lanes[usize::from(vl)];
         match vl {
-            _ if lane.bursts >= MAX_BURSTS => 0,
+            _ if lane.bursts >= MAX_LANE_BURSTS => 0,
             MANAGEMENT_VL => capacity.max(MANAGEMENT_BYTES).saturating_sub(lane.bytes),
             _ => capacity.saturating_sub(lane.bytes),
         }
@@ -118,6 +118,15 @@ impl Channel {
         let lane = &mut self.lanes[usize::from(vl)];
         lane.bytes -= bytes;
         lane.bursts -= 1;
+    }
+
+    /// Gives back the credits of bursts that another host has passed on. Returns `None` if that is
+    /// more than they can have had.
+    pub(crate) fn regain_credits(&mut self, vl: u8, bytes: u64, bursts: u32) -> Option<()> {
+        let lane = &mut self.lanes[usize::from(vl)];
+        lane.bytes = lane.bytes.checked_sub(bytes)?;
+        lane.bursts = lane.bursts.checked_sub(bursts)?;
+        Some(())
     }
 
     /// Decides whether a burst is lost, is corrupted or arrives, and when. Bursts arrive in order,

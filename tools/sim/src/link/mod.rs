@@ -10,8 +10,8 @@ mod script;
 mod settings;
 pub mod units;
 
-pub(crate) use channel::{Channel, Fate};
-use channel::{MAX_BYTES, QUEUE_TIME};
+pub(crate) use channel::{Channel, Fate, MAX_LANE_BURSTS, MAX_LANE_BYTES};
+use channel::QUEUE_TIME;
 pub use script::{PacketKind, ScriptedDrop, MAX_SCRIPTED_DROPS};
 pub use settings::LinkSettings;
 
@@ -22,6 +22,8 @@ use crate::SECOND;
 const BURST_TIME: u64 = 100_000;
 /// The bytes that a switch buffers for a virtual lane that has neither a rate nor a delay.
 const SWITCH_BUFFER: u64 = 256 << 10;
+/// The bytes that a lane of a cut link has credits for besides, to cover the way between the hosts.
+pub(crate) const CUT_BUFFER: u64 = 1 << 20;
 
 /// The direction in which a packet crosses a link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -37,6 +39,8 @@ pub enum Direction {
 pub struct Link {
     /// Whether both ports are switches', so that packets can wait at its far end.
     between_switches: bool,
+    /// Whether one of its ports is on another host.
+    cut: bool,
     settings: LinkSettings,
     drops: Vec<ScriptedDrop>,
     /// Whether a setting or a scripted drop is in effect.
@@ -53,9 +57,15 @@ impl Link {
         }
     }
 
+    /// Records that one of its ports is on another host.
+    pub(crate) fn cut(&mut self) {
+        self.cut = true;
+    }
+
     /// Whether it is as it was created, and no packet holds its credits.
     pub(crate) fn is_unused(&self) -> bool {
         !self.impaired
+            && !self.cut
             && self.settings == LinkSettings::default()
             && self.channels.iter().all(Channel::is_idle)
     }
@@ -97,6 +107,12 @@ impl Link {
         room
     }
 
+    /// Replaces the scripted drops, after another host has counted a packet for them.
+    pub(crate) fn replace_drops(&mut self, drops: Vec<ScriptedDrop>) {
+        self.drops = drops;
+        self.update();
+    }
+
     /// Recomputes whether a setting or a scripted drop impairs the link.
     fn update(&mut self) {
         self.impaired = !self.settings.is_clean() || !self.drops.is_empty();
@@ -112,27 +128,39 @@ impl Link {
         &mut self.channels[direction as usize]
     }
 
-    /// Whether a packet crosses at once and untouched: nothing impairs the link, and no earlier
-    /// packet is still crossing.
+    /// Whether a packet crosses at once and untouched, and needs no credits.
     #[inline]
     pub(crate) fn is_transparent(&self, direction: Direction) -> bool {
+        self.is_clear(direction) && !self.cut
+    }
+
+    /// Whether nothing impairs the link, and no earlier packet is still crossing.
+    #[inline]
+    pub(crate) fn is_clear(&self, direction: Direction) -> bool {
         !self.impaired && self.channels[direction as usize].crossing == 0
     }
 
     /// Returns the bytes that a switch buffers for one lane, besides those that are on their way.
     pub(crate) fn buffer(&self) -> u64 {
-        (self.settings.bytes_in(QUEUE_TIME)).map_or(SWITCH_BUFFER, |bytes| bytes.min(MAX_BYTES))
+        (self.settings.bytes_in(QUEUE_TIME)).map_or(SWITCH_BUFFER, |bytes| bytes.min(MAX_LANE_BYTES))
     }
 
     /// Returns the bytes for which a lane has credits, whatever the rate. While that is not 0, it
     /// takes one more burst.
     pub(crate) fn room(&self, direction: Direction, vl: u8) -> u64 {
         let capacity = match self.settings.bytes_in(self.settings.delay) {
-            _ if !self.between_switches => MAX_BYTES,
-            None if self.settings.delay != 0 => MAX_BYTES,
+            _ if !self.between_switches && !self.cut => MAX_LANE_BYTES,
+            None if self.settings.delay != 0 => MAX_LANE_BYTES,
             on_their_way => self.buffer() + on_their_way.unwrap_or(0),
         };
-        self.channel(direction).room(vl, capacity.min(MAX_BYTES))
+        let capacity = capacity + CUT_BUFFER * u64::from(self.cut);
+        self.channel(direction).room(vl, capacity.min(MAX_LANE_BYTES))
+    }
+
+    /// Whether a lane takes a packet that cannot wait, although it has no credits. A stream uses up
+    /// those of a cut link even if that is perfect, and must not cost other packets their lives.
+    pub(crate) fn has_reserve(&self, direction: Direction, vl: u8) -> bool {
+        self.cut && !self.impaired && self.channel(direction).room(vl, 4 * CUT_BUFFER) != 0
     }
 
     /// Returns the bytes that the rate lets senders put on a lane at time `now`.

@@ -2,6 +2,8 @@
 
 //! Scripted faults: losing one chosen packet, so that a test can reach one chosen path of recovery.
 
+use serde::{Deserialize, Serialize};
+
 use crate::packet::portals::Operation;
 use crate::packet::{Header, Kind, Service, Syndrome};
 
@@ -9,7 +11,7 @@ use crate::packet::{Header, Kind, Service, Syndrome};
 pub const MAX_SCRIPTED_DROPS: usize = 64;
 
 /// A kind of packet that a scripted drop waits for. Only `mad` matches management packets.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
 pub enum PacketKind {
     /// Any packet but a MAD
     Any,
@@ -79,7 +81,7 @@ impl PacketKind {
 }
 
 /// An order to a link: lose the `nth` packet of a kind from now, in whichever direction it goes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ScriptedDrop {
     /// The packets that count.
     pub kind: PacketKind,

@@ -4,10 +4,13 @@
 
 use std::num::NonZeroU64;
 
+use serde::{Deserialize, Serialize};
+
+use super::units::{MAX_DELAY, MAX_RATE, MIN_RATE};
 use crate::SECOND;
 
 /// How a link treats packets, in each of its two directions. The default is a perfect link.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LinkSettings {
     /// How long a packet takes to cross, in nanoseconds.
     pub delay: u64,
@@ -34,6 +37,14 @@ impl Default for LinkSettings {
 }
 
 impl LinkSettings {
+    /// Whether each is within the limits that `link set` has for it.
+    pub(crate) fn is_valid(&self) -> bool {
+        let shares = [self.loss, self.corruption];
+        self.delay <= MAX_DELAY
+            && (self.rate).is_none_or(|rate| (MIN_RATE..=MAX_RATE).contains(&rate.get()))
+            && shares.iter().all(|share| (0.0..=100.0).contains(share))
+    }
+
     /// Returns the nanoseconds for which `bytes` occupy the link.
     pub(super) fn time_to_send(&self, bytes: u64) -> u64 {
         self.rate.map_or(0, |rate| bytes * 8 * SECOND / rate)

@@ -6,9 +6,9 @@ use std::num::NonZeroU64;
 
 use crate::SECOND;
 
-const MAX_DELAY: u64 = 60 * SECOND;
-const MIN_RATE: u64 = 1_000;
-const MAX_RATE: u64 = 10_000_000_000_000;
+pub(super) const MAX_DELAY: u64 = 60 * SECOND;
+pub(super) const MIN_RATE: u64 = 1_000;
+pub(super) const MAX_RATE: u64 = 10_000_000_000_000;
 
 /// The units of time, each with its nanoseconds and the words for it. The first word is printed.
 const TIMES: [(u64, &[&str]); 4] = [

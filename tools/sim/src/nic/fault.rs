@@ -6,6 +6,8 @@ mod fuzz;
 
 pub use fuzz::{FuzzTarget, Fuzzer};
 
+use serde::{Deserialize, Serialize};
+
 use super::{trace, Nic};
 use crate::proto::admin::{AdminStatus, Body, Opcode};
 use crate::proto::code::HeaderKind;
@@ -14,7 +16,7 @@ use crate::proto::notify::NotificationKind;
 use crate::proto::ring::Slot;
 
 /// A way for a NIC to misbehave.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::Subcommand)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::Subcommand, Serialize, Deserialize)]
 pub enum Fault {
     /// Execute and answer the next admin command late
     AdminLate {

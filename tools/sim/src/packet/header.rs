@@ -2,13 +2,16 @@
 
 //! The fields of a packet's headers, decoded. [`super::wire`] has their formats.
 
+use serde::{Deserialize, Serialize};
+
 use super::portals::PortalsHeader;
-use super::{Mtu, DATA_VLS, MANAGEMENT_VL};
+use super::{psn, Mtu, DATA_VLS, MANAGEMENT_VL};
+use crate::hosts::message::code;
 use crate::proto::code::{HeaderKind, ReturnCode};
 use crate::proto::mad::{FIRST_MULTICAST_LID, PERMISSIVE_LID};
 
 /// An IBTA transport service, as a packet's opcode names it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Service {
     /// Reliable connected.
     #[default]
@@ -24,7 +27,7 @@ pub enum Service {
 }
 
 /// What a packet does: its opcode, without the service and its place in the message.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
     /// Part of a SEND.
     #[default]
@@ -74,7 +77,7 @@ impl Kind {
 }
 
 /// The reason of a negative acknowledgement (NAK), numbered as in its syndrome.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Nak {
     /// The packet with this PSN is missing.
     Sequence = 0,
@@ -87,7 +90,7 @@ pub enum Nak {
 }
 
 /// What a response says of the request with its PSN. Each kind acknowledges all before that one.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Syndrome {
     /// It was executed.
     #[default]
@@ -99,7 +102,7 @@ pub enum Syndrome {
 }
 
 /// The fields of a global route header (GRH) that a sender chooses.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Grh {
     /// The traffic class.
     pub traffic_class: u8,
@@ -115,13 +118,14 @@ pub struct Grh {
 
 /// This device's own header, which travels beside InfiniBand's and is left out of captures. The
 /// sending NIC fills in all that identifies the sender, so user space cannot forge it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Extension {
     /// The sender's VNI. `None` for a MAD that a switch or a passive adapter has made or changed.
     pub vni: Option<u16>,
     /// The key, shifted left by 16. The R_Key on the wire is its low 32 bits.
     pub match_bits: u64,
     /// What `header_data` holds. Every packet of a message has it.
+    #[serde(with = "code")]
     pub header_kind: HeaderKind,
     /// The immediate, the key to invalidate, or a FLUSH's flags. The wire has its low 32 bits.
     pub header_data: u64,
@@ -141,11 +145,12 @@ pub struct Extension {
     /// An atomic's result is not wanted.
     pub discard_result: bool,
     /// In a NAK or a rejection, Cassini's code for the reason.
+    #[serde(with = "code")]
     pub return_code: ReturnCode,
 }
 
 /// The fields of a packet's headers. Those of a header that it does not have are ignored.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Header {
     /// The service level.
     pub sl: u8,
@@ -204,6 +209,35 @@ pub struct Header {
 }
 
 impl Header {
+    /// Whether a burst with it and `len` bytes of payload could cross a link: each field fits its
+    /// place on the wire, and only what carries data has any.
+    pub(super) fn is_well_formed(&self, len: u32) -> bool {
+        let (portals, mtu) = (&self.portals, self.extension.mtu);
+        let numbers = [
+            self.dest_qp,
+            self.source_qp,
+            self.psn,
+            self.msn,
+            portals.expected,
+        ];
+        let most = match (self.service, self.kind) {
+            _ if !mtu.is_valid() => return false,
+            (_, Kind::Rejection) => 0,
+            (Service::Ud, Kind::Send) => mtu.bytes(),
+            (Service::Uc, Kind::Send | Kind::Write) => u32::MAX,
+            (Service::Portals, Kind::Send | Kind::Acknowledge) => u32::MAX,
+            (Service::Ud | Service::Uc | Service::Portals, _) => return false,
+            (_, Kind::Send | Kind::Write | Kind::ReadResponse) => u32::MAX,
+            _ => 0,
+        };
+        len <= most
+            && numbers.iter().all(|&number| number <= psn::MAX)
+            && self.sl < 16
+            && portals.pid < 1 << 9
+            && self.grh.is_none_or(|grh| grh.flow_label < 1 << 20)
+            && !matches!(self.syndrome, Syndrome::ReceiverNotReady(32..))
+    }
+
     /// Whether it is a subnet management packet (SMP): one from QP0.
     #[inline]
     pub fn is_smp(&self) -> bool {

@@ -14,6 +14,8 @@ pub mod wire;
 
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
+
 pub use header::{Extension, Grh, Header, Kind, Nak, Service, Syndrome};
 pub use payload::Payload;
 pub(crate) use payload::SourceFault;
@@ -30,7 +32,7 @@ pub(crate) fn packet_count(len: u32, mtu: Mtu) -> u32 {
 }
 
 /// A path MTU: the most payload in one packet.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mtu(u8);
 
 impl Mtu {
@@ -41,6 +43,11 @@ impl Mtu {
     #[inline]
     pub fn from_code(code: u8) -> Option<Self> {
         (1..=5).contains(&code).then(|| Self(code + 7))
+    }
+
+    /// Whether InfiniBand has it. Only one from another host may not be.
+    pub(crate) fn is_valid(self) -> bool {
+        (Self::from_code(self.0.wrapping_sub(7))).is_some()
     }
 
     /// Returns it in bytes.
@@ -71,6 +78,11 @@ impl Packet<'_> {
     #[inline]
     pub fn count(&self) -> u32 {
         packet_count(self.payload.len(), self.header.extension.mtu)
+    }
+
+    /// Whether a NIC could have sent it.
+    pub(crate) fn is_well_formed(&self) -> bool {
+        self.header.is_well_formed(self.payload.len())
     }
 
     /// Returns the packets in `range`, which is not empty, and is within [`Packet::count`].

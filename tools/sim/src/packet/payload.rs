@@ -75,6 +75,20 @@ impl<'a> Payload<'a> {
         }
     }
 
+    /// Appends its bytes to a vector. If they cannot be read, that gains as many others.
+    pub(crate) fn append_to(&self, bytes: &mut Vec<u8>) -> Result<(), SourceFault> {
+        let start = bytes.len();
+        match &self.0 {
+            Data::Bytes(own) => bytes.extend_from_slice(own),
+            Data::Memory(buffer, range) => {
+                bytes.resize(start + range.len(), 0);
+                let read = buffer.read(range.start.into(), &mut bytes[start..]);
+                read.map_err(|_| SourceFault)?;
+            }
+        }
+        Ok(())
+    }
+
     /// Copies it to `offset` of a buffer. The last byte becomes visible last.
     #[inline]
     pub(crate) fn copy_to(&self, to: &ScatterList, offset: u32) -> Result<(), CopyFault> {

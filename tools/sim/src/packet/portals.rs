@@ -6,6 +6,9 @@
 //! a connection, and its kind is `Send` from the end that opened that, and `Acknowledge` from the
 //! other. Its address is a remote offset. Every packet of a message repeats the whole header.
 
+use serde::{Deserialize, Serialize};
+
+use crate::hosts::message::code;
 use crate::proto::portals::admin::List;
 use crate::proto::portals::command::{AtomicOp, AtomicType, Comparison};
 
@@ -13,7 +16,7 @@ use crate::proto::portals::command::{AtomicOp, AtomicType, Comparison};
 pub const ATOMIC_PAYLOAD: usize = 32;
 
 /// What a message does.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Operation {
     /// Nothing: the packet only acknowledges, and has no PSN of its own.
     #[default]
@@ -64,18 +67,21 @@ impl Operation {
 }
 
 /// What an atomic computes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Atomic {
     /// The operation.
+    #[serde(with = "code")]
     pub op: AtomicOp,
     /// The type of its operands.
+    #[serde(with = "code")]
     pub operand_type: AtomicType,
     /// The comparison of a compare-and-swap.
+    #[serde(with = "code")]
     pub comparison: Comparison,
 }
 
 /// The fields that only Portals packets have.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PortalsHeader {
     /// What its message does.
     pub operation: Operation,
@@ -103,5 +109,6 @@ pub struct PortalsHeader {
     /// What an atomic computes.
     pub atomic: Atomic,
     /// In a response, the list of the entry that took the request.
+    #[serde(with = "code")]
     pub list: List,
 }

@@ -71,6 +71,8 @@ impl Subnet {
             static_routes: static_routes::State::new(static_lids),
             trapping: BTreeSet::new(),
             events: VecDeque::new(),
+            changed: None,
+            newly_managed: false,
         };
         subnet.add_ports(&adapters);
         subnet.add_cables();

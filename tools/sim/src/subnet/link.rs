@@ -3,6 +3,7 @@
 //! Links: the states of their two ends, and what takes them up and down.
 
 use super::port::DEFAULT_GID_PREFIX;
+use super::remote::Retrained;
 use super::switch::Switch;
 use super::{Owner, Port, PortId, Subnet, SubnetEvent};
 use crate::proto::mad::link::QDR;
@@ -74,6 +75,7 @@ impl Subnet {
     /// Resets a NIC's port: its addresses, tables and counters. Its link goes down, and comes up
     /// again if a guest is `present`.
     pub fn reset_port(&mut self, nic: usize, present: bool) {
+        self.note_change(nic, Retrained::Yes);
         self.retrain(nic, false, |subnet| subnet.clear_port(nic, present));
     }
 
@@ -83,7 +85,8 @@ impl Subnet {
     pub fn reset_unused_port(&mut self, nic: usize, present: bool) {
         let peer = self.peer(nic);
         let before = peer.map(|peer| (peer, self.ports[peer].counters.link_downed));
-        self.reset_port(nic, present);
+        self.note_change(nic, Retrained::Uncounted);
+        self.retrain(nic, false, |subnet| subnet.clear_port(nic, present));
         if let Some((peer, link_downed)) = before {
             self.ports[peer].counters.link_downed = link_downed;
         }
@@ -99,9 +102,11 @@ impl Subnet {
     pub fn set_cable(&mut self, port: PortId, plugged: bool) {
         let cable = self.ports[port].cable;
         if let Some(cable) = cable.filter(|_| self.is_plugged(port) != plugged) {
-            self.retrain(port, true, |subnet| {
-                subnet.topology.cables[cable.index].plugged = plugged
-            });
+            let plug = |subnet: &mut Self| subnet.topology.cables[cable.index].plugged = plugged;
+            match self.is_remote(port) && self.is_remote(cable.peer) {
+                true => plug(self),
+                false => self.retrain(port, true, plug),
+            }
         }
     }
 
@@ -117,6 +122,7 @@ impl Subnet {
         // With every port off first, no link can come up before both its ends are cleared.
         for powered in [false, powered] {
             for port in self.switches[index].all_ports() {
+                self.note_change(port, Retrained::Yes);
                 self.retrain(port, true, |subnet| subnet.clear_port(port, powered));
             }
         }
@@ -127,7 +133,9 @@ impl Subnet {
 
     /// Makes the changes of state that a port's agent has been asked for.
     pub(super) fn change_state(&mut self, port: PortId, transition: Transition) {
+        self.note_change(port, Retrained::No);
         if transition.drops_link() {
+            self.note_change(port, Retrained::Yes);
             self.retrain(port, port >= self.nics, |subnet| {
                 let info = &mut subnet.ports[port].info;
                 info.phys_state = transition.phys_state.unwrap_or(info.phys_state);
@@ -141,6 +149,7 @@ impl Subnet {
     /// Sets the widths and speeds that a port's link may have. One that is up keeps those it has.
     pub(super) fn enable_modes(&mut self, port: PortId, enabled: LinkModes) {
         self.ports[port].link.enabled = enabled;
+        self.note_change(port, Retrained::No);
         if !self.ports[port].is_up() {
             self.retrain(port, true, |_| {});
         }
@@ -148,7 +157,7 @@ impl Subnet {
 
     /// Takes a port's link down, makes a `change`, and brings the link up if it can come up. Tells
     /// the other end, and with `tell_port` this one too.
-    fn retrain(&mut self, port: PortId, tell_port: bool, change: impl FnOnce(&mut Self)) {
+    pub(super) fn retrain(&mut self, port: PortId, tell_port: bool, change: impl FnOnce(&mut Self)) {
         let Some(peer) = self.peer(port) else {
             return change(self);
         };
@@ -170,6 +179,10 @@ impl Subnet {
             self.static_routes.invalidate();
         }
         for (end, told) in [(port, tell_port), (peer, true)] {
+            if self.is_remote(end) {
+                continue;
+            }
+            self.note_change(end, Retrained::No);
             self.raise_link_trap(end);
             if told {
                 self.events.push_back(SubnetEvent::LinkChanged(end));
@@ -203,7 +216,7 @@ impl Subnet {
 
     /// Works out whether data crosses a port's link. An armed switch port forwards as an active one
     /// does.
-    fn update_data_state(&mut self, port: PortId) {
+    pub(super) fn update_data_state(&mut self, port: PortId) {
         let Some(peer) = self.peer(port) else {
             return;
         };

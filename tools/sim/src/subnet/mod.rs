@@ -14,13 +14,14 @@ mod management;
 mod passive;
 mod port;
 mod relay;
+mod remote;
 mod snapshot;
 mod static_routes;
 mod switch;
 mod switch_agent;
 mod trap;
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use crate::proto::mad::ca;
 use crate::topology::{NodePort, Topology};
@@ -29,6 +30,7 @@ pub use management::MadPacket;
 pub(crate) use port::{pkeys_match, FULL_MEMBER};
 pub use port::{Attachment, Owner, Port};
 pub use relay::{Discard, Lane, Lifetimes, Relay};
+pub(crate) use remote::{PortNews, Report};
 use switch::Switch;
 
 /// The greatest number of NICs.
@@ -65,6 +67,10 @@ pub struct Subnet {
     /// The passive ports and the switches' ports 0 that may have a trap to send.
     trapping: BTreeSet<PortId>,
     events: VecDeque<SubnetEvent>,
+    /// If there are other hosts, the ports that they must be told of, and whether they must be told
+    /// that the static routes have ended.
+    changed: Option<BTreeMap<PortId, remote::Retrained>>,
+    newly_managed: bool,
 }
 
 impl Subnet {

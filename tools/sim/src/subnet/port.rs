@@ -63,6 +63,8 @@ pub struct Port {
     pub place: NodePort,
     /// What it is part of.
     pub owner: Owner,
+    /// The host that runs it, if that is another. This is then a copy, of some of its state.
+    pub host: Option<usize>,
     /// Its cable, whether or not that is plugged in.
     pub cable: Option<Attachment>,
     /// Its address and states.

@@ -4,6 +4,8 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 use super::port::map_level;
 use super::switch::{Switch, UNICAST_LIDS};
 use super::{Owner, Port, PortId, Subnet, FULL_MEMBER};
@@ -11,7 +13,7 @@ use crate::packet::{Header, MANAGEMENT_VL};
 use crate::proto::mad::PERMISSIVE_LID;
 
 /// One virtual lane out of a port.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Lane {
     /// The sending port.
     pub port: PortId,

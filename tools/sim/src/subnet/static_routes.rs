@@ -34,9 +34,9 @@ impl State {
         }
     }
 
-    /// Records that a subnet manager has written a table.
-    pub fn give_up(&mut self) {
-        *self = Self::Managed;
+    /// Records that a subnet manager has written a table. Says whether that is new.
+    pub fn give_up(&mut self) -> bool {
+        std::mem::replace(self, Self::Managed) != Self::Managed
     }
 }
 

@@ -205,7 +205,7 @@ impl Subnet {
             id::LINEAR_FORWARDING => {
                 switch.serve_linear(call)?;
                 if set {
-                    self.static_routes.give_up();
+                    self.newly_managed |= self.static_routes.give_up();
                 }
             }
             id::MULTICAST_FORWARDING => switch.serve_multicast(call)?,

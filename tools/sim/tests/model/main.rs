@@ -11,6 +11,7 @@ mod executable;
 mod failures;
 mod fuzz_tags;
 mod fuzz_targets;
+mod hosts;
 mod isolation;
 mod links;
 mod lossy;

@@ -6,6 +6,8 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
+use serde::{Deserialize, Serialize};
+
 use crate::proto::admin::{AdminStatus, Body, Opcode};
 use crate::proto::code::{HeaderKind, ReturnCode, Status};
 use crate::proto::event::{Event, EventType, InitiatorEvent, TargetEvent};
@@ -13,7 +15,7 @@ use crate::proto::notify::NotificationKind;
 use crate::proto::ring::Slot;
 
 /// Which of a NIC's reports the fuzzer corrupts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
 pub enum FuzzTarget {
     /// The events on the kernel's queues, and the notifications about its QPs
     Events,

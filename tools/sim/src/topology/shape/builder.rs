@@ -147,6 +147,39 @@ impl Topology {
             cables: cables.collect(),
         }
     }
+
+    /// Returns a switch for each of `counts`, with that many adapters and a cable to every other
+    /// switch. The adapters are those of [`Topology::single_switch`], and have no description.
+    pub fn full_mesh(counts: &[usize]) -> Self {
+        let adapters = counts.iter().sum();
+        let nic = |number| Node {
+            description: String::new(),
+            ..adapter(number, format!("nic{number}"))
+        };
+        let leaf = |number| {
+            let guid = SWITCH_GUIDS + GUID_STEP * number as u64;
+            switch(guid, format!("switch{number}"))
+        };
+        let mut nodes: Vec<_> = ((0..adapters).map(nic).chain((0..counts.len()).map(leaf))).collect();
+        let switches = adapters..nodes.len();
+        let leaves = (switches.clone().zip(counts)).flat_map(|(leaf, &count)| vec![leaf; count]);
+        let trunks = (switches.clone()).flat_map(|a| (a + 1..switches.end).map(move |b| (a, b)));
+        let mut cables = Vec::new();
+        for (a, b) in leaves.enumerate().chain(trunks) {
+            let ends = [a, b].map(|node| {
+                nodes[node].ports += u8::from(node >= adapters);
+                let port = nodes[node].ports;
+                NodePort { node, port }
+            });
+            cables.push(Cable {
+                ends,
+                width: Width::X4,
+                speed: Speed::Hdr,
+                plugged: true,
+            });
+        }
+        Self { nodes, cables }
+    }
 }
 
 /// Returns the adapter with a number.

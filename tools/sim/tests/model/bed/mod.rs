@@ -4,6 +4,7 @@
 
 mod capture;
 mod guest;
+pub mod hosts;
 mod mr;
 pub mod portals;
 mod qp;
@@ -12,7 +13,7 @@ mod topology;
 
 use std::sync::atomic::Ordering;
 
-use cxi_sim::fabric::Fabric;
+use cxi_sim::fabric::{Change, Fabric};
 use cxi_sim::link::{LinkSettings, PacketKind, ScriptedDrop};
 use cxi_sim::proto::admin::*;
 use cxi_sim::proto::code::{ReturnCode, Status};
@@ -45,7 +46,9 @@ pub struct Job {
 
 /// The test bed: a fabric, a guest for each of its NICs, and a clock that the test advances.
 pub struct Bed {
+    /// The fabric or, of several hosts', the first one's.
     pub fabric: Fabric,
+    pub hosts: hosts::Hosts,
     pub guests: Vec<Guest>,
     pub now: u64,
     last_index: u16,
@@ -59,32 +62,41 @@ impl Bed {
 
     /// Does the same for the NICs of a subnet.
     pub fn with_subnet(subnet: Subnet) -> Self {
-        let nics = subnet.nics();
-        let guests: Vec<_> = (0..nics).map(|_| Guest::boot()).collect();
-        let fabric = Fabric::new(
-            subnet,
-            guests.iter().map(|guest| guest.bar.clone()).collect(),
-        );
-        let mut bed = Self {
-            fabric,
+        let mut bed = Self::without_drivers(subnet);
+        (0..bed.guests.len()).for_each(|nic| bed.attach(nic));
+        bed
+    }
+
+    /// Creates a subnet's NICs and their guests, which are not yet attached.
+    fn without_drivers(subnet: Subnet) -> Self {
+        let guests: Vec<_> = (0..subnet.nics()).map(|_| Guest::boot()).collect();
+        let bars = guests.iter().map(|guest| guest.bar.clone());
+        Self {
+            fabric: Fabric::new(subnet, bars.collect()),
+            hosts: hosts::Hosts::default(),
             guests,
             now: 1,
             last_index: 0,
-        };
-        for nic in 0..nics {
-            let interrupts = bed.guests[nic].interrupts.clone();
-            bed.fabric.connect(
-                nic,
-                Box::new(move |_| _ = interrupts.fetch_add(1, Ordering::Relaxed)),
-            );
-            bed.fabric
-                .memory(nic)
-                .map(RAM, RAM_SIZE, bed.guests[nic].ram.clone(), 0, true)
-                .unwrap();
-            bed.fabric.set_bus_master(nic, true);
-            bed.start(nic);
         }
-        bed
+    }
+
+    /// Attaches a NIC's guest, and starts its queues.
+    fn attach(&mut self, nic: usize) {
+        let (interrupts, ram) = (self.guests[nic].interrupts.clone(), self.guests[nic].ram.clone());
+        let fabric = self.fabric_of(nic);
+        fabric.connect(
+            nic,
+            Box::new(move |_| _ = interrupts.fetch_add(1, Ordering::Relaxed)),
+        );
+        fabric.memory(nic).map(RAM, RAM_SIZE, ram, 0, true).unwrap();
+        fabric.set_bus_master(nic, true);
+        self.start(nic);
+    }
+
+    /// Writes to a NIC's BAR0.
+    fn write_register(&mut self, nic: usize, register: usize, value: u32) {
+        let now = self.now;
+        (self.fabric_of(nic)).write_register(nic, register, value, now);
     }
 
     /// Starts the queues of a NIC that has been reset.
@@ -94,7 +106,7 @@ impl Bed {
             (regs::ADMIN_BASE_HI, (ADMIN >> 32) as u32),
             (regs::ADMIN_ENTRIES, 1),
         ] {
-            self.fabric.write_register(nic, register, value, self.now);
+            self.write_register(nic, register, value);
         }
         self.admin(
             nic,
@@ -127,8 +139,8 @@ impl Bed {
         );
         guest.set(ADMIN + 8, body);
         guest.set(ADMIN + 128, 0u64);
-        self.fabric
-            .write_register(nic, regs::ADMIN_TAIL, guest.tail, self.now);
+        let tail = guest.tail;
+        self.write_register(nic, regs::ADMIN_TAIL, tail);
     }
 
     /// Returns the status of the last admin command, if it has been answered under its own tag.
@@ -195,8 +207,8 @@ impl Bed {
     pub fn run(&mut self, time: u64) {
         let end = self.now + time;
         loop {
-            while self.fabric.poll(self.now) {}
-            match self.fabric.deadline().filter(|due| *due <= end) {
+            while self.fabric.poll(self.now) | self.poll_hosts() {}
+            match self.deadline().filter(|due| *due <= end) {
                 Some(due) => self.now = self.now.max(due),
                 None => return,
             }
@@ -221,7 +233,7 @@ impl Bed {
         let mut settings = self.fabric.link(nic).settings();
         change(&mut settings);
         self.fabric.set_time(self.now);
-        self.fabric.change_link(nic, |link| link.set(settings));
+        self.fabric.apply(Change::Set(nic, settings));
     }
 
     /// Makes the link of NIC 1 lose the `nth` packet of a kind.
@@ -247,7 +259,7 @@ impl Bed {
 
     /// Reads one of a NIC's counters.
     pub fn counter(&self, nic: usize, counter: Counter) -> u64 {
-        self.fabric.counters(nic)[counter as usize]
+        self.fabric_at(self.host_of(nic)).counters(nic)[counter as usize]
     }
 }
 

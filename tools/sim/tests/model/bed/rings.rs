@@ -52,8 +52,7 @@ impl Bed {
                 .unwrap();
         }
         if guest.doorbell_state(job.index) == doorbell::ASLEEP {
-            self.fabric
-                .write_register(job.nic, regs::WAKE, job.index.into(), self.now);
+            self.write_register(job.nic, regs::WAKE, job.index.into());
         }
     }
 

@@ -39,10 +39,10 @@ fn settings(random: &mut Random, harsh: bool) -> LinkSettings {
 
 /// Runs several flows between two NICs to their ends, and checks each. Returns all their events,
 /// and the counters of both NICs.
-fn run(seed: u64) -> (Vec<Event>, [[u64; Counter::COUNT]; 2]) {
+fn run(seed: u64, mut bed: Bed) -> (Vec<Event>, [[u64; Counter::COUNT]; 2]) {
     eprintln!("CXI_SEED={seed}");
     let random = &mut Random(seed);
-    let (mut bed, harsh) = (Bed::new(2), random.below(3) == 0);
+    let harsh = random.below(3) == 0;
     let mut flows: Vec<_> = (0..1 + random.below(3))
         .map(|_| Flow::new(&mut bed, random, harsh))
         .collect();
@@ -61,16 +61,18 @@ fn run(seed: u64) -> (Vec<Event>, [[u64; Counter::COUNT]; 2]) {
     }
     bed.advance(1000 * MILLISECOND);
     assert_eq!(
-        bed.fabric.deadline(),
+        bed.deadline(),
         None,
         "the fabric does not come to rest"
     );
     let events = flows.iter_mut().flat_map(|flow| flow.check(&mut bed));
-    (events.collect(), [0, 1].map(|nic| bed.fabric.counters(nic)))
+    let events = events.collect();
+    (events, [0, 1].map(|nic| bed.fabric_of(nic).counters(nic)))
 }
 
 /// Runs these seeds, and checks that together they reach every way of recovering and of failing.
-fn run_all(seeds: Range<u64>) {
+fn run_all(seeds: Range<u64>, bed: fn(u64) -> Bed) {
+    let run = |seed| run(seed, bed(seed));
     if let Ok(seed) = std::env::var("CXI_SEED") {
         run(seed.parse().expect("CXI_SEED is a number"));
         return;
@@ -100,17 +102,27 @@ fn run_all(seeds: Range<u64>) {
 
 #[test]
 fn each_request_takes_effect_once_and_in_order_or_fails() {
-    run_all(0..150);
+    run_all(0..150, |_| Bed::new(2));
+}
+
+#[test]
+fn each_request_takes_effect_once_across_hosts() {
+    // The cut is between two switches, or at a NIC.
+    run_all(0..150, |seed| match seed % 2 {
+        0 => Bed::on_hosts("torus:3,hosts=1", 2, 2),
+        _ => Bed::with_cut_nic(),
+    });
 }
 
 #[test]
 #[ignore = "it takes minutes"]
 fn each_request_takes_effect_once_with_many_seeds() {
-    run_all(150..5000);
+    run_all(150..5000, |_| Bed::new(2));
 }
 
 #[test]
 fn a_seed_repeats_exactly() {
+    let run = |seed| run(seed, Bed::new(2));
     assert!((0..5).all(|seed| run(seed) == run(seed)));
     assert!(run(1) != run(2));
 }

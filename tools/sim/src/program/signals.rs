@@ -6,7 +6,7 @@ use std::io;
 
 use vmm_sys_util::signal;
 
-use crate::context;
+use super::context;
 
 const ENDING_SIGNALS: [i32; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM];
 

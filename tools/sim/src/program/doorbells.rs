@@ -7,7 +7,7 @@ use std::io;
 use std::os::fd::FromRawFd;
 use std::sync::Arc;
 
-use cxi_sim::proto::regs::BAR2_SIZE;
+use crate::proto::regs::BAR2_SIZE;
 use vm_memory::{FileOffset, MmapRegion};
 
 /// Creates the memfd behind BAR2, and maps it. It is sealed, so that no QEMU can shrink it.

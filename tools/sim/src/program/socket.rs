@@ -8,7 +8,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::{UnixDatagram, UnixListener};
 use std::path::{Path, PathBuf};
 
-use crate::context;
+use super::context;
 
 /// The sockets that this process has made. Dropping it removes them.
 #[derive(Default)]
@@ -59,7 +59,7 @@ fn remove_stale_socket(path: &Path) -> io::Result<()> {
     // A live stream socket rejects a datagram socket for its type, and its owner sees nothing.
     match UnixDatagram::unbound()?.connect(path) {
         Err(error) if error.kind() == ErrorKind::ConnectionRefused => {
-            cxi_sim::report(format_args!(
+            crate::report(format_args!(
                 "replacing {}, which is stale: nothing listens on it",
                 path.display()
             ));

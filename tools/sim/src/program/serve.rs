@@ -7,20 +7,21 @@ use std::io::{self, Write};
 use std::os::unix::fs::FileTypeExt;
 use std::path::{self, Path, PathBuf};
 use std::sync::{Arc, Weak};
-use std::thread::{self, JoinHandle};
-use std::{panic, process};
+use std::{panic, process, thread};
 
-use cxi_sim::capture::Capture;
-use cxi_sim::engine::Engine;
-use cxi_sim::fabric::Fabric;
-use cxi_sim::subnet::{Subnet, MAX_NICS};
-use cxi_sim::topology::Topology;
+use crate::capture::Capture;
+use crate::engine::Engine;
+use crate::fabric::Fabric;
+use crate::hosts::Placement;
+use crate::subnet::{Subnet, MAX_NICS};
+use crate::topology::Topology;
 
-use crate::capture::SnapLength;
-use crate::dma::SHARED_MEMORY;
-use crate::guests::GuestConnections;
-use crate::socket::Sockets;
-use crate::{context, control, doorbells, signals};
+use super::capture::SnapLength;
+use super::dma::SHARED_MEMORY;
+use super::guests::GuestConnections;
+use super::hosts::{self, Connect};
+use super::socket::Sockets;
+use super::{context, control, doorbells, signals};
 
 /// TCG makes locked instructions atomic on the host, where the model's atomics run, only for a
 /// guest that can have several CPUs.
@@ -67,46 +68,68 @@ pub struct Options {
 
     #[command(flatten)]
     snap_length: SnapLength,
+
+    #[command(flatten)]
+    hosts: hosts::Options,
 }
 
-/// Runs `cxi-sim serve` until a signal ends the process. Returns only if it cannot start.
-pub fn run(options: &Options, control: Option<PathBuf>) -> io::Result<()> {
+/// Returns the subnet that the options describe.
+fn subnet(options: &Options) -> io::Result<Subnet> {
     let (nics, static_lids) = (options.nics.into(), options.static_lids);
-    let subnet = match &options.topology {
-        None => Subnet::single_switch(nics, static_lids),
+    let (hosts, per_guest) = (options.hosts.hosts.len(), options.hosts.nics_per_guest.into());
+    match &options.topology {
         Some(spec) => {
             let topology = Topology::load(spec).map_err(io::Error::other)?;
-            Subnet::new(topology, nics, static_lids).map_err(context(spec))?
+            Subnet::new(topology, nics, static_lids).map_err(context(spec))
         }
-    };
+        None if hosts <= 1 => Ok(Subnet::single_switch(nics, static_lids)),
+        None => {
+            let guests = Placement::guests(nics, per_guest, hosts).map_err(io::Error::other)?;
+            let count = |host| (guests / hosts + usize::from(host < guests % hosts)) * per_guest;
+            let topology = Topology::full_mesh(&Vec::from_iter((0..hosts).map(count)));
+            Subnet::new(topology, nics, static_lids).map_err(io::Error::other)
+        }
+    }
+}
+
+/// Runs `cxi-sim serve` until a signal ends the process. Returns only if it cannot start, or another
+/// host is at fault.
+pub fn run(options: &Options, control: Option<PathBuf>, connect: Option<Connect>) -> io::Result<()> {
+    let subnet = subnet(options)?;
+    let (names, per_guest) = (&options.hosts.hosts, options.hosts.nics_per_guest.into());
+    let placement = (!names.is_empty()).then(|| Placement::new(&subnet, per_guest, names.clone()));
+    let placement = placement.transpose().map_err(io::Error::other)?;
     signals::block()?;
+    let transport = options.hosts.connect(connect)?;
+    let here = transport.as_ref().map_or(0, |transport| transport.host());
     // Whoever can connect to a socket can reach the guests, so what is made here is private.
     // SAFETY: `umask` takes no pointer and cannot fail.
     unsafe { libc::umask(0o077) };
 
+    let doorbells = (0..options.nics).map(|_| doorbells::create());
+    let doorbells = doorbells.collect::<io::Result<Vec<_>>>()?;
+    let mut fabric = Fabric::new(subnet, doorbells.clone());
+    if let Some(placement) = &placement {
+        fabric.distribute(placement, here);
+    }
+
     let dir = path::absolute(&options.dir)?;
     fs::create_dir_all(&dir).map_err(context(format!("cannot make {}", dir.display())))?;
-    let paths: Vec<_> = (0..options.nics)
-        .map(|nic| dir.join(format!("nic{nic}.sock")))
-        .collect();
-    let control = control.unwrap_or_else(|| dir.join("control.sock"));
+    let nics = (0..doorbells.len()).filter(|&nic| !fabric.subnet().is_remote(nic));
+    let paths: Vec<_> = (nics.map(|nic| (nic, dir.join(format!("nic{nic}.sock"))))).collect();
+    let control = (here == 0).then(|| control.unwrap_or_else(|| dir.join("control.sock")));
     let mut sockets = Sockets::default();
     let listeners = paths
         .iter()
-        .map(|path| sockets.bind(path))
+        .map(|(nic, path)| Ok((*nic, sockets.bind(path)?)))
         .collect::<io::Result<Vec<_>>>()?;
-    let control_listener = sockets.bind(&control)?;
+    let control_listener = control.as_ref().map(|it| sockets.bind(it)).transpose()?;
 
-    let (sockets, guests) = (Arc::new(sockets), GuestConnections::new(paths.len()));
+    let (sockets, guests) = (Arc::new(sockets), GuestConnections::new(doorbells.len()));
     exit_on_panic(&sockets, &guests);
-    let waiting = exit_on_signal(&sockets, &guests)?;
+    exit_on_signal(&sockets, &guests)?;
 
-    let doorbells = paths
-        .iter()
-        .map(|_| doorbells::create())
-        .collect::<io::Result<Vec<_>>>()?;
-    let mut fabric = Fabric::new(subnet, doorbells.clone());
-    if let Some(path) = &options.pcap {
+    if let Some(path) = options.pcap.as_ref().filter(|_| here == 0) {
         fabric.start_capture(open_capture(path, options)?);
     }
     if options.trace {
@@ -115,36 +138,47 @@ pub fn run(options: &Options, control: Option<PathBuf>) -> io::Result<()> {
             drop(io::stderr().write_all(format!("{line}\n").as_bytes()))
         }));
     }
-    let engine = Engine::start(fabric);
-    for (nic, (listener, doorbells)) in listeners.into_iter().zip(doorbells).enumerate() {
-        guests.listen(&engine, nic, listener, doorbells)?;
+    let engine = Engine::new(fabric);
+    for (nic, listener) in listeners {
+        guests.listen(&engine, nic, listener, doorbells[nic].clone())?;
     }
-    let controlled = engine.clone();
-    thread::Builder::new()
-        .name("control".into())
-        .spawn(move || control::serve(&controlled, &control_listener))?;
+    let greeting = instructions(&paths, names.get(here), control.as_deref());
+    let (controlled, ending) = (engine.clone(), (Arc::downgrade(&sockets), guests.clone()));
+    thread::Builder::new().name("control".into()).spawn(move || {
+        let ready = hosts::wait_for(&controlled, None).map_err(io::Error::other);
+        if let Err(error) = ready.and_then(|()| io::stdout().write_all(greeting.as_bytes())) {
+            crate::report(format_args!("{error}"));
+            close(&ending.0, &ending.1);
+            process::exit(1);
+        }
+        if let Some(listener) = control_listener {
+            control::serve(&controlled, &listener);
+        }
+    })?;
+    Err(io::Error::other(engine.run(transport)))
+}
 
-    let mut output = io::stdout();
-    writeln!(
-        output,
+/// Returns what to print once the model is ready: how to attach a guest to each of the NICs with
+/// these sockets, and the line that says so.
+fn instructions(nics: &[(usize, PathBuf)], host: Option<&String>, control: Option<&Path>) -> String {
+    let mut text = format!(
         "QEMU options for each guest, with its own size= and CPUs, but maxcpus at least 2:\n  \
-         {SHARED_MEMORY} {ATOMIC_CPUS}"
-    )?;
-    for (nic, path) in paths.iter().enumerate() {
+         {SHARED_MEMORY} {ATOMIC_CPUS}\n"
+    );
+    let place = host.map(|name| format!(" on {name}")).unwrap_or_default();
+    for (nic, path) in nics {
         let path = serde_json::Value::from(path.to_string_lossy())
             .to_string()
             .replace('\'', r"'\''");
         let device =
             format!(r#"{{"driver":"vfio-user-pci","socket":{{"type":"unix","path":{path}}}}}"#);
-        writeln!(output, "and for NIC {nic}:\n  -device '{device}'")?;
+        text += &format!("and for NIC {nic}{place}:\n  -device '{device}'\n");
     }
-    writeln!(
-        output,
-        "and for its kernel's command line:\n  {KERNEL_ARGUMENTS}"
-    )?;
-    writeln!(output, "ready: CXI_SIM_CONTROL={}", control.display())?;
-
-    waiting.join().expect("a panic ends the process")
+    text += &format!("and for its kernel's command line:\n  {KERNEL_ARGUMENTS}\n");
+    match control {
+        Some(path) => text + &format!("ready{place}: CXI_SIM_CONTROL={}\n", path.display()),
+        None => text + &format!("ready{place}\n"),
+    }
 }
 
 /// Makes a panic in any thread close the sockets and end the process.
@@ -163,15 +197,16 @@ fn exit_on_panic(sockets: &Arc<Sockets>, guests: &Arc<GuestConnections>) {
 fn exit_on_signal(
     sockets: &Arc<Sockets>,
     guests: &Arc<GuestConnections>,
-) -> io::Result<JoinHandle<io::Result<()>>> {
+) -> io::Result<()> {
     let (sockets, guests) = (Arc::downgrade(sockets), guests.clone());
     thread::Builder::new()
         .name("signals".into())
-        .spawn(move || {
+        .spawn(move || -> io::Result<()> {
             signals::wait()?;
             close(&sockets, &guests);
             process::exit(0)
         })
+        .map(drop)
 }
 
 /// Removes the socket files and closes the guests' connections, before the process exits.
@@ -185,7 +220,7 @@ fn close(sockets: &Weak<Sockets>, guests: &GuestConnections) {
 /// Creates or truncates the capture file that `--pcap` names, and writes its header.
 fn open_capture(path: &Path, options: &Options) -> io::Result<Capture> {
     if path.metadata().is_ok_and(|file| file.file_type().is_fifo()) {
-        cxi_sim::report(format_args!("waiting for a reader of {}", path.display()));
+        crate::report(format_args!("waiting for a reader of {}", path.display()));
     }
     let capture = File::create(path).and_then(|file| {
         let options = options.snap_length.options(options.pcap_data, 0);

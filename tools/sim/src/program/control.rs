@@ -12,12 +12,13 @@ use std::thread;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
-use cxi_sim::engine::Engine;
-use cxi_sim::nic::Fault;
+use crate::engine::Engine;
+use crate::fabric::Change;
+use crate::nic::Fault;
 use serde_json::{json, Value};
 
-use crate::names::{check_nic, find_switch, parse_nic};
-use crate::{capture, link, status, topology};
+use super::names::{check_nic, find_switch, parse_nic};
+use super::{capture, hosts, link, status, topology};
 
 const MAX_LINE: u64 = 1024;
 const MAX_CONNECTIONS: usize = 256;
@@ -98,7 +99,7 @@ pub fn serve(engine: &Engine, listener: &UnixListener) {
             })
         });
         if let Err(error) = started {
-            cxi_sim::report(format_args!("control socket: {error}"));
+            crate::report(format_args!("control socket: {error}"));
             thread::sleep(Duration::from_secs(1));
         }
     }
@@ -153,25 +154,28 @@ fn parse_line(line: &str) -> Result<RequestLine, String> {
 /// Carries out a control request, and returns its result or the text of its error.
 fn execute(engine: &Engine, request: Request) -> Result<Value, String> {
     match request {
-        Request::Status { .. } => return Ok(engine.with(|fabric, _| status::collect(fabric))),
+        Request::Status { .. } => {
+            hosts::synchronise(engine, true)?;
+            return Ok(engine.with(|fabric, _| status::collect(fabric)));
+        }
         Request::Topology { format } => {
+            hosts::synchronise(engine, true)?;
             let snapshot = engine.with(|fabric, _| topology::snapshot(fabric));
             return Ok(topology::render(&snapshot, format));
         }
-        Request::Link(command) => engine.with(|fabric, _| link::execute(fabric, command)),
+        Request::Link(command) => hosts::apply(engine, |fabric| link::change(fabric, command)),
         Request::Switch(Power::Down(SwitchName { switch })) => set_power(engine, &switch, false),
         Request::Switch(Power::Up(SwitchName { switch })) => set_power(engine, &switch, true),
-        Request::Fault { nic, fault } => engine
-            .with(|fabric, _| check_nic(fabric.subnet(), nic).map(|nic| fabric.inject(nic, fault))),
+        Request::Fault { nic, fault } => hosts::apply(engine, |fabric| {
+            Ok(Change::Fault(check_nic(fabric.subnet(), nic)?, fault))
+        }),
     }
     .map(|()| Value::Null)
 }
 
 /// Turns the switch that `name` names off or on.
 fn set_power(engine: &Engine, name: &str, powered: bool) -> Result<(), String> {
-    engine.with(|fabric, _| {
-        let port0 = find_switch(fabric.subnet(), name)?;
-        fabric.subnet_mut().set_power(port0, powered);
-        Ok(())
+    hosts::apply(engine, |fabric| {
+        Ok(Change::Power(find_switch(fabric.subnet(), name)?, powered))
     })
 }

@@ -6,11 +6,11 @@ use std::io::{self, Write};
 use std::process::{Command, Stdio};
 use std::thread;
 
-use cxi_sim::fabric::Fabric;
-use cxi_sim::topology::Snapshot;
+use crate::fabric::Fabric;
+use crate::topology::Snapshot;
 use serde_json::Value;
 
-use crate::{context, link};
+use super::{context, link};
 
 /// What `cxi-sim topology` prints.
 #[derive(Clone, Copy, clap::ValueEnum)]

@@ -8,13 +8,13 @@ use std::ops::Range;
 use std::sync::{mpsc, Arc, Once};
 use std::{fmt, io, thread};
 
-use cxi_sim::engine::Engine;
-use cxi_sim::memory::Vmm;
-use cxi_sim::proto::regs;
+use crate::engine::Engine;
+use crate::memory::Vmm;
+use crate::proto::regs;
 use vfio_bindings::bindings::vfio;
 
-use crate::backing::BackingFiles;
-use crate::vfio_user::{Connection, Errno, FieldReader};
+use super::backing::BackingFiles;
+use super::vfio_user::{Connection, Errno, FieldReader};
 
 /// The QEMU options that give a guest memory which the model can map.
 pub const SHARED_MEMORY: &str =
@@ -35,7 +35,7 @@ impl OnceWarning {
     /// Prints the warning, unless one has been printed for this guest.
     fn warn(&self, reason: fmt::Arguments) {
         self.once
-            .call_once(|| cxi_sim::report(format_args!("nic{}: {reason}", self.nic)));
+            .call_once(|| crate::report(format_args!("nic{}: {reason}", self.nic)));
     }
 
     /// Warns that QEMU does not share the memory at `address`, and says which options would.

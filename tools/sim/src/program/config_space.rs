@@ -2,8 +2,8 @@
 
 //! A NIC's PCI configuration space.
 
-use cxi_sim::proto::portals::BAR4_SIZE;
-use cxi_sim::proto::regs::{
+use crate::proto::portals::BAR4_SIZE;
+use crate::proto::regs::{
     BAR0_SIZE, BAR2_SIZE, MSIX_PBA, MSIX_TABLE, PCI_DEVICE, PCI_VENDOR, VECTORS, VERSION_MAJOR,
 };
 

@@ -2,8 +2,8 @@
 
 //! How commands name NICs, links and switches.
 
-use cxi_sim::subnet::{PortId, Subnet};
-use cxi_sim::topology::{NodeKind, NodePort};
+use crate::subnet::{PortId, Subnet};
+use crate::topology::{NodeKind, NodePort};
 
 /// Parses a NIC's number, written as `1` or `nic1`.
 pub fn parse_nic(text: &str) -> Result<usize, &'static str> {

@@ -11,8 +11,8 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::control::Request;
-use crate::{context, status, topology};
+use super::control::Request;
+use super::{context, status, topology};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 

@@ -5,11 +5,11 @@
 use std::num::NonZeroU64;
 
 use clap::{ArgGroup, Args, Subcommand, ValueEnum};
-use cxi_sim::fabric::Fabric;
-use cxi_sim::link::{units, Link, LinkSettings, PacketKind, ScriptedDrop, MAX_SCRIPTED_DROPS};
+use crate::fabric::{Change, Fabric};
+use crate::link::{units, Link, LinkSettings, PacketKind, ScriptedDrop, MAX_SCRIPTED_DROPS};
 use serde_json::{json, Value};
 
-use crate::names::LinkName;
+use super::names::LinkName;
 
 /// The options whose values have a unit.
 const OPTIONS_WITH_UNITS: [&str; 4] = ["--delay", "--rate", "--loss", "--corrupt"];
@@ -121,15 +121,15 @@ pub fn join_units<T: AsRef<std::ffi::OsStr> + From<String>>(
     joined
 }
 
-/// Carries out a `cxi-sim link` command on the link that it names.
-pub fn execute(fabric: &mut Fabric, command: Command) -> Result<(), String> {
+/// Returns the change that a `cxi-sim link` command asks for.
+pub fn change(fabric: &Fabric, command: Command) -> Result<Change, String> {
     use Command::*;
     let (Down(link) | Up(link) | Clear(link) | Set { link, .. } | Drop { link, .. }) = &command;
     let port = link.link.resolve(fabric.subnet())?;
-    match command {
-        Down(_) => fabric.subnet_mut().set_cable(port, false),
-        Up(_) => fabric.subnet_mut().set_cable(port, true),
-        Clear(_) => _ = fabric.change_link(port, Link::clear),
+    Ok(match command {
+        Down(_) => Change::Cable(port, false),
+        Up(_) => Change::Cable(port, true),
+        Clear(_) => Change::Clear(port),
         Set { changes, .. } => {
             let old = fabric.link(port).settings();
             let settings = LinkSettings {
@@ -139,18 +139,15 @@ pub fn execute(fabric: &mut Fabric, command: Command) -> Result<(), String> {
                 corruption: changes.corrupt.unwrap_or(old.corruption),
                 seed: changes.seed.unwrap_or(old.seed),
             };
-            fabric.change_link(port, |link| link.set(settings));
+            Change::Set(port, settings)
         }
-        Drop { kind, nth, .. } => {
-            let drop = ScriptedDrop { kind, nth };
-            if fabric.change_link(port, |link| link.add_drop(drop)) != Some(true) {
+        Drop { .. } if fabric.link(port).drops().len() >= MAX_SCRIPTED_DROPS => {
                 return Err(format!(
                     "the link has {MAX_SCRIPTED_DROPS} drops waiting already, which is the limit"
                 ));
-            }
         }
-    }
-    Ok(())
+        Drop { kind, nth, .. } => Change::Drop(port, ScriptedDrop { kind, nth }),
+    })
 }
 
 /// Describes a link's settings and scripted drops, as [`describe`] does.

@@ -15,13 +15,13 @@ use std::thread;
 use std::time::{Duration, SystemTime};
 
 use base64::prelude::{Engine as _, BASE64_STANDARD};
-use cxi_sim::capture::{Capture, CaptureOptions};
-use cxi_sim::engine::Engine;
-use cxi_sim::fabric::CaptureId;
+use crate::capture::{Capture, CaptureOptions};
+use crate::engine::Engine;
+use crate::fabric::CaptureId;
 use serde_json::{json, Value};
 
-use crate::client::Connection;
-use crate::{context, signals};
+use super::client::Connection;
+use super::{context, hosts, signals};
 
 /// The most bytes of records that wait to be fetched. Packets that do not fit are left out.
 const BUFFER_BYTES: usize = 32 << 20;
@@ -140,9 +140,15 @@ impl<'a> Stream<'a> {
     /// Starts, reads or stops this connection's capture, and returns the reply's result.
     pub fn execute(&mut self, request: Request) -> Result<Value, String> {
         match request {
-            Request::Start(snap_length) => self.start(&snap_length)?,
+            Request::Start(snap_length) => {
+                self.start(&snap_length)?;
+                hosts::synchronise(self.engine, false)?;
+            }
             Request::Read => return Ok(self.read()),
-            Request::Stop => self.stop(),
+            Request::Stop => {
+                hosts::synchronise(self.engine, false)?;
+                self.stop();
+            }
         }
         Ok(Value::Null)
     }
@@ -205,7 +211,7 @@ pub fn run(options: &Options, control: Option<PathBuf>) -> io::Result<()> {
     let signal = thread::Builder::new().spawn(signals::wait)?;
     let snaplen = options.snap_length.snaplen;
     model.request(&format!("capture-start --snaplen {snaplen}"))?;
-    cxi_sim::report(format_args!("capturing; Ctrl-C or SIGTERM ends it"));
+    crate::report(format_args!("capturing; Ctrl-C or SIGTERM ends it"));
     loop {
         let stopping = signal.is_finished();
         if stopping {
@@ -220,7 +226,7 @@ pub fn run(options: &Options, control: Option<PathBuf>) -> io::Result<()> {
         }
         if data.is_empty() && stopping {
             let (packets, dropped) = (&reply["packets"], &reply["dropped"]);
-            cxi_sim::report(format_args!(
+            crate::report(format_args!(
                 "{packets} packets captured, {dropped} left out because the file fell behind"
             ));
             return Ok(());

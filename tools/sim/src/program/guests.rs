@@ -8,11 +8,11 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
 
-use cxi_sim::engine::Engine;
+use crate::engine::Engine;
 use vm_memory::MmapRegion;
 
-use crate::vfio_user::Connection;
-use crate::{control, function};
+use super::vfio_user::Connection;
+use super::{control, function};
 
 /// How long the model waits for a guest's connection to end.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -47,7 +47,7 @@ impl GuestConnections {
                 .spawn(
                     move || match guests.serve(&engine, nic, stream, &doorbells) {
                         Err(error) if !is_disconnection(&error) => {
-                            cxi_sim::report(format_args!(
+                            crate::report(format_args!(
                                 "nic{nic}: closing a connection: {error}"
                             ));
                         }
@@ -58,7 +58,7 @@ impl GuestConnections {
         let accept = move || {
             for stream in listener.incoming() {
                 if let Err(error) = stream.and_then(&start) {
-                    cxi_sim::report(format_args!("nic{nic}: {error}"));
+                    crate::report(format_args!("nic{nic}: {error}"));
                     thread::sleep(Duration::from_secs(1));
                 }
             }
@@ -86,7 +86,7 @@ impl GuestConnections {
             let mut connections = self.wait_while(|connections| connections[nic].is_some());
             if connections[nic].is_some() {
                 drop(connections);
-                cxi_sim::report(format_args!(
+                crate::report(format_args!(
                     "nic{nic} is in use: refusing a second guest; give each its own NIC"
                 ));
                 return connection.reply(&version, Err(libc::EBUSY));

@@ -2,13 +2,13 @@
 
 //! The fabric's state: as JSON from the model, and as a table for people.
 
-use cxi_sim::fabric::Fabric;
-use cxi_sim::proto::counter::Counter;
-use cxi_sim::subnet::{PortId, Subnet};
+use crate::fabric::Fabric;
+use crate::proto::counter::Counter;
+use crate::subnet::{PortId, Subnet};
 use serde_json::{json, Map, Value};
 
-use crate::link;
-use crate::names::port_name;
+use super::link;
+use super::names::port_name;
 
 /// Returns the state of the switches and of every NIC, as the JSON of `status`.
 pub fn collect(fabric: &Fabric) -> Value {
@@ -76,7 +76,7 @@ fn collect_nic(fabric: &Fabric, nic: usize) -> Value {
     let link = link::collect(fabric.link(nic));
     let (subnet, port) = (fabric.subnet(), fabric.subnet().port(nic));
     let counts = &port.counters;
-    json!({
+    let mut status = json!({
         "nic": nic,
         "switch_port": subnet.peer(nic).map(|peer| subnet.port(peer).place.port),
         "node_guid": guid(subnet.node_guid(nic)),
@@ -104,7 +104,11 @@ fn collect_nic(fabric: &Fabric, nic: usize) -> Value {
         },
         "counters": counters,
         "link": link,
-    })
+    });
+    if let Some(host) = fabric.host_of(nic) {
+        status["host"] = host.into();
+    }
+    status
 }
 
 /// Formats a GUID as a string, because not every JSON parser keeps 64 bits of a number.
@@ -182,6 +186,12 @@ pub fn render(status: &Value) -> String {
     }
     // A name comes from a file, and must not drive the terminal.
     let name = |value: &Value| text(value).replace(char::is_control, " ");
+    let mut placed: Vec<_> = items("nics").filter(|nic| nic["host"] != Value::Null).collect();
+    placed.sort_by_key(|nic| nic["host"].as_str());
+    for nics in placed.chunk_by(|a, b| a["host"] == b["host"]) {
+        let numbers: Vec<_> = nics.iter().map(|nic| text(&nic["nic"])).collect();
+        table += &format!("on {}: NIC {}\n", name(&nics[0]["host"]), numbers.join(", "));
+    }
     for switch in items("switches").filter(|switch| switch["powered"] == false) {
         table += &format!("switch {}: no power\n", name(&switch["id"]));
     }

@@ -9,15 +9,15 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::sync::{Arc, Mutex};
 
-use cxi_sim::engine::Engine;
-use cxi_sim::proto::portals::BAR4_SIZE;
-use cxi_sim::proto::regs::{self, BAR0_SIZE, BAR2_SIZE, VECTORS};
+use crate::engine::Engine;
+use crate::proto::portals::BAR4_SIZE;
+use crate::proto::regs::{self, BAR0_SIZE, BAR2_SIZE, VECTORS};
 use vfio_bindings::bindings::vfio;
 use vm_memory::{Bytes, MmapRegion, VolatileMemory};
 
-use crate::config_space::{self, ConfigSpace};
-use crate::dma::GuestDma;
-use crate::vfio_user::{command, Connection, Errno, FieldReader, Message, Reply, MAX_DATA};
+use super::config_space::{self, ConfigSpace};
+use super::dma::GuestDma;
+use super::vfio_user::{command, Connection, Errno, FieldReader, Message, Reply, MAX_DATA};
 
 const BAR0: u32 = vfio::VFIO_PCI_BAR0_REGION_INDEX;
 const BAR2: u32 = vfio::VFIO_PCI_BAR2_REGION_INDEX;

@@ -2,8 +2,6 @@
 
 //! `cxi-sim`: serves the model to QEMU, and talks to a model that is running.
 
-#![deny(clippy::print_stderr)]
-
 mod backing;
 mod capture;
 mod client;
@@ -13,6 +11,7 @@ mod dma;
 mod doorbells;
 mod function;
 mod guests;
+mod hosts;
 mod link;
 mod names;
 mod serve;
@@ -27,6 +26,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+
+pub use hosts::Connect;
 
 /// The end of the manual page.
 const SEE_ALSO: &str =
@@ -70,10 +71,10 @@ fn context<E: std::fmt::Display>(what: impl std::fmt::Display) -> impl FnOnce(E)
 }
 
 /// Carries out the command, and prints its output.
-fn run(cli: Cli) -> io::Result<()> {
+fn run(cli: Cli, connect: Option<Connect>) -> io::Result<()> {
     let mut output = Vec::new();
     match cli.command {
-        Command::Serve(options) => serve::run(&options, cli.control)?,
+        Command::Serve(options) => serve::run(&options, cli.control, connect)?,
         Command::Control(request) => output = client::run(&request, cli.control)?,
         Command::Capture(options) => capture::run(&options, cli.control)?,
         Command::Completions { shell } => {
@@ -90,11 +91,13 @@ fn run(cli: Cli) -> io::Result<()> {
     }
 }
 
-fn main() -> ExitCode {
-    match run(Cli::parse_from(link::join_units(std::env::args_os()))) {
+/// Does what the process's command line says. `connect` is how the program reaches other hosts.
+pub fn main(connect: Option<Connect>) -> ExitCode {
+    let cli = Cli::parse_from(link::join_units(std::env::args_os()));
+    match run(cli, connect) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            cxi_sim::report(format_args!("{error}"));
+            crate::report(format_args!("{error}"));
             ExitCode::FAILURE
         }
     }
