@@ -15,7 +15,6 @@ use kernel::{
 use super::{
     bindings,
     context::ContextObject,
-    device::DeviceObject,
     mmap,
     object::{Object, Owned},
     udata::Caller,
@@ -127,7 +126,8 @@ pub(super) fn install<D: Driver>(ops: &mut bindings::ib_device_ops) {
 
 /// Allocates device memory for a process.
 fn alloc_dm<D: Driver>(
-    _device: &DeviceObject<D>,
+    // Raw, since its type would make the callback's symbol longer than the kernel allows.
+    _device: *mut bindings::ib_device,
     context: &ContextObject<D>,
     attr: &bindings::ib_dm_alloc_attr,
     _caller: Caller<'_, D>,
