@@ -85,8 +85,9 @@ def main() -> int:
     for name, group in GROUPS.items():
         if name in (arguments.groups or GROUPS):
             turn = [(name, group, results)]
-            # The released model has no topologies and no Portals objects.
-            if arguments.released and not (group.options.topology or group.options.slingshot):
+            # The released model has no topologies, no Portals objects and no other hosts.
+            new = group.options.topology or group.options.slingshot or not group.options.nodes
+            if arguments.released and not new:
                 turn.append((f"{name}, released", as_released(group), released))
             runs += turn * arguments.repeat
     status = measure([("sizes", SWEEP, sweep)] * bool(arguments.plot) + runs)

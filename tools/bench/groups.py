@@ -11,7 +11,7 @@ from vm.cluster import Cluster
 from vm.node import Node
 from vm.options import Options
 
-from . import fabrics, mpi, native, perftest, process
+from . import fabrics, hosts, mpi, native, perftest, process
 from .perftest import CXI, DEVICES, Device
 from .results import OURS, Results
 
@@ -159,6 +159,7 @@ GROUPS = {
     "native": Group(native.tools, Options(cpus=2, slingshot=True)),
     "matching": Group(mpi.matching, Options(cpus=2, slingshot=True)),
     "provider": Group(mpi.provider, Options(nodes=2, slingshot=True)),
+    "hosts": Group(hosts.measure, Options(nodes=0, nics=0)),
     "hops": Group(fabrics.hops, Options(cpus=2, nics=3, topology=fabrics.THREE_LEVELS)),
 }
 SWEEP = beside_peers(sizes)

@@ -8,4 +8,5 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
-pytest_plugins = ["support.fixtures", "support.selection", "support.sim", "support.slingshot"]
+pytest_plugins = ["support.fixtures", "support.hosts", "support.selection", "support.sim",
+                  "support.slingshot"]

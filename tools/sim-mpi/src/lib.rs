@@ -67,7 +67,8 @@ impl Mpi {
         })
     }
 
-    /// Returns the communicator of all ranks. Any message on it is taken for a batch.
+    /// Returns the communicator of all ranks. Any message on it is taken for a batch, so other
+    /// users need a duplicate.
     pub fn world(&self) -> &SimpleCommunicator {
         &self.world
     }

@@ -159,7 +159,10 @@ impl Fabric {
         time: u64,
     ) -> Result<(), SourceFault> {
         let (link, direction) = self.link_from(lane.port);
-        if let Some(host) = self.far_host(lane.port).filter(|_| link.is_clear(direction)) {
+        if let Some(host) = self
+            .far_host(lane.port)
+            .filter(|_| link.is_clear(direction))
+        {
             return self.export_at_once(host, lane, burst, transit.hops);
         }
         let scripted = link.drops().to_vec();

@@ -258,7 +258,9 @@ impl Fabric {
             }
             Message::Captured { header, len } if to_first => {
                 let burst = take_burst(header, len, rest)?;
- if burst.is_well_formed() { self.capture(&burst); }
+                if burst.is_well_formed() {
+                    self.capture(&burst);
+                }
             }
             _ => return None,
         }

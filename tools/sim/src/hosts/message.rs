@@ -58,7 +58,11 @@ impl Message {
     }
 
     /// Appends it and a burst's payload to a batch, or nothing if that cannot be read.
-    pub(crate) fn write_with(&self, burst: &Packet, batch: &mut Vec<u8>) -> Result<(), SourceFault> {
+    pub(crate) fn write_with(
+        &self,
+        burst: &Packet,
+        batch: &mut Vec<u8>,
+    ) -> Result<(), SourceFault> {
         let before = batch.len();
         self.write(batch);
         (burst.payload.append_to(batch)).inspect_err(|_| batch.truncate(before))

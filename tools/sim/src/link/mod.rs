@@ -10,8 +10,8 @@ mod script;
 mod settings;
 pub mod units;
 
-pub(crate) use channel::{Channel, Fate, MAX_LANE_BURSTS, MAX_LANE_BYTES};
 use channel::QUEUE_TIME;
+pub(crate) use channel::{Channel, Fate, MAX_LANE_BURSTS, MAX_LANE_BYTES};
 pub use script::{PacketKind, ScriptedDrop, MAX_SCRIPTED_DROPS};
 pub use settings::LinkSettings;
 
@@ -142,7 +142,8 @@ impl Link {
 
     /// Returns the bytes that a switch buffers for one lane, besides those that are on their way.
     pub(crate) fn buffer(&self) -> u64 {
-        (self.settings.bytes_in(QUEUE_TIME)).map_or(SWITCH_BUFFER, |bytes| bytes.min(MAX_LANE_BYTES))
+        (self.settings.bytes_in(QUEUE_TIME))
+            .map_or(SWITCH_BUFFER, |bytes| bytes.min(MAX_LANE_BYTES))
     }
 
     /// Returns the bytes for which a lane has credits, whatever the rate. While that is not 0, it
@@ -154,7 +155,8 @@ impl Link {
             on_their_way => self.buffer() + on_their_way.unwrap_or(0),
         };
         let capacity = capacity + CUT_BUFFER * u64::from(self.cut);
-        self.channel(direction).room(vl, capacity.min(MAX_LANE_BYTES))
+        self.channel(direction)
+            .room(vl, capacity.min(MAX_LANE_BYTES))
     }
 
     /// Whether a lane takes a packet that cannot wait, although it has no credits. A stream uses up

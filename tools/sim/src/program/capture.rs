@@ -14,10 +14,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, SystemTime};
 
-use base64::prelude::{Engine as _, BASE64_STANDARD};
 use crate::capture::{Capture, CaptureOptions};
 use crate::engine::Engine;
 use crate::fabric::CaptureId;
+use base64::prelude::{Engine as _, BASE64_STANDARD};
 use serde_json::{json, Value};
 
 use super::client::Connection;

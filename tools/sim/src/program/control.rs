@@ -11,10 +11,10 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use clap::{Args, Parser, Subcommand};
 use crate::engine::Engine;
 use crate::fabric::Change;
 use crate::nic::Fault;
+use clap::{Args, Parser, Subcommand};
 use serde_json::{json, Value};
 
 use super::names::{check_nic, find_switch, parse_nic};

@@ -47,9 +47,7 @@ impl GuestConnections {
                 .spawn(
                     move || match guests.serve(&engine, nic, stream, &doorbells) {
                         Err(error) if !is_disconnection(&error) => {
-                            crate::report(format_args!(
-                                "nic{nic}: closing a connection: {error}"
-                            ));
+                            crate::report(format_args!("nic{nic}: closing a connection: {error}"));
                         }
                         _ => {}
                     },

@@ -4,9 +4,9 @@
 
 use std::num::NonZeroU64;
 
-use clap::{ArgGroup, Args, Subcommand, ValueEnum};
 use crate::fabric::{Change, Fabric};
 use crate::link::{units, Link, LinkSettings, PacketKind, ScriptedDrop, MAX_SCRIPTED_DROPS};
+use clap::{ArgGroup, Args, Subcommand, ValueEnum};
 use serde_json::{json, Value};
 
 use super::names::LinkName;
@@ -142,9 +142,9 @@ pub fn change(fabric: &Fabric, command: Command) -> Result<Change, String> {
             Change::Set(port, settings)
         }
         Drop { .. } if fabric.link(port).drops().len() >= MAX_SCRIPTED_DROPS => {
-                return Err(format!(
-                    "the link has {MAX_SCRIPTED_DROPS} drops waiting already, which is the limit"
-                ));
+            return Err(format!(
+                "the link has {MAX_SCRIPTED_DROPS} drops waiting already, which is the limit"
+            ));
         }
         Drop { kind, nth, .. } => Change::Drop(port, ScriptedDrop { kind, nth }),
     })

@@ -76,7 +76,10 @@ pub struct Options {
 /// Returns the subnet that the options describe.
 fn subnet(options: &Options) -> io::Result<Subnet> {
     let (nics, static_lids) = (options.nics.into(), options.static_lids);
-    let (hosts, per_guest) = (options.hosts.hosts.len(), options.hosts.nics_per_guest.into());
+    let (hosts, per_guest) = (
+        options.hosts.hosts.len(),
+        options.hosts.nics_per_guest.into(),
+    );
     match &options.topology {
         Some(spec) => {
             let topology = Topology::load(spec).map_err(io::Error::other)?;
@@ -94,7 +97,11 @@ fn subnet(options: &Options) -> io::Result<Subnet> {
 
 /// Runs `cxi-sim serve` until a signal ends the process. Returns only if it cannot start, or another
 /// host is at fault.
-pub fn run(options: &Options, control: Option<PathBuf>, connect: Option<Connect>) -> io::Result<()> {
+pub fn run(
+    options: &Options,
+    control: Option<PathBuf>,
+    connect: Option<Connect>,
+) -> io::Result<()> {
     let subnet = subnet(options)?;
     let (names, per_guest) = (&options.hosts.hosts, options.hosts.nics_per_guest.into());
     let placement = (!names.is_empty()).then(|| Placement::new(&subnet, per_guest, names.clone()));
@@ -144,23 +151,29 @@ pub fn run(options: &Options, control: Option<PathBuf>, connect: Option<Connect>
     }
     let greeting = instructions(&paths, names.get(here), control.as_deref());
     let (controlled, ending) = (engine.clone(), (Arc::downgrade(&sockets), guests.clone()));
-    thread::Builder::new().name("control".into()).spawn(move || {
-        let ready = hosts::wait_for(&controlled, None).map_err(io::Error::other);
-        if let Err(error) = ready.and_then(|()| io::stdout().write_all(greeting.as_bytes())) {
-            crate::report(format_args!("{error}"));
-            close(&ending.0, &ending.1);
-            process::exit(1);
-        }
-        if let Some(listener) = control_listener {
-            control::serve(&controlled, &listener);
-        }
-    })?;
+    thread::Builder::new()
+        .name("control".into())
+        .spawn(move || {
+            let ready = hosts::wait_for(&controlled, None).map_err(io::Error::other);
+            if let Err(error) = ready.and_then(|()| io::stdout().write_all(greeting.as_bytes())) {
+                crate::report(format_args!("{error}"));
+                close(&ending.0, &ending.1);
+                process::exit(1);
+            }
+            if let Some(listener) = control_listener {
+                control::serve(&controlled, &listener);
+            }
+        })?;
     Err(io::Error::other(engine.run(transport)))
 }
 
 /// Returns what to print once the model is ready: how to attach a guest to each of the NICs with
 /// these sockets, and the line that says so.
-fn instructions(nics: &[(usize, PathBuf)], host: Option<&String>, control: Option<&Path>) -> String {
+fn instructions(
+    nics: &[(usize, PathBuf)],
+    host: Option<&String>,
+    control: Option<&Path>,
+) -> String {
     let mut text = format!(
         "QEMU options for each guest, with its own size= and CPUs, but maxcpus at least 2:\n  \
          {SHARED_MEMORY} {ATOMIC_CPUS}\n"
@@ -194,10 +207,7 @@ fn exit_on_panic(sockets: &Arc<Sockets>, guests: &Arc<GuestConnections>) {
 /// Starts the thread that ends the process on a signal.
 ///
 /// It takes no lock of the model's, whose threads may be blocked on a pipe that nothing reads.
-fn exit_on_signal(
-    sockets: &Arc<Sockets>,
-    guests: &Arc<GuestConnections>,
-) -> io::Result<()> {
+fn exit_on_signal(sockets: &Arc<Sockets>, guests: &Arc<GuestConnections>) -> io::Result<()> {
     let (sockets, guests) = (Arc::downgrade(sockets), guests.clone());
     thread::Builder::new()
         .name("signals".into())

@@ -186,11 +186,17 @@ pub fn render(status: &Value) -> String {
     }
     // A name comes from a file, and must not drive the terminal.
     let name = |value: &Value| text(value).replace(char::is_control, " ");
-    let mut placed: Vec<_> = items("nics").filter(|nic| nic["host"] != Value::Null).collect();
+    let mut placed: Vec<_> = items("nics")
+        .filter(|nic| nic["host"] != Value::Null)
+        .collect();
     placed.sort_by_key(|nic| nic["host"].as_str());
     for nics in placed.chunk_by(|a, b| a["host"] == b["host"]) {
         let numbers: Vec<_> = nics.iter().map(|nic| text(&nic["nic"])).collect();
-        table += &format!("on {}: NIC {}\n", name(&nics[0]["host"]), numbers.join(", "));
+        table += &format!(
+            "on {}: NIC {}\n",
+            name(&nics[0]["host"]),
+            numbers.join(", ")
+        );
     }
     for switch in items("switches").filter(|switch| switch["powered"] == false) {
         table += &format!("switch {}: no power\n", name(&switch["id"]));

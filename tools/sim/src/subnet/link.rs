@@ -157,7 +157,12 @@ impl Subnet {
 
     /// Takes a port's link down, makes a `change`, and brings the link up if it can come up. Tells
     /// the other end, and with `tell_port` this one too.
-    pub(super) fn retrain(&mut self, port: PortId, tell_port: bool, change: impl FnOnce(&mut Self)) {
+    pub(super) fn retrain(
+        &mut self,
+        port: PortId,
+        tell_port: bool,
+        change: impl FnOnce(&mut Self),
+    ) {
         let Some(peer) = self.peer(port) else {
             return change(self);
         };

@@ -27,7 +27,10 @@ fn placed(shape: &str, nics: usize, per_guest: usize, hosts: usize) -> Result<St
     let placement = place(&subnet, per_guest, hosts)?;
     let name = |port| &*placement.names[placement.nodes[subnet.port(port).place.node]];
     let switches: String = subnet.switches().map(name).collect();
-    Ok(format!("{} {switches}", String::from_iter((0..nics).map(name))))
+    Ok(format!(
+        "{} {switches}",
+        String::from_iter((0..nics).map(name))
+    ))
 }
 
 /// Posts a WRITE of a flow's first `len` bytes.
@@ -87,7 +90,11 @@ fn only_what_leaves_a_host_is_exchanged_and_ports_count_as_on_one_host() {
         let counters = three.fabric_of(port).subnet().port(port).counters;
         let expected = one.port(port).counters;
         assert_eq!(
-            (counters.xmit_bytes, counters.rcv_bytes, counters.xmit_discards),
+            (
+                counters.xmit_bytes,
+                counters.rcv_bytes,
+                counters.xmit_discards
+            ),
             (expected.xmit_bytes, expected.rcv_bytes, 0)
         );
     }
@@ -95,7 +102,10 @@ fn only_what_leaves_a_host_is_exchanged_and_ports_count_as_on_one_host() {
     assert_eq!(three.fabric.silent_host(Some(query)), Some("b"));
     three.run(0);
     assert_eq!(three.fabric.silent_host(Some(query)), None);
-    assert_eq!(three.fabric.subnet().snapshot(), one.fabric.subnet().snapshot());
+    assert_eq!(
+        three.fabric.subnet().snapshot(),
+        one.fabric.subnet().snapshot()
+    );
     assert_eq!(three.fabric.counters(5), three.fabric_at(2).counters(5));
 }
 
@@ -127,7 +137,12 @@ fn every_host_sees_the_links_as_one_host_would() {
         }
         (0..4).for_each(|host| assert_eq!(states(&four, host), states(&one, 0)));
         for &port in &ports {
-            let downs = four.fabric_of(port).subnet().port(port).counters.link_downed;
+            let downs = four
+                .fabric_of(port)
+                .subnet()
+                .port(port)
+                .counters
+                .link_downed;
             assert_eq!(downs, one.port(port).counters.link_downed);
         }
     }
@@ -215,7 +230,10 @@ fn a_host_with_another_fabric_is_named() {
     let started = std::panic::AssertUnwindSafe(|| Bed::distributed(subnet, 2));
     let panic = std::panic::catch_unwind(started).err().unwrap();
     let message = panic.downcast_ref::<String>().unwrap();
-    assert!(message.contains("a has been given another fabric"), "{message}");
+    assert!(
+        message.contains("a has been given another fabric"),
+        "{message}"
+    );
 }
 
 #[test]

@@ -160,7 +160,8 @@ impl Topology {
             let guid = SWITCH_GUIDS + GUID_STEP * number as u64;
             switch(guid, format!("switch{number}"))
         };
-        let mut nodes: Vec<_> = ((0..adapters).map(nic).chain((0..counts.len()).map(leaf))).collect();
+        let mut nodes: Vec<_> =
+            ((0..adapters).map(nic).chain((0..counts.len()).map(leaf))).collect();
         let switches = adapters..nodes.len();
         let leaves = (switches.clone().zip(counts)).flat_map(|(leaf, &count)| vec![leaf; count]);
         let trunks = (switches.clone()).flat_map(|a| (a + 1..switches.end).map(move |b| (a, b)));

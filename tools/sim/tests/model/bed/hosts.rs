@@ -74,7 +74,10 @@ impl Bed {
     /// Creates two NICs on one switch, the second of which is on a host of its own.
     pub fn with_cut_nic() -> Self {
         let bed = Self::distributed(|| Subnet::single_switch(2, true), 2);
-        assert_eq!([0, 1, bed.port_id("switch", 0)].map(|it| bed.host_of(it)), [0, 1, 0]);
+        assert_eq!(
+            [0, 1, bed.port_id("switch", 0)].map(|it| bed.host_of(it)),
+            [0, 1, 0]
+        );
         bed
     }
 

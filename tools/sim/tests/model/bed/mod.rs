@@ -82,7 +82,10 @@ impl Bed {
 
     /// Attaches a NIC's guest, and starts its queues.
     fn attach(&mut self, nic: usize) {
-        let (interrupts, ram) = (self.guests[nic].interrupts.clone(), self.guests[nic].ram.clone());
+        let (interrupts, ram) = (
+            self.guests[nic].interrupts.clone(),
+            self.guests[nic].ram.clone(),
+        );
         let fabric = self.fabric_of(nic);
         fabric.connect(
             nic,

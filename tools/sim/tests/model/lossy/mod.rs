@@ -60,11 +60,7 @@ fn run(seed: u64, mut bed: Bed) -> (Vec<Event>, [[u64; Counter::COUNT]; 2]) {
         bed.advance(random.pick(&[0, 10_000, MILLISECOND]));
     }
     bed.advance(1000 * MILLISECOND);
-    assert_eq!(
-        bed.deadline(),
-        None,
-        "the fabric does not come to rest"
-    );
+    assert_eq!(bed.deadline(), None, "the fabric does not come to rest");
     let events = flows.iter_mut().flat_map(|flow| flow.check(&mut bed));
     let events = events.collect();
     (events, [0, 1].map(|nic| bed.fabric_of(nic).counters(nic)))

@@ -1,0 +1,129 @@
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+"""Hosts for `--hosts`: network namespaces with an sshd each, joined by veth to that of the head."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import pytest
+
+from vm import build
+from vm.child import Child
+from vm.cluster import Cluster
+from vm.named import commands
+from vm.named.record import Record
+from vm.options import Options
+
+from .cxivm import FROM_A_HOST
+from .programs import host
+
+NAMES = ["alpha", "beta", "gamma"]
+HEAD = "head"
+
+
+def inside(name: str) -> list[str]:
+    """Returns what goes before a command that is to run in a host's network."""
+    return ["nsenter", f"--net=/run/netns/{name}"]
+
+
+class Network(contextlib.ExitStack):
+    """The hosts, and `shared`, a working directory that they all have."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.keys = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="ssh-")))
+        self.shared = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="shared-")))
+        self.shared.chmod(0o777)
+        self.servers: dict[str, Child] = {}
+
+    def start(self) -> None:
+        key = self.keys / "key"
+        host("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key)
+        (self.keys / "known").write_text(f"* {key.with_suffix('.pub').read_text()}")
+        (self.keys / "sshd").write_text(
+            f"HostKey {key}\nAuthorizedKeysFile {key}.pub\nStrictModes no\nPidFile none\n")
+        settings = [f"IdentityFile {key}", f"UserKnownHostsFile {self.keys}/known"]
+        Path("/run/sshd").mkdir(exist_ok=True)
+        self.callback(Path("/run/sshd").rmdir)
+        for name in [HEAD, *NAMES]:
+            host("ip", "netns", "add", name)
+            self.callback(host, "ip", "netns", "delete", name)
+            self.run(name, "ip link set lo up")
+        self.run(HEAD, "ip link add lan type bridge; ip address add 192.0.2.1/24 dev lan\n"
+                       "ip link set lan up")
+        for number, name in enumerate(NAMES, 2):
+            self.run(HEAD, f"ip link add {name} type veth peer eth0 netns {name}\n"
+                           f"ip link set {name} master lan up")
+            self.run(name, f"ip address add 192.0.2.{number}/24 dev eth0; ip link set eth0 up")
+            settings += [f"Host {name}", f"HostName 192.0.2.{number}"]
+            server = self.servers[name] = Child(
+                [*inside(name), "unshare", "--mount", "--ipc", "/usr/sbin/sshd", "-D", "-e",
+                 "-f", self.keys / "sshd"], self.keys / f"{name}.log")
+            self.callback(server.stop)
+            server.wait_until(lambda: "listening" in server.log)
+        (self.keys / "ssh").write_text("\n".join(settings))
+
+    def run(self, name: str, script: str) -> str:
+        return host(*inside(name), "sh", "-ec", script).stdout
+
+    @contextlib.contextmanager
+    def changed(self, name: str, change: str, undo: str) -> Iterator[None]:
+        """Runs a script in a host's network and with its mounts, and another afterwards."""
+        enter = ["nsenter", f"--target={self.servers[name].pid}", "--net", "--mount", "sh", "-ec"]
+        host(*enter, change)
+        try:
+            yield
+        finally:
+            host(*enter, undo)
+
+    def processes(self, name: str) -> dict[int, str]:
+        """Returns the names of the processes on a host, but for sshd's."""
+        found = {}
+        for pid in host("ip", "netns", "pids", name).stdout.split():
+            with contextlib.suppress(OSError):
+                found[int(pid)] = Path(f"/proc/{pid}/comm").read_text().strip()
+        return {pid: comm for pid, comm in found.items() if not comm.startswith("sshd")}
+
+    def cxivm(self, action: str, hosts: Sequence[str]) -> list[str]:
+        """Returns the start of a command line that spreads a cluster over `hosts`."""
+        return [*inside(HEAD), *FROM_A_HOST, action, "--no-build", "--timeout=600",
+                "--hosts", ",".join(hosts), "--launcher", f"ssh -F {self.keys}/ssh"]
+
+
+class Spread(Cluster):
+    """A cluster that `cxivm up --hosts` has started, with what tests use of any cluster."""
+
+    def __init__(self, network: Network, name: str) -> None:
+        agents = commands.connect(name, "all")
+        super().__init__(Options(nodes=len(agents)))
+        self.shared = network.shared
+        # The record's path is too long for a socket's address.
+        self.control.parent.symlink_to(Record(name).path / "sim")
+        for node, agent, state in zip(self.nodes, agents, Record(name).state()["nodes"]):
+            node.agent, node.host = agent, state["host"]
+            self.callback(agent.close)
+
+
+@contextlib.contextmanager
+def spread(network: Network, hosts: Sequence[str], *options: str) -> Iterator[Spread]:
+    """Boots a cluster on `hosts`. Its kernels must report nothing."""
+    name = f"hosts-{os.getpid()}"
+    try:
+        host(*network.cxivm("up", hosts), "--name", name, *options, cwd=network.shared)
+        with Spread(network, name) as cluster:
+            yield cluster
+        state = Record(name).state()
+        assert state["state"] == "up" and not any(node["reports"] for node in state["nodes"])
+    finally:
+        host(*FROM_A_HOST, "down", "--name", name)
+    assert [network.processes(each) for each in NAMES] == [{}] * len(NAMES)
+
+
+@pytest.fixture(scope="module")
+def network() -> Iterator[Network]:
+    build.parts([*build.PARTS, "sim-mpi"])
+    with Network() as made:
+        made.start()
+        yield made
