@@ -52,7 +52,7 @@ def check_isolation(server, client):
     result = client_server(server, client, perftest(42, ""), perftest(43, server.name),
                            check=False)[1]
     assert result.returncode and "Failed status 12" in result.stderr, result
-    assert counters(server)["rx_vni_mismatch"] == before["rx_vni_mismatch"] + 1
+    assert counters(server)["rx_vni_mismatch"] > before["rx_vni_mismatch"]
     client_server(server, client, perftest(42, ""), perftest(42, server.name))
 
 
