@@ -366,6 +366,7 @@ mod tests {
     #[test]
     fn each_limit_lands_in_its_place() {
         for (name, index) in RESOURCES {
+            let name = name.replace('_', "-");
             let limits = create(&format!("--vni 42 --everyone --max-{name} 5"))
                 .unwrap()
                 .limits;
