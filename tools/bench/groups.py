@@ -76,7 +76,8 @@ def crowd(cluster: Cluster, results: Results) -> None:
 
 def paging(cluster: Cluster, results: Results) -> None:
     node = cluster[0]
-    for subject, program in [(OURS, "ib_write_bw --odp"), ("pinned", "ib_write_bw")]:
+    warm = "ib_write_bw --perform_warm_up"
+    for subject, program in [(OURS, f"{warm} --odp"), ("pinned", warm)]:
         results.add("On demand: ib_write_bw 1 MiB (MiB/s)",
                     perftest.bandwidth(node, node, CXI, program, MIB), subject)
     found = own(node, "on-demand")

@@ -20,7 +20,7 @@ from .results import OURS, Results
 MPIRUN = ["unshare", "--net", "sh", "-c", 'ip link set lo up; exec "$@"', "sh",
           "mpirun", "--allow-run-as-root", "-n", "2", "--oversubscribe", "--mca", "pml", "ob1",
           "--mca", "btl", "self,tcp", "--mca", "btl_tcp_if_include", "lo",
-          "--mca", "mpi_yield_when_idle", "0", "--prtemca", "prte_allow_exit_without_sync", "1"]
+          "--mca", "mpi_yield_when_idle", "0", "--prtemca", "prte_allowed_exit_without_sync", "1"]
 
 
 def measure(_: Cluster, results: Results) -> None:

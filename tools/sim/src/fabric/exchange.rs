@@ -11,7 +11,10 @@ use crate::hosts::{Placement, Transport};
 use crate::packet::Packet;
 
 /// The bytes from which a batch takes no more messages.
-const BATCH_BYTES: usize = 128 << 10;
+const BATCH_BYTES: usize = 720 << 10;
+/// A batch that has grown by so many bytes since the last exchange belongs to a stream, and waits for
+/// the next: MPI's handshake for a long message costs as much as moving 128 KiB.
+const STREAM_BYTES: usize = 64 << 10;
 /// The most batches that one exchange takes in.
 const BATCHES_PER_EXCHANGE: usize = 4;
 /// The number of the query that a `Hello` answers.
@@ -24,9 +27,20 @@ pub(super) struct Peer {
     /// The batch that is being filled, and those before it that have yet to be sent.
     batch: Vec<u8>,
     full: Vec<Vec<u8>>,
+    /// The length of `batch` after the last exchange.
+    held: usize,
     pub(super) incoming: Incoming,
     /// The number of the latest query that it has answered.
     answered: u64,
+}
+
+impl Peer {
+    /// Queues the batch that is being filled, and starts another in one of the `spare` buffers.
+    fn close_batch(&mut self, spare: &mut Vec<Vec<u8>>) {
+        let next = spare.pop().unwrap_or_default();
+        self.full.push(std::mem::replace(&mut self.batch, next));
+        self.held = 0;
+    }
 }
 
 /// The part of a fabric's state that is about no one host.
@@ -110,8 +124,7 @@ impl Fabric {
     fn open_batch(&mut self, host: usize) -> &mut Vec<u8> {
         let peer = &mut self.peers[host];
         if peer.batch.len() >= BATCH_BYTES {
-            let next = self.hosts.spare.pop().unwrap_or_default();
-            peer.full.push(std::mem::replace(&mut peer.batch, next));
+            peer.close_batch(&mut self.hosts.spare);
         }
         &mut peer.batch
     }
@@ -172,10 +185,14 @@ impl Fabric {
             self.send_batches(transport);
             worked = true;
         }
+        for peer in &mut self.peers {
+            peer.held = peer.batch.len();
+        }
         Ok(worked)
     }
 
-    /// Hands every batch to the transport, with the credits that are owed. Says whether there was any.
+    /// Hands the batches to the transport, with the credits that are owed, except one that a stream
+    /// is still filling. Says whether there was any.
     fn send_batches(&mut self, transport: &mut dyn Transport) -> bool {
         self.spread_news();
         let mut sent = false;
@@ -185,18 +202,18 @@ impl Fabric {
                 continue;
             }
             peer.incoming.write_credits(&mut peer.batch);
-            let last = std::mem::take(&mut peer.batch);
-            for batch in peer.full.drain(..).chain([last]) {
-                let mut spare = match batch.is_empty() {
-                    true => batch,
-                    false => transport.send(host, batch),
-                };
+            let len = peer.batch.len();
+            if len != 0 && !(peer.held + STREAM_BYTES..BATCH_BYTES).contains(&len) {
+                peer.close_batch(&mut self.hosts.spare);
+            }
+            for batch in peer.full.drain(..) {
+                let mut spare = transport.send(host, batch);
                 spare.clear();
                 if spare.capacity() != 0 {
                     self.hosts.spare.push(spare);
                 }
             }
-            (peer.batch, sent) = (self.hosts.spare.pop().unwrap_or_default(), true);
+            sent = true;
         }
         sent
     }

@@ -23,7 +23,7 @@ const BURST_TIME: u64 = 100_000;
 /// The bytes that a switch buffers for a virtual lane that has neither a rate nor a delay.
 const SWITCH_BUFFER: u64 = 256 << 10;
 /// The bytes that a lane of a cut link has credits for besides, to cover the way between the hosts.
-pub(crate) const CUT_BUFFER: u64 = 1 << 20;
+pub(crate) const CUT_BUFFER: u64 = 2 << 20;
 
 /// The direction in which a packet crosses a link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

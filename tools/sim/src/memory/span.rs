@@ -2,9 +2,10 @@
 
 //! Walking the driver's page tables, and copying through them.
 
+use std::ops::Range;
 use std::sync::atomic::{fence, AtomicU64, Ordering};
 
-use vm_memory::{Bytes, VolatileMemory, VolatileSlice};
+use vm_memory::{Bytes, VolatileMemory, VolatileSlice, WriteVolatile};
 
 use super::{DmaFault, Memory};
 use crate::proto::memory::{
@@ -260,6 +261,16 @@ impl<'a> ScatterList<'a> {
             let from =
                 self.contiguous_slice(offset + done as u64, (bytes.len() - done) as u64, false)?;
             done += from.copy_to(&mut bytes[done..]);
+        }
+        Ok(())
+    }
+
+    /// Appends the bytes of `range` to `bytes`.
+    pub(crate) fn append_to(&self, range: Range<u64>, bytes: &mut Vec<u8>) -> Result<(), DmaFault> {
+        let mut offset = range.start;
+        while offset < range.end {
+            let from = self.contiguous_slice(offset, range.end - offset, false)?;
+            offset += bytes.write_volatile(&from).map_err(|_| DmaFault)? as u64;
         }
         Ok(())
     }

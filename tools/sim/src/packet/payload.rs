@@ -75,14 +75,12 @@ impl<'a> Payload<'a> {
         }
     }
 
-    /// Appends its bytes to a vector. If they cannot be read, that gains as many others.
+    /// Appends its bytes to a vector. If they cannot be read, that may gain some.
     pub(crate) fn append_to(&self, bytes: &mut Vec<u8>) -> Result<(), SourceFault> {
-        let start = bytes.len();
         match &self.0 {
             Data::Bytes(own) => bytes.extend_from_slice(own),
             Data::Memory(buffer, range) => {
-                bytes.resize(start + range.len(), 0);
-                let read = buffer.read(range.start.into(), &mut bytes[start..]);
+                let read = buffer.append_to(range.start.into()..range.end.into(), bytes);
                 read.map_err(|_| SourceFault)?;
             }
         }

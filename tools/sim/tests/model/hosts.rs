@@ -169,7 +169,7 @@ fn what_waits_for_a_stopped_host_is_bounded_and_none_of_it_is_lost() {
         (0..8).for_each(|_| write(&mut bed, &flow, 4 * MIB));
         bed.advance(10_000 * MILLISECOND);
         let waiting = exchanged(&bed) as u64;
-        assert!((MIB..2 * MIB).contains(&waiting), "{waiting}");
+        assert!((2 * MIB..3 * MIB).contains(&waiting), "{waiting}");
         bed.hosts.queues[1].stopped = false;
         bed.advance(10 * MILLISECOND);
         assert_eq!(bed.statuses(&flow.qp), [Status::Success; 8]);
