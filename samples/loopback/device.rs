@@ -2,9 +2,8 @@
 
 //! The device, its port, and the objects that have next to no state.
 
-use kernel::device::{Bound, Device as Parent};
 use kernel::sync::atomic::{Atomic, Relaxed};
-use kernel::{prelude::*, sync::Arc};
+use kernel::{device, prelude::*, sync::Arc};
 
 use crate::rdma::{self, Access, AccessFlag, DeviceAttr, Mapping, PortAttr, SharedMemory};
 use crate::rdma::{Unsupported, User};
@@ -27,7 +26,7 @@ pub(crate) struct Device {
 }
 
 /// Registers a device named `loop` and the lowest free number, until `parent` is unbound.
-pub(crate) fn register(parent: &Parent<Bound>) -> Result {
+pub(crate) fn register(parent: &device::Device<device::Bound>) -> Result {
     let identity = rdma::Identity {
         prefix: c"loop",
         node_guid: GUID,

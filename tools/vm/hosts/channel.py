@@ -102,7 +102,8 @@ class Channel:
         """Reads `size` bytes. Fails at the end, or if a peer that has spoken falls silent."""
         data = b""
         while len(data) < size:
-            if not select.select([self.reading], [], [], SILENCE_SECONDS if self.heard else None)[0]:
+            timeout = SILENCE_SECONDS if self.heard else None
+            if not select.select([self.reading], [], [], timeout)[0]:
                 raise TimeoutError(f"has not answered for {SILENCE_SECONDS} s")
             if not (more := os.read(self.reading, size - len(data))):
                 raise ConnectionError

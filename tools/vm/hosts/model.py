@@ -59,7 +59,8 @@ class Job(Model):
 
     def trouble(self) -> str | None:
         """Returns why the job is ending, if it is."""
-        ended = [(self.hosts[int(rank)], int(status)) for rank, status in RANK_ENDED.findall(self.log)]
+        ended = [(self.hosts[int(rank)], int(status))
+                 for rank, status in RANK_ENDED.findall(self.log)]
         # mpirun ends the other ranks with SIGTERM, on which they exit with 0.
         for host, status in sorted(ended, key=lambda each: (each[1] <= 128, not each[1])):
             if status > 128:

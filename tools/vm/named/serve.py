@@ -123,8 +123,8 @@ class Server:
 def serve(cluster: Cluster, record: Record) -> int:
     """Accepts `cxivm on` for each node of a named cluster, and keeps its state file current.
 
-    Cancels the --timeout. Runs until a signal ends us, the cluster's directory is deleted, or one of
-    several hosts fails.
+    Cancels the --timeout. Runs until a signal ends us, the cluster's directory is deleted, or one
+    of several hosts fails.
     """
     signal.alarm(0)
     servers = [Server(node, record) for node in cluster.nodes]
