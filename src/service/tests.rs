@@ -73,7 +73,7 @@ mod suite {
         let cases: [(Change, Error); 14] = [
             (|t| t.flags = 1 << 3, EOPNOTSUPP),
             (|t| t.traffic_classes = 1 << 4, EOPNOTSUPP),
-            (|t| t.limits[11] = 1, EOPNOTSUPP),
+            (|t| t.limits[15] = 1, EOPNOTSUPP),
             (|t| t.members[0].type_ = 6, EOPNOTSUPP),
             (|t| t.traffic_classes = 0, EINVAL),
             (|t| t.num_ranges = 0, EINVAL),
@@ -217,7 +217,7 @@ mod suite {
         };
         let charge = grant.charge(Resource::Eqs, 5)?;
         assert_eq!(set(0, 3), Err(EINVAL));
-        assert_eq!(set(1 << 11, 0), Err(EOPNOTSUPP));
+        assert_eq!(set(1 << 15, 0), Err(EOPNOTSUPP));
         set(1 << Resource::Eqs as u32, 3)?;
         assert_eq!(grant.charge(Resource::Eqs, 1).err(), Some(EDQUOT));
         drop(charge);

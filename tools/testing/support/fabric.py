@@ -45,5 +45,7 @@ def fields(text: str) -> dict[str, str]:
 
 def reaches(node: Node, address: str, seconds: int = 60) -> bool:
     """Pings until there is an answer."""
-    ping = ["ping", "-c", "1", "-i", "0.3", "-w", str(seconds), address]
-    return node.run(ping, seconds + 30, check=False).returncode == 0
+    # ping gives up before its deadline when ARP does.
+    ping = f"until ping -c 1 -i 0.3 -w {seconds} {address}; do sleep 0.3; done"
+    command = ["timeout", str(seconds), "sh", "-c", ping]
+    return node.run(command, seconds + 30, check=False).returncode == 0

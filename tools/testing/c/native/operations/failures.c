@@ -79,7 +79,7 @@ static struct target_event turned_away(const struct dma_command *request,
 {
 	struct target_event event = arrival(a, request, le);
 
-	event.mlength = event.start = 0;
+	event.mlength = event.start = event.auto_unlinked = 0;
 	event.return_code = code;
 	return event;
 }
