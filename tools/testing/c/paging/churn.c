@@ -14,6 +14,7 @@
 #include "rig.h"
 
 #define SIZE		(32 * PAGE)
+#define FILLER_SIZE	(4096 * PAGE)
 #define DEFAULT_ROUNDS	12
 #define CANARY		0xc5
 #define WATCH_US	20000
@@ -168,10 +169,18 @@ static void by_swapping(void)
 	await(&checked);
 }
 
+/* Compaction moves nothing unless memory has holes. The region's next pages are taken from those. */
 static void by_compaction(void)
 {
+	uint8_t *filler = pages(FILLER_SIZE);
+
+	memset(filler, 1, FILLER_SIZE);
+	for (size_t offset = 0; offset < FILLER_SIZE; offset += 8 * PAGE)
+		CHECK(!madvise(filler + offset, 4 * PAGE, MADV_DONTNEED));
+	by_madvise();
 	write_file("/proc/sys/vm/compact_memory", "1");
 	watch_freed_pages(&written);
+	CHECK(!munmap(filler, FILLER_SIZE));
 }
 
 static void churn(bool implicit)
