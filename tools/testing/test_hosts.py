@@ -24,7 +24,6 @@ from vm.cache import CHECKOUT
 TWO = NAMES[:2]
 OVER_UCX = "mpirun --mca pml ucx --mca btl self,tcp --mca mtl ^ofi"
 END_SECONDS = 30
-LOSSY = "tc qdisc add dev eth0 root netem delay 2ms 1ms loss 1%", "tc qdisc del dev eth0 root"
 
 
 def bytes_sent(network, name):
@@ -89,11 +88,11 @@ def test_two_hosts_are_one_cluster(network):
 @pytest.mark.boots
 @pytest.mark.parametrize("count, lossy, options", [
     (2, False, []), (3, False, ["--topology=fat-tree:leaves=2,spines=2,hosts=2"]), (2, True, [])],
-    ids=["two", "three", "netem"])
+    ids=["two", "three", "lossy"])
 def test_four_nodes_run_every_consumer(network, count, lossy, options):
     with contextlib.ExitStack() as stack:
-        for name in TWO * lossy:
-            stack.enter_context(network.changed(name, *LOSSY))
+        if lossy:
+            stack.enter_context(network.impaired("beta", delay="2+1", loss="1"))
         cluster = stack.enter_context(
             spread(network, NAMES[:count], "--nodes=4", "--sm", "--slingshot", *options))
         assert {node.host for node in cluster} == set(NAMES[:count])
@@ -107,6 +106,11 @@ def test_four_nodes_run_every_consumer(network, count, lossy, options):
             unexpected = growth(cluster, "portals_unexpected")
             hpcc(cluster, launcher)
             assert (min(unexpected()) > 0) == native
+        if lossy:
+            pings = network.run("alpha", "ping -q -c 1000 -i 0.01 192.0.2.3")
+            print(pings)
+            assert int(re.search(r"(\d+) received", pings)[1]) < 1000
+            assert float(re.search(r"= ([\d.]+)/", pings)[1]) > 2
 
 
 @pytest.mark.boots

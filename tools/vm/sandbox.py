@@ -138,7 +138,9 @@ def enter(argv: list[str], shared: list[Path], umask: int, grace: float,
     command = ["bwrap", "--die-with-parent", "--unshare-pid", "--unshare-ipc"]
     command += host.root_user_options()
     command += read_only_mounts(tree, Path("/"), missing)
-    command += ["--dev", "/dev", "--dev-bind-try", "/dev/kvm", "/dev/kvm", "--proc", "/proc"]
+    command += ["--dev", "/dev", "--proc", "/proc"]
+    for device in ["/dev/kvm", "/dev/net/tun"]:
+        command += ["--dev-bind-try", device, device]
     for name in SCRATCH:
         command += ["--perms", "1777" if name.endswith("tmp") else "755", "--tmpfs", name]
     for name in STAGED:

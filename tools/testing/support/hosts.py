@@ -3,6 +3,7 @@
 
 import contextlib
 import os
+import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -18,6 +19,7 @@ from vm.options import Options
 
 from .cxivm import FROM_A_HOST
 from .programs import host
+from .waiting import eventually
 
 NAMES = ["alpha", "beta", "gamma"]
 HEAD = "head"
@@ -77,6 +79,25 @@ class Network(contextlib.ExitStack):
             yield
         finally:
             host(*enter, undo)
+
+    @contextlib.contextmanager
+    def impaired(self, name: str, delay: str, loss: str) -> Iterator[None]:
+        """Passes a host's frames through wirefilter, in its units. Not every kernel has netem."""
+        hub = self.keys / "hub"
+        with contextlib.ExitStack() as stack:
+            self.run(HEAD, f"ip link add detour up type bridge; ip link set {name} master detour\n"
+                           "ip tuntap add near mode tap; ip link set near master detour up\n"
+                           "ip tuntap add far mode tap; ip link set far master lan up")
+            stack.callback(self.run, HEAD, f"ip link set {name} master lan\n"
+                           "for link in near far detour; do ip link delete $link; done")
+            # Both programs end with their input.
+            for argv in [["vde_switch", "--hub", "--tap", "near", "--sock", str(hub)],
+                         ["wirefilter", "-v", f"{hub}:tap://far", "-d", delay, "-l", loss]]:
+                program = stack.enter_context(subprocess.Popen(
+                    [*inside(HEAD), *argv], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL))
+                stack.callback(program.terminate)
+                eventually("the hub listens", (hub / "ctl").exists)
+            yield
 
     def processes(self, name: str) -> dict[int, str]:
         """Returns the names of the processes on a host, but for sshd's."""
