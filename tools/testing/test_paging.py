@@ -13,6 +13,7 @@ from support.programs import client_server, run_case
 from support.waiting import eventually
 
 PROGRAM = "cxi-test-paging"
+CPU_LIST_FRACTION = "/proc/sys/vm/percpu_pagelist_high_fraction"
 DMABUF = ["dmabuf_from_udmabuf", "dmabuf_that_moves_and_is_revoked"]
 # The debug kernel has an IOMMU here, so a DMA after an invalidation is a fault in its log.
 checked = pytest.mark.cluster(iommu=True)
@@ -29,11 +30,12 @@ def vmstat(node, name):
 
 def churn(node, case, rounds):
     before = {name: vmstat(node, name) for name in ["pswpout", "pswpin", "pgmigrate_success"]}
-    node.run("mkswap -q /dev/ram0 && swapon /dev/ram0")
+    # Compaction does not see the free pages on a CPU's own list, so that is kept short.
+    node.run(f"mkswap -q /dev/ram0 && swapon /dev/ram0 && echo 10000 >{CPU_LIST_FRACTION}")
     try:
         output = node.run([PROGRAM, case, "--", str(rounds)], 600).stdout
     finally:
-        node.run("swapoff /dev/ram0")
+        node.run(f"swapoff /dev/ram0; echo 0 >{CPU_LIST_FRACTION}")
     print(output)
     assert output.endswith(f"ok {case}\n")
     assert [name for name, count in before.items() if vmstat(node, name) == count] == []

@@ -174,6 +174,7 @@ static void by_compaction(void)
 {
 	uint8_t *filler = pages(FILLER_SIZE);
 
+	CHECK(!madvise(filler, FILLER_SIZE, MADV_NOHUGEPAGE));
 	memset(filler, 1, FILLER_SIZE);
 	for (size_t offset = 0; offset < FILLER_SIZE; offset += 8 * PAGE)
 		CHECK(!madvise(filler + offset, 4 * PAGE, MADV_DONTNEED));
