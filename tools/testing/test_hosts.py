@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from support.cxivm import CXIVM
+from support.cxivm import CXIVM, FROM_A_HOST
 from support.fabric import growth, reaches, sim, status
 from support.hosts import HEAD, NAMES, spread
 from support.jobs import counters
@@ -63,6 +63,8 @@ def test_two_hosts_are_one_cluster(network):
         assert pair[0].run("rsh node1 hostname").stdout == "node1\n"
         assert reaches(pair[0], "node1-ib")
         assert "node1" in pair[0].run("ibhosts").stdout
+        gdb = [*FROM_A_HOST, "gdb", "--name", pair.name, "node1", "--", "-batch", "-ex"]
+        assert re.search(r"(?m)^rip +0x", host(*gdb, "info registers rip").stdout)
 
         before, received = bytes_sent(network, "beta"), growth(pair, "rcv_bytes")
         client_server(*pair, "ibv_rc_pingpong -c -s 1048576 -n 10")

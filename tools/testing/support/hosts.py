@@ -119,7 +119,7 @@ class Spread(Cluster):
     def __init__(self, network: Network, name: str) -> None:
         agents = commands.connect(name, "all")
         super().__init__(Options(nodes=len(agents)))
-        self.shared = network.shared
+        self.name, self.shared = name, network.shared
         # The record's path is too long for a socket's address.
         self.control.parent.symlink_to(Record(name).path / "sim")
         for node, agent, state in zip(self.nodes, agents, Record(name).state()["nodes"]):
