@@ -53,6 +53,8 @@ pub(super) struct Hosts {
     asked: u64,
     /// What host 0 is capturing, as far as the others have been told: nothing, or whether data too.
     pub(super) capturing: Option<bool>,
+    /// Whether the last exchange took in a batch, so that more may be waiting.
+    receiving: bool,
     /// Buffers for batches.
     spare: Vec<Vec<u8>>,
 }
@@ -175,10 +177,16 @@ impl Fabric {
     pub fn exchange(&mut self, transport: &mut dyn Transport) -> Result<bool, String> {
         self.announce_captures();
         let mut worked = self.send_batches(transport);
-        for _ in 0..BATCHES_PER_EXCHANGE {
+        // Looking for a batch in vain takes system calls, which a NIC's next request would wait for.
+        let most = match std::mem::take(&mut self.hosts.receiving) {
+            true => BATCHES_PER_EXCHANGE,
+            false => 1,
+        };
+        for _ in 0..most {
             let Some((host, batch)) = transport.receive() else {
                 break;
             };
+            self.hosts.receiving = true;
             let received = self.receive_batch(host, batch);
             received.map_err(|what| format!("{} {what}", self.peers[host].name))?;
             self.answer_arrivals();
