@@ -71,7 +71,7 @@ impl<N: TableNode> TableTree<N> {
         page_shift: u8,
         offset: u32,
         length: u64,
-        mut pages: impl Iterator<Item = u64>,
+        pages: impl Iterator<Item = u64>,
         allocate: impl Fn() -> Result<N>,
     ) -> Result<Self> {
         if ![SMALL_PAGE_SHIFT, HUGE_PAGE_SHIFT].contains(&page_shift) {
@@ -82,9 +82,7 @@ impl<N: TableNode> TableTree<N> {
             return Err(EINVAL);
         }
         let count = usize::try_from((u64::from(offset) + length).div_ceil(page_size))?;
-        // `by_ref` is for speed. `pages` must stay in memory, because C code gets its address. If
-        // the adapters owned it, the compiler could not keep their state in registers either.
-        let mut pages = pages.by_ref().take(count).peekable();
+        let mut pages = pages.take(count).peekable();
         let root = *pages.peek().ok_or(EINVAL)?;
         let mut tree = Self {
             table: Table {

@@ -11,7 +11,6 @@
 #include <rdma/ib_mad.h>
 #include <rdma/ib_umem.h>
 #include <rdma/ib_verbs.h>
-#include <rdma/iter.h>
 #include <rdma/uverbs_ioctl.h>
 
 #include "helper.h"
@@ -159,17 +158,6 @@ struct ib_umem *HELPER(ib_umem_get_va)(struct ib_device *device, unsigned long a
 size_t HELPER(ib_umem_num_dma_blocks)(struct ib_umem *umem, unsigned long page_size)
 {
 	return ib_umem_num_dma_blocks(umem, page_size);
-}
-
-void HELPER(rdma_umem_block_iter_start)(struct ib_block_iter *iter, struct ib_umem *umem,
-					unsigned long page_size)
-{
-	__rdma_umem_block_iter_start(iter, umem, page_size);
-}
-
-dma_addr_t HELPER(rdma_block_iter_dma_address)(struct ib_block_iter *iter)
-{
-	return rdma_block_iter_dma_address(iter);
 }
 
 struct nlattr *HELPER(nla_nest_start_noflag)(struct sk_buff *message, int type)

@@ -2,9 +2,17 @@
 
 //! A process's memory, pinned and mapped for the device.
 
-use core::{marker::PhantomData, ptr::NonNull};
+use core::{ops::Range, ptr::NonNull};
 
-use kernel::{error::from_err_ptr, prelude::*, sync::Arc, types::NotThreadSafe};
+use kernel::{
+    error::from_err_ptr,
+    num::casts::usize_as_u64,
+    page::PAGE_SIZE,
+    prelude::*,
+    scatterlist::{SGEntry, SGTable, SGTableIter},
+    sync::Arc,
+    types::NotThreadSafe,
+};
 
 use super::{
     bindings, dmabuf, odp, paging, revocable::RevocablePtr, Access, PageTable, PagedMemory,
@@ -152,13 +160,13 @@ pub(super) unsafe fn release(
 
 /// The bus addresses of the pages of a [`Umem`], in order.
 ///
-/// # Invariants
-///
-/// `iter` was started on memory that is borrowed for `'a`.
+/// It reads each entry of the scatterlist once, however many pages that has.
 pub struct Blocks<'a> {
-    iter: bindings::ib_block_iter,
+    entries: SGTableIter<'a>,
+    page_size: u64,
+    /// From the next page to the end of the current entry.
+    run: Range<u64>,
     remaining: usize,
-    _umem: PhantomData<&'a Umem>,
 }
 
 impl Blocks<'_> {
@@ -169,30 +177,48 @@ impl Blocks<'_> {
     /// `raw` is mapped and unchanged while the result is used, and the core has found that it can be
     /// divided into pages of `page_size`.
     pub(super) unsafe fn new(raw: *mut bindings::ib_umem, page_size: usize) -> Self {
-        let mut iter = bindings::ib_block_iter::default();
         // SAFETY: By the caller's promise.
-        let remaining = unsafe {
-            bindings::rdma_umem_block_iter_start(&mut iter, raw, page_size);
-            bindings::ib_umem_num_dma_blocks(raw, page_size)
+        let (table, address, remaining) = unsafe {
+            (
+                SGTable::from_raw(&raw mut (*raw).sgt_append.sgt),
+                (*raw).address,
+                bindings::ib_umem_num_dma_blocks(raw, page_size),
+            )
         };
+        let (mut entries, page_size) = (table.iter(), usize_as_u64(page_size));
+        let mut run = entries.next().map_or(0..0, bus_range);
+        // The first entry starts with the CPU's page of the first byte, which may differ in size.
+        run.start = (run.start + usize_as_u64(address % PAGE_SIZE)) & !(page_size - 1);
         Self {
-            iter,
+            entries,
+            page_size,
+            run,
             remaining,
-            _umem: PhantomData,
         }
     }
+}
+
+/// Returns the bus addresses of a scatterlist's entry.
+fn bus_range(entry: &SGEntry) -> Range<u64> {
+    let start = entry.dma_address();
+    start..start.saturating_add(entry.dma_len().into())
 }
 
 impl Iterator for Blocks<'_> {
     type Item = u64;
 
+    #[inline]
     fn next(&mut self) -> Option<u64> {
         self.remaining = self.remaining.checked_sub(1)?;
-        // SAFETY: The iterator's scatterlist is valid by the invariant.
-        unsafe {
-            bindings::__rdma_block_iter_next(&mut self.iter)
-                .then(|| bindings::rdma_block_iter_dma_address(&mut self.iter))
+        while self.run.is_empty() {
+            self.run = bus_range(self.entries.next()?);
+            // An entry that starts within a page continues the last, which has given that page.
+            self.run.start =
+                self.run.start.checked_add(self.page_size - 1)? & !(self.page_size - 1);
         }
+        let page = self.run.start;
+        self.run.start = page.saturating_add(self.page_size);
+        Some(page)
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
