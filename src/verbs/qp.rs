@@ -227,6 +227,17 @@ fn stops(state: QpState) -> bool {
     matches!(state, QpState::Reset | QpState::Error)
 }
 
+/// Returns whether going to `state` is one of the steps that take a QP with `attr` from reset to
+/// ready to send, with no path migration under way.
+fn is_connecting(attr: &QpAttr, state: QpState) -> bool {
+    use QpState::{Init, ReadyToReceive, ReadyToSend, Reset};
+    let step = (attr.state, state);
+    matches!(
+        step,
+        (Reset, Init) | (Init, ReadyToReceive) | (ReadyToReceive, ReadyToSend)
+    ) && attr.migration == MigrationState::Migrated
+}
+
 impl Qp {
     /// Asks the device for the QP's state and path migration state, and returns `attr` updated with
     /// them.
@@ -320,6 +331,15 @@ impl rdma::Qp<Device> for Qp {
 
     fn modify(&self, change: &QpChange) -> Result {
         let mut attr = self.attr.lock();
+        // While a QP is being connected the device can only move it to the error state, and then
+        // refuses the next step. So its state is asked for only to explain a failure.
+        if is_connecting(&attr, change.apply(*attr).state) {
+            *attr = self.modify_from(*attr, change).or_else(|error| {
+                let now = self.with_current_state(*attr)?;
+                require(now.state == attr.state).and(Err(error))
+            })?;
+            return Ok(());
+        }
         // A change to reset or error is valid from any state, so it goes ahead even if the query
         // fails.
         let old = match self.with_current_state(*attr) {
