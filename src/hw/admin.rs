@@ -7,7 +7,7 @@ use kernel::{
     num::casts::u32_as_usize,
     prelude::*,
     sync::barrier::{dma_mb, Read, Write},
-    time::Delta,
+    time::{Delta, Instant, Monotonic},
 };
 
 use super::PciFunction;
@@ -15,25 +15,38 @@ use crate::os::DmaMemory;
 use crate::proto::admin::{
     AdminStatus, Body, Opcode, ReplyHeader, RequestHeader, ENTRY_SIZE, MESSAGE_WORDS,
 };
-use crate::proto::layout::Layout;
+use crate::proto::{layout::Layout, regs::ADMIN_POLL_TIME};
 
 const ENTRIES: u32 = 16;
 const HEADER_SIZE: usize = RequestHeader::WORDS * size_of::<u64>();
 const REPLY_OFFSET: usize = MESSAGE_WORDS * size_of::<u64>();
 const TIMEOUT: Delta = Delta::from_secs(5);
+/// How long the device polls the queue after a command.
+const POLL_TIME: Delta = Delta::from_nanos(ADMIN_POLL_TIME as i64);
+/// How long to wait for a polling device before writing its register: about what that write costs.
+const SPIN_TIME: Delta = Delta::from_micros(100);
 
 /// The ring of admin commands and their replies. One command is in flight at a time.
 pub(super) struct AdminQueue {
     memory: DmaMemory,
     /// The number of commands submitted, which is also the tag of the last.
     tail: u32,
+    /// Whether the device can poll the queue, which spares commands the slow register write.
+    can_poll: bool,
+    /// When the last command was submitted to such a device.
+    last_submitted: Option<Instant<Monotonic>>,
 }
 
 impl AdminQueue {
     /// Allocates the queue's DMA memory. The device does not know of it until [`Self::start`].
-    pub(super) fn new(function: &PciFunction) -> Result<Self> {
+    pub(super) fn new(function: &PciFunction, can_poll: bool) -> Result<Self> {
         let memory = function.allocate(u32_as_usize(ENTRIES) * ENTRY_SIZE)?;
-        Ok(Self { memory, tail: 0 })
+        Ok(Self {
+            memory,
+            tail: 0,
+            can_poll,
+            last_submitted: None,
+        })
     }
 
     /// Enables bus mastering on a device that has been reset, and starts this queue on it.
@@ -58,10 +71,15 @@ impl AdminQueue {
             tag: self.tail,
         };
         self.memory.write_words(reply, &[0; MESSAGE_WORDS])?;
-        self.memory.write_words(request, &header.encode::<1>())?;
         self.memory.write_words(request + HEADER_SIZE, body)?;
+        // A polling device takes the command as soon as it sees the header.
         dma_mb(Write);
-        function.ring_admin(self.tail)?;
+        let [word] = header.encode();
+        self.memory.write64(request, word)?;
+        if !self.is_answered_by_polling(reply)? {
+            dma_mb(Write);
+            function.ring_admin(self.tail, self.can_poll)?;
+        }
 
         let answer = || match self.memory.read64(reply)? {
             0 if !function.is_running() => Err(EIO),
@@ -71,6 +89,22 @@ impl AdminQueue {
         dma_mb(Read);
         let status = reply_status(&header, word).ok_or(EPROTO)?;
         Ok((status, self.memory.read_words(reply + HEADER_SIZE)?))
+    }
+
+    /// Spins briefly if the device should still be polling the queue. Returns whether it wrote the
+    /// reply at offset `reply` meanwhile.
+    fn is_answered_by_polling(&mut self, reply: usize) -> Result<bool> {
+        let now = Instant::now();
+        let last = core::mem::replace(&mut self.last_submitted, self.can_poll.then_some(now));
+        if last.is_none_or(|last| now - last > POLL_TIME) {
+            return Ok(false);
+        }
+        while self.memory.read64(reply)? == 0 {
+            if now.elapsed() > SPIN_TIME {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 }
 

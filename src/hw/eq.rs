@@ -47,13 +47,14 @@ impl Eq {
             return Err(EINVAL);
         }
         let index = Index::new(nic, HwObject::Eq)?;
-        let subscription = Subscription::eq(nic, index.value, listener)?;
+        let vector = vector + 1;
+        let subscription = Subscription::eq(nic, index.value, vector, listener)?;
         let request = EqCreate {
             eq: index.value,
             group: group.index(),
             cookie: subscription.cookie,
             ring: ring.descriptor(),
-            vector: vector + 1,
+            vector,
         };
         index.record(ObjectInfo::Eq(request))?;
         nic.submit(&request)?;

@@ -119,10 +119,14 @@ impl PciFunction {
         Ok(())
     }
 
-    /// Tells the device how many admin commands have been written.
-    pub(super) fn ring_admin(&self, tail: u32) -> Result {
+    /// Tells the device how many admin commands have been written. With `poll`, it then watches
+    /// the queue for more.
+    pub(super) fn ring_admin(&self, tail: u32, poll: bool) -> Result {
         let bar = self.registers.try_access().ok_or(ENODEV)?;
-        bar.write_reg(ADMIN_TAIL::from_raw(tail));
+        match poll {
+            true => bar.write_reg(ADMIN_POLL::from_raw(tail)),
+            false => bar.write_reg(ADMIN_TAIL::from_raw(tail)),
+        }
         Ok(())
     }
 

@@ -26,10 +26,15 @@ use super::notify::{Notifications, EVENT_VECTOR};
 use super::PciFunction;
 use crate::os::{irq::Vectors, periodic::Periodic, DmaMemory};
 use crate::proto::admin::{Body, DeviceInfo, Opcode, QueryCounters, QueryDevice, Request};
-use crate::proto::regs::{OFFLOADS_VERSION, VECTORS, VERSION_MAJOR};
+use crate::proto::regs::{ADMIN_POLL_VERSION, OFFLOADS_VERSION, VECTORS, VERSION_MAJOR};
 use crate::proto::{
     account::AccountSet, counter::Counter, layout::Layout, portals, validate::Reply,
 };
+
+/// Returns whether `version`, which is `major << 16 | minor`, has at least the minor version `minor`.
+fn is_at_least(version: u32, minor: u16) -> bool {
+    version >= (u32::from(VERSION_MAJOR) << u16::BITS) | u32::from(minor)
+}
 
 /// The device's identity and limits, and its number of completion vectors. Set once at start-up.
 struct Properties {
@@ -55,7 +60,6 @@ pub(crate) struct Nic {
     pub(super) device_memory: Mutex<DeviceMemoryPool>,
     #[pin]
     pub(super) fault_handlers: Mutex<FaultHandlers>,
-    #[pin]
     pub(super) notifications: Notifications,
     #[pin]
     pub(super) health: HealthState,
@@ -65,12 +69,12 @@ impl Nic {
     /// Allocates the queues for a device that has been reset, without starting it.
     fn new(function: &Arc<PciFunction>, version: u32) -> impl PinInit<Self, Error> + '_ {
         try_pin_init!(Self {
-            admin <- new_mutex!(AdminQueue::new(function)?),
+            admin <- new_mutex!(AdminQueue::new(function, is_at_least(version, ADMIN_POLL_VERSION))?),
             counters <- new_mutex!(function.allocate(Counter::COUNT * size_of::<u64>())?),
             pools <- new_mutex!(IndexPools::default()),
             device_memory <- new_mutex!(DeviceMemoryPool::new()?),
             fault_handlers <- new_mutex!(FaultHandlers::new()),
-            notifications <- Notifications::new(function),
+            notifications: Notifications::new(function)?,
             health <- HealthState::new(),
             function: function.clone(),
             version,
@@ -91,7 +95,7 @@ impl Nic {
 
     /// Returns whether the device's interface has at least the minor version `minor`.
     pub(crate) fn has_version(&self, minor: u16) -> bool {
-        self.version >= (u32::from(VERSION_MAJOR) << u16::BITS) | u32::from(minor)
+        is_at_least(self.version, minor)
     }
 
     /// Returns whether the device has the Portals objects, and accounts.

@@ -92,50 +92,27 @@ impl NotificationQueue {
     }
 }
 
-/// A NIC's notification queues, and the listeners that their entries are delivered to.
+/// An interrupt vector's notification queue, and the listeners of the objects that use the vector.
 #[pin_data]
-pub(super) struct Notifications {
-    queues: KVec<Pin<KBox<SpinLockIrq<NotificationQueue>>>>,
-    /// Held while an event queue's listener is called.
+struct Vector {
+    #[pin]
+    queue: SpinLockIrq<NotificationQueue>,
+    /// Held while an event queue's listener is called. Those of other vectors run meanwhile.
     #[pin]
     listeners: SpinLockIrq<RBTree<ObjectId, Subscriber>>,
-    /// The next cookie.
-    cookies: Atomic<u32>,
 }
 
-impl Notifications {
-    /// Allocates a notification queue for each vector. The device does not know of them yet.
-    pub(super) fn new(function: &PciFunction) -> impl PinInit<Self, Error> + '_ {
+impl Vector {
+    /// Allocates an empty notification queue, with no listeners.
+    fn new(function: &PciFunction) -> impl PinInit<Self, Error> + '_ {
+        let size = notify::ENTRIES + u32_as_usize(ENTRIES) * ENTRY_SIZE;
         try_pin_init!(Self {
-            queues: {
-                let mut queues = KVec::new();
-                for _ in 0..VECTORS {
-                    let size = notify::ENTRIES + u32_as_usize(ENTRIES) * ENTRY_SIZE;
-                    let queue = NotificationQueue { memory: function.allocate(size)?, consumed: 0 };
-                    let queue = KBox::pin_init(new_spinlock_irq!(queue), GFP_KERNEL)?;
-                    queues.push(queue, GFP_KERNEL)?;
-                }
-                queues
-            },
+            queue <- new_spinlock_irq!(NotificationQueue {
+                memory: function.allocate(size)?,
+                consumed: 0,
+            }),
             listeners <- new_spinlock_irq!(RBTree::new()),
-            // QP numbers are derived from cookies. A random start keeps them from repeating those
-            // that peers still know from before a reset.
-            cookies: Atomic::new(os::random() as u32),
         })
-    }
-
-    /// Returns the admin commands that create the queues on the device, from vector 0 on.
-    pub(super) fn create_commands(&self) -> impl Iterator<Item = NqCreate> + '_ {
-        (0..).zip(&self.queues).map(|(vector, queue)| NqCreate {
-            addr: queue.lock().memory.address(),
-            entries: ENTRIES,
-            vector,
-        })
-    }
-
-    /// Returns a number that no recently created object has.
-    pub(super) fn new_cookie(&self) -> u32 {
-        self.cookies.fetch_add(1, Relaxed)
     }
 
     /// Calls the listener of `object`, unless the cookie is stale or `kind` cannot happen to it.
@@ -158,8 +135,8 @@ impl Notifications {
         listener.notify(kind);
     }
 
-    /// Calls `f` with the listener of every event queue, with interrupts on between the calls.
-    pub(super) fn for_each_eq_listener(&self, f: impl Fn(&dyn Listener)) {
+    /// Calls `f` with the listener of each of its event queues, with interrupts on between the calls.
+    fn for_each_eq_listener(&self, f: impl Fn(&dyn Listener)) {
         let mut next = Some(0);
         while let Some(from) = next {
             let listeners = self.listeners.lock();
@@ -173,11 +150,63 @@ impl Notifications {
     }
 }
 
+/// A NIC's notification queues, and the listeners that their entries are delivered to.
+pub(super) struct Notifications {
+    vectors: KVec<Pin<KBox<Vector>>>,
+    /// The next cookie.
+    cookies: Atomic<u32>,
+}
+
+impl Notifications {
+    /// Allocates a notification queue for each vector. The device does not know of them yet.
+    pub(super) fn new(function: &PciFunction) -> Result<Self> {
+        let mut vectors = KVec::new();
+        for _ in 0..VECTORS {
+            vectors.push(
+                KBox::pin_init(Vector::new(function), GFP_KERNEL)?,
+                GFP_KERNEL,
+            )?;
+        }
+        Ok(Self {
+            vectors,
+            // QP numbers are derived from cookies. A random start keeps them from repeating those
+            // that peers still know from before a reset.
+            cookies: Atomic::new(os::random() as u32),
+        })
+    }
+
+    /// Returns the admin commands that create the queues on the device, from vector 0 on.
+    pub(super) fn create_commands(&self) -> impl Iterator<Item = NqCreate> + '_ {
+        (0..).zip(&self.vectors).map(|(vector, it)| NqCreate {
+            addr: it.queue.lock().memory.address(),
+            entries: ENTRIES,
+            vector,
+        })
+    }
+
+    /// Returns a number that no recently created object has.
+    pub(super) fn new_cookie(&self) -> u32 {
+        self.cookies.fetch_add(1, Relaxed)
+    }
+
+    /// Returns the vector of that number, or `EINVAL` if there is none.
+    fn vector(&self, number: usize) -> Result<&Vector> {
+        self.vectors.get(number).map(|it| &**it).ok_or(EINVAL)
+    }
+
+    /// Calls `f` with the listener of every event queue, with interrupts on between the calls.
+    pub(super) fn for_each_eq_listener(&self, f: impl Fn(&dyn Listener)) {
+        for vector in &self.vectors {
+            vector.for_each_eq_listener(&f);
+        }
+    }
+}
+
 impl Nic {
     /// Reads a vector's notification queue and delivers its entries. Sleeps only for
     /// [`EVENT_VECTOR`].
     pub(super) fn process_notifications(&self, vector: usize) {
-        let Some(queue) = self.notifications.queues.get(vector) else {
+        let Ok(Vector { queue, .. }) = self.notifications.vector(vector) else {
             return;
         };
         // The loop is bounded. An entry that arrives meanwhile raises another interrupt.
@@ -212,13 +241,21 @@ impl Nic {
             NotificationKind::PageFault => return self.report_fault(cookie),
             _ => ObjectId::Pte(index),
         };
-        self.notifications.deliver(object, cookie, kind);
+        // An event queue's failure comes on the event vector, whichever has its completions.
+        let owners = match object {
+            ObjectId::Eq(_) | ObjectId::PortalsEq(_) if vector == EVENT_VECTOR => 0..VECTORS,
+            _ => vector..vector + 1,
+        };
+        for owner in self.notifications.vectors.get(owners).unwrap_or_default() {
+            owner.deliver(object, cookie, kind);
+        }
     }
 }
 
 /// Keeps a [`Listener`] subscribed to an event queue or a PTE until this is dropped.
 pub(super) struct Subscription {
     nic: Arc<Nic>,
+    vector: usize,
     object: ObjectId,
     /// The number that the device must include in each notification about the object.
     pub(super) cookie: u32,
@@ -226,18 +263,30 @@ pub(super) struct Subscription {
 
 impl Subscription {
     /// Subscribes `listener` to the notifications of an event queue, whose index the caller holds
-    /// until this is dropped.
-    pub(super) fn eq(nic: &Arc<Nic>, index: u16, listener: Arc<dyn Listener>) -> Result<Self> {
-        Self::new(nic, ObjectId::Eq(index), None, listener)
+    /// until this is dropped. Its completions come on the interrupt `vector`.
+    pub(super) fn eq(
+        nic: &Arc<Nic>,
+        index: u16,
+        vector: u8,
+        listener: Arc<dyn Listener>,
+    ) -> Result<Self> {
+        Self::new(nic, vector.into(), ObjectId::Eq(index), None, listener)
     }
 
     /// Like [`Self::eq`], for a Portals event queue.
     pub(super) fn portals_eq(
         nic: &Arc<Nic>,
         index: u16,
+        vector: u8,
         listener: Arc<dyn Listener>,
     ) -> Result<Self> {
-        Self::new(nic, ObjectId::PortalsEq(index), None, listener)
+        Self::new(
+            nic,
+            vector.into(),
+            ObjectId::PortalsEq(index),
+            None,
+            listener,
+        )
     }
 
     /// Subscribes `listener` to a PTE's notifications. `transport` and `uses_shared_pte` decide
@@ -251,6 +300,7 @@ impl Subscription {
     ) -> Result<Self> {
         Self::new(
             nic,
+            EVENT_VECTOR,
             ObjectId::Pte(index),
             Some((transport, uses_shared_pte)),
             listener,
@@ -260,6 +310,7 @@ impl Subscription {
     /// Chooses a cookie for `object`, and registers `listener` for its notifications.
     fn new(
         nic: &Arc<Nic>,
+        vector: usize,
         object: ObjectId,
         pte: Option<(Transport, bool)>,
         listener: Arc<dyn Listener>,
@@ -271,9 +322,14 @@ impl Subscription {
             listener,
         };
         let node = RBTreeNode::new(object, entry, GFP_KERNEL_ACCOUNT)?;
-        nic.notifications.listeners.lock().insert(node);
+        nic.notifications
+            .vector(vector)?
+            .listeners
+            .lock()
+            .insert(node);
         Ok(Self {
             nic: nic.clone(),
+            vector,
             object,
             cookie,
         })
@@ -281,16 +337,17 @@ impl Subscription {
 
     /// Delivers a notification that the device would have sent if it were not dead.
     pub(super) fn raise(&self, kind: NotificationKind) {
-        self.nic
-            .notifications
-            .deliver(self.object, self.cookie, kind);
+        if let Ok(vector) = self.nic.notifications.vector(self.vector) {
+            vector.deliver(self.object, self.cookie, kind);
+        }
     }
 }
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        let listeners = &self.nic.notifications.listeners;
-        // The listener is dropped after the lock.
-        let _node = listeners.lock().remove_node(&self.object);
+        if let Ok(vector) = self.nic.notifications.vector(self.vector) {
+            // The listener is dropped after the lock.
+            let _node = vector.listeners.lock().remove_node(&self.object);
+        }
     }
 }

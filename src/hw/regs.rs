@@ -64,6 +64,11 @@ registers! {
         31:0 value;
     }
 
+    /// As [`ADMIN_TAIL`], and the device then polls the queue for further commands.
+    ADMIN_POLL @ 0x20 {
+        31:0 value;
+    }
+
     /// Makes the device poll a resource group's doorbells.
     WAKE @ 0x1000 {
         15:0 group;

@@ -27,6 +27,8 @@ pub const ADMIN_BASE_HI: usize = 0x14;
 pub const ADMIN_ENTRIES: usize = 0x18;
 /// The number of admin commands submitted, modulo 2^32.
 pub const ADMIN_TAIL: usize = 0x1c;
+/// As [`ADMIN_TAIL`], and the device then polls the queue for further commands. Since version 1.6.
+pub const ADMIN_POLL: usize = 0x20;
 /// Writing a group's number makes the device poll its doorbells. Begins the wake-up page.
 pub const WAKE: usize = 0x1000;
 /// As [`WAKE`], and the writer offers its CPU.
@@ -45,10 +47,14 @@ pub const MAGIC_VALUE: u32 = 0x5649_5843;
 /// The major version that this module describes. A driver refuses any other.
 pub const VERSION_MAJOR: u16 = 1;
 /// The minor version. A later one only adds.
-pub const VERSION_MINOR: u16 = 5;
+pub const VERSION_MINOR: u16 = 6;
 /// The minor version that added on-demand paging, device memory, tag matching, moderation, rate
 /// limits, counter sets and `block_loopback`.
 pub const OFFLOADS_VERSION: u16 = 5;
+/// The minor version that added [`ADMIN_POLL`].
+pub const ADMIN_POLL_VERSION: u16 = 6;
+/// How long the admin queue is polled after its last command, in nanoseconds.
+pub const ADMIN_POLL_TIME: u64 = 2_000_000;
 
 /// No reset is under way.
 pub const STATUS_READY: u32 = 1 << 0;

@@ -51,7 +51,7 @@ def test_ibstat(fabric):
     assert lines >= {"State: Active", "Physical state: LinkUp", "Rate: 200", f"SM lid: {manager}",
                      f"Base lid: {nic['lid']}", f"Port GUID: {nic['port_guid']}",
                      f"Node GUID: {nic['node_guid']}", "Link layer: InfiniBand", "CA type: CXI",
-                     "Firmware version: 1.5.0"}
+                     "Firmware version: 1.6.0"}
 
 
 def test_discovery(fabric):

@@ -39,7 +39,7 @@ def test_device_and_link(node):
     [device], [link] = rdma(node, "dev"), rdma(node, "link")
     vendor, part = read(node, f"{DEVICE}/device/vendor", f"{DEVICE}/device/device")
 
-    assert (device["ifname"], device["node_type"], device["fw"]) == ("cxi_0", "ca", "1.5.0")
+    assert (device["ifname"], device["node_type"], device["fw"]) == ("cxi_0", "ca", "1.6.0")
     assert info["fw_ver"] == device["fw"]
     assert device["node_guid"] == device["sys_image_guid"] == info["node_guid"]
     assert int(device["node_guid"].replace(":", ""), 16) == int(sma["Guid"], 16) != 0

@@ -35,16 +35,17 @@ impl Eq {
         let index = Index::<u16>::new(nic, HwObject::PortalsEq)?;
         let ring = super::ring(nic, Pages::Pinned(ring))?;
         let (page, address) = super::page(nic, Pages::Shared(software_state.clone()))?;
-        let subscription = Subscription::portals_eq(nic, index.value, listener)?;
         // The queues take turns at the completion vectors.
         let vector = index.value.checked_rem(nic.completion_vectors().into());
+        let vector = vector.map_or(0, |vector| vector + 1).try_into()?;
+        let subscription = Subscription::portals_eq(nic, index.value, vector, listener)?;
         nic.submit(&EventsCreate {
             eq: index.value,
             lni: lni.index(),
             cookie: subscription.cookie,
             ring: ring.descriptor(),
             software_state: address,
-            vector: vector.map_or(0, |vector| vector + 1).try_into()?,
+            vector,
             ..options
         })?;
         Ok(Self {

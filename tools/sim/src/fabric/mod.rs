@@ -268,6 +268,7 @@ impl Fabric {
         for nic in 0..self.nics.len() {
             if self.nics[nic].run_admin(&mut self.subnet) {
                 self.subnet_deadline = Some(0);
+                worked = true;
             }
             for cmdq in self.nics[nic].next_turns().into_iter().flatten() {
                 self.take_turn(nic, Sender::Requester(cmdq));

@@ -13,6 +13,7 @@ use crate::proto::admin::{
 };
 use crate::proto::layout::Layout;
 use crate::proto::paging::TableFence;
+use crate::proto::regs::ADMIN_POLL_TIME;
 use crate::subnet::Subnet;
 
 /// The result of an admin command.
@@ -43,12 +44,24 @@ pub(super) struct AdminQueue {
     head: u32,
     /// No command is executed before this time.
     pub(super) delayed_until: u64,
+    /// Until when the next entry is polled for a command, if it is.
+    polled_until: Option<u64>,
 }
 
 impl AdminQueue {
     /// Returns when the next command is due, if one is waiting.
     pub(super) fn deadline(&self) -> Option<u64> {
         (self.head != self.tail).then_some(self.delayed_until)
+    }
+
+    /// Whether the NIC is polling it.
+    pub(super) fn is_polled(&self) -> bool {
+        self.polled_until.is_some()
+    }
+
+    /// Returns the bus address of the entry of command `number`.
+    fn entry(&self, number: u32) -> u64 {
+        self.base + u64::from(number % self.entries) * ENTRY_SIZE as u64
     }
 }
 
@@ -71,25 +84,51 @@ impl Nic {
         if tail.wrapping_sub(self.admin.head) > self.admin.entries {
             return self.fail("the admin queue's tail is out of range");
         }
-        self.admin.tail = tail;
+        // Polling may have found the command first.
+        if std::mem::replace(&mut self.admin.tail, tail) == tail {
+            return;
+        }
         if let Some(delay) = self.faults.admin_delay.take() {
             self.admin.delayed_until = self.now.saturating_add(delay);
         }
     }
 
-    /// Executes the admin commands that are due, and says whether there were any.
+    /// Handles a write to `ADMIN_POLL`, after which commands need no register write for a while.
+    pub(super) fn submit_and_poll_admin(&mut self, tail: u32) {
+        self.admin.polled_until = Some(self.now + ADMIN_POLL_TIME);
+        self.submit_admin(tail);
+    }
+
+    /// Submits the command in the next entry if the driver has written it, which its tag shows.
+    /// Otherwise stops polling once the time is past `until`.
+    fn poll_admin(&mut self, until: u64) {
+        let next = self.admin.tail.wrapping_add(1);
+        let word = self.memory.load(self.admin.entry(self.admin.tail)).ok();
+        let header = word.and_then(|word| RequestHeader::decode(&[word]));
+        if self.admin.head == self.admin.tail && header.is_some_and(|header| header.tag == next) {
+            self.submit_and_poll_admin(next);
+        } else if self.now > until {
+            self.admin.polled_until = None;
+        }
+    }
+
+    /// Executes the admin commands that are due, and says whether there were any, or a new one.
+    ///
+    /// One that polling finds waits for the next call, so that earlier doorbells are served first.
     #[inline]
     pub(crate) fn run_admin(&mut self, subnet: &mut Subnet) -> bool {
-        let first = self.admin.head;
+        let before = (self.admin.head, self.admin.tail);
         while self.admin.deadline().is_some_and(|due| due <= self.now) && self.is_executing() {
-            let entry = self.admin.base
-                + u64::from(self.admin.head % self.admin.entries) * ENTRY_SIZE as u64;
+            let entry = self.admin.entry(self.admin.head);
             self.admin.head = self.admin.head.wrapping_add(1);
             if self.execute_admin(entry, subnet).is_err() {
                 self.fail("the admin queue is not mapped");
             }
         }
-        self.admin.head != first
+        if let Some(until) = self.admin.polled_until.filter(|_| self.is_executing()) {
+            self.poll_admin(until);
+        }
+        (self.admin.head, self.admin.tail) != before
     }
 
     /// Executes the admin command at bus address `entry`, and writes its reply.

@@ -53,6 +53,7 @@ impl Nic {
             }
             regs::ADMIN_ENTRIES if !started => self.start_admin(value),
             regs::ADMIN_TAIL if started => self.submit_admin(value),
+            regs::ADMIN_POLL if started => self.submit_and_poll_admin(value),
             regs::WAKE | regs::YIELD => {
                 self.counters[if offset == regs::WAKE {
                     Counter::Wakeups

@@ -214,7 +214,8 @@ impl Nic {
 
     /// Whether the NIC relies on being polled to see its doorbells.
     pub(crate) fn is_polling(&self) -> bool {
-        self.is_executing() && (self.doorbells.is_polling() || self.portals.is_polling())
+        self.is_executing()
+            && (self.doorbells.is_polling() || self.portals.is_polling() || self.admin.is_polled())
     }
 
     /// Returns when the NIC next has work to do even if no doorbell is rung: 0 if it has some now,

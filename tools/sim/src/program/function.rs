@@ -210,7 +210,7 @@ impl<'a> PciFunction<'a> {
             BAR0 if is_register_access(offset, data.len()) => {
                 for (offset, bytes) in (offset..).step_by(4).zip(data.chunks_exact(4)) {
                     let value = u32::from_le_bytes([bytes[0], bytes[1], bytes[2], bytes[3]]);
-                    if offset == regs::ADMIN_TAIL && value == 1 {
+                    if matches!(offset, regs::ADMIN_TAIL | regs::ADMIN_POLL) && value == 1 {
                         self.dma.check_first_command();
                     }
                     self.engine.write_register(nic, offset, value);
