@@ -7,6 +7,7 @@
 //! vCPU that writes to `YIELD` is parked: its write is not answered until it has an event to read.
 
 mod load;
+mod nap;
 mod sched;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -16,15 +17,15 @@ use std::time::{Duration, Instant};
 
 use crate::fabric::Fabric;
 use crate::hosts::Transport;
+use crate::memory::CopyThread;
 use crate::proto::regs;
 use load::LoadMonitor;
+use nap::Nap;
 
 /// How long the thread spins after the last work when it has a core to itself, in nanoseconds.
 const SPIN: u64 = 300_000;
 /// How long it spins when it shares its core.
 const OVERSUBSCRIBED_SPIN: u64 = 2_000;
-/// The shortest sleep between polls. A shorter one ends before the core has been given up.
-const MIN_SLEEP: u64 = 12_000;
 /// The longest sleep between polls.
 const MAX_SLEEP: u64 = 200_000;
 /// The same while only another host can bring work. A transport cannot wake the thread.
@@ -152,12 +153,21 @@ impl Engine {
     pub fn run(&self, mut transport: Option<Box<dyn Transport>>) -> String {
         sched::reduce_wakeup_latency();
         let mut monitor = LoadMonitor::new();
+        let mut nap = Nap::new();
+        // Without it, this thread does all the copying.
+        let copy_thread = CopyThread::start().ok();
         let mut last_work = 0;
         let mut state = self.lock();
         loop {
             let now = self.now();
-            if let Some(oversubscribed) = monitor.update(now, state.parked.len()) {
-                state.fabric.set_oversubscribed(oversubscribed);
+            if monitor.is_due(now) {
+                if let Some(oversubscribed) = monitor.sample(now, state.parked.len()) {
+                    state.fabric.set_oversubscribed(oversubscribed);
+                }
+                nap.sample(now, sched::cpu_time(), monitor.model_oversubscribed());
+                if let Some(copy_thread) = &copy_thread {
+                    copy_thread.set_enabled(monitor.has_spare_core());
+                }
             }
             let mut worked = state.fabric.poll(now);
             if let Some(transport) = &mut transport {
@@ -188,11 +198,12 @@ impl Engine {
             }
 
             // Sleep for an eighth of the idle time, which keeps the added latency in proportion.
-            let sleep = longest.map(|longest| (idle / 8).clamp(MIN_SLEEP, longest));
+            let shortest = nap.begin();
+            let sleep = longest.map(|longest| (idle / 8).clamp(shortest, longest));
             let due = state
                 .fabric
                 .deadline()
-                .map(|due| due.saturating_sub(now).max(MIN_SLEEP));
+                .map(|due| due.saturating_sub(now).max(shortest));
             let wake = &self.0.wake;
             state = match sleep.into_iter().chain(due).min().map(Duration::from_nanos) {
                 Some(time) => {

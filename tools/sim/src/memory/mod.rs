@@ -3,6 +3,8 @@
 //! A guest's memory as its NIC sees it: by bus address, and only where the guest has mapped it.
 
 mod absent;
+mod copy;
+mod copy_thread;
 mod span;
 
 use std::collections::BTreeMap;
@@ -12,7 +14,9 @@ use std::sync::Arc;
 
 use vm_memory::{AtomicAccess, Bytes, MmapRegion, VolatileMemory, VolatileSlice};
 
-pub(crate) use span::{is_valid_table, CopyFault, ScatterList, Span};
+pub(crate) use copy::CopyFault;
+pub use copy_thread::CopyThread;
+pub(crate) use span::{is_valid_table, ScatterList, Span};
 
 use crate::proto::memory::DEVICE_MEMORY_ADDRESS;
 use crate::proto::regs::{DEVICE_MEMORY_SIZE, DOORBELLS_SIZE};

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Walking the driver's page tables, and copying through them.
+//! Walking the driver's page tables, and reading and writing through them.
 
+use std::mem::take;
 use std::ops::Range;
 use std::sync::atomic::{fence, AtomicU64, Ordering};
 
@@ -14,7 +15,6 @@ use crate::proto::memory::{
 };
 
 const ADDRESS_MASK: u64 = !0xfff;
-const PREFETCH_LINES: usize = 4;
 const INDEX_MASK: u64 = TABLE_ENTRIES as u64 - 1;
 
 /// Whether the description of a page table is well formed, and large enough for `len` bytes.
@@ -54,7 +54,88 @@ fn entry_address(entry: u64, write: bool) -> Result<u64, DmaFault> {
     }
 }
 
+/// Some bytes of a page table that lie under one of its leaf tables, or in contiguous memory.
+pub(super) struct Leaf<'a> {
+    /// The entries from the page of the next byte on, or `None` for contiguous memory.
+    entries: Option<VolatileSlice<'a>>,
+    /// The index in `entries` of the page of the next byte.
+    index: usize,
+    page_size: u64,
+    /// The next byte's offset in its page, or its bus address in contiguous memory.
+    offset: u64,
+    len: u64,
+}
+
+impl Leaf<'_> {
+    /// Whether it has no more bytes.
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// Drops its remaining bytes.
+    pub(super) fn clear(&mut self) {
+        self.len = 0;
+    }
+
+    /// Takes as many of its bytes as are contiguous. Returns their bus address and number.
+    #[inline(always)]
+    pub(super) fn next_run(&mut self, write: bool) -> Result<(u64, u64), DmaFault> {
+        let Some(entries) = &self.entries else {
+            return Ok((self.offset, take(&mut self.len)));
+        };
+        let entry = |index: usize| {
+            let word = entries.get_atomic_ref::<AtomicU64>(index * 8);
+            entry_address(word.map_err(|_| DmaFault)?.load(Ordering::Relaxed), write)
+        };
+        let offset = take(&mut self.offset);
+        let addr = entry(self.index)?.checked_add(offset).ok_or(DmaFault)?;
+        let mut run = self.page_size - offset;
+        self.index += 1;
+        // One long copy is faster than many of a page each.
+        while run < self.len && entry(self.index) == Ok(addr.wrapping_add(run)) {
+            run += self.page_size;
+            self.index += 1;
+        }
+        run = run.min(self.len);
+        self.len -= run;
+        Ok((addr, run))
+    }
+}
+
 impl Memory {
+    /// Walks a page table down to the leaf table of its byte `start`. Returns as many of the `len`
+    /// bytes from there as lie under it.
+    #[inline(always)]
+    fn leaf(&self, table: &Table, start: u64, len: u64) -> Result<Leaf, DmaFault> {
+        let byte = start + u64::from(table.offset);
+        if table.levels == 0 {
+            return Ok(Leaf {
+                entries: None,
+                index: 0,
+                page_size: 0,
+                offset: table.root + byte,
+                len,
+            });
+        }
+        let page = byte >> table.page_shift;
+        let mut leaf = table.root;
+        for level in (1..u32::from(table.levels)).rev() {
+            let index = (page >> (level * TABLE_SHIFT)) & INDEX_MASK;
+            leaf = entry_address(self.load(leaf + index * 8)?, false)?;
+        }
+        let first = page & INDEX_MASK;
+        let (pages, page_size) = (INDEX_MASK + 1 - first, 1 << table.page_shift);
+        let offset = byte & (page_size - 1);
+        Ok(Leaf {
+            entries: Some(self.contiguous_slice(leaf + first * 8, pages * 8, false)?),
+            index: 0,
+            page_size,
+            offset,
+            len: len.min(pages * page_size - offset),
+        })
+    }
+
     /// Walks a page table. Returns the bus address of its byte `start`, and how many of the `len`
     /// bytes from there are contiguous.
     #[inline]
@@ -65,72 +146,8 @@ impl Memory {
         len: u64,
         write: bool,
     ) -> Result<(u64, u64), DmaFault> {
-        let byte = start + u64::from(table.offset);
-        if table.levels == 0 {
-            return Ok((table.root + byte, len));
-        }
-        let page = byte >> table.page_shift;
-        let mut leaf = table.root;
-        for level in (1..u32::from(table.levels)).rev() {
-            let index = (page >> (level * TABLE_SHIFT)) & INDEX_MASK;
-            leaf = entry_address(self.load(leaf + index * 8)?, false)?;
-        }
-        let first = page & INDEX_MASK;
-        let entries =
-            self.contiguous_slice(leaf + first * 8, (INDEX_MASK + 1 - first) * 8, false)?;
-        let entry = |index: usize| {
-            entry_address(
-                entries
-                    .load(index * 8, Ordering::Relaxed)
-                    .map_err(|_| DmaFault)?,
-                write,
-            )
-        };
-
-        let size = 1 << table.page_shift;
-        let addr = entry(0)?.checked_add(byte & (size - 1)).ok_or(DmaFault)?;
-        let mut run = size - (byte & (size - 1));
-        // One long copy is faster than many of a page each.
-        let mut next = 1;
-        while run < len && entry(next) == Ok(addr.wrapping_add(run)) {
-            run += size;
-            next += 1;
-        }
-        Ok((addr, run.min(len)))
+        self.leaf(table, start, len)?.next_run(write)
     }
-}
-
-/// Copies `from` to `to`, which is not empty. A CPU that sees the last byte sees all the others.
-#[inline]
-fn copy_last_byte_last(from: VolatileSlice, to: VolatileSlice) -> Result<(), DmaFault> {
-    let (body, tail) = to.split_at(to.len() - 1).map_err(|_| DmaFault)?;
-    let byte: u8 = from
-        .load(body.len(), Ordering::Relaxed)
-        .map_err(|_| DmaFault)?;
-    from.copy_to_volatile_slice(body);
-    fence(Ordering::Release);
-    tail.store(byte, 0, Ordering::Release).map_err(|_| DmaFault)
-}
-
-/// Starts to bring both ends of `slice` into the cache; a copy may begin at either.
-#[inline]
-fn prefetch(slice: &VolatileSlice) {
-    #[cfg(target_arch = "x86_64")]
-    for line in 0..PREFETCH_LINES {
-        use std::arch::x86_64::{_mm_prefetch, _MM_HINT_T0};
-        let start = slice.ptr_guard().as_ptr();
-        for offset in [line * 64, slice.len().wrapping_sub(line * 64 + 1)] {
-            // SAFETY: Every x86-64 CPU has the instruction, and it faults on no address.
-            unsafe { _mm_prefetch::<_MM_HINT_T0>(start.wrapping_add(offset).cast()) };
-        }
-    }
-}
-
-/// Which side of a copy had a DMA fault.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum CopyFault {
-    Source,
-    Destination,
 }
 
 /// A scatter-gather list: spans of one guest's memory, read and written as one run of bytes.
@@ -157,13 +174,17 @@ impl<'a> ScatterList<'a> {
     /// Returns the bus address of the byte at `offset`, and how many of `len` bytes are contiguous
     /// from there.
     #[inline]
-    fn translate(&self, mut offset: u64, len: u64, write: bool) -> Result<(u64, u64), DmaFault> {
+    fn translate(&self, offset: u64, len: u64, write: bool) -> Result<(u64, u64), DmaFault> {
+        self.leaf(offset, len)?.next_run(write)
+    }
+
+    /// Returns as many of the `len` bytes at `offset` as lie in one span and under one leaf table.
+    #[inline(always)]
+    pub(super) fn leaf(&self, mut offset: u64, len: u64) -> Result<Leaf<'a>, DmaFault> {
         for span in self.spans {
             if offset < span.len {
                 let len = len.min(span.len - offset);
-                return self
-                    .memory
-                    .translate(&span.table, span.start + offset, len, write);
+                return self.memory.leaf(&span.table, span.start + offset, len);
             }
             offset -= span.len;
         }
@@ -173,14 +194,14 @@ impl<'a> ScatterList<'a> {
     /// Whether a span may hold guest code, so that the VMM must write it. The VMM then writes every
     /// span, to keep their order.
     #[inline]
-    fn needs_vmm(&self) -> bool {
+    pub(super) fn needs_vmm(&self) -> bool {
         self.spans.iter().any(|span| span.table.executable) && self.memory.vmm.is_some()
     }
 
     /// Has the VMM write `bytes` at `offset`. The last byte goes in a write of its own, after the
     /// others.
     #[cold]
-    fn write_through_vmm(&self, mut offset: u64, bytes: &[u8]) -> Result<(), DmaFault> {
+    pub(super) fn write_through_vmm(&self, mut offset: u64, bytes: &[u8]) -> Result<(), DmaFault> {
         let (body, last) = bytes.split_at(bytes.len().saturating_sub(1));
         for mut rest in [body, last] {
             while !rest.is_empty() {
@@ -191,49 +212,6 @@ impl<'a> ScatterList<'a> {
             }
         }
         Ok(())
-    }
-
-    /// Copies `len` bytes at `start` to `to_start` of `to`. The last becomes visible last.
-    pub(crate) fn copy_to(
-        &self,
-        start: u64,
-        to: &ScatterList,
-        to_start: u64,
-        len: u64,
-    ) -> Result<(), CopyFault> {
-        let run_at = |done| {
-            let from = self
-                .contiguous_slice(start + done, len - done, false)
-                .map_err(|_| CopyFault::Source)?;
-            let to = to
-                .contiguous_slice(to_start + done, from.len() as u64, true)
-                .map_err(|_| CopyFault::Destination)?;
-            Ok((from, to))
-        };
-        if len == 0 {
-            return Ok(());
-        }
-        if to.needs_vmm() {
-            let mut bytes = vec![0; len as usize];
-            self.read(start, &mut bytes)
-                .map_err(|_| CopyFault::Source)?;
-            return to
-                .write_through_vmm(to_start, &bytes)
-                .map_err(|_| CopyFault::Destination);
-        }
-        let ((mut from, mut to), mut done) = (run_at(0)?, 0);
-        loop {
-            done += to.len() as u64;
-            if done == len {
-                return copy_last_byte_last(from, to).map_err(|_| CopyFault::Destination);
-            }
-            // The CPU does not prefetch across pages, so the next ones are asked for in advance.
-            let next = run_at(done)?;
-            prefetch(&next.0);
-            prefetch(&next.1);
-            from.copy_to_volatile_slice(to);
-            (from, to) = next;
-        }
     }
 
     /// Copies `bytes` to `offset`. The last becomes visible last.
