@@ -8,7 +8,9 @@ import json
 import os
 import re
 import sys
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 
@@ -16,10 +18,12 @@ from support import release
 from vm import build, session
 from vm.cache import Failure, say
 from vm.cluster import Cluster
+from vm.options import Options
 
-from . import plot
+from . import plot, targets
 from .groups import GROUPS, SWEEP, Group
-from .results import RELEASED, Results, summary, tables
+from .report import summary, tables
+from .results import RELEASED, Results
 
 
 def parse() -> argparse.Namespace:
@@ -29,7 +33,10 @@ def parse() -> argparse.Namespace:
         "the checkout is lost."))
     parser.add_argument("groups", nargs="*", metavar="GROUP",
                         help=f"of {', '.join(GROUPS)}; all by default")
-    parser.add_argument("--repeat", type=int, default=3, metavar="N", help="times to measure (3)")
+    parser.add_argument("--repeat", type=int, default=5, metavar="N", help="times to measure (5)")
+    parser.add_argument("--most", type=int, default=25, metavar="N",
+                        help="go on up to N times while a ratio's spread is 15%% or more (25); "
+                             "not with --released")
     parser.add_argument("--json", type=Path, default=Path("build/bench.json"), metavar="FILE",
                         help="where to write every sample (%(default)s)")
     parser.add_argument("--plot", type=Path, metavar="FILE",
@@ -49,21 +56,50 @@ def machine() -> str:
     return f"{len(os.sched_getaffinity(0))} cores of {model[0]}, {SWEEP.options.accel}"
 
 
-def measure(runs: list[tuple[str, Group, Results]]) -> int:
-    """Does the runs, with one boot for neighbours that need the same cluster."""
+class Run(NamedTuple):
+    """The repeats of a group: `least`, and then up to `most` while one of its ratios is unsteady."""
+
+    name: str
+    group: Group
+    results: Results
+    least: int = 1
+    most: int = 1
+
+    def repeat(self, cluster: Cluster, *beside: Cluster) -> None:
+        earlier = targets.unsteady(self.results)
+        for done in range(max(self.least, self.most)):
+            if done >= self.least and targets.unsteady(self.results) <= earlier:
+                return
+            say(f"measuring {self.name}")
+            self.group.measure(cluster, self.results, *beside)
+
+
+def with_clusters(group: Group, work: Callable[..., None], *booted: Cluster) -> int:
+    """Boots the group's clusters, calls `work` with them, and returns their status."""
+    def go_on(cluster: Cluster) -> int:
+        for node in cluster.nodes:
+            node.run(group.setup)
+        if group.beside and not booted:
+            return with_clusters(dataclasses.replace(group, options=group.beside), work, cluster)
+        work(*booted, cluster)
+        return 0
+
+    return session.with_cluster(group.options, go_on, console=False)
+
+
+def measure(runs: list[Run]) -> int:
+    """Does the runs, with one boot for neighbours that need the same clusters."""
     status = 0
-    boots = itertools.groupby(runs, lambda run: (run[1].options, run[1].setup))
-    for (options, setup), sharing in boots:
-        def work(cluster: Cluster) -> int:
-            for node in cluster.nodes:
-                node.run(setup)
-            for name, group, results in sharing:
-                say(f"measuring {name}")
-                group.measure(cluster, results)
-            return 0
+    for _, neighbours in itertools.groupby(
+            runs, lambda run: (run.group.options, run.group.setup, run.group.beside)):
+        sharing = list(neighbours)
+
+        def work(*clusters: Cluster) -> None:
+            for run in sharing:
+                run.repeat(*clusters)
 
         try:
-            status |= session.with_cluster(options, work, console=False)
+            status |= with_clusters(sharing[0].group, work)
         except (Failure, pytest.fail.Exception) as error:
             say(str(error))
             status = 1
@@ -72,9 +108,13 @@ def measure(runs: list[tuple[str, Group, Results]]) -> int:
 
 def as_released(group: Group) -> Group:
     """Returns a group that runs on the released model, module and provider."""
-    options = dataclasses.replace(group.options, model=str(release.model()),
-                                  module=release.module(group.options.kernel))
-    return Group(group.measure, options, f"{release.provider_mount()}\n{group.setup}")
+    def released(options: Options) -> Options:
+        return dataclasses.replace(options, model=str(release.model()),
+                                   module=release.module(options.kernel))
+
+    return Group(group.measure, released(group.options),
+                 f"{release.provider_mount()}\n{group.setup}",
+                 group.beside and released(group.beside))
 
 
 def main() -> int:
@@ -84,13 +124,14 @@ def main() -> int:
     runs = []
     for name, group in GROUPS.items():
         if name in (arguments.groups or GROUPS):
-            turn = [(name, group, results)]
             # The released model has no topologies, no Portals objects and no other hosts.
             new = group.options.topology or group.options.slingshot or not group.options.nodes
             if arguments.released and not new:
-                turn.append((f"{name}, released", as_released(group), released))
-            runs += turn * arguments.repeat
-    status = measure([("sizes", SWEEP, sweep)] * bool(arguments.plot) + runs)
+                runs += [Run(name, group, results),
+                         Run(f"{name}, released", as_released(group), released)] * arguments.repeat
+            else:
+                runs.append(Run(name, group, results, arguments.repeat, arguments.most))
+    status = measure([Run("sizes", SWEEP, sweep)] * bool(arguments.plot) + runs)
     results.add_subject(RELEASED, released)
 
     report = {"machine": machine(), **summary(results)}

@@ -2,16 +2,14 @@
 """The groups of measurements, each with the cluster that it needs."""
 
 import dataclasses
-import json
 from collections.abc import Callable
 
-from support import storage
-from support.programs import client_server, host
+from support.programs import host
 from vm.cluster import Cluster
 from vm.node import Node
 from vm.options import Options
 
-from . import fabrics, hosts, mpi, native, perftest, process
+from . import fabrics, guests, hosts, mpi, native, perftest, process
 from .perftest import CXI, DEVICES, Device
 from .results import OURS, Results
 
@@ -53,16 +51,28 @@ def bandwidth(cluster: Cluster, results: Results) -> None:
         results.add(measure, memcpy[f"kib_{size // KIB}"], "memcpy")
     results.add("ib_write_bw 1 MiB, huge pages (MiB/s)",
                 perftest.bandwidth(node, node, CXI, "ib_write_bw --use_hugepages", MIB))
+    results.add("ib_write_bw 1 MiB, huge pages (MiB/s)",
+                figures(host("cxi-bench", "memcpy").stdout)["kib_1024"], "memcpy")
 
 
 def load(cluster: Cluster, results: Results) -> None:
     found = own(cluster[0], "under-load")
     results.add("READ p99 beside 1 GiB writes (µs)", found["p99"])
     results.add("READ p99 beside 1 GiB writes (µs)", found["alone"], "alone")
+
+
+def registration(cluster: Cluster, results: Results) -> None:
     for device in DEVICES[:2]:
         found = own(cluster[0], "register", device)
         results.add("Registering 256 MiB (ms)", found["mib_256"], device.subject)
         results.add("Registering 1 GiB (ms)", found["mib_1024"], device.subject)
+
+
+def control(cluster: Cluster, results: Results) -> None:
+    for device in DEVICES[:2]:
+        found = own(cluster[0], "control", device)
+        results.add("Creating and connecting a QP (µs)", found["qp"], device.subject)
+        results.add("Registering 4 KiB (µs)", found["mr"], device.subject)
 
 
 def crowd(cluster: Cluster, results: Results) -> None:
@@ -91,33 +101,6 @@ def idle(cluster: Cluster, results: Results) -> None:
     results.add("Idle model, 8 NICs (MiB)", process.resident(cluster.sim.pid))
 
 
-def two_guests(cluster: Cluster, results: Results) -> None:
-    server, client = cluster.nodes
-    for program in ["ib_read_lat", "ib_send_lat"]:
-        results.add(f"Two guests: {program} 8 B (µs)",
-                    perftest.latency(server, client, CXI, program))
-    results.add("Two guests: ib_write_bw 1 MiB (MiB/s)",
-                perftest.bandwidth(server, client, CXI, "ib_write_bw", MIB))
-
-    for measure, value in mpi.netpipe(server).items():
-        results.add(f"Two guests: {measure}", value)
-
-    for subject, suffix in [(OURS, "-ib"), ("virtio-net", "")]:
-        report = client_server(server, client, "iperf3 -s -1",
-                               f"iperf3 -J -t 3 -c {server.name}{suffix}", port=5201)[1].stdout
-        results.add("Two guests: TCP over IPoIB (MiB/s)",
-                    json.loads(report)["end"]["sum_received"]["bits_per_second"] / 8 / MIB, subject)
-
-    with storage.nvme_disk(server, client) as disk:
-        for measure, job, field, scale in [("4 KiB reads (/s)", "--bs=4k", "iops", 1),
-                                           ("1 MiB reads (MiB/s)", "--bs=1m", "bw", KIB)]:
-            report = client.run(f"fio --name=read --filename={disk} --rw=randread {job} --direct=1 "
-                                "--ioengine=libaio --iodepth=8 --time_based --runtime=3 "
-                                "--output-format=json").stdout
-            results.add(f"Two guests: NVMe {measure}",
-                        json.loads(report)["jobs"][0]["read"][field] / scale)
-
-
 def allreduce(cluster: Cluster, results: Results) -> None:
     tcp = "--mca pml ob1 --mca btl tcp,self --mca btl_tcp_if_include eth0"
     for subject, flags in [(OURS, ""), ("TCP", tcp)]:
@@ -137,23 +120,32 @@ def sizes(cluster: Cluster, results: Results) -> None:
 
 @dataclasses.dataclass(frozen=True)
 class Group:
-    measure: Callable[[Cluster, Results], None]
+    # It takes the cluster, the results, and the cluster of `beside` if there is one.
+    measure: Callable[..., None]
     options: Options
     setup: str = ":"
+    # A second cluster, which is idle except while it is measured.
+    beside: Options | None = None
 
 
 def beside_peers(measure: Callable[[Cluster, Results], None]) -> Group:
     return Group(measure, Options(cpus=2, memory=4096), perftest.ADD_PEERS)
 
 
+TWO_GUESTS = Options(nodes=2, sm=True)
 GROUPS = {
     "latency": beside_peers(latency),
     "bandwidth": beside_peers(bandwidth),
     "load": beside_peers(load),
+    "registration": beside_peers(registration),
+    "control": beside_peers(control),
     "crowd": beside_peers(crowd),
     "paging": Group(paging, Options(cpus=2)),
     "idle": Group(idle, Options(nics=8)),
-    "two-guests": Group(two_guests, Options(nodes=2, sm=True)),
+    "two-guests": Group(guests.verbs_and_mpi, TWO_GUESTS, beside=Options(cpus=2)),
+    "sleeping": Group(guests.sleeping, TWO_GUESTS),
+    "tcp": Group(guests.tcp, TWO_GUESTS),
+    "nvme": Group(guests.nvme, TWO_GUESTS),
     "allreduce": Group(allreduce, Options(nodes=4, sm=True)),
     "large-fabric": Group(fabrics.large, Options(
         sm=True, load=False, topology=fabrics.SITES[2000]), "modprobe -a cxiverbs ib_umad"),

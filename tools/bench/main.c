@@ -212,6 +212,32 @@ static void registration(void)
 	}
 }
 
+static void control(void)
+{
+	struct ibv_ah_attr address = rig_address(&rig);
+	struct ibv_qp *peer = rig_qp(&rig, NULL);
+	void *page = rig_memory(4096);
+	const int rounds = 501;
+
+	for (int i = 0; i < rounds; i++) {
+		int64_t start = now();
+		struct ibv_qp *qp = rig_qp(&rig, peer->send_cq);
+
+		rig_connect(qp, peer, address);
+		samples[i] = now() - start;
+		MUST(!ibv_destroy_qp(qp));
+	}
+	printf("qp %.3f\n", percentile(rounds, 50));
+	for (int i = 0; i < rounds; i++) {
+		int64_t start = now();
+		struct ibv_mr *mr = rig_register(&rig, page, 4096);
+
+		samples[i] = now() - start;
+		MUST(!ibv_dereg_mr(mr));
+	}
+	printf("mr %.3f\n", percentile(rounds, 50));
+}
+
 static void on_demand(void)
 {
 	const size_t sizes[] = { 4096, 64ULL * GIB };
@@ -282,7 +308,7 @@ int main(int argc, char **argv)
 	} measurements[] = {
 		{ "pingpong", pingpong }, { "crowd", crowd }, { "under-load", under_load },
 		{ "register", registration }, { "doorbell", doorbell },
-		{ "on-demand", on_demand },
+		{ "on-demand", on_demand }, { "control", control },
 	};
 
 	if (argc == 2 && !strcmp(argv[1], "memcpy")) {
@@ -297,6 +323,6 @@ int main(int argc, char **argv)
 		}
 	}
 	errx(2, "usage: cxi-bench pingpong|crowd|under-load|register|doorbell DEVICE [ADDRESS]\n"
-		"       cxi-bench on-demand DEVICE\n"
+		"       cxi-bench on-demand|control DEVICE\n"
 		"       cxi-bench memcpy");
 }

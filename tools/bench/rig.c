@@ -60,7 +60,22 @@ struct ibv_qp *rig_qp(struct rig *rig, struct ibv_cq *cq)
 	return qp;
 }
 
-static void connect_directly(struct ibv_qp *qp, struct ibv_qp *peer)
+struct ibv_ah_attr rig_address(struct rig *rig)
+{
+	struct ibv_ah_attr address = { .port_num = 1 };
+	struct ibv_port_attr port;
+
+	MUST(!ibv_query_port(rig->context, 1, &port));
+	address.dlid = port.lid;
+	if (port.link_layer == IBV_LINK_LAYER_ETHERNET) {
+		address.is_global = 1;
+		address.grh = (struct ibv_global_route){ .sgid_index = 1, .hop_limit = 1 };
+		MUST(!ibv_query_gid(rig->context, 1, 1, &address.grh.dgid));
+	}
+	return address;
+}
+
+void rig_connect(struct ibv_qp *qp, struct ibv_qp *peer, struct ibv_ah_attr address)
 {
 	struct ibv_qp_attr attr = {
 		.qp_state = IBV_QPS_INIT,
@@ -74,17 +89,9 @@ static void connect_directly(struct ibv_qp *qp, struct ibv_qp *peer)
 		.timeout = 18,
 		.retry_cnt = 7,
 		.rnr_retry = 7,
-		.ah_attr.port_num = 1,
+		.ah_attr = address,
 	};
-	struct ibv_port_attr port;
 
-	MUST(!ibv_query_port(qp->context, 1, &port));
-	attr.ah_attr.dlid = port.lid;
-	if (port.link_layer == IBV_LINK_LAYER_ETHERNET) {
-		attr.ah_attr.is_global = 1;
-		attr.ah_attr.grh = (struct ibv_global_route){ .sgid_index = 1, .hop_limit = 1 };
-		MUST(!ibv_query_gid(qp->context, 1, 1, &attr.ah_attr.grh.dgid));
-	}
 	MUST(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT |
 			    IBV_QP_ACCESS_FLAGS));
 	attr.qp_state = IBV_QPS_RTR;
@@ -137,8 +144,8 @@ struct pair rig_pair(struct rig *rig)
 		return connect_through_cm(rig);
 
 	pair = (struct pair){ { rig_qp(rig, NULL), rig_qp(rig, NULL) } };
-	connect_directly(pair.qp[0], pair.qp[1]);
-	connect_directly(pair.qp[1], pair.qp[0]);
+	rig_connect(pair.qp[0], pair.qp[1], rig_address(rig));
+	rig_connect(pair.qp[1], pair.qp[0], rig_address(rig));
 	return pair;
 }
 

@@ -28,6 +28,9 @@ struct pair {
 /* An iWARP device is found by its interface's IPv4 address. */
 void rig_open(struct rig *rig, const char *device, const char *address);
 struct ibv_qp *rig_qp(struct rig *rig, struct ibv_cq *cq);
+/* The port's own address, and taking a QP to RTS with a peer there. Neither is for iWARP. */
+struct ibv_ah_attr rig_address(struct rig *rig);
+void rig_connect(struct ibv_qp *qp, struct ibv_qp *peer, struct ibv_ah_attr address);
 struct pair rig_pair(struct rig *rig);
 /* Returns memory whose pages are all present. */
 void *rig_memory(size_t length);

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from support.fabric import captured, growth, reaches
+from support.fabric import captured, growth, reaches, set_ipoib_mode
 from support.mpi import hpcc
 from support.programs import client_server
 from support.waiting import eventually
@@ -13,18 +13,12 @@ from support.waiting import eventually
 pytestmark = captured
 
 
-def set_mode(nodes, mode, mtu):
-    for node in nodes:
-        node.run(f"ip link set ib0 down; echo {mode} >/sys/class/net/ib0/mode\n"
-                 f"ip link set ib0 mtu {mtu} up; cxivm-port ipoib")
-
-
 @pytest.mark.kernel_log("enabling connected mode", "mtu > ")
 @pytest.mark.parametrize("mode, mtu, transport", [("connected", 65520, "RC"),
                                                   ("datagram", 2044, "UD")])
 def test_ipoib(fabric, mode, mtu, transport):
     server, client = fabric[1], fabric[2]
-    set_mode([server, client], mode, mtu)
+    set_ipoib_mode([server, client], mode, mtu)
     assert reaches(client, "node1-ib")
     assert " 0% packet loss" in client.run(f"ping -c 3 -i 0.1 -M do -s {mtu - 28} node1-ib").stdout
     ready = r"type (\w+) state RTS.*ib_ipoib"

@@ -49,3 +49,10 @@ def reaches(node: Node, address: str, seconds: int = 60) -> bool:
     ping = f"until ping -c 1 -i 0.3 -w {seconds} {address}; do sleep 0.3; done"
     command = ["timeout", str(seconds), "sh", "-c", ping]
     return node.run(command, seconds + 30, check=False).returncode == 0
+
+
+def set_ipoib_mode(nodes: list[Node], mode: str, mtu: int) -> None:
+    """Puts IPoIB in datagram or connected mode, and waits until it is up again."""
+    for node in nodes:
+        node.run(f"ip link set ib0 down; echo {mode} >/sys/class/net/ib0/mode\n"
+                 f"ip link set ib0 mtu {mtu} up; cxivm-port ipoib")

@@ -20,38 +20,45 @@ def ipoib_address(node: Node) -> str:
     return f"10.1.0.{node.index + 1}"
 
 
-def nvme_connect(server: Node, client: Node) -> str:
+def nvme_address(server: Node, transport: str) -> str:
+    """Returns the server's address on IPoIB for `rdma`, and on virtio-net for `tcp`."""
+    return ipoib_address(server) if transport == "rdma" else f"10.0.0.{server.index + 1}"
+
+
+def nvme_connect(server: Node, client: Node, transport: str = "rdma") -> str:
     """Connects to the server's disk, and returns the client's block device."""
-    client.run(f"nvme connect -t rdma -a {ipoib_address(server)} -s 4420 -n {NAME}"
-               " --reconnect-delay 1 --keep-alive-tmo 10 --queue-size 32")
+    client.run(f"nvme connect -t {transport} -a {nvme_address(server, transport)} -s 4420"
+               f" -n {NAME} --reconnect-delay 1 --keep-alive-tmo 10 --queue-size 32")
     find = "ls /dev/nvme*n[0-9]"
     eventually("the namespace appears", lambda: not client.run(find, check=False).returncode)
     return client.run(find).stdout.strip()
 
 
 @contextlib.contextmanager
-def nvme_disk(server: Node, client: Node, srq: bool = False) -> Iterator[str]:
+def nvme_disk(server: Node, client: Node, srq: bool = False,
+              transport: str = "rdma") -> Iterator[str]:
     """Serves 64 MiB of memory, and yields the client's block device."""
+    options = f"use_srq={int(srq)} srq_size=256" if transport == "rdma" else ""
     server.run(f"""
-        modprobe nvmet-rdma use_srq={int(srq)} srq_size=256
+        modprobe nvmet-{transport} {options}
         truncate -s 64M {BACKING_FILE}
         mkdir -p {SUBSYSTEM}/namespaces/1 {PORT}
         echo 1 >{SUBSYSTEM}/attr_allow_any_host
         cd {SUBSYSTEM}/namespaces/1
         echo {BACKING_FILE} >device_path; echo 1 >buffered_io; echo 1 >enable
         cd {PORT}
-        echo rdma >addr_trtype; echo ipv4 >addr_adrfam
-        echo {ipoib_address(server)} >addr_traddr; echo 4420 >addr_trsvcid
+        echo {transport} >addr_trtype; echo ipv4 >addr_adrfam
+        echo {nvme_address(server, transport)} >addr_traddr; echo 4420 >addr_trsvcid
         ln -s {SUBSYSTEM} subsystems/""")
     try:
-        client.run("modprobe nvme-rdma")
-        yield nvme_connect(server, client)
+        client.run(f"modprobe nvme-{transport}")
+        yield nvme_connect(server, client, transport)
     finally:
         client.run(f"nvme disconnect -n {NAME}")
         server.run(f"""
             rm {PORT}/subsystems/* {BACKING_FILE}
             rmdir {PORT} {SUBSYSTEM}/namespaces/1 {SUBSYSTEM}
-            rmmod nvmet-rdma""")
+            rmmod nvmet-{transport}""")
 
 
 @contextlib.contextmanager
