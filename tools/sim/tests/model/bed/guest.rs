@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::Arc;
 
 use cxi_sim::proto::regs;
-use vm_memory::{ByteValued, Bytes, MmapRegion, VolatileMemory};
+use vm_memory::{ByteValued, MmapRegion, VolatileMemory};
 
 pub(super) const RAM: u64 = 0x1_0000_0000;
 pub(super) const RAM_SIZE: u64 = 64 << 20;
@@ -46,26 +46,19 @@ impl Guest {
 
     /// Reads a value from RAM.
     pub fn get<T: ByteValued>(&self, addr: u64) -> T {
-        self.ram
-            .as_volatile_slice()
-            .read_obj((addr - RAM) as usize)
-            .unwrap()
+        self.ram.get_ref((addr - RAM) as usize).unwrap().load()
     }
 
     /// Writes a value to RAM.
     pub fn set<T: ByteValued>(&self, addr: u64, value: T) {
-        self.ram
-            .as_volatile_slice()
-            .write_obj(value, (addr - RAM) as usize)
-            .unwrap();
+        let place = self.ram.get_ref((addr - RAM) as usize);
+        place.unwrap().store(value);
     }
 
     /// Reads the 32-bit word at `offset` of a group's doorbell page.
     pub fn doorbell_word(&self, group: u16, offset: usize) -> u32 {
-        self.bar
-            .as_volatile_slice()
-            .read_obj(usize::from(group) * regs::PAGE_SIZE + offset)
-            .unwrap()
+        let offset = usize::from(group) * regs::PAGE_SIZE + offset;
+        self.bar.get_ref(offset).unwrap().load()
     }
 
     /// Reads whether the NIC polls a group's doorbell page.

@@ -51,6 +51,8 @@ pub struct Bed {
     pub hosts: hosts::Hosts,
     pub guests: Vec<Guest>,
     pub now: u64,
+    /// The slots of each ring of its QPs. It may be changed until the first is created.
+    pub slots: u32,
     last_index: u16,
 }
 
@@ -76,6 +78,7 @@ impl Bed {
             hosts: hosts::Hosts::default(),
             guests,
             now: 1,
+            slots: SLOTS,
             last_index: 0,
         }
     }

@@ -12,7 +12,7 @@ use cxi_sim::proto::memory::Access;
 use cxi_sim::proto::ring::Slot;
 use cxi_sim::proto::target::{DeviceBuffer, TargetCommand};
 
-use super::{contiguous, Bed, Job, Mr, SLOTS};
+use super::{contiguous, Bed, Job, Mr};
 
 const QKEY: u32 = 0x1234;
 
@@ -170,7 +170,7 @@ impl Bed {
         change: impl FnOnce(&mut PteCreate),
     ) -> Qp {
         let (nic, index) = (job.nic, self.next_index());
-        let [txq, tgq, eq] = [(); 3].map(|()| self.guests[nic].alloc(u64::from(SLOTS) * 64));
+        let [txq, tgq, eq] = [(); 3].map(|()| self.guests[nic].alloc(u64::from(self.slots) * 64));
         let qp = Qp {
             job,
             index,
@@ -184,7 +184,7 @@ impl Bed {
                 eq: index,
                 group: job.index,
                 cookie: 7,
-                ring: contiguous(eq, SLOTS),
+                ring: contiguous(eq, self.slots),
                 vector: 0,
             },
         )
@@ -212,7 +212,7 @@ impl Bed {
                         pte: index,
                         eq: index,
                         kind,
-                        ring: contiguous(ring, SLOTS),
+                        ring: contiguous(ring, self.slots),
                     },
                 )
                 .unwrap();

@@ -11,11 +11,11 @@ use cxi_sim::proto::notify::{self, Notification, NotificationKind};
 use cxi_sim::proto::regs::{self, doorbell};
 use cxi_sim::proto::ring::{self, cmdq, eq, CommandStatus, Slot};
 use cxi_sim::proto::target::TargetCommand;
-use vm_memory::{Bytes, VolatileMemory};
+use vm_memory::VolatileMemory;
 
 use super::{Bed, Job, Qp, MILLISECOND, NQ, NQ_ENTRIES};
 
-/// The slots of each of a QP's rings.
+/// The slots of each of a QP's rings, unless [`Bed::slots`] is changed.
 pub const SLOTS: u32 = 64;
 
 /// Describes a ring in contiguous memory at bus address `root`.
@@ -36,7 +36,7 @@ impl Bed {
         let mut write: u32 = guest.get(ring + cmdq::WR_PTR as u64);
         for slot in slots {
             guest.set(ring + u64::from(write) * 64, *slot);
-            write = ring::next(write, cmdq::FIRST_SLOT, SLOTS);
+            write = ring::next(write, cmdq::FIRST_SLOT, self.slots);
         }
         guest.set(ring + cmdq::WR_PTR as u64, write);
     }
@@ -45,11 +45,8 @@ impl Bed {
     pub fn ring(&mut self, job: Job, cmdq: u16) {
         let (guest, bell) = (&self.guests[job.nic], usize::from(doorbell::bell(cmdq)));
         for offset in [doorbell::BELL + bell, doorbell::SUMMARY + bell / 32] {
-            guest
-                .bar
-                .as_volatile_slice()
-                .write_obj(1u8, usize::from(job.index) * regs::PAGE_SIZE + offset)
-                .unwrap();
+            let offset = usize::from(job.index) * regs::PAGE_SIZE + offset;
+            guest.bar.get_ref(offset).unwrap().store(1u8);
         }
         if guest.doorbell_state(job.index) == doorbell::ASLEEP {
             self.write_register(job.nic, regs::WAKE, job.index.into());
@@ -89,31 +86,37 @@ impl Bed {
         }
     }
 
+    /// Takes the oldest event from a QP's EQ, if there is one.
+    fn next_event(&self, qp: &Qp) -> Option<Event> {
+        let guest = &self.guests[qp.job.nic];
+        let read: u32 = guest.get(qp.eq + eq::RD_PTR as u64);
+        let addr = qp.eq + u64::from(read) * 64;
+        let slot = Some(guest.get::<Slot>(addr)).filter(|slot| Event::is_valid(slot[7]))?;
+        guest.set(addr + 63, 0u8);
+        guest.set(
+            qp.eq + eq::RD_PTR as u64,
+            ring::next(read, eq::FIRST_SLOT, self.slots),
+        );
+        Some(Event::decode(&slot).unwrap())
+    }
+
+    /// Does the same, and returns its status.
+    pub fn next_status(&self, qp: &Qp) -> Option<Status> {
+        self.next_event(qp).map(|event| match event {
+            Event::Initiator(event) => event.status,
+            Event::Target(event) => event.status,
+            Event::Null => panic!("the device wrote a null event"),
+        })
+    }
+
     /// Takes all the events from a QP's EQ.
     pub fn events(&mut self, qp: &Qp) -> Vec<Event> {
-        let guest = &self.guests[qp.job.nic];
-        let next = || {
-            let read: u32 = guest.get(qp.eq + eq::RD_PTR as u64);
-            let addr = qp.eq + u64::from(read) * 64;
-            let slot = Some(guest.get::<Slot>(addr)).filter(|slot| Event::is_valid(slot[7]))?;
-            guest.set(addr + 63, 0u8);
-            guest.set(
-                qp.eq + eq::RD_PTR as u64,
-                ring::next(read, eq::FIRST_SLOT, SLOTS),
-            );
-            Some(Event::decode(&slot).unwrap())
-        };
-        std::iter::from_fn(next).collect()
+        std::iter::from_fn(|| self.next_event(qp)).collect()
     }
 
     /// Takes all the events from a QP's EQ, and returns their statuses.
     pub fn statuses(&mut self, qp: &Qp) -> Vec<Status> {
-        let status = |event| match event {
-            Event::Initiator(event) => event.status,
-            Event::Target(event) => event.status,
-            Event::Null => panic!("the device wrote a null event"),
-        };
-        self.events(qp).into_iter().map(status).collect()
+        std::iter::from_fn(|| self.next_status(qp)).collect()
     }
 
     /// Takes a NIC's notifications, and returns the kind and index of all but the port's.

@@ -1,0 +1,196 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! Measures the model without guests: `alone [FIGURE...]`. Prints JSON.
+//!
+//! Two NICs share a switch. One thread polls the fabric and is their driver too, so each figure
+//! includes the driver's work, and no cache line moves between cores.
+
+#[path = "../tests/model/bed/mod.rs"]
+#[allow(dead_code, unused_imports, reason = "the tests use the rest")]
+mod bed;
+
+use std::hint::black_box;
+use std::time::Instant;
+
+use bed::{Bed, Mr, Qp};
+use cxi_sim::link::LinkSettings;
+use cxi_sim::proto::admin::Transport;
+use cxi_sim::proto::command::DmaCommand;
+use cxi_sim::proto::{code::Status, layout::Layout, ring::Slot};
+use serde_json::{Map, Value};
+
+const MIB: usize = 1 << 20;
+/// Each figure is the median of so many turns, in which all figures alternate.
+const TURNS: usize = 9;
+/// The small and the large requests of one turn.
+const SMALL: usize = 64_000;
+const LARGE: usize = 200;
+/// The requests that a stream of small WRITEs posts together. Only the last is signaled.
+const BATCH: usize = 64;
+
+/// Takes one sample of a figure.
+type Measure = fn(&mut Bench) -> f64;
+
+/// Every figure, under a name that ends with its unit.
+const FIGURES: [(&str, Measure); 8] = [
+    ("idle_poll_ns", Bench::idle_poll),
+    ("read_ns", Bench::read),
+    ("send_ns", Bench::send),
+    ("writes_per_s", Bench::small_writes),
+    ("perfect_mib_per_s", |it| it.large_writes(|_| {})),
+    // With any loss, a link decides on each packet, and the responder gets each by itself.
+    ("lossy_mib_per_s", |it| {
+        it.large_writes(|link| link.loss = 1e-12)
+    }),
+    ("delayed_mib_per_s", |it| {
+        it.large_writes(|link| (link.loss, link.delay) = (1e-12, 10_000))
+    }),
+    ("memcpy_mib_per_s", |_| memcpy()),
+];
+
+/// Two connected RC QPs with an MTU of 4096, and a region at each.
+struct Bench {
+    bed: Bed,
+    qp: Qp,
+    peer: Qp,
+    from: Mr,
+    to: Mr,
+    start: Instant,
+}
+
+impl Bench {
+    /// Creates the fabric and its QPs, which never time out.
+    fn new() -> Self {
+        let mut bed = Bed::new(2);
+        bed.slots = 256;
+        let jobs = [0, 1].map(|nic| bed.job(nic, 42));
+        let (qp, peer) = bed.pair(jobs[0], jobs[1], Transport::Rc);
+        bed.configure(&qp, &peer, |modify| modify.attributes.timeout = 0);
+        let [from, to] = jobs.map(|job| bed.register(job, job.index.into(), MIB as u64));
+        bed.fill(&from, &vec![1; MIB]);
+        Self {
+            bed,
+            qp,
+            peer,
+            from,
+            to,
+            start: Instant::now(),
+        }
+    }
+
+    /// Does one round of what the model's thread does.
+    fn poll(&mut self) {
+        self.bed.now = self.start.elapsed().as_nanos() as u64;
+        self.bed.fabric.poll(self.bed.now);
+    }
+
+    /// Posts `requests`, which give one completion, `count` times, with `depth` such posts under
+    /// way. Returns the seconds that each takes.
+    fn repeat(&mut self, requests: &[Slot], depth: usize, count: usize) -> f64 {
+        let (start, mut posted, mut completed) = (Instant::now(), 0, 0);
+        while completed < count {
+            while posted < count.min(completed + depth) {
+                self.bed.post(&self.qp, requests);
+                posted += 1;
+            }
+            self.poll();
+            completed += completions(&self.bed, &self.qp);
+        }
+        start.elapsed().as_secs_f64() / count as f64
+    }
+
+    /// Returns the nanoseconds of a poll that finds no work in a doorbell page of each NIC, without
+    /// reading the clock.
+    fn idle_poll(&mut self) -> f64 {
+        for qp in [self.qp, self.peer] {
+            self.bed.post(&qp, &[]);
+        }
+        let start = Instant::now();
+        for _ in 0..SMALL {
+            self.bed.fabric.poll(black_box(self.bed.now));
+        }
+        start.elapsed().as_secs_f64() / SMALL as f64 * 1e9
+    }
+
+    /// Returns the nanoseconds from posting a READ of 8 bytes to taking its completion.
+    fn read(&mut self) -> f64 {
+        let read = self.qp.read(&self.to, &self.from, 8).encode();
+        self.repeat(&[read], 1, SMALL) * 1e9
+    }
+
+    /// Returns the nanoseconds from posting a receive and a SEND of 8 bytes to taking both their
+    /// completions.
+    fn send(&mut self) -> f64 {
+        let send = self.qp.send(&self.from, 8).encode();
+        let (receive, peer) = (self.peer.receive(&self.to, 8).encode(), self.peer);
+        let start = Instant::now();
+        for _ in 0..SMALL {
+            self.bed.push(peer.job.nic, peer.tgq, &[receive]);
+            self.bed.post(&self.qp, &[send]);
+            let mut completed = 0;
+            while completed < 2 {
+                self.poll();
+                completed += completions(&self.bed, &self.qp) + completions(&self.bed, &peer);
+            }
+        }
+        start.elapsed().as_secs_f64() / SMALL as f64 * 1e9
+    }
+
+    /// Returns the WRITEs of 8 bytes that complete in a second, with two batches under way.
+    fn small_writes(&mut self) -> f64 {
+        let write = self.qp.write(&self.from, &self.to, 8);
+        let unsignaled = DmaCommand {
+            event_success_disable: true,
+            ..write
+        };
+        let mut batch = [unsignaled.encode(); BATCH];
+        batch[BATCH - 1] = write.encode();
+        BATCH as f64 / self.repeat(&batch, 2, SMALL / BATCH)
+    }
+
+    /// Returns the WRITEs of 1 MiB that complete in a second, one at a time, after `impair` has
+    /// changed the sender's link.
+    fn large_writes(&mut self, impair: fn(&mut LinkSettings)) -> f64 {
+        let write = self.qp.write(&self.from, &self.to, MIB as u32).encode();
+        self.bed.impair(0, impair);
+        let seconds = self.repeat(&[write], 1, LARGE);
+        self.bed.impair(0, |link| *link = LinkSettings::default());
+        seconds.recip()
+    }
+}
+
+/// Takes a QP's completions, which must be successes, and returns their number.
+fn completions(bed: &Bed, qp: &Qp) -> usize {
+    std::iter::from_fn(|| bed.next_status(qp))
+        .inspect(|status| assert_eq!(*status, Status::Success))
+        .count()
+}
+
+/// Returns how often in a second the host copies 1 MiB.
+fn memcpy() -> f64 {
+    let (from, mut to) = (vec![1u8; MIB], vec![2u8; MIB]);
+    let start = Instant::now();
+    for _ in 0..LARGE {
+        black_box(&mut to).copy_from_slice(black_box(&from));
+    }
+    LARGE as f64 / start.elapsed().as_secs_f64()
+}
+
+fn main() {
+    let names: Vec<_> = std::env::args().skip(1).collect();
+    let mut figures: Vec<_> = (FIGURES.iter())
+        .filter(|(name, _)| names.is_empty() || names.iter().any(|it| it == name))
+        .map(|&(name, measure)| (name, measure, Vec::new()))
+        .collect();
+    let mut bench = Bench::new();
+    for _ in 0..TURNS {
+        for (_, measure, samples) in &mut figures {
+            samples.push(measure(&mut bench));
+        }
+    }
+    let medians = figures.into_iter().map(|(name, _, mut samples)| {
+        samples.sort_by(f64::total_cmp);
+        (name.into(), samples[TURNS / 2].into())
+    });
+    println!("{}", Value::Object(medians.collect::<Map<_, _>>()));
+}
