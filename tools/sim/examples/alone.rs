@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Measures the model without guests: `alone [FIGURE...]`. Prints JSON.
+//! Measures the model without guests: `alone [FIGURE [COUNT]]`. Prints JSON.
 //!
 //! Two NICs share a switch. One thread polls the fabric and is their driver too, so each figure
-//! includes the driver's work, and no cache line moves between cores.
+//! includes the driver's work, and no cache line moves between cores. With a `COUNT`, for a profiler,
+//! there is one turn of so many requests.
 
 #[path = "../tests/model/bed/mod.rs"]
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
@@ -28,24 +29,26 @@ const LARGE: usize = 200;
 /// The requests that a stream of small WRITEs posts together. Only the last is signaled.
 const BATCH: usize = 64;
 
-/// Takes one sample of a figure.
-type Measure = fn(&mut Bench) -> f64;
+/// Takes one sample of a figure, from a number of requests.
+type Measure = fn(&mut Bench, usize) -> f64;
 
-/// Every figure, under a name that ends with its unit.
-const FIGURES: [(&str, Measure); 8] = [
-    ("idle_poll_ns", Bench::idle_poll),
-    ("read_ns", Bench::read),
-    ("send_ns", Bench::send),
-    ("writes_per_s", Bench::small_writes),
-    ("perfect_mib_per_s", |it| it.large_writes(|_| {})),
+/// Every figure: a name that ends with its unit, and the requests of one turn.
+const FIGURES: [(&str, usize, Measure); 8] = [
+    ("idle_poll_ns", SMALL, Bench::idle_poll),
+    ("read_ns", SMALL, Bench::read),
+    ("send_ns", SMALL, Bench::send),
+    ("writes_per_s", SMALL, Bench::small_writes),
+    ("perfect_mib_per_s", LARGE, |it, count| {
+        it.large_writes(count, |_| {})
+    }),
     // With any loss, a link decides on each packet, and the responder gets each by itself.
-    ("lossy_mib_per_s", |it| {
-        it.large_writes(|link| link.loss = 1e-12)
+    ("lossy_mib_per_s", LARGE, |it, count| {
+        it.large_writes(count, |link| link.loss = 1e-12)
     }),
-    ("delayed_mib_per_s", |it| {
-        it.large_writes(|link| (link.loss, link.delay) = (1e-12, 10_000))
+    ("delayed_mib_per_s", LARGE, |it, count| {
+        it.large_writes(count, |link| (link.loss, link.delay) = (1e-12, 10_000))
     }),
-    ("memcpy_mib_per_s", |_| memcpy()),
+    ("memcpy_mib_per_s", LARGE, |_, count| memcpy(count)),
 ];
 
 /// Two connected RC QPs with an MTU of 4096, and a region at each.
@@ -101,30 +104,30 @@ impl Bench {
 
     /// Returns the nanoseconds of a poll that finds no work in a doorbell page of each NIC, without
     /// reading the clock.
-    fn idle_poll(&mut self) -> f64 {
+    fn idle_poll(&mut self, count: usize) -> f64 {
         for qp in [self.qp, self.peer] {
             self.bed.post(&qp, &[]);
         }
         let start = Instant::now();
-        for _ in 0..SMALL {
+        for _ in 0..count {
             self.bed.fabric.poll(black_box(self.bed.now));
         }
-        start.elapsed().as_secs_f64() / SMALL as f64 * 1e9
+        start.elapsed().as_secs_f64() / count as f64 * 1e9
     }
 
     /// Returns the nanoseconds from posting a READ of 8 bytes to taking its completion.
-    fn read(&mut self) -> f64 {
+    fn read(&mut self, count: usize) -> f64 {
         let read = self.qp.read(&self.to, &self.from, 8).encode();
-        self.repeat(&[read], 1, SMALL) * 1e9
+        self.repeat(&[read], 1, count) * 1e9
     }
 
     /// Returns the nanoseconds from posting a receive and a SEND of 8 bytes to taking both their
     /// completions.
-    fn send(&mut self) -> f64 {
+    fn send(&mut self, count: usize) -> f64 {
         let send = self.qp.send(&self.from, 8).encode();
         let (receive, peer) = (self.peer.receive(&self.to, 8).encode(), self.peer);
         let start = Instant::now();
-        for _ in 0..SMALL {
+        for _ in 0..count {
             self.bed.push(peer.job.nic, peer.tgq, &[receive]);
             self.bed.post(&self.qp, &[send]);
             let mut completed = 0;
@@ -133,11 +136,11 @@ impl Bench {
                 completed += completions(&self.bed, &self.qp) + completions(&self.bed, &peer);
             }
         }
-        start.elapsed().as_secs_f64() / SMALL as f64 * 1e9
+        start.elapsed().as_secs_f64() / count as f64 * 1e9
     }
 
     /// Returns the WRITEs of 8 bytes that complete in a second, with two batches under way.
-    fn small_writes(&mut self) -> f64 {
+    fn small_writes(&mut self, count: usize) -> f64 {
         let write = self.qp.write(&self.from, &self.to, 8);
         let unsignaled = DmaCommand {
             event_success_disable: true,
@@ -145,15 +148,15 @@ impl Bench {
         };
         let mut batch = [unsignaled.encode(); BATCH];
         batch[BATCH - 1] = write.encode();
-        BATCH as f64 / self.repeat(&batch, 2, SMALL / BATCH)
+        BATCH as f64 / self.repeat(&batch, 2, count / BATCH)
     }
 
     /// Returns the WRITEs of 1 MiB that complete in a second, one at a time, after `impair` has
     /// changed the sender's link.
-    fn large_writes(&mut self, impair: fn(&mut LinkSettings)) -> f64 {
+    fn large_writes(&mut self, count: usize, impair: fn(&mut LinkSettings)) -> f64 {
         let write = self.qp.write(&self.from, &self.to, MIB as u32).encode();
         self.bed.impair(0, impair);
-        let seconds = self.repeat(&[write], 1, LARGE);
+        let seconds = self.repeat(&[write], 1, count);
         self.bed.impair(0, |link| *link = LinkSettings::default());
         seconds.recip()
     }
@@ -167,30 +170,32 @@ fn completions(bed: &Bed, qp: &Qp) -> usize {
 }
 
 /// Returns how often in a second the host copies 1 MiB.
-fn memcpy() -> f64 {
+fn memcpy(count: usize) -> f64 {
     let (from, mut to) = (vec![1u8; MIB], vec![2u8; MIB]);
     let start = Instant::now();
-    for _ in 0..LARGE {
+    for _ in 0..count {
         black_box(&mut to).copy_from_slice(black_box(&from));
     }
-    LARGE as f64 / start.elapsed().as_secs_f64()
+    count as f64 / start.elapsed().as_secs_f64()
 }
 
 fn main() {
-    let names: Vec<_> = std::env::args().skip(1).collect();
-    let mut figures: Vec<_> = (FIGURES.iter())
-        .filter(|(name, _)| names.is_empty() || names.iter().any(|it| it == name))
-        .map(|&(name, measure)| (name, measure, Vec::new()))
+    let mut arguments = std::env::args().skip(1);
+    let only = arguments.next();
+    let given = arguments.next().map(|count| count.parse().unwrap());
+    let mut figures: Vec<_> = (FIGURES.into_iter())
+        .filter(|(name, ..)| only.as_ref().is_none_or(|only| only == name))
+        .map(|figure| (figure, Vec::new()))
         .collect();
     let mut bench = Bench::new();
-    for _ in 0..TURNS {
-        for (_, measure, samples) in &mut figures {
-            samples.push(measure(&mut bench));
+    for _ in 0..given.map_or(TURNS, |_| 1) {
+        for ((_, count, measure), samples) in &mut figures {
+            samples.push(measure(&mut bench, given.unwrap_or(*count)));
         }
     }
-    let medians = figures.into_iter().map(|(name, _, mut samples)| {
+    let medians = figures.into_iter().map(|((name, ..), mut samples)| {
         samples.sort_by(f64::total_cmp);
-        (name.into(), samples[TURNS / 2].into())
+        (name.into(), samples[samples.len() / 2].into())
     });
     println!("{}", Value::Object(medians.collect::<Map<_, _>>()));
 }

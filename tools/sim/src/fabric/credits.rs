@@ -42,6 +42,14 @@ pub(super) struct Parked {
     counted_until: u64,
 }
 
+impl Parked {
+    /// Whether no sender waits.
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.lanes.is_empty() && self.paced.is_empty()
+    }
+}
+
 impl Fabric {
     /// Returns the lanes that a packet from a NIC must have credits for before it leaves. A multicast
     /// packet needs only those of its own link, and an SMP none.
@@ -103,7 +111,7 @@ impl Fabric {
 
     /// Returns the bytes for which a packet's path has credits. If it has none, or others are
     /// waiting for them, this suspends the sender until its turn for them, and returns `None`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn credit_or_park(
         &mut self,
         nic: usize,
@@ -113,6 +121,12 @@ impl Fabric {
         if self.links.is_empty() && !self.nics.iter().any(Nic::is_stalled) {
             return Some(u64::MAX);
         }
+        self.look_for_credit(nic, sender, header)
+    }
+
+    /// Does [`Fabric::credit_or_park`] in a fabric where some link may need credits.
+    #[inline(never)]
+    fn look_for_credit(&mut self, nic: usize, sender: Sender, header: &Header) -> Option<u64> {
         let served = self.parked.served.filter(|it| it.is(nic, sender));
         let mut least = u64::MAX;
         for lane in self.lanes_to_wait_for(nic, header).into_iter().flatten() {
@@ -176,7 +190,7 @@ impl Fabric {
     /// sets a timer for each sender whose target is no longer stalled. Says whether any had a turn.
     #[inline]
     pub(super) fn serve_parked(&mut self) -> bool {
-        if self.parked.lanes.is_empty() && self.parked.paced.is_empty() {
+        if self.parked.is_empty() {
             return false;
         }
         for (target, nic, sender) in std::mem::take(&mut self.parked.paced) {

@@ -4,6 +4,8 @@
 //!
 //! Only such a link has a [`Link`], so a large fabric of perfect ones costs nothing here.
 
+use std::ops::Range;
+
 use super::forward::Transit;
 use super::{Fabric, TimedEvent};
 use crate::hosts::message::Message;
@@ -19,11 +21,20 @@ pub(super) struct Credits {
     pub(super) bytes: u64,
 }
 
-/// A burst that is crossing a link.
+/// A burst that is crossing a link. Its parts arrive together, but each has credits of its own, and
+/// is passed on by itself.
 pub(super) struct InFlight {
     packet: Packet<'static>,
+    /// The packets in each part but the last.
+    step: u32,
     lane: Lane,
     transit: Transit,
+}
+
+/// Returns the packets of each part of a burst that has `count`, with `step` in all but the last.
+fn parts(count: u32, step: u32) -> impl Iterator<Item = Range<u32>> {
+    (0..count.div_ceil(step))
+        .map(move |part| part * step..count.min((part * step).saturating_add(step)))
 }
 
 impl Fabric {
@@ -33,19 +44,21 @@ impl Fabric {
         let Some(cable) = self.subnet.port(port).cable else {
             return (&self.perfect_link, Direction::Forward);
         };
-        let link = self.links.get(&cable.index);
-        (link.map_or(&self.perfect_link, |it| it), cable.direction)
+        let link = self.links.get(cable.index);
+        (link.unwrap_or(&self.perfect_link), cable.direction)
     }
 
     /// Does what [`Fabric::link_from`] does, for a change. A port without a cable has no link.
+    #[inline]
     pub(super) fn link_from_mut(&mut self, port: PortId) -> Option<(&mut Link, Direction)> {
         let cable = self.subnet.port(port).cable?;
-        let create = || Box::new(Link::new(self.subnet.is_between_switches(port)));
-        let link = self.links.entry(cable.index).or_insert_with(create);
+        let create = || Link::new(self.subnet.is_between_switches(port));
+        let link = self.links.get_or_create(cable.index, create);
         Some((link, cable.direction))
     }
 
     /// Changes the channel on which a port sends, and forgets its link if that is then unused.
+    #[inline]
     pub(super) fn change_channel(&mut self, port: PortId, change: impl FnOnce(&mut Channel)) {
         if let Some((link, direction)) = self.link_from_mut(port) {
             change(link.channel_mut(direction));
@@ -54,10 +67,10 @@ impl Fabric {
     }
 
     /// Removes a port's [`Link`] if it is perfect and idle.
+    #[inline]
     fn forget_if_unused(&mut self, port: PortId) {
-        let cable = self.subnet.port(port).cable;
-        if let Some(cable) = cable.filter(|_| self.link(port).is_unused()) {
-            self.links.remove(&cable.index);
+        if let Some(cable) = self.subnet.port(port).cable {
+            self.links.remove_if_unused(cable.index);
         }
     }
 
@@ -103,7 +116,7 @@ impl Fabric {
 
     /// Whether packets cross a port's link at once: it is idle, unimpaired, and leads to no stalled
     /// NIC.
-    #[inline]
+    #[inline(always)]
     pub(super) fn is_transparent(&self, port: PortId) -> bool {
         let clear = self.links.is_empty() || {
             let (link, direction) = self.link_from(port);
@@ -114,7 +127,7 @@ impl Fabric {
 
     /// Whether a port's link leads to a NIC that is stalled: waiting for its VMM to write guest
     /// memory.
-    #[inline]
+    #[inline(always)]
     pub(super) fn ends_in_stall(&self, port: PortId) -> bool {
         let nic = self.subnet.peer(port).and_then(|peer| self.nics.get(peer));
         nic.is_some_and(|nic| nic.is_stalled())
@@ -150,7 +163,7 @@ impl Fabric {
     }
 
     /// Copies a burst onto a link, split as far as the link needs. Each part is lost, or takes
-    /// credits and gets a timer for its arrival.
+    /// credits. Consecutive parts that arrive at the same time share a timer.
     pub(super) fn transmit(
         &mut self,
         lane: Lane,
@@ -166,37 +179,43 @@ impl Fabric {
             return self.export_at_once(host, lane, burst, transit.hops);
         }
         let scripted = link.drops().to_vec();
-        let count = burst.count();
-        let step = self.link(lane.port).burst_limit(burst.header.extension.mtu);
+        let step = link.burst_limit(burst.header.extension.mtu);
         // All its data is read first, so that a burst with a fault sends nothing.
-        let parts = (0..count).step_by(step as usize).map(|first| {
-            let end = first.saturating_add(step).min(count);
-            burst.slice(first..end).into_owned()
-        });
-        for packet in parts.collect::<Result<Vec<_>, _>>()? {
-            let traffic = Traffic::of(&packet);
-            let Some((link, direction)) = self.link_from_mut(lane.port) else {
-                break;
-            };
-            let fate = link.transmit(direction, lane.vl, &packet, time);
-            let Fate::Arrives(arrival) = fate else {
-                self.count_loss(lane.port, &packet, transit.sender, fate);
+        let burst = self.spare.copy(burst)?;
+        let mut runs: Vec<(u64, Range<u32>)> = Vec::new();
+        for part in parts(burst.count(), step) {
+            let packet = burst.slice(part.clone());
+            let Some(arrival) = self.transmit_part(lane, &packet, transit.sender, time) else {
                 continue;
             };
-            let channel = link.channel_mut(direction);
-            channel.take_credits(lane.vl, traffic.bytes);
-            channel.crossing += 1;
-            traffic.count_xmit(self.subnet.port_mut(lane.port));
+            match runs.last_mut() {
+                Some((time, run)) if (*time, run.end) == (arrival, part.start) => {
+                    run.end = part.end
+                }
+                _ => runs.push((arrival, part)),
+            }
+        }
+        let mut add = |arrival, packet| {
             let transit = Transit {
                 holds: None,
                 ..*transit
             };
             let in_flight = Box::new(InFlight {
                 packet,
+                step,
                 lane,
                 transit,
             });
             self.timers.add(arrival, TimedEvent::Arrive(in_flight));
+        };
+        match &runs[..] {
+            [(arrival, run)] if *run == (0..burst.count()) => add(*arrival, burst),
+            _ => {
+                for (arrival, run) in runs {
+                    add(arrival, self.spare.copy(&burst.slice(run))?);
+                }
+                self.spare.recycle(burst);
+            }
         }
         let drops = self.link(lane.port).drops();
         if drops != scripted {
@@ -204,6 +223,29 @@ impl Fabric {
         }
         self.forget_if_unused(lane.port);
         Ok(())
+    }
+
+    /// Has a link decide on one part of a burst. Unless that is lost, it takes its credits, and this
+    /// returns when it arrives.
+    #[inline]
+    fn transmit_part(
+        &mut self,
+        lane: Lane,
+        packet: &Packet,
+        sender: Option<usize>,
+        time: u64,
+    ) -> Option<u64> {
+        let (link, direction) = self.link_from_mut(lane.port)?;
+        let fate = link.transmit(direction, lane.vl, packet, time);
+        let Fate::Arrives(arrival) = fate else {
+            self.count_loss(lane.port, packet, sender, fate);
+            return None;
+        };
+        let (channel, traffic) = (link.channel_mut(direction), Traffic::of(packet));
+        channel.take_credits(lane.vl, traffic.bytes);
+        channel.crossing += 1;
+        traffic.count_xmit(self.subnet.port_mut(lane.port));
+        Some(arrival)
     }
 
     /// Counts and traces a packet that a port's link has lost or corrupted.
@@ -222,23 +264,42 @@ impl Fabric {
         }
     }
 
-    /// Passes on a burst that has reached the end of its link at `time`. One for a stalled NIC is
-    /// held instead, with its credits, behind any others.
-    pub(super) fn finish_crossing(&mut self, in_flight: Box<InFlight>, time: u64) {
-        match self.holding_nic(in_flight.lane) {
-            Some(nic) => self.held[nic].push_back(*in_flight),
-            None => self.leave_link(*in_flight, time),
+    /// Passes on each part of a burst that has reached the end of its link at `time`. One for a
+    /// stalled NIC is held instead, with its credits, behind any others. Returns their number.
+    pub(super) fn finish_crossing(&mut self, in_flight: InFlight, time: u64) -> usize {
+        let InFlight {
+            packet: burst,
+            step,
+            lane,
+            transit,
+        } = in_flight;
+        let count = burst.count();
+        for part in parts(count, step) {
+            let packet = burst.slice(part);
+            match self.holding_nic(lane) {
+                Some(nic) => self.hold(nic, &packet, lane, transit),
+                None => self.leave_link(&packet, lane, transit, time),
+            }
         }
+        self.spare.recycle(burst);
+        count.div_ceil(step) as usize
     }
 
     /// Does the same for a burst that has crossed its link on another host.
     pub(super) fn finish_import(&mut self, burst: &Packet, lane: Lane, transit: Transit) {
-        let Some(nic) = self.holding_nic(lane) else {
-            return self.pass_on(burst, lane, transit, self.now);
-        };
+        match self.holding_nic(lane) {
+            Some(nic) => self.hold(nic, burst, lane, transit),
+            None => self.pass_on(burst, lane, transit, self.now),
+        }
+    }
+
+    /// Keeps a burst that has crossed a link until its NIC is no longer stalled.
+    #[cold]
+    fn hold(&mut self, nic: usize, burst: &Packet, lane: Lane, transit: Transit) {
         // The burst has its own data, which can always be read.
         if let Ok(packet) = burst.clone().into_owned() {
             self.held[nic].push_back(InFlight {
+                step: packet.count(),
                 packet,
                 lane,
                 transit,
@@ -247,6 +308,7 @@ impl Fabric {
     }
 
     /// Returns the NIC that a lane leads to, if bursts for it must be held.
+    #[inline]
     fn holding_nic(&self, lane: Lane) -> Option<usize> {
         let nic = (self.subnet.peer(lane.port)).filter(|&it| it < self.nics.len());
         nic.filter(|&nic| self.nics[nic].is_stalled() || !self.held[nic].is_empty())
@@ -255,27 +317,22 @@ impl Fabric {
     /// Gives a NIC the bursts that have waited for the end of its stall, until one stalls it again.
     pub(super) fn release_held(&mut self, nic: usize) {
         while !self.nics[nic].is_stalled() {
-            let Some(in_flight) = self.held[nic].pop_front() else {
+            let Some(held) = self.held[nic].pop_front() else {
                 return;
             };
-            self.leave_link(in_flight, self.now);
+            self.leave_link(&held.packet, held.lane, held.transit, self.now);
         }
     }
 
     /// Takes a burst off its link, and passes it on, or has the host of the far end do that.
-    fn leave_link(&mut self, in_flight: InFlight, time: u64) {
-        let InFlight {
-            packet,
-            lane,
-            transit,
-        } = in_flight;
+    fn leave_link(&mut self, packet: &Packet, lane: Lane, transit: Transit, time: u64) {
         if !self.subnet.is_remote(lane.port) {
             self.change_channel(lane.port, |channel| channel.crossing -= 1);
         }
         match self.far_host(lane.port) {
             // The packet has its own data, which can always be read.
-            Some(host) => drop(self.export(host, lane, &packet, transit.hops)),
-            None => self.pass_on(&packet, lane, transit, time),
+            Some(host) => drop(self.export(host, lane, packet, transit.hops)),
+            None => self.pass_on(packet, lane, transit, time),
         }
     }
 

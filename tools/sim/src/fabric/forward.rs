@@ -30,6 +30,12 @@ pub(super) struct Transit {
     pub(super) imported: bool,
 }
 
+/// Whether an adapter's port takes an SMP.
+#[inline(never)]
+fn suits_adapter(smp: &Packet) -> Result<bool, SourceFault> {
+    Ok(MadPacket::new(&smp.header, &smp.payload.clone().into_bytes()?).suits_adapter())
+}
+
 impl Fabric {
     /// Whether a packet from a NIC is for that NIC alone, and so never leaves it.
     #[inline]
@@ -39,7 +45,7 @@ impl Fabric {
 
     /// Captures a NIC's burst and sends it towards its destination, unless its port discards it. Its
     /// path must have credits.
-    #[inline]
+    #[inline(never)]
     pub(super) fn send(&mut self, from: usize, packet: &Packet) -> Result<(), SourceFault> {
         let (header, traffic) = (&packet.header, Traffic::of(packet));
         debug_assert!(packet.is_well_formed(), "{header:?}");
@@ -75,7 +81,7 @@ impl Fabric {
     }
 
     /// Sends a burst on a lane at `time`, and from there as far as it can go at once.
-    #[inline]
+    #[inline(always)]
     pub(super) fn travel(
         &mut self,
         mut lane: Lane,
@@ -97,7 +103,7 @@ impl Fabric {
     }
 
     /// If a port's link is transparent, counts a burst at both its ends and returns the far one.
-    #[inline]
+    #[inline(always)]
     fn cross_at_once(&mut self, port: PortId, traffic: Traffic) -> Option<PortId> {
         let peer = self
             .subnet
@@ -163,6 +169,7 @@ impl Fabric {
 
     /// Copies a multicast datagram that has arrived at `input` along the switches' tables, as far as
     /// it can go at once. Tables that form a loop bring it to no switch twice.
+    #[inline(never)]
     fn multicast(
         &mut self,
         input: PortId,
@@ -220,12 +227,10 @@ impl Fabric {
     }
 
     /// Gives a NIC a unicast burst that is addressed to it, unless its port drops it.
-    #[inline]
+    #[inline(always)]
     fn reach_nic(&mut self, nic: usize, packet: &Packet) -> Result<(), SourceFault> {
         let header = &packet.header;
-        if header.is_smp()
-            && !MadPacket::new(header, &packet.payload.clone().into_bytes()?).suits_adapter()
-        {
+        if header.is_smp() && !suits_adapter(packet)? {
             self.subnet.port_mut(nic).counters.vl15_dropped += 1;
             return Ok(());
         }
@@ -234,7 +239,7 @@ impl Fabric {
 
     /// Has a NIC receive a burst. Records the cost to the sender, whether the NIC is now stalled,
     /// and any responder that must answer.
-    #[inline]
+    #[inline(always)]
     pub(super) fn arrive(&mut self, to: usize, packet: &Packet) -> Result<(), SourceFault> {
         let nic = &mut self.nics[to];
         let responder = nic.receive(packet, self.subnet.port_mut(to));
@@ -264,14 +269,19 @@ impl Fabric {
     }
 
     /// Writes a burst to each capture that takes it. A capture that cannot be written ends.
-    #[inline]
+    #[inline(always)]
     pub(super) fn capture(&mut self, packet: &Packet) {
         if self.hosts.capturing.is_some() {
             self.forward_to_captures(packet);
         }
-        if self.captures.is_empty() {
-            return;
+        if !self.captures.is_empty() {
+            self.write_captures(packet);
         }
+    }
+
+    /// Does [`Fabric::capture`] for the captures of this host.
+    #[cold]
+    fn write_captures(&mut self, packet: &Packet) {
         self.captures.retain(|_, capture| {
             let written = capture.record(packet, self.now);
             written

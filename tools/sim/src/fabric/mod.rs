@@ -12,7 +12,9 @@ mod crossing;
 mod cut;
 mod exchange;
 mod forward;
+mod links;
 mod queues;
+mod spare;
 mod timers;
 mod turn;
 
@@ -33,8 +35,8 @@ use crate::subnet::{Subnet, SubnetEvent};
 pub use change::Change;
 use timers::{TimedEvent, Timers};
 
-/// The most timed events that one poll deals with, and about the most work that their receivers
-/// may do beyond copying, in bytes.
+/// About the most arrivals and wake-ups that one poll deals with, and the most work that their
+/// receivers may do beyond copying, in bytes.
 const EVENTS_PER_POLL: usize = 256;
 const RECEIVE_COST_PER_POLL: u64 = 128 << 10;
 
@@ -47,8 +49,8 @@ pub struct CaptureId(u64);
 pub struct Fabric {
     nics: Vec<Nic>,
     subnet: Subnet,
-    /// The links that are impaired or have packets on them, by cable. The others are all perfect.
-    links: BTreeMap<usize, Box<Link>>,
+    /// The links that are impaired or have packets on them. The others are all perfect.
+    links: links::Links,
     perfect_link: Link,
     queues: queues::Queues,
     now: u64,
@@ -75,6 +77,10 @@ pub struct Fabric {
     receive_cost: u64,
     stalled_target: Option<usize>,
     scratch: Scratch,
+    spare: spare::SpareBuffers,
+    /// For each NIC that has sent, a second reference to its memory, which its bursts borrow. Making
+    /// one for each burst would take two atomic operations.
+    source_memory: Vec<Option<Arc<Memory>>>,
 }
 
 impl Fabric {
@@ -87,9 +93,10 @@ impl Fabric {
             .collect();
         Self {
             held: nics.iter().map(|_| VecDeque::new()).collect(),
+            source_memory: vec![None; nics.len()],
             nics,
             subnet,
-            links: BTreeMap::new(),
+            links: links::Links::default(),
             perfect_link: Link::default(),
             queues: queues::Queues::default(),
             now: 0,
@@ -107,6 +114,7 @@ impl Fabric {
             receive_cost: 0,
             stalled_target: None,
             scratch: Scratch::default(),
+            spare: spare::SpareBuffers::default(),
         }
     }
 
@@ -148,6 +156,7 @@ impl Fabric {
     /// Detaches a NIC's guest: drops its DMA mappings and injected faults, and resets the NIC.
     pub fn disconnect(&mut self, nic: usize) {
         self.nics[nic].interrupt = None;
+        self.source_memory[nic] = None;
         self.nics[nic].forget_mappings();
         self.nics[nic].inject(Fault::Clear);
         self.reset(nic);
@@ -172,6 +181,7 @@ impl Fabric {
 
     /// Returns a NIC's DMA mappings.
     pub fn memory(&mut self, nic: usize) -> &mut Memory {
+        self.source_memory[nic] = None;
         Arc::get_mut(&mut self.nics[nic].memory)
             .expect("no packet outlasts a poll with a reference")
     }
@@ -247,36 +257,68 @@ impl Fabric {
     pub fn poll(&mut self, now: u64) -> bool {
         self.set_time(now);
         // Responses go first, since a late poll would otherwise let their ACK timeouts expire.
-        let mut worked = self.run_timers();
-        // Likewise, no packet is discarded for waiting while credits for it are overdue.
-        if !self.queues.is_empty() && self.timers.deadline().is_none_or(|due| due > now) {
-            self.count_waiting();
-            worked |= self.expire_queues();
-        }
-        worked |= self.serve_parked();
+        let mut worked = self.has_waiting() && self.serve_waiting();
         for nic in 0..self.nics.len() {
             if !self.held[nic].is_empty() {
                 self.release_held(nic);
                 self.serve_prompt_responders(&mut None);
             }
-            worked |= self.nics[nic].run_portals();
-            if let Some(id) = self.nics[nic].next_responder() {
+            let adapter = &mut self.nics[nic];
+            worked |= adapter.run_portals();
+            if let Some(id) = adapter.next_responder() {
                 self.take_turn(nic, Sender::Responder(id));
                 worked = true;
             }
         }
         for nic in 0..self.nics.len() {
-            if self.nics[nic].run_admin(&mut self.subnet) {
+            let adapter = &mut self.nics[nic];
+            if adapter.run_admin(&mut self.subnet) {
                 self.subnet_deadline = Some(0);
             }
-            for cmdq in self.nics[nic].next_turns().into_iter().flatten() {
-                self.take_turn(nic, Sender::Requester(cmdq));
-                worked = true;
+            if !adapter.has_no_turns() {
+                worked |= self.serve_command_queues(nic);
             }
         }
         if self.subnet_deadline.is_some_and(|due| due <= now) {
             self.subnet_deadline = self.subnet.tick(now);
         }
+        if self.subnet.has_events() {
+            self.serve_subnet();
+        }
+        worked
+    }
+
+    /// Whether any packet or sender waits, for a time or for credits.
+    #[inline]
+    fn has_waiting(&self) -> bool {
+        !(self.timers.is_empty() && self.queues.is_empty() && self.parked.is_empty())
+    }
+
+    /// Lets the packets and senders go on whose wait has ended. Says whether there were any.
+    #[inline(never)]
+    fn serve_waiting(&mut self) -> bool {
+        let mut worked = self.run_timers();
+        // No packet is discarded for waiting while credits for it are overdue.
+        if !self.queues.is_empty() && self.timers.deadline().is_none_or(|due| due > self.now) {
+            self.count_waiting();
+            worked |= self.expire_queues();
+        }
+        worked | self.serve_parked()
+    }
+
+    /// Serves those of a NIC's command queues whose turn it is. Says whether there were any.
+    #[inline(never)]
+    fn serve_command_queues(&mut self, nic: usize) -> bool {
+        let turns = self.nics[nic].next_turns();
+        for &cmdq in turns.iter().flatten() {
+            self.take_turn(nic, Sender::Requester(cmdq));
+        }
+        turns != [None; 2]
+    }
+
+    /// Does what the subnet asks for: sends its MADs, and acts on its links' changes.
+    #[inline(never)]
+    fn serve_subnet(&mut self) {
         while let Some(event) = self.subnet.next_event() {
             match event {
                 SubnetEvent::LinkChanged(port) => match self.nics.get_mut(port) {
@@ -286,7 +328,6 @@ impl Fabric {
                 SubnetEvent::Send(port, packet) => self.send_management(port, &packet),
             }
         }
-        worked
     }
 
     /// Runs a bounded number of the packet arrivals and sender wake-ups that are due, and sends the
@@ -294,15 +335,16 @@ impl Fabric {
     #[inline]
     fn run_timers(&mut self) -> bool {
         self.receive_cost = 0;
-        for done in 0..EVENTS_PER_POLL {
-            if self.receive_cost > RECEIVE_COST_PER_POLL {
-                break;
-            }
+        let mut done = 0;
+        while done < EVENTS_PER_POLL && self.receive_cost <= RECEIVE_COST_PER_POLL {
             match self.timers.pop_due(self.now) {
                 Some((time, TimedEvent::Arrive(in_flight))) => {
-                    self.finish_crossing(in_flight, time)
+                    done += self.finish_crossing(*in_flight, time)
                 }
-                Some((_, TimedEvent::Resume(nic, sender))) => self.resume(nic, sender),
+                Some((_, TimedEvent::Resume(nic, sender))) => {
+                    self.resume(nic, sender);
+                    done += 1;
+                }
                 None if done == 0 => return false,
                 None => break,
             }

@@ -44,6 +44,12 @@ impl Timers {
         taken
     }
 
+    /// Whether no timer is set.
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.events.is_empty()
+    }
+
     /// Returns when the earliest timer expires.
     #[inline]
     pub(super) fn deadline(&self) -> Option<u64> {

@@ -49,7 +49,7 @@ impl Fabric {
             _ if !self.nics[nic].is_executing() => self.nics[nic].requeue_sender(sender),
             Sender::Responder(id) => {
                 let mut budget = None;
-                self.serve_responder(nic, id, &mut budget);
+                self.serve_responder(nic, id, &mut budget, false);
                 self.serve_prompt_responders(&mut budget);
             }
             Sender::Requester(cmdq) => {
@@ -78,8 +78,8 @@ impl Fabric {
         }
         while budget != Some(0) && !self.nics[nic].is_stalled() {
             let port = self.subnet.port(nic);
-            let parked = match self.nics[nic].next_step(initiator, port, &mut self.scratch) {
-                Step::Send(burst) => self.send_request(nic, initiator, &burst, &mut budget),
+            let parked = match &self.nics[nic].next_step(initiator, port, &mut self.scratch) {
+                Step::Send(burst) => self.send_request(nic, initiator, burst, &mut budget),
                 Step::Executed => {
                     let left = budget.unwrap_or_else(|| self.requester_quantum(nic, initiator));
                     budget = Some(left.saturating_sub(REQUEST_COST));
@@ -103,7 +103,7 @@ impl Fabric {
 
     /// Sends a TXQ's burst, or its first packets, and charges `budget`. Says whether the queue must
     /// now wait for credits or for a stalled NIC.
-    #[inline]
+    #[inline(always)]
     fn send_request(
         &mut self,
         nic: usize,
@@ -112,36 +112,59 @@ impl Fabric {
         budget: &mut Budget,
     ) -> bool {
         let sender = Sender::Requester(initiator.cmdq);
-        match self.send_burst(nic, sender, burst, budget) {
+        let is_first = self.prompt_responders.is_empty();
+        let has_more = match self.send_burst(nic, sender, burst, budget) {
             Ok(packets) => self.nics[nic].record_request_sent(initiator, packets),
             Err(SendError::Source) => {
-                self.nics[nic].fail_request_data(initiator, &self.scratch, burst.data.start)
+                self.nics[nic].fail_request_data(initiator, &self.scratch, burst.data.start);
+                true
             }
             Err(SendError::Parked) => return true,
-        }
+        };
         let (left, cost) = (budget.unwrap_or(0), take(&mut self.receive_cost));
         if cost > left {
             self.nics[nic].set_deficit(initiator, cost - left);
         }
         *budget = Some(left.saturating_sub(REQUEST_COST + cost));
-        self.pace(nic, sender)
+        if self.pace(nic, sender) {
+            return true;
+        }
+        // Responses wait for further requests, to be coalesced, only if there are known to be any.
+        if !has_more {
+            if let Some((nic, id)) = self.prompt_responders.pop() {
+                self.serve_responder(nic, id, budget, is_first);
+            }
+            self.serve_prompt_responders(budget);
+            self.nics[nic].take_answered();
+        }
+        false
     }
 
     /// Serves the responders that packets have just given something to send.
-    #[inline]
+    #[inline(always)]
     pub(super) fn serve_prompt_responders(&mut self, budget: &mut Budget) {
         while let Some((nic, id)) = self.prompt_responders.pop() {
-            self.serve_responder(nic, id, budget);
+            self.serve_responder(nic, id, budget, false);
         }
     }
 
     /// Sends a responder's responses. Only those with data need any of the budget.
-    #[inline]
-    fn serve_responder(&mut self, nic: usize, id: ResponderId, budget: &mut Budget) {
+    ///
+    /// `at_once` says that its NIC has done nothing since it received the responder's latest request.
+    #[inline(never)]
+    fn serve_responder(
+        &mut self,
+        nic: usize,
+        id: ResponderId,
+        budget: &mut Budget,
+        mut at_once: bool,
+    ) {
         let sender = Sender::Responder(id);
         while self.nics[nic].is_executing() {
             let port = self.subnet.port(nic);
-            let Some(burst) = self.nics[nic].next_response(id, port, &mut self.scratch) else {
+            let scratch = &mut self.scratch;
+            let Some(burst) = &self.nics[nic].next_response(id, port, scratch, take(&mut at_once))
+            else {
                 return;
             };
             let is_free = burst.header.kind.is_response() && burst.data.is_empty();
@@ -150,25 +173,26 @@ impl Fabric {
                 _ => None,
             };
             if let Some(slot) = connection {
-                let left = budget.unwrap_or_else(|| self.quantum_for(&burst));
+                let left = budget.unwrap_or_else(|| self.quantum_for(burst));
                 *budget = Some(self.nics[nic].charge_connection(slot, 0, left));
             }
             if *budget == Some(0) && !is_free {
                 break;
             }
-            let packets = match self.send_burst(nic, sender, &burst, budget) {
+            let packets = match self.send_burst(nic, sender, burst, budget) {
                 Ok(packets) => Some(packets),
                 Err(SendError::Source) => None,
                 Err(SendError::Parked) => return,
             };
-            let port = self.subnet.port(nic);
-            self.nics[nic].record_response_sent(id, port, packets, &self.scratch);
+            // One that is about to be suspended stays scheduled, even with nothing more to send.
+            let stays = self.stalled_target.is_some();
+            let scheduled = self.nics[nic].record_response_sent(id, packets, &self.scratch, stays);
             let cost = take(&mut self.receive_cost);
             *budget = budget.map(|left| match connection {
                 Some(slot) => self.nics[nic].charge_connection(slot, REQUEST_COST + cost, left),
                 None => left.saturating_sub(cost),
             });
-            if self.pace(nic, sender) {
+            if self.pace(nic, sender) || !scheduled {
                 return;
             }
         }
@@ -177,7 +201,7 @@ impl Fabric {
 
     /// Sends as many packets of a burst as the budget and the credits of its path allow, and at
     /// least one if there are any credits. Returns how many.
-    #[inline]
+    #[inline(always)]
     fn send_burst(
         &mut self,
         nic: usize,
@@ -193,19 +217,13 @@ impl Fabric {
             Some(left) => left,
         };
         let scratch = take(&mut self.scratch);
-        let memory = self.nics[nic].memory.clone();
-        let whole = burst.packet(&memory, &scratch);
-        let allowed = (left.min(credit) / u64::from(header.extension.mtu.bytes())).max(1) as u32;
+        let memory = self.source_memory[nic].take();
+        let memory = memory.unwrap_or_else(|| self.nics[nic].memory.clone());
+        let packet = burst.first_packets(left.min(credit), &memory, &scratch);
+        let (packets, len) = (packet.count(), packet.payload.len());
         (self.stalled_target, self.receive_cost) = (None, 0);
-        let (packets, len, sent) = if allowed < whole.count() {
-            let mut part = whole.slice(0..allowed);
-            // Each burst is acknowledged, so that a long message shows progress before its timeout.
-            part.header.ack_request = header.ack_request;
-            (allowed, part.payload.len(), self.send(nic, &part))
-        } else {
-            (whole.count(), whole.payload.len(), self.send(nic, &whole))
-        };
-        self.scratch = scratch;
+        let sent = self.send(nic, &packet);
+        (self.scratch, self.source_memory[nic]) = (scratch, Some(memory));
         *budget = budget.map(|left| left.saturating_sub(len.into()));
         sent.map(|()| packets).map_err(|_| SendError::Source)
     }

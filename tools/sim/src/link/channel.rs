@@ -131,6 +131,7 @@ impl Channel {
 
     /// Decides whether a burst is lost, is corrupted or arrives, and when. Bursts arrive in order,
     /// even if the settings have changed.
+    #[inline]
     pub(super) fn transmit(
         &mut self,
         settings: &LinkSettings,
@@ -149,6 +150,7 @@ impl Channel {
 
     /// Reserves the link for a burst from when it is next free, and returns when the burst arrives.
     /// If that is after `latest`, it arrives then instead, and takes none of the link's time.
+    #[inline]
     pub(super) fn schedule(
         &mut self,
         settings: &LinkSettings,
@@ -157,7 +159,8 @@ impl Channel {
         now: u64,
         latest: u64,
     ) -> u64 {
-        let sent = self.busy_until.max(now) + settings.time_to_send(packet.wire_bytes());
+        let time = (settings.rate).map_or(0, |_| settings.time_to_send(packet.wire_bytes()));
+        let sent = self.busy_until.max(now) + time;
         if sent + settings.delay <= latest {
             let lane = &mut self.lanes[usize::from(vl)];
             // A queue can outgrow the bookings: lanes share the link, and paths differ in delay.
@@ -169,11 +172,13 @@ impl Channel {
     }
 
     /// Makes a random choice that is true `percent` times in 100.
+    #[inline]
     fn happens(&mut self, percent: f64) -> bool {
         percent > 0.0 && self.random.f64() * 100.0 < percent
     }
 
     /// Flips one bit of a single packet, and says whether the receiving port's checks find that.
+    #[cold]
     fn is_discarded_when_damaged(&mut self, packet: &Packet) -> bool {
         let payload = packet.payload.clone().into_bytes().unwrap_or_default();
         wire::encode(&packet.header, &payload).is_none_or(|mut bytes| {

@@ -63,6 +63,7 @@ impl Link {
     }
 
     /// Whether it is as it was created, and no packet holds its credits.
+    #[inline]
     pub(crate) fn is_unused(&self) -> bool {
         !self.impaired
             && !self.cut
@@ -207,6 +208,7 @@ impl Link {
 
     /// Decides whether a burst that starts to cross at time `now` is lost, is corrupted or arrives,
     /// and when. It must be within [`Link::burst_limit`].
+    #[inline]
     pub(crate) fn transmit(
         &mut self,
         direction: Direction,
@@ -214,7 +216,7 @@ impl Link {
         packet: &Packet,
         now: u64,
     ) -> Fate {
-        if self.is_scripted(&packet.header) {
+        if !self.drops.is_empty() && self.is_scripted(&packet.header) {
             return Fate::Lost;
         }
         self.channels[direction as usize].transmit(&self.settings, vl, packet, now)

@@ -47,7 +47,7 @@ pub trait Vmm: Send + Sync {
 struct Mapping {
     start: u64,
     len: u64,
-    /// `None` for memory that is not shared.
+    /// `None` for memory that is not shared. Any other has at least `offset + len` bytes.
     region: Option<Arc<MmapRegion>>,
     offset: usize,
     writable: bool,
@@ -98,7 +98,7 @@ impl Memory {
     pub(crate) fn new(bar: Arc<MmapRegion>) -> Self {
         let own = Mapping {
             start: DEVICE_MEMORY_ADDRESS,
-            len: DEVICE_MEMORY_SIZE as u64,
+            len: DEVICE_MEMORY_SIZE.min(bar.len().saturating_sub(DOORBELLS_SIZE)) as u64,
             region: Some(bar),
             offset: DOORBELLS_SIZE,
             writable: true,
@@ -217,7 +217,7 @@ impl Memory {
 
     /// Returns the host memory behind bus address `addr`: as many of `len` bytes as one mapping
     /// holds. Fails if the NIC may not access it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn contiguous_slice(
         &self,
         addr: u64,
@@ -226,16 +226,30 @@ impl Memory {
     ) -> Result<VolatileSlice, DmaFault> {
         let mapping = match self.large.iter().find(|mapping| mapping.contains(addr)) {
             Some(mapping) => mapping,
-            None if addr >= DEVICE_MEMORY_ADDRESS => self.own.as_ref().ok_or(DmaFault)?,
-            None => self.small.range(..=addr).next_back().ok_or(DmaFault)?.1,
+            None => self.other_mapping(addr).ok_or(DmaFault)?,
         };
-        if !self.bus_master || !mapping.contains(addr) || (write && !mapping.writable) {
+        if !self.bus_master || (write && !mapping.writable) {
             return Err(DmaFault);
         }
-        let offset = mapping.offset + (addr - mapping.start) as usize;
-        let len = len.min(mapping.end() - addr) as usize;
         let region = mapping.region.as_ref().ok_or_else(|| self.unshared(addr))?;
-        region.get_slice(offset, len).map_err(|_| DmaFault)
+        let skipped = addr - mapping.start;
+        let len = len.min(mapping.len - skipped) as usize;
+        let start = region
+            .as_ptr()
+            .wrapping_add(mapping.offset + skipped as usize);
+        // SAFETY: The mapping holds `addr`, and so these bytes, and it lies inside its region. That
+        // stays mapped while `self` is borrowed, and is only accessed as volatile memory.
+        Ok(unsafe { VolatileSlice::new(start, len) })
+    }
+
+    /// Returns the mapping that holds bus address `addr`, if that is not a large one.
+    #[inline(never)]
+    fn other_mapping(&self, addr: u64) -> Option<&Mapping> {
+        let mapping = match addr {
+            DEVICE_MEMORY_ADDRESS.. => self.own.as_ref()?,
+            _ => self.small.range(..=addr).next_back()?.1,
+        };
+        mapping.contains(addr).then_some(mapping)
     }
 
     /// Reports an access to memory that the VMM does not share, and returns the resulting fault.
@@ -268,26 +282,33 @@ impl Memory {
         let _ = (self.pending_writes).fetch_update(Ordering::Relaxed, Ordering::Relaxed, fewer);
     }
 
+    /// Returns the host memory behind exactly `len` bytes at bus address `addr`.
+    #[inline(always)]
+    fn whole_slice(&self, addr: u64, len: usize, write: bool) -> Result<VolatileSlice, DmaFault> {
+        let slice = self.contiguous_slice(addr, len as u64, write)?;
+        slice.subslice(0, len).map_err(|_| DmaFault)
+    }
+
     /// Reads the aligned word at bus address `addr`, with acquire ordering.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn load<T: AtomicAccess>(&self, addr: u64) -> Result<T, DmaFault> {
-        let slice = self.contiguous_slice(addr, size_of::<T>() as u64, false)?;
+        let slice = self.whole_slice(addr, size_of::<T>(), false)?;
         slice.load(0, Ordering::Acquire).map_err(|_| DmaFault)
     }
 
     /// Writes the aligned word at bus address `addr`, with release ordering.
     #[inline]
     pub(crate) fn store<T: AtomicAccess>(&self, addr: u64, value: T) -> Result<(), DmaFault> {
-        let slice = self.contiguous_slice(addr, size_of::<T>() as u64, true)?;
+        let slice = self.whole_slice(addr, size_of::<T>(), true)?;
         slice
             .store(value, 0, Ordering::Release)
             .map_err(|_| DmaFault)
     }
 
     /// Copies out `N` aligned words that do not cross a page.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn load_words<const N: usize>(&self, addr: u64) -> Result<[u64; N], DmaFault> {
-        let slice = self.contiguous_slice(addr, N as u64 * 8, false)?;
+        let slice = self.whole_slice(addr, N * 8, false)?;
         let mut words = [0; N];
         for (index, word) in words.iter_mut().enumerate() {
             *word = slice
@@ -298,13 +319,13 @@ impl Memory {
     }
 
     /// Writes aligned words that do not cross a page, in order.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn store_words<const N: usize>(
         &self,
         addr: u64,
         words: &[u64; N],
     ) -> Result<(), DmaFault> {
-        let slice = self.contiguous_slice(addr, N as u64 * 8, true)?;
+        let slice = self.whole_slice(addr, N * 8, true)?;
         for (index, word) in words.iter().enumerate() {
             slice
                 .store(*word, index * 8, Ordering::Release)

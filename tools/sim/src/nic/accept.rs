@@ -37,7 +37,7 @@ fn check(condition: bool, counter: Counter, why: &'static str) -> Result<(), Rej
 }
 
 /// Whether a PTE of this transport accepts a packet of this service, as a request or a response.
-#[inline]
+#[inline(always)]
 fn takes(transport: Transport, header: &Header) -> bool {
     let response = header.kind.is_response();
     let fits = match transport {
@@ -55,7 +55,7 @@ fn takes(transport: Transport, header: &Header) -> bool {
 impl Nic {
     /// Delivers an arriving burst to its endpoint, or to each member of its multicast group.
     /// Returns any responder that now has something to send and is not scheduled yet.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn receive(
         &mut self,
         packet: &Packet,
@@ -68,6 +68,17 @@ impl Nic {
         if !header.is_multicast() {
             return self.receive_at(header.dest_qp, packet, port);
         }
+        self.receive_multicast(packet, port)
+    }
+
+    /// Delivers a multicast datagram to each member of its group.
+    #[inline(never)]
+    fn receive_multicast(
+        &mut self,
+        packet: &Packet,
+        port: &mut Port,
+    ) -> Result<Option<ResponderId>, SourceFault> {
+        let header = &packet.header;
         let addressed = header.service == Service::Ud && header.dest_qp == MULTICAST_QP;
         let Some(grh) = header.grh.filter(|_| addressed) else {
             trace!(
@@ -165,7 +176,7 @@ impl Nic {
 
     /// Looks up the PTE at `endpoint`, and checks a packet's GID, VNI, transport, P_Key, source and
     /// Q_Key against it. A packet that asks an armed PTE to migrate must fit its alternate path.
-    #[inline]
+    #[inline(always)]
     pub(super) fn accept(
         &self,
         header: &Header,

@@ -30,6 +30,14 @@ pub(super) struct Accounts {
     unused: Account,
 }
 
+impl Accounts {
+    /// Makes room for all accounts up to this one.
+    #[cold]
+    fn grow(&mut self, account: u16) {
+        self.used.resize(usize::from(account) + 1, self.unused);
+    }
+}
+
 impl Index<u16> for Accounts {
     type Output = Account;
 
@@ -42,7 +50,7 @@ impl IndexMut<u16> for Accounts {
     #[inline]
     fn index_mut(&mut self, account: u16) -> &mut Account {
         if usize::from(account) >= self.used.len() {
-            self.used.resize(usize::from(account) + 1, self.unused);
+            self.grow(account);
         }
         &mut self.used[usize::from(account)]
     }
@@ -68,7 +76,7 @@ impl Nic {
     }
 
     /// Counts a message that was sent, for the NIC and for an account.
-    #[inline]
+    #[inline(always)]
     pub(super) fn count_sent(&mut self, account: u16, bytes: u64) {
         self.counters[Counter::TxMessages] += 1;
         self.counters[Counter::TxBytes] += bytes;
@@ -76,7 +84,7 @@ impl Nic {
     }
 
     /// Counts a message that was served, for the NIC and for an account.
-    #[inline]
+    #[inline(always)]
     pub(super) fn count_received(&mut self, account: u16, bytes: u64) {
         self.counters[Counter::RxMessages] += 1;
         self.counters[Counter::RxBytes] += bytes;

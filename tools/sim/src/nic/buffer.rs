@@ -18,12 +18,12 @@ pub(crate) enum Buffer {
     Device { lac: u8, addr: u64, len: u64 },
     Keyed { lkey: u32, addr: u64, len: u64 },
     List(Box<[Sge]>),
-    Inline(Box<[u8]>),
+    Inline(Vec<u8>),
 }
 
 impl Buffer {
     /// Decodes the buffer fields of a command, or returns `None` if its `extension` is too short.
-    #[inline]
+    #[inline(always)]
     pub(super) fn decode(
         mode: BufferMode,
         lac: u8,
@@ -46,17 +46,19 @@ impl Buffer {
             }
             BufferMode::Inline if len <= MAX_INLINE as u64 => {
                 let words = extension.get(..(len as usize).div_ceil(8))?;
-                let mut bytes = vec![0; len as usize];
-                for (chunk, word) in bytes.chunks_mut(8).zip(words) {
-                    chunk.copy_from_slice(&word.to_le_bytes()[..chunk.len()]);
+                let mut bytes = Vec::with_capacity(words.len() * 8);
+                for word in words {
+                    bytes.extend_from_slice(&word.to_le_bytes());
                 }
-                Self::Inline(bytes.into())
+                bytes.truncate(len as usize);
+                Self::Inline(bytes)
             }
             BufferMode::List | BufferMode::Inline => return None,
         })
     }
 
     /// Returns the buffer's total length in bytes.
+    #[inline(always)]
     pub(super) fn len(&self) -> u64 {
         match self {
             Self::Device { len, .. } | Self::Keyed { len, .. } => *len,
@@ -69,7 +71,7 @@ impl Buffer {
 impl Nic {
     /// Returns the kind and memory of MD `index`, if the domain may use it as a local buffer.
     /// Windows are for peers only.
-    #[inline]
+    #[inline(always)]
     fn local_range(
         &self,
         domain: u16,
@@ -95,7 +97,7 @@ impl Nic {
 
     /// Checks the bounds and rights of the first `len` bytes of a buffer that is not a list.
     /// Returns the index of its MD, and those bytes.
-    #[inline]
+    #[inline(always)]
     pub(super) fn resolve_contiguous(
         &self,
         domain: u16,
@@ -130,34 +132,46 @@ impl Nic {
 
     /// Checks the bounds and rights of the first `len` bytes of any local buffer, and sets `spans`
     /// to their memory. Inline data has no spans.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn resolve(
         &self,
         domain: u16,
         buffer: &Buffer,
-        mut len: u64,
+        len: u64,
         access: Access,
         spans: &mut Vec<Span>,
     ) -> Result<(), ReturnCode> {
         spans.clear();
         match buffer {
             Buffer::Inline(_) => {}
-            Buffer::List(list) => {
-                for sge in list {
-                    let part = len.min(sge.length.into());
-                    if part > 0 {
-                        let entry = Buffer::Keyed {
-                            lkey: sge.lkey,
-                            addr: sge.addr,
-                            len: part,
-                        };
-                        spans.push(self.resolve_contiguous(domain, &entry, part, access)?.1);
-                        len -= part;
-                    }
-                }
-            }
+            Buffer::List(list) => return self.resolve_list(domain, list, len, access, spans),
             _ if len == 0 => {}
             _ => spans.push(self.resolve_contiguous(domain, buffer, len, access)?.1),
+        }
+        Ok(())
+    }
+
+    /// Does [`Nic::resolve`] for a list, adding to `spans`.
+    #[inline(never)]
+    fn resolve_list(
+        &self,
+        domain: u16,
+        list: &[Sge],
+        mut len: u64,
+        access: Access,
+        spans: &mut Vec<Span>,
+    ) -> Result<(), ReturnCode> {
+        for sge in list {
+            let part = len.min(sge.length.into());
+            if part > 0 {
+                let entry = Buffer::Keyed {
+                    lkey: sge.lkey,
+                    addr: sge.addr,
+                    len: part,
+                };
+                spans.push(self.resolve_contiguous(domain, &entry, part, access)?.1);
+                len -= part;
+            }
         }
         Ok(())
     }

@@ -15,7 +15,7 @@ use crate::proto::admin::{
 use crate::proto::code::ReturnCode;
 use crate::proto::layout::Layout;
 use crate::proto::ring::cmdq::{FIRST_SLOT, RD_PTR, STATUS, WR_PTR};
-use crate::proto::ring::{CommandStatus, Slot, SLOT_WORDS};
+use crate::proto::ring::{CommandStatus, Slot};
 
 /// What the scheduler knows of a command queue. The queue's ring is kept in its PTE.
 pub(super) struct CmdqContext {
@@ -27,10 +27,10 @@ pub(super) struct CmdqContext {
 }
 
 /// A command's slots, copied out of guest memory so that they cannot change, and not yet decoded.
-pub(super) struct RawCommand {
+pub(super) struct RawCommand<'a> {
     pub(super) first: Slot,
     /// The words of its other slots.
-    pub(super) rest: Vec<u64>,
+    pub(super) rest: &'a [u64],
 }
 
 /// The NIC's side of the ring of a TXQ or TGQ: reads commands, and reports progress and rejections.
@@ -60,12 +60,14 @@ impl CommandRing {
     }
 
     /// Copies out the next command, if there is one. `slots` returns its size from its first slot.
-    #[inline]
-    pub(super) fn fetch(
+    /// The others go to `rest`.
+    #[inline(always)]
+    pub(super) fn fetch<'a>(
         &mut self,
         memory: &Memory,
+        rest: &'a mut Vec<u64>,
         slots: impl FnOnce(&Slot) -> u32,
-    ) -> Result<Option<RawCommand>, RingError> {
+    ) -> Result<Option<RawCommand<'a>>, RingError> {
         if self.read == self.write {
             self.write = self.ring.pointer(memory, WR_PTR)?;
             if self.read == self.write {
@@ -77,13 +79,19 @@ impl CommandRing {
         if slots > self.ring.distance(self.read, self.write) {
             return Err(RingError::BadPointer);
         }
-        let mut rest = Vec::with_capacity((slots as usize - 1) * SLOT_WORDS);
+        rest.clear();
         for _ in 1..slots {
             self.read = self.ring.next(self.read);
             rest.extend(self.ring.read(memory, self.read)?);
         }
         self.read = self.ring.next(self.read);
         Ok(Some(RawCommand { first, rest }))
+    }
+
+    /// Whether commands are known to be waiting, without another look at the ring.
+    #[inline]
+    pub(super) fn has_seen_more(&self) -> bool {
+        self.read != self.write
     }
 
     /// Returns the most commands that can be waiting.
@@ -98,7 +106,7 @@ impl CommandRing {
     }
 
     /// Writes the read pointer and the record of rejected commands to the ring's header.
-    #[inline]
+    #[inline(always)]
     pub(super) fn publish(&self, memory: &Memory) -> Result<(), DmaFault> {
         const { assert!(RD_PTR == STATUS + 8) };
         let [status] = CommandStatus {

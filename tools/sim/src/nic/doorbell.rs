@@ -5,7 +5,7 @@
 use std::sync::atomic::{fence, AtomicU32, AtomicU64, Ordering};
 use std::sync::Arc;
 
-use vm_memory::{AtomicInteger, MmapRegion, VolatileMemory};
+use vm_memory::{AtomicInteger, MmapRegion, VolatileMemory, VolatileSlice};
 
 use crate::proto::regs::doorbell::{
     ASLEEP, BELL, BELLS, BELLS_PER_SUMMARY, CROWDED, POLLED, STATE, SUMMARY,
@@ -50,38 +50,47 @@ impl DoorbellPages {
         }
     }
 
-    /// Clears eight bytes at `offset` of a doorbell page, and returns the positions of those set.
-    #[inline]
-    fn take(&self, group: u16, offset: usize) -> impl Iterator<Item = usize> + use<> {
-        // Reading first leaves the cache line shared while nothing is rung.
-        let word = self
-            .word::<AtomicU64>(group, offset)
-            .filter(|word| word.load(Ordering::Relaxed) != 0);
-        let mut bytes = word.map_or(0, |word| word.swap(0, Ordering::SeqCst));
-        std::iter::from_fn(move || {
-            let position = (bytes != 0).then(|| bytes.trailing_zeros() as usize / 8)?;
-            bytes &= !(0xff << (position * 8));
-            Some(position)
-        })
+    /// Whether any summary byte of a page is set. Reading leaves the cache line shared.
+    #[inline(always)]
+    fn is_rung(&self, group: u16) -> bool {
+        let offset = usize::from(group) * PAGE_SIZE + SUMMARY;
+        (self.0.get_array_ref::<u64>(offset, SUMMARY_WORDS))
+            .is_ok_and(|words| (0..SUMMARY_WORDS).fold(0, |any, at| any | words.load(at)) != 0)
     }
 
     /// Clears a page's doorbells, adding those that were rung to `rung`. Says whether any were.
-    #[inline]
+    #[inline(never)]
     fn collect(&self, group: u16, rung: &mut Vec<(u16, u16)>) -> bool {
+        let Ok(page) = self.0.get_slice(usize::from(group) * PAGE_SIZE, PAGE_SIZE) else {
+            return false;
+        };
         let before = rung.len();
         for word in 0..SUMMARY_WORDS {
-            for summary in self.take(group, SUMMARY + word * 8) {
+            for summary in take_bytes(&page, SUMMARY + word * 8) {
                 let first = (word * 8 + summary) * WORDS_PER_SUMMARY;
                 for word in first..first + WORDS_PER_SUMMARY {
-                    rung.extend(
-                        self.take(group, BELL + word * 8)
-                            .map(|bell| (group, (word * 8 + bell) as u16)),
-                    );
+                    for bell in take_bytes(&page, BELL + word * 8) {
+                        rung.push((group, (word * 8 + bell) as u16));
+                    }
                 }
             }
         }
         rung.len() > before
     }
+}
+
+/// Clears eight bytes at `offset` of a doorbell page, and returns the positions of those set.
+#[inline(always)]
+fn take_bytes(page: &VolatileSlice, offset: usize) -> impl Iterator<Item = usize> + use<> {
+    // Reading first leaves the cache line shared while nothing is rung.
+    let word = page.get_atomic_ref::<AtomicU64>(offset).ok();
+    let word = word.filter(|word| word.load(Ordering::Relaxed) != 0);
+    let mut bytes = word.map_or(0, |word| word.swap(0, Ordering::SeqCst));
+    std::iter::from_fn(move || {
+        let position = (bytes != 0).then(|| bytes.trailing_zeros() as usize / 8)?;
+        bytes &= !(0xff << (position * 8));
+        Some(position)
+    })
 }
 
 impl Doorbells {
@@ -143,13 +152,21 @@ impl Doorbells {
         }
     }
 
+    /// Whether [`Doorbells::poll`] would do nothing.
+    #[inline(always)]
+    pub(super) fn is_quiet(&self, now: u64) -> bool {
+        (self.polled.iter()).all(|page| {
+            !self.pages.is_rung(page.group) && now.saturating_sub(page.last_rung) < POLL_TIME
+        })
+    }
+
     /// Clears every rung doorbell and adds its resource group and number to `rung`. Stops polling
     /// the pages that have been idle for `POLL_TIME`.
     #[inline]
     pub(super) fn poll(&mut self, now: u64, rung: &mut Vec<(u16, u16)>) {
         let pages = &self.pages;
         self.polled.retain_mut(|page| {
-            if !pages.collect(page.group, rung) {
+            if !(pages.is_rung(page.group) && pages.collect(page.group, rung)) {
                 if now.saturating_sub(page.last_rung) < POLL_TIME {
                     return true;
                 }

@@ -125,6 +125,12 @@ impl PteLists {
         self.regions.get(&key)
     }
 
+    /// Whether it has any region entry.
+    #[inline]
+    pub(super) fn has_regions(&self) -> bool {
+        !self.regions.is_empty()
+    }
+
     /// Returns every region entry.
     pub(super) fn regions(&self) -> impl ExactSizeIterator<Item = &RegionEntry> {
         self.regions.values()

@@ -89,7 +89,7 @@ impl Md {
 impl Nic {
     /// Returns the domain's MD that reserves any of the remote keys `keys`, with its index. Of
     /// several, it is the one with the highest key.
-    #[inline]
+    #[inline(never)]
     pub(super) fn key_owner(&self, domain: u16, keys: RangeInclusive<u64>) -> Option<(u32, &Md)> {
         let (_, &index) = self
             .domains

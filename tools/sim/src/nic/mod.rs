@@ -130,6 +130,8 @@ pub(crate) struct Nic {
     pub(crate) receive_cost: u64,
     /// Scratch space for the memory that an arriving packet goes to.
     spans: Vec<Span>,
+    /// Scratch space for the slots of a transmit command after its first.
+    command_words: Vec<u64>,
 }
 
 impl Nic {
@@ -167,6 +169,7 @@ impl Nic {
             peers: responder::Peers::default(),
             receive_cost: 0,
             spans: Vec::new(),
+            command_words: Vec::new(),
         }
     }
 

@@ -78,7 +78,7 @@ impl PteAttributes {
 impl Pte {
     /// Returns a header with only the SL, LIDs, GRH, P_Key and MigReq bit that a connected PTE's
     /// packets have now.
-    #[inline]
+    #[inline(always)]
     pub(super) fn route(&self, port: &Port) -> Header {
         Header {
             mig_req: self.migration.state == MigrationState::Migrated,
@@ -103,7 +103,7 @@ pub(super) fn dlid_path_bits(port: &Port, header: &Header) -> u8 {
 }
 
 /// Returns a header with only the SL, LIDs, GRH and P_Key of a packet from `port` to `av`.
-#[inline]
+#[inline(always)]
 pub(super) fn route_header(port: &Port, av: &AddressVector, pkey_index: u16) -> Header {
     Header {
         sl: av.sl,
@@ -137,16 +137,33 @@ pub(crate) struct Burst {
 }
 
 impl Burst {
-    /// Returns the packets, with a reference to their data.
-    #[inline]
-    pub(crate) fn packet<'a>(&self, memory: &'a Memory, scratch: &'a Scratch) -> Packet<'a> {
-        let (spans, data) = (&scratch.spans[..], self.data.clone());
-        Packet {
+    /// Returns as many of the packets as have `bytes` of payload, and at least one, with a reference
+    /// to their data. They ask for an ACK if the whole burst does, so that a long message shows
+    /// progress before its timeout.
+    #[inline(always)]
+    pub(crate) fn first_packets<'a>(
+        &self,
+        bytes: u64,
+        memory: &'a Memory,
+        scratch: &'a Scratch,
+    ) -> Packet<'a> {
+        let mtu = u64::from(self.header.extension.mtu.bytes());
+        let allowed = (bytes & !(mtu - 1)).max(mtu);
+        let len = allowed.min((self.data.end - self.data.start).into()) as u32;
+        let (spans, data) = (&scratch.spans[..], self.data.start..self.data.start + len);
+        let is_whole = data.end == self.data.end;
+        // The whole burst decides where the data is.
+        let is_inline = self.data.end as usize <= scratch.inline.len();
+        let mut packet = Packet {
             header: self.header,
-            payload: match scratch.inline.get(data.start as usize..data.end as usize) {
-                Some(bytes) => bytes.into(),
-                None => Payload::in_memory(ScatterList { memory, spans }, data),
+            payload: match is_inline {
+                true => scratch.inline[data.start as usize..data.end as usize].into(),
+                false => Payload::in_memory(ScatterList { memory, spans }, data),
             },
+        };
+        if !is_whole {
+            packet.header.last = false;
         }
+        packet
     }
 }

@@ -2,6 +2,8 @@
 
 //! Portal table entries: creating, sharing and destroying them.
 
+use std::cell::Cell;
+
 use super::admin::{require, AdminResult};
 use super::cmdq::CommandRing;
 use super::group::CommProfile;
@@ -51,6 +53,8 @@ pub(super) struct Pte {
     pub(super) notify_drained: bool,
 
     pub(super) lists: PteLists,
+    /// The MD that the latest request's key led to, as a guess at the next one's.
+    pub(super) latest_md: Cell<u32>,
     /// The tagged buffers of a shared PTE that matches tags.
     pub(super) tags: Option<Box<TagList>>,
     pub(super) faults: FaultStates,
@@ -110,6 +114,7 @@ impl Nic {
             notify_established: false,
             notify_drained: false,
             lists: PteLists::new(receives),
+            latest_md: Cell::new(0),
             tags: (request.tags != 0).then(|| Box::new(TagList::new(request.tags))),
             faults: FaultStates::default(),
             txq: None,

@@ -125,24 +125,52 @@ pub(super) struct WorkRequest {
     pub(super) generated: Option<Box<Generated>>,
 }
 
+/// What is left of a request that has ended: what its completion needs.
+pub(super) struct Summary {
+    pub(super) header: CommandHeader,
+    /// The length in bytes of a request to a peer, and 0 for any other command.
+    pub(super) length: u32,
+    /// The bytes that it moves, if it is a message.
+    pub(super) payload: Option<u64>,
+    /// Its part in a rendezvous.
+    pub(super) generated: Option<Box<Generated>>,
+}
+
 impl WorkRequest {
-    /// Decodes a command. An invalid one becomes a request that completes in error.
-    #[inline]
-    pub(super) fn decode(raw: &RawCommand, initiator: &Initiator) -> Self {
-        let header = CommandHeader::decode(&raw.first).unwrap_or_default();
+    /// Returns a NOOP.
+    #[inline(always)]
+    pub(super) fn noop() -> Self {
         Self {
-            header,
-            work: decode_work(&header, raw, initiator),
+            header: CommandHeader::default(),
+            work: Ok(Work::Noop),
             generated: None,
         }
     }
 
-    /// Returns the length in bytes of a request to a peer, and 0 for any other command.
-    pub(crate) fn length(&self) -> u32 {
-        match &self.work {
-            Ok(Work::Message(message)) => message.command.request_len,
-            _ => 0,
+    /// Decodes a command in place of a NOOP, since a request is too large to move cheaply. An
+    /// invalid one becomes a request that completes in error.
+    #[inline(always)]
+    pub(super) fn decode(&mut self, raw: &RawCommand, initiator: &Initiator) {
+        self.header = CommandHeader::decode(&raw.first).unwrap_or_default();
+        if let Err(failure) = decode_work(&self.header, raw, initiator, &mut self.work) {
+            self.work = Err(failure);
         }
+    }
+
+    /// Takes what its completion needs, unless it is a NOOP or a fence, which have none.
+    #[inline(always)]
+    pub(super) fn take_summary(&mut self) -> Option<Summary> {
+        let message = match &self.work {
+            Ok(Work::Noop | Work::Fence) => return None,
+            Ok(Work::Message(message)) => Some(message),
+            Ok(Work::Key(_)) | Err(_) => None,
+        };
+        Some(Summary {
+            header: self.header,
+            length: message.map_or(0, |message| message.command.request_len),
+            payload: message.map(Message::payload),
+            generated: self.generated.take(),
+        })
     }
 }
 
@@ -176,20 +204,25 @@ impl fmt::Display for WorkRequest {
 }
 
 /// Decodes a transmit command, and checks that the queue's transport and privilege allow it.
-#[inline]
+/// Sets `work` if they do.
+#[inline(always)]
 fn decode_work(
     header: &CommandHeader,
     raw: &RawCommand,
     initiator: &Initiator,
-) -> Result<Work, CompletionError> {
+    work: &mut Result<Work, CompletionError>,
+) -> Result<(), CompletionError> {
     use Transport::*;
     let command = Command::from_raw(header.command).ok_or(CompletionError::malformed(
         ReturnCode::IllegalOp,
         "the command is unknown",
     ))?;
     let allowed = match command {
-        Command::Padding | Command::Noop => return Ok(Work::Noop),
-        Command::Fence => return Ok(Work::Fence),
+        Command::Padding | Command::Noop => return Ok(()),
+        Command::Fence => {
+            *work = Ok(Work::Fence);
+            return Ok(());
+        }
         Command::Append | Command::Unlink => false,
         Command::TagAppend | Command::TagUnlink | Command::TagSync => false,
         Command::Put => true,
@@ -217,19 +250,24 @@ fn decode_work(
         command,
         Command::Bind | Command::Register | Command::Invalidate
     ) {
-        return KeyCommand::decode(&raw.first)
-            .map(Work::Key)
-            .ok_or(CompletionError::malformed(
-                ReturnCode::CmdInvalidArg,
-                "the rights are unknown",
-            ));
+        let key = KeyCommand::decode(&raw.first).ok_or(CompletionError::malformed(
+            ReturnCode::CmdInvalidArg,
+            "the rights are unknown",
+        ))?;
+        *work = Ok(Work::Key(key));
+        return Ok(());
     }
-    decode_message(raw, initiator).map(Work::Message)
+    decode_message(raw, initiator, work)
 }
 
-/// Decodes a PUT, GET, FLUSH or atomic with its extension slots, and checks its fields.
-#[inline]
-fn decode_message(raw: &RawCommand, initiator: &Initiator) -> Result<Message, CompletionError> {
+/// Decodes a PUT, GET, FLUSH or atomic with its extension slots, and checks its fields. Sets `work`
+/// if they are valid.
+#[inline(always)]
+fn decode_message(
+    raw: &RawCommand,
+    initiator: &Initiator,
+    work: &mut Result<Work, CompletionError>,
+) -> Result<(), CompletionError> {
     let invalid = CompletionError::malformed(
         ReturnCode::CmdInvalidArg,
         "a field is out of range or a slot is missing",
@@ -237,7 +275,7 @@ fn decode_message(raw: &RawCommand, initiator: &Initiator) -> Result<Message, Co
     let command = DmaCommand::decode(&raw.first)
         .filter(|command| command.ct == 0)
         .ok_or(invalid)?;
-    let mut rest = raw.rest.as_slice();
+    let mut rest = raw.rest;
     let mut next_slot = || {
         let (slot, later) = rest.split_at_checked(SLOT_WORDS).ok_or(invalid)?;
         rest = later;
@@ -310,13 +348,14 @@ fn decode_message(raw: &RawCommand, initiator: &Initiator) -> Result<Message, Co
             .ok_or(invalid)?
         }
     };
-    Ok(Message {
+    *work = Ok(Work::Message(Message {
         kind,
         atomic,
         command,
         address,
         buffer,
-    })
+    }));
+    Ok(())
 }
 
 /// Decodes an atomic's second slot, and checks that the device supports the operation.
@@ -340,7 +379,7 @@ fn decode_atomic(command: &DmaCommand, slot: &[u64]) -> Result<AtomicSlot, Compl
 }
 
 /// Returns a message's destination, from the command's address slot and the PTE's attributes.
-#[inline]
+#[inline(always)]
 fn destination(
     given: Option<AddressSlot>,
     initiator: &Initiator,

@@ -64,7 +64,7 @@ impl Ring {
     }
 
     /// Returns the bus address of a slot.
-    #[inline]
+    #[inline(always)]
     fn address(&self, memory: &Memory, slot: u32) -> Result<u64, DmaFault> {
         memory
             .translate(&self.table, u64::from(slot) * SLOT, SLOT, false)
@@ -78,7 +78,7 @@ impl Ring {
     }
 
     /// Reads the guest's read or write pointer at `offset` of the header, and checks its range.
-    #[inline]
+    #[inline(always)]
     pub(super) fn pointer(&self, memory: &Memory, offset: usize) -> Result<u32, RingError> {
         Some(memory.load(self.header(offset))?)
             .filter(|slot| (self.first..self.slots).contains(slot))
@@ -107,13 +107,13 @@ impl Ring {
     }
 
     /// Copies a slot out of guest memory.
-    #[inline]
+    #[inline(always)]
     pub(super) fn read(&self, memory: &Memory, slot: u32) -> Result<Slot, DmaFault> {
         memory.load_words(self.address(memory, slot)?)
     }
 
     /// Writes a slot, its last word last.
-    #[inline]
+    #[inline(always)]
     pub(super) fn write(&self, memory: &Memory, slot: u32, words: &Slot) -> Result<(), DmaFault> {
         memory.store_words(self.address(memory, slot)?, words)
     }

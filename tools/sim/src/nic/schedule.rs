@@ -40,6 +40,20 @@ pub(super) struct Schedule {
     rung: Vec<(u16, u16)>,
 }
 
+impl Schedule {
+    /// Whether any command queue waits for its turn.
+    #[inline(always)]
+    fn has_ready_queues(&self) -> bool {
+        !(self.urgent.is_empty() && self.ready.is_empty() && self.unfinished.is_empty())
+    }
+
+    /// Whether a timer is set, of a queue or of a notification.
+    #[inline(always)]
+    fn has_timers(&self) -> bool {
+        !self.timers.is_empty() || !self.moderated.is_empty() || self.retry_notifications.is_some()
+    }
+}
+
 /// What a command queue is waiting for.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum QueueState {
@@ -55,6 +69,14 @@ pub(super) enum QueueState {
 }
 
 impl Nic {
+    /// Whether [`Nic::next_turns`] is sure to have nothing to do.
+    #[inline(always)]
+    pub(crate) fn has_no_turns(&self) -> bool {
+        !self.schedule.has_ready_queues()
+            && !self.schedule.has_timers()
+            && self.doorbells.is_quiet(self.now)
+    }
+
     /// Collects rung doorbells, expires timers and retries notifications. Then dequeues the command
     /// queues whose turn it is: at most one low-latency queue and one other.
     #[inline]
@@ -64,12 +86,28 @@ impl Nic {
         }
         self.doorbells.poll(self.now, &mut self.schedule.rung);
         while let Some((group, bell)) = self.schedule.rung.pop() {
-            for cmdq in (bell..LIMITS.cmdqs as u16).step_by(BELLS.into()) {
+            for row in 0..LIMITS.cmdqs.div_ceil(BELLS.into()) as u16 {
+                let cmdq = row * BELLS + bell;
                 if (self.cmdqs.get(cmdq)).is_some_and(|context| context.group == group) {
                     self.wake(cmdq);
                 }
             }
         }
+        if self.schedule.has_timers() {
+            self.expire_timers();
+        }
+        let schedule = &mut self.schedule;
+        while let Some(cmdq) = schedule.unfinished.pop() {
+            schedule.ready.push_back(cmdq);
+        }
+        [schedule.urgent.pop_front(), schedule.ready.pop_front()].map(|turn| {
+            turn.inspect(|&cmdq| (self.cmdqs).update(cmdq, |it| it.state = QueueState::Idle))
+        })
+    }
+
+    /// Schedules the queues whose delay has ended, and sends the notifications that are due.
+    #[inline(never)]
+    fn expire_timers(&mut self) {
         while let Some(&(_, cmdq)) = self
             .schedule
             .timers
@@ -88,22 +126,12 @@ impl Nic {
             self.retry_notifications();
         }
         self.expire_moderation();
-        let schedule = &mut self.schedule;
-        while let Some(cmdq) = schedule.unfinished.pop() {
-            schedule.ready.push_back(cmdq);
-        }
-        let turns = [schedule.urgent.pop_front(), schedule.ready.pop_front()];
-        for cmdq in turns.into_iter().flatten() {
-            self.cmdqs
-                .update(cmdq, |context| context.state = QueueState::Idle);
-        }
-        turns
     }
 
     /// Dequeues the responder whose turn it is, unless the NIC is not executing.
     #[inline]
     pub(crate) fn next_responder(&mut self) -> Option<ResponderId> {
-        if self.is_executing() {
+        if !self.schedule.responders.is_empty() && self.is_executing() {
             self.schedule.responders.pop_front()
         } else {
             None
@@ -221,10 +249,7 @@ impl Nic {
     /// and `None` if it has none, or is stopped or stalled.
     pub(crate) fn deadline(&self) -> Option<u64> {
         let schedule = &self.schedule;
-        let ready = !(schedule.urgent.is_empty()
-            && schedule.ready.is_empty()
-            && schedule.unfinished.is_empty()
-            && schedule.responders.is_empty());
+        let ready = schedule.has_ready_queues() || !schedule.responders.is_empty();
         let timer = schedule.timers.first().map(|timer| timer.0);
         [
             ready.then_some(0),

@@ -145,8 +145,7 @@ impl Nic {
             Command::TagAppend => {
                 let (mode, length) = (command.mode, command.length.into());
                 check(mode != BufferMode::Inline, MALFORMED)?;
-                let buffer =
-                    Buffer::decode(mode, 0, command.lkey, command.start, length, &raw.rest);
+                let buffer = Buffer::decode(mode, 0, command.lkey, command.start, length, raw.rest);
                 let entry = TagEntry {
                     buffer_id,
                     tag: command.tag,

@@ -126,11 +126,12 @@ impl Nic {
 
     /// As [`Self::process_tgq`], but returns a ring error to the caller.
     fn try_process_tgq(&mut self, pte: u16, limit: u32) -> Result<bool, RingError> {
+        let mut rest = Vec::new();
         for _ in 0..limit {
             let Some(tgq) = self.ptes.get_mut(pte).and_then(|pte| pte.tgq.as_mut()) else {
                 return Ok(false);
             };
-            let Some(raw) = tgq.fetch(&self.memory, slot_count)? else {
+            let Some(raw) = tgq.fetch(&self.memory, &mut rest, slot_count)? else {
                 return Ok(false);
             };
             // A flushed receive's event frees its slots, so the read pointer goes first.
@@ -208,7 +209,7 @@ impl Nic {
             command.lkey,
             command.start,
             command.length,
-            &raw.rest,
+            raw.rest,
         )
         .ok_or(MALFORMED)?;
         let entry = ListEntry {

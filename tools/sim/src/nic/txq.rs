@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 
 use super::cmdq::CommandRing;
 use super::group::CommProfile;
-use super::request::{Work, WorkRequest};
+use super::request::{Summary, WorkRequest};
 use super::requester::SendWindow;
 use super::{trace, CompletionError, Nic};
 use crate::proto::admin::{CmdqKind, PteAttributes, PteState, Transport};
@@ -49,6 +49,7 @@ pub(crate) struct Initiator {
 }
 
 /// Returns the number of ring slots that a transmit command occupies, given its first.
+#[inline(always)]
 fn slot_count(first: &Slot) -> u32 {
     // An unknown command's size bits are ignored, so that it does not swallow the next request.
     let header = CommandHeader::decode(first).unwrap_or_default();
@@ -75,7 +76,7 @@ impl Nic {
     }
 
     /// Returns a copy of a PTE's identity and attributes for sending, if it has a TXQ.
-    #[inline]
+    #[inline(always)]
     pub(super) fn initiator(&self, index: u16) -> Option<Initiator> {
         let pte = self.ptes.get(index)?;
         let txq = pte.txq.as_ref()?;
@@ -101,56 +102,60 @@ impl Nic {
         }
     }
 
-    /// Fetches and decodes a TXQ's next request, if there is one and the PTE's state allows. A
-    /// broken ring puts the PTE in error.
-    #[inline]
-    pub(super) fn next_request(&mut self, initiator: &Initiator) -> Option<WorkRequest> {
-        let pte = self.ptes.get_mut(initiator.pte)?;
-        let fetches = pte.is_flushing() || pte.state == PteState::ReadyToSend;
-        let txq = pte.txq.as_mut().filter(|_| fetches)?;
-        if !txq.generated.is_empty() {
-            return txq.generated.pop_front();
-        }
-        let ring = &mut txq.ring;
-        let fetched = ring.fetch(&self.memory, slot_count).and_then(|raw| {
-            if raw.is_some() {
-                ring.publish(&self.memory)?;
-            }
-            Ok(raw)
-        });
-        let Ok(raw) = fetched else {
-            trace!(
-                self,
-                "pte {}: the TXQ is unmapped or has a bad write pointer",
-                initiator.pte
-            );
-            self.fail_pte(initiator.pte, Some(NotificationKind::PteFatal));
-            return None;
+    /// Fetches and decodes a TXQ's next request, and adds it to its window. Says whether there was
+    /// one, and the PTE's state allowed that. A broken ring puts the PTE in error.
+    #[inline(always)]
+    pub(super) fn fetch_request(&mut self, initiator: &Initiator) -> bool {
+        let pte = self.ptes.get_mut(initiator.pte);
+        let pte = pte.filter(|pte| pte.is_flushing() || pte.state == PteState::ReadyToSend);
+        let Some(txq) = pte.and_then(|pte| pte.txq.as_mut()) else {
+            return false;
         };
-        let request = WorkRequest::decode(&raw?, initiator);
-        trace!(self, "pte {}: {request}", initiator.pte);
-        Some(request)
+        let mtu = initiator.attributes.path_mtu(initiator.transport);
+        if !txq.generated.is_empty() {
+            (txq.window).push(mtu, |request| {
+                *request = txq.generated.pop_front().unwrap_or_else(WorkRequest::noop)
+            });
+            return true;
+        }
+        match &txq
+            .ring
+            .fetch(&self.memory, &mut self.command_words, slot_count)
+        {
+            Ok(None) => false,
+            Ok(Some(raw)) if txq.ring.publish(&self.memory).is_ok() => {
+                txq.window.push(mtu, |request| {
+                    request.decode(raw, initiator);
+                    trace!(self, "pte {}: {request}", initiator.pte);
+                });
+                true
+            }
+            _ => {
+                trace!(
+                    self,
+                    "pte {}: the TXQ is unmapped or has a bad write pointer",
+                    initiator.pte
+                );
+                self.fail_pte(initiator.pte, Some(NotificationKind::PteFatal));
+                false
+            }
+        }
     }
 
     /// Counts a request, and posts its completion event if it is signaled or has failed. After an
     /// error it moves the PTE to `Error` or `SendError`, as its transport demands.
-    #[inline]
+    #[inline(always)]
     pub(super) fn complete(
         &mut self,
         initiator: &Initiator,
-        request: &WorkRequest,
+        request: &Summary,
         result: Result<(), CompletionError>,
     ) {
         let header = &request.header;
-        if matches!(request.work, Ok(Work::Noop | Work::Fence)) {
-            return;
-        }
-        if result.is_ok() {
-            if let Ok(Work::Message(message)) = &request.work {
-                self.count_sent(initiator.profile.account, message.payload());
-                self.count_in_set(initiator.pte, Counter::TxMessages, 1);
-                self.count_in_set(initiator.pte, Counter::TxBytes, message.payload());
-            }
+        if let (Ok(()), Some(payload)) = (result, request.payload) {
+            self.count_sent(initiator.profile.account, payload);
+            self.count_in_set(initiator.pte, Counter::TxMessages, 1);
+            self.count_in_set(initiator.pte, Counter::TxBytes, payload);
         }
         if let Some(generated) = &request.generated {
             if let Err(failure) = result {
@@ -171,7 +176,7 @@ impl Nic {
         );
         let event = InitiatorEvent {
             user_ptr: header.user_ptr,
-            mlength: request.length(),
+            mlength: request.length,
             event_type: if returns_data {
                 EventType::Reply
             } else {

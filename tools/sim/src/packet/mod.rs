@@ -86,6 +86,7 @@ impl Packet<'_> {
     }
 
     /// Returns the packets in `range`, which is not empty, and is within [`Packet::count`].
+    #[inline(always)]
     pub fn slice(&self, range: Range<u32>) -> Packet<'_> {
         let (starts, ends) = (range.start == 0, range.end == self.count());
         let mtu = self.header.extension.mtu.bytes();
@@ -109,7 +110,7 @@ impl Packet<'_> {
 
     /// Returns the bytes that the burst takes on a link: those of each packet from its first header
     /// to its invariant CRC, as port counters count them.
-    #[inline]
+    #[inline(always)]
     pub fn wire_bytes(&self) -> u64 {
         wire::header_bytes(&self.header, self.count())
             + u64::from(self.payload.len()).next_multiple_of(4)

@@ -53,6 +53,7 @@ impl<'a> Payload<'a> {
     }
 
     /// Returns a range of its bytes, without copying them.
+    #[inline(always)]
     pub(crate) fn slice(&self, part: Range<u32>) -> Payload<'_> {
         match &self.0 {
             Data::Bytes(bytes) => bytes[part.start as usize..part.end as usize].into(),

@@ -32,7 +32,7 @@ impl Traffic {
     }
 
     /// Returns the traffic of a burst.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn of(packet: &Packet) -> Self {
         Self {
             packets: packet.count().into(),

@@ -149,6 +149,12 @@ impl Subnet {
         self.send_traps(now)
     }
 
+    /// Whether it has an event.
+    #[inline]
+    pub(crate) fn has_events(&self) -> bool {
+        !self.events.is_empty()
+    }
+
     /// Removes and returns the oldest event.
     #[inline]
     pub fn next_event(&mut self) -> Option<SubnetEvent> {

@@ -82,7 +82,7 @@ fn admits_pkey(port: &Port, pkey: u16) -> bool {
 impl Subnet {
     /// Returns the lane on which a packet leaves an adapter's port, or `None` if the port's state or
     /// its SL-to-VL table discards it.
-    #[inline]
+    #[inline(always)]
     pub fn first_lane(&self, port: PortId, header: &Header) -> Option<Lane> {
         let (from, smp) = (&self.ports[port], header.is_smp());
         let vl = match smp {
@@ -99,7 +99,7 @@ impl Subnet {
     }
 
     /// Decides what becomes of a unicast packet that has arrived at `input`.
-    #[inline]
+    #[inline(always)]
     pub fn relay(&self, input: PortId, header: &Header) -> Relay {
         let Some(switch) = self.switch_of(input) else {
             return Relay::Arrived;
@@ -153,7 +153,7 @@ impl Subnet {
     }
 
     /// Returns the lane on which a packet from `input` leaves a switch by `output`.
-    #[inline]
+    #[inline(always)]
     fn output_lane(
         &self,
         switch: &Switch,

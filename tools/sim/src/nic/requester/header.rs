@@ -24,7 +24,7 @@ impl From<DmaFault> for CompletionError {
 
 impl Nic {
     /// Checks a message's buffer, and returns the packets that it has yet to send.
-    #[inline]
+    #[inline(always)]
     pub(super) fn build_request(
         &self,
         initiator: &Initiator,
@@ -120,7 +120,7 @@ impl Nic {
 
     /// Checks the bounds and rights of the first `len` bytes of a request's local buffer, and sets
     /// `spans` to their memory.
-    #[inline]
+    #[inline(always)]
     fn resolve_local(
         &self,
         initiator: &Initiator,
@@ -153,7 +153,7 @@ impl Nic {
 
     /// Checks the local buffer for a READ's data or an atomic's result, and sets `spans` to it.
     /// Other requests get no spans.
-    #[inline]
+    #[inline(always)]
     pub(super) fn resolve_result(
         &self,
         initiator: &Initiator,

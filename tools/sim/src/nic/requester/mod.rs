@@ -13,10 +13,12 @@ mod window;
 pub(super) use window::SendWindow;
 
 use super::paging::Side;
+use super::pte::Pte;
 use super::request::Work;
+use super::txq::Txq;
 use super::{Burst, CompletionError, Initiator, Nic, Scratch};
 use crate::memory::ScatterList;
-use crate::packet::{packet_count, Kind};
+use crate::packet::Kind;
 use crate::proto::admin::{PteState, Transport};
 use crate::proto::code::{Command, ReturnCode};
 use crate::proto::counter::Counter;
@@ -52,7 +54,12 @@ impl Nic {
     #[inline]
     pub(super) fn begin_requests(&mut self, initiator: &Initiator) {
         let now = self.now;
-        self.retire(initiator);
+        let is_idle = |pte: &Pte| {
+            !pte.notify_drained && pte.txq.as_ref().is_some_and(|txq| txq.window.is_empty())
+        };
+        if !self.ptes.get(initiator.pte).is_some_and(is_idle) {
+            self.retire(initiator);
+        }
         let Some(window) = self.window(initiator) else {
             return;
         };
@@ -65,15 +72,15 @@ impl Nic {
 
     /// Advances a TXQ by one request: returns its packets, with their data in `scratch`, or
     /// executes it locally, or says to wait.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn next_step(
         &mut self,
         initiator: &Initiator,
         port: &Port,
         scratch: &mut Scratch,
     ) -> Step {
-        if let Some(step) = self.fill_window(initiator) {
-            return step;
+        if !self.fill_window(initiator) {
+            return Step::Wait;
         }
         let pte = self.ptes.get(initiator.pte);
         let Some((pte, txq)) = pte.and_then(|pte| Some((pte, pte.txq.as_ref()?))) else {
@@ -136,49 +143,46 @@ impl Nic {
         Step::Executed
     }
 
-    /// Fetches a TXQ's next request if all earlier ones have been sent. Returns `Step::Wait` if
-    /// there is then nothing to send.
-    #[inline]
-    fn fill_window(&mut self, initiator: &Initiator) -> Option<Step> {
+    /// Fetches a TXQ's next request if all earlier ones have been sent. Says whether there is then
+    /// anything to send.
+    #[inline(always)]
+    fn fill_window(&mut self, initiator: &Initiator) -> bool {
         let Some(window) = self.window(initiator) else {
-            return Some(Step::Wait);
+            return false;
         };
+        if window.has_work() {
+            return true;
+        }
         // Each RU message is a connection of its own, which ends before the next begins.
         let unconnected = initiator.transport == Transport::Ru;
-        if window.has_work() {
-            return None;
-        } else if window.is_full() || (unconnected && !window.is_empty()) {
-            return Some(Step::Wait);
+        if window.is_full() || (unconnected && !window.is_empty()) || !self.fetch_request(initiator)
+        {
+            return false;
         }
-        let Some(request) = self.next_request(initiator) else {
-            return Some(Step::Wait);
-        };
-        let mtu = initiator.attributes.path_mtu(initiator.transport);
-        let packets = match &request.work {
-            Ok(Work::Message(message)) => packet_count(message.data_len(), mtu),
-            _ => 0,
-        };
-        let connection = unconnected.then(|| self.next_connection());
-        let window = self.window(initiator)?;
-        window.connection = connection.unwrap_or(window.connection);
-        window.push(request, packets, mtu);
-        None
+        if unconnected {
+            let connection = self.next_connection();
+            if let Some(window) = self.window(initiator) {
+                window.connection = connection;
+            }
+        }
+        true
     }
 
     /// Records that the first `packets` packets of a TXQ's burst have left the port. That starts
     /// the ACK timeout or, if the transport is unreliable, completes a request that is wholly sent.
+    /// Says whether the queue is known to have more to send.
     #[inline]
-    pub(crate) fn record_request_sent(&mut self, initiator: &Initiator, packets: u32) {
+    pub(crate) fn record_request_sent(&mut self, initiator: &Initiator, packets: u32) -> bool {
         let Some(pte) = self.ptes.get_mut(initiator.pte) else {
-            return;
+            return false;
         };
         // The initiator's copy of the timeout is out of date if the PTE has migrated in this turn.
         let deadline = pte.attributes.ack_deadline(self.now);
-        let Some(window) = pte.txq.as_mut().map(|txq| &mut txq.window) else {
-            return;
+        let Some(Txq { window, ring, .. }) = &mut pte.txq else {
+            return false;
         };
         let Some(current) = window.current() else {
-            return;
+            return false;
         };
         let psns = match current.message() {
             Some(message) if message.kind == Kind::ReadRequest => {
@@ -186,9 +190,12 @@ impl Nic {
             }
             _ => packets,
         };
-        let bytes = current.bytes_in(window.next_psn(), packets);
-        window.pace(pte.attributes.rate_limit, bytes, self.now);
+        if pte.attributes.rate_limit != 0 {
+            let bytes = current.bytes_in(window.next_psn(), packets);
+            window.pace(pte.attributes.rate_limit, bytes, self.now);
+        }
         let again = window.record_sent(psns);
+        let has_more = window.has_work() || ring.has_seen_more();
         if initiator.transport.is_reliable() {
             window.ack_deadline = window.ack_deadline.or(deadline);
         } else {
@@ -198,6 +205,7 @@ impl Nic {
         if again {
             self.count(initiator.pte, Counter::TxRetransmissions, packets.into());
         }
+        has_more
     }
 
     /// Deals with the current request, whose data from `offset` of `scratch` on could not be read:
@@ -234,8 +242,10 @@ impl Nic {
             let Some(window) = pte.txq.as_mut().map(|txq| &mut txq.window) else {
                 return;
             };
-            if let Some((request, result)) = window.pop(flush) {
-                self.complete(initiator, &request, result);
+            if let Some((summary, result)) = window.pop(flush) {
+                if let Some(summary) = &summary {
+                    self.complete(initiator, summary, result);
+                }
                 continue;
             }
             let drained = pte.state == PteState::Drained && window.is_empty();

@@ -33,13 +33,10 @@ impl Outstanding {
 }
 
 impl SendWindow {
-    /// Holds later packets back for as long as `bytes` take at `rate`, unless that is 0.
-    #[inline]
+    /// Holds later packets back for as long as `bytes` take at `rate`, which is not 0.
     pub(super) fn pace(&mut self, rate: u32, bytes: u32, now: u64) {
-        if rate != 0 {
-            let time = (u64::from(bytes) * BYTE_TIME).div_ceil(rate.into());
-            self.paced_until = self.paced_until.max(now.saturating_sub(BURST_TIME)) + time;
-        }
+        let time = (u64::from(bytes) * BYTE_TIME).div_ceil(rate.into());
+        self.paced_until = self.paced_until.max(now.saturating_sub(BURST_TIME)) + time;
     }
 
     /// Returns when the queue needs a turn even if nothing arrives.

@@ -47,24 +47,24 @@ impl Nic {
         let Some(initiator) = &self.initiator(pte) else {
             return Ok(());
         };
-        let window = self.window(initiator);
-        let Some((psn, stale)) = window
-            .filter(|window| window.connection == header.extension.connection)
-            .and_then(|window| window.locate(header.psn, count))
-        else {
+        let Some(window) = self.window(initiator) else {
+            return Ok(());
+        };
+        let is_ours = window.connection == header.extension.connection;
+        let Some((psn, stale)) = window.locate(header.psn, count).filter(|_| is_ours) else {
             trace!(self, "pte {pte}: no request has PSN {}", header.psn);
             return Ok(());
         };
-        if let Some(window) = self.window(initiator) {
-            let rejected = header.kind == Kind::Rejection;
-            window.rejected = rejected.then_some(header.extension.return_code);
-            if rejected {
-                return Ok(());
-            }
+        let rejected = header.kind == Kind::Rejection;
+        window.rejected = rejected.then_some(header.extension.return_code);
+        if rejected {
+            return Ok(());
         }
+        let oldest = window.oldest_psn();
         self.wake(initiator.cmdq);
 
         let is_ack = header.kind == Kind::Acknowledge && header.syndrome == Syndrome::Ack;
+        let end = psn + u64::from(is_ack);
         if header.extension.return_code == ReturnCode::VniNotFound {
             // No PTE has seen any packet, so this acknowledges none.
             let failure = CompletionError {
@@ -73,7 +73,7 @@ impl Nic {
                 why: "the endpoint is in another VNI",
             };
             self.fail_oldest(initiator, failure);
-        } else if !self.acknowledge(initiator, psn + u64::from(is_ack)) {
+        } else if end > oldest && !self.acknowledge(initiator, end) {
             self.recover(initiator, "a response is missing", false);
         } else if header.kind == Kind::Acknowledge {
             self.receive_acknowledgement(initiator, header);

@@ -7,9 +7,9 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use crate::nic::request::{Message, Work, WorkRequest};
+use crate::nic::request::{Message, Summary, Work, WorkRequest};
 use crate::nic::CompletionError;
-use crate::packet::{psn, Mtu};
+use crate::packet::{packet_count, psn, Mtu};
 use crate::proto::code::ReturnCode;
 
 /// The most requests that are under way.
@@ -129,15 +129,26 @@ impl SendWindow {
         self.unacknowledged
     }
 
-    /// Adds a request that takes `packets` PSNs. All before it have been sent.
-    #[inline]
-    pub(super) fn push(&mut self, request: WorkRequest, packets: u32, mtu: Mtu) {
+    /// Adds a request, which `fill` puts in place of a NOOP, and gives it its PSNs. All before it
+    /// have been sent.
+    #[inline(always)]
+    pub(in crate::nic) fn push(&mut self, mtu: Mtu, fill: impl FnOnce(&mut WorkRequest)) {
+        let index = self.requests.len();
         self.requests.push_back(Outstanding {
-            result: request.work.as_ref().err().map(|failure| Err(*failure)),
-            psns: self.next..self.next + u64::from(packets),
-            request,
+            request: WorkRequest::noop(),
+            psns: self.next..self.next,
             mtu,
+            result: None,
         });
+        let new = &mut self.requests[index];
+        fill(&mut new.request);
+        match &new.request.work {
+            Ok(Work::Message(message)) => {
+                new.psns.end += u64::from(packet_count(message.data_len(), mtu))
+            }
+            Ok(_) => {}
+            Err(failure) => new.result = Some(Err(*failure)),
+        }
     }
 
     /// Returns the oldest request.
@@ -250,25 +261,31 @@ impl SendWindow {
         }
     }
 
-    /// Removes the oldest request if it has ended, or else if `flush` gives it a result.
-    #[inline]
+    /// Removes the oldest request if it has ended, or else if `flush` gives it a result. Returns what
+    /// its completion needs, if it has one, and the result.
+    #[inline(always)]
     pub(super) fn pop(
         &mut self,
         flush: Option<CompletionError>,
-    ) -> Option<(WorkRequest, Result<(), CompletionError>)> {
-        let oldest = self.requests.front()?;
-        let acknowledged = !oldest.psns.is_empty() && oldest.psns.end <= self.unacknowledged;
-        let result = (flush.map(Err).or(oldest.result)).or(acknowledged.then_some(Ok(())))?;
-        let oldest = self.requests.pop_front()?;
+    ) -> Option<(Option<Summary>, Result<(), CompletionError>)> {
+        let oldest = self.requests.front_mut()?;
+        let result = match (flush, &oldest.result) {
+            (Some(failure), _) => Err(failure),
+            (None, Some(result)) => *result,
+            _ if !oldest.psns.is_empty() && oldest.psns.end <= self.unacknowledged => Ok(()),
+            _ => return None,
+        };
+        let (summary, end) = (oldest.request.take_summary(), oldest.psns.end);
         if self.cursor > 0 {
             self.cursor -= 1;
             self.reads -= u8::from(oldest.needs_response());
         }
+        self.requests.pop_front();
         if result.is_err() {
-            self.acknowledge(oldest.psns.end, None);
+            self.acknowledge(end, None);
             self.unsent = self.unsent.max(self.next);
             self.resume_at = None;
         }
-        Some((oldest.request, result))
+        Some((summary, result))
     }
 }

@@ -73,7 +73,7 @@ impl Nic {
         spans: &mut Vec<Span>,
     ) -> Result<(), RequestError> {
         let mut header = packet.header;
-        let target = &mut self.target(accepted, &header)?;
+        let target = &mut self.target(accepted, &packet.header)?;
         let offset = match inbound {
             None if header.first && matches!(header.kind, Kind::Send | Kind::Write) => 0,
             Some(message) if !header.first && message.kind == header.kind => {
@@ -154,7 +154,7 @@ impl Nic {
     }
 
     /// Sets `spans` to the memory that a WRITE names, of which `end` bytes have now come.
-    #[inline]
+    #[inline(always)]
     fn resolve_region(
         &mut self,
         target: &Target,
@@ -175,7 +175,7 @@ impl Nic {
 
     /// Copies a burst's payload to `offset` of `spans`, which are those of the receive at position
     /// `receive`, or else of a region.
-    #[inline]
+    #[inline(always)]
     fn place(
         &mut self,
         target: &Target,

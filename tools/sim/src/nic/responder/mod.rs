@@ -29,7 +29,7 @@ use crate::proto::counter::Counter;
 use crate::subnet::Port;
 use execute::Inbound;
 use reply::{Acknowledgement, Resource};
-use target::RequestError;
+use target::{RequestError, Target};
 
 /// How many waiting target commands are executed when a message finds no match, before it is
 /// matched again. The entry that it needs may still be in the TGQ.
@@ -64,6 +64,12 @@ pub(super) struct Responder {
 
     /// The latest READs and atomics, oldest first: to answer them, and their duplicates.
     resources: VecDeque<Resource>,
+    /// The index of the first of them that has responses to send, or else their number.
+    answering: usize,
+    /// If its latest packet was a READ with data, the memory that its checks found.
+    checked_read: Option<Span>,
+    /// The target of the READ that it has checked last.
+    read_target: Option<Target>,
     /// The ACK or NAK to send after those answers. A later one replaces it, which coalesces ACKs.
     acknowledgement: Option<Acknowledgement>,
     /// The answer to the latest request that no PTE has taken, to send last.
@@ -174,6 +180,7 @@ impl Nic {
         };
 
         let mut responder = self.take_responder(id).unwrap_or_default();
+        responder.checked_read = None;
         let result = if header.service == Service::Uc {
             self.receive_unreliable(&mut responder, accepted, rules, packet, spans)
         } else {
@@ -193,7 +200,7 @@ impl Nic {
     }
 
     /// Removes a responder from its PTE or from `peers`, so that it can be used along with the NIC.
-    #[inline]
+    #[inline(always)]
     fn take_responder(&mut self, id: ResponderId) -> Option<Box<Responder>> {
         match id {
             ResponderId::Connected(pte) => self.ptes.get_mut(pte)?.responder.take(),
@@ -203,7 +210,7 @@ impl Nic {
     }
 
     /// Puts back what [`Nic::take_responder`] removed.
-    #[inline]
+    #[inline(always)]
     fn put_responder(&mut self, id: ResponderId, responder: Box<Responder>) {
         match id {
             ResponderId::Connected(pte) => {
@@ -215,7 +222,7 @@ impl Nic {
     }
 
     /// Executes UC packets. Any first packet starts a message, and one with a gap is dropped whole.
-    #[inline]
+    #[inline(never)]
     fn receive_unreliable(
         &mut self,
         responder: &mut Responder,

@@ -5,7 +5,7 @@
 use super::target::{RequestError, Target};
 use super::TGQ_LOOKAHEAD;
 use crate::memory::Span;
-use crate::nic::md::MappedRange;
+use crate::nic::md::{MappedRange, Md};
 use crate::nic::{trace, CompletionError, Nic};
 use crate::packet::{Header, Kind};
 use crate::proto::code::{ReturnCode, Status};
@@ -18,40 +18,47 @@ use crate::proto::notify::NotificationKind;
 
 impl Nic {
     /// Returns the memory that a request's rkey names, from the PTE's own list or else its domain.
-    #[inline]
-    fn match_region(&self, target: &Target, nid: u16) -> Option<MappedRange> {
+    #[inline(always)]
+    fn match_region(&self, target: &Target, nid: u16) -> Option<&MappedRange> {
         let key = Key::from_match_bits(target.match_bits)?;
-        if let Some(region) = self
-            .ptes
-            .get(target.pte)?
-            .lists
-            .region(key)
-            .filter(|region| region.entry.accepts(nid))
-        {
-            return Some(region.range);
+        let pte = self.ptes.get(target.pte)?;
+        if let Some(region) = (pte.lists.region(key)).filter(|region| region.entry.accepts(nid)) {
+            return Some(&region.range);
         }
-        let (_, md) = self.key_owner(target.domain, key.get()..=key.get())?;
-        md.range.filter(|_| {
-            md.key == key
-                && !md.detached
-                && md
-                    .bound_pte
-                    .is_none_or(|bound_pte| bound_pte == target.serial)
-        })
+        // No two MDs of a domain have the same key.
+        let has_key = |md: &&Md| md.domain == target.domain && md.key == key;
+        let md = self
+            .mds
+            .get(pte.latest_md.get())
+            .filter(has_key)
+            .or_else(|| {
+                let (index, md) = self.key_owner(target.domain, key.get()..=key.get())?;
+                pte.latest_md.set(index);
+                Some(md).filter(has_key)
+            })?;
+        let reachable = !md.detached && md.bound_pte.is_none_or(|serial| serial == target.serial);
+        md.range.as_ref().filter(|_| reachable)
+    }
+
+    /// Does the same after executing the target commands that are waiting.
+    #[cold]
+    fn match_new_region(&mut self, target: &Target, nid: u16) -> Option<&MappedRange> {
+        self.process_tgq(target.pte, TGQ_LOOKAHEAD);
+        self.match_region(target, nid)
     }
 
     /// Checks the remote key, rights and range of an RDMA operation, and returns the memory that it
     /// accesses. A failed check refuses the request, which ends a reliable connection.
-    #[inline]
+    #[inline(always)]
     pub(super) fn find_region(
         &mut self,
         target: &Target,
         header: &Header,
     ) -> Result<Span, RequestError> {
-        let range = self.match_region(target, header.slid).or_else(|| {
-            self.process_tgq(target.pte, TGQ_LOOKAHEAD);
-            self.match_region(target, header.slid)
-        });
+        let range = match self.match_region(target, header.slid) {
+            Some(range) => Some(*range),
+            None => self.match_new_region(target, header.slid).copied(),
+        };
         let Some(range) = range else {
             return Err(self.refuse_access(
                 target,
@@ -109,6 +116,7 @@ impl Nic {
     }
 
     /// Refuses an operation with a remote access error.
+    #[cold]
     fn refuse_access(
         &mut self,
         target: &Target,
@@ -126,8 +134,15 @@ impl Nic {
 
     /// Posts the target event of a finished RDMA operation, if the region's list entry asks for
     /// one.
-    #[inline]
+    #[inline(always)]
     pub(super) fn post_region_event(&mut self, target: &Target, header: &Header) {
+        if (self.ptes.get(target.pte)).is_some_and(|pte| pte.lists.has_regions()) {
+            self.post_entry_event(target, header);
+        }
+    }
+
+    /// Does that for a PTE that has region entries.
+    fn post_entry_event(&mut self, target: &Target, header: &Header) {
         let region = Key::from_match_bits(target.match_bits)
             .and_then(|key| self.ptes.get(target.pte)?.lists.region(key));
         let Some(region) =

@@ -82,13 +82,22 @@ impl Responder {
     /// Returns the index of the oldest READ, atomic or FLUSH that has responses to send.
     #[inline]
     fn unanswered(&self) -> Option<usize> {
-        self.resources.iter().position(|it| it.next < it.packets)
+        (self.answering < self.resources.len()).then_some(self.answering)
+    }
+
+    /// Finds the oldest resource that has responses to send, after a change of those from `index` on.
+    #[inline]
+    fn find_unanswered(&mut self, index: usize) {
+        self.answering = self.answering.min(index);
+        while (self.resources.get(self.answering)).is_some_and(|it| it.next >= it.packets) {
+            self.answering += 1;
+        }
     }
 
     /// Whether it has an ACK, a NAK, or the answer to a READ, an atomic or a FLUSH to send.
     #[inline]
     pub(super) fn has_response(&self) -> bool {
-        self.acknowledgement.is_some() || self.resources.iter().rev().any(|it| it.next < it.packets)
+        self.acknowledgement.is_some() || self.unanswered().is_some()
     }
 
     /// Acts on a duplicate READ, atomic or FLUSH. A READ is run again from the PSN that the
@@ -110,6 +119,7 @@ impl Responder {
         self.stop_answers(index);
         let resource = &mut self.resources[index];
         (resource.first, resource.next) = (skipped, skipped);
+        self.find_unanswered(index);
     }
 
     /// Drops the unsent responses of the resources from `index` on.
@@ -117,6 +127,7 @@ impl Responder {
         for later in self.resources.range_mut(index..) {
             later.next = later.packets;
         }
+        self.find_unanswered(index);
     }
 }
 
@@ -183,13 +194,13 @@ impl Nic {
         if responder.inbound.is_some() {
             return Err(self.refuse_sequence(target));
         }
-        let resources = &mut responder.resources;
-        while resources.len() >= rules.read_depth.into() {
-            if !resources[0].answered {
+        while responder.resources.len() >= rules.read_depth.into() {
+            if !responder.resources[0].answered {
                 let why = "more READs and atomics are unanswered than the PTE has resources for";
                 return Err(self.refuse_invalid(target, ReturnCode::NoSpace, why));
             }
-            resources.pop_front();
+            responder.resources.pop_front();
+            responder.find_unanswered(responder.answering.saturating_sub(1));
         }
         let (mut packets, mut result) = (1, 0);
         match header.kind {
@@ -199,7 +210,8 @@ impl Nic {
             }
             Kind::ReadRequest if header.length == 0 => {}
             Kind::ReadRequest => {
-                self.find_region(target, header)?;
+                responder.checked_read = Some(self.find_region(target, header)?);
+                responder.read_target = Some(*target);
                 packets = packet_count(header.length, rules.mtu);
             }
             // Every write is visible as soon as it is done.
@@ -209,12 +221,8 @@ impl Nic {
             }
             _ => result = self.execute_atomic(target, header)?,
         }
-        resources.push_back(Resource {
-            // The request is accepted again before each answer, and must not ask to migrate then.
-            request: Header {
-                mig_req: false,
-                ..*header
-            },
+        responder.resources.push_back(Resource {
+            request: *header,
             mtu: rules.mtu,
             packets,
             first: 0,
@@ -222,6 +230,10 @@ impl Nic {
             answered: false,
             result,
         });
+        if let Some(resource) = responder.resources.back_mut() {
+            // The request is accepted again before an answer, and must not ask to migrate then.
+            resource.request.mig_req = false;
+        }
         Ok(packets)
     }
 
@@ -256,12 +268,15 @@ impl Nic {
 
     /// Returns the packets that a responder would send next, with their data in `scratch`. With
     /// none, it is no longer scheduled.
-    #[inline]
+    ///
+    /// `at_once` says that the NIC has done nothing since the responder's latest packet came.
+    #[inline(always)]
     pub(crate) fn next_response(
         &mut self,
         id: ResponderId,
         port: &Port,
         scratch: &mut Scratch,
+        at_once: bool,
     ) -> Option<Burst> {
         if let ResponderId::Portals(slot) = id {
             return self.next_portals_burst(slot, port, scratch);
@@ -272,17 +287,20 @@ impl Nic {
         }
         scratch.spans.clear();
         scratch.inline.clear();
-        let burst = self.next_answer(&mut responder, port, scratch).or_else(|| {
-            let header = match responder.acknowledgement {
-                Some(acknowledgement) => responder.acknowledgement_header(acknowledgement),
-                None => **responder.rejection.as_ref()?,
+        let checked = responder.checked_read.take().filter(|_| at_once);
+        let answer = (responder.unanswered()).and_then(|index| {
+            let is_latest = index + 1 == responder.resources.len();
+            let pte = match (checked, &responder.read_target) {
+                // Nothing can have changed the result of the checks that the READ has just passed.
+                (Some(span), Some(target)) if is_latest => {
+                    scratch.spans.push(span);
+                    target.pte
+                }
+                _ => self.check_again(&mut responder, index, port, scratch)?,
             };
-            Some(Burst {
-                header,
-                data: 0..0,
-                class: TrafficClass::default(),
-            })
+            Some((index, self.ptes.get(pte)?.profile.class))
         });
+        let burst = responder.next_burst(answer);
         responder.scheduled = burst.is_some();
         self.put_responder(id, responder);
         burst
@@ -308,28 +326,28 @@ impl Nic {
         }
     }
 
-    /// Returns the unsent responses of the oldest unanswered READ, atomic or FLUSH. The request is
-    /// checked again, and answers end if it would now be dropped or refused.
-    #[inline]
-    fn next_answer(
+    /// Checks the request of the resource at `index` again, and returns the PTE that accepts it. A
+    /// READ's memory goes to `scratch`. Answers end if it would now be dropped or refused.
+    #[inline(never)]
+    fn check_again(
         &mut self,
         responder: &mut Responder,
+        index: usize,
         port: &Port,
         scratch: &mut Scratch,
-    ) -> Option<Burst> {
-        let index = responder.unanswered()?;
-        let resource = &responder.resources[index];
-        let request = &resource.request;
+    ) -> Option<u16> {
+        let request = &responder.resources[index].request;
         let Ok(accepted) = self.accept(request, request.dest_qp, port) else {
             responder.resources.clear();
+            responder.answering = 0;
             return None;
         };
-        let mut header = responder.response(request.kind.response()?, resource.next_psn());
-        header.first = resource.next == resource.first;
-        (header.operand, header.extension.mtu) = (resource.result, resource.mtu);
-        let mut data = 0..0;
-        if request.kind == Kind::ReadRequest && request.length > 0 {
-            let target = self.target(accepted, request);
+        if request.kind != Kind::ReadRequest {
+            return Some(accepted.pte);
+        }
+        let target = self.target(accepted, request);
+        responder.read_target = target.ok();
+        if request.length > 0 {
             match target.and_then(|target| self.find_region(&target, request)) {
                 Ok(span) => scratch.spans.push(span),
                 Err(error) => {
@@ -337,14 +355,8 @@ impl Nic {
                     return None;
                 }
             }
-            data = resource.next * resource.mtu.bytes()..request.length;
         }
-        let class = self.ptes.get(accepted.pte)?.profile.class;
-        Some(Burst {
-            header,
-            data,
-            class,
-        })
+        Some(accepted.pte)
     }
 
     /// Stops answering the READ with the resource at `index`. If a page is absent, the requester
@@ -368,73 +380,110 @@ impl Nic {
             return;
         }
         responder.resources.truncate(index + 1);
-        let resource = &mut responder.resources[index];
-        resource.next = resource.packets;
+        responder.stop_answers(index);
         if let RequestError::Failed(failure) = why {
             self.end_connection(responder, pte, psn, failure);
         }
     }
 
     /// Records that the first `packets` packets of a responder's burst have left the port, or with
-    /// `None`, that its data in `scratch` could not be read.
+    /// `None`, that its data in `scratch` could not be read. The responder is still scheduled if it
+    /// may have more to send or if it `stays`, and this says whether it is.
     #[inline]
     pub(crate) fn record_response_sent(
         &mut self,
         id: ResponderId,
-        port: &Port,
         packets: Option<u32>,
         scratch: &Scratch,
-    ) {
+        stays: bool,
+    ) -> bool {
         if let ResponderId::Portals(slot) = id {
-            return self.record_portals_sent(slot, packets);
+            self.record_portals_sent(slot, packets);
+            return true;
         }
         let Some(mut responder) = self.take_responder(id) else {
-            return;
+            return false;
         };
         match responder.unanswered() {
             None if responder.acknowledgement.take().is_some() => {}
             None => responder.rejection = None,
-            Some(index) => self.record_answer_sent(&mut responder, index, port, packets, scratch),
+            Some(index) => self.record_answer_sent(&mut responder, index, packets, scratch),
         }
+        let scheduled = stays || responder.has_response() || responder.rejection.is_some();
+        responder.scheduled = scheduled;
         self.put_responder(id, responder);
+        scheduled
     }
 
     /// Does [`Nic::record_response_sent`] for the READ, atomic or FLUSH at `index`. A READ is
     /// counted and gets its event when its data has first been sent.
+    #[inline]
     fn record_answer_sent(
         &mut self,
         responder: &mut Responder,
         index: usize,
-        port: &Port,
         packets: Option<u32>,
         scratch: &Scratch,
     ) {
         let resource = &mut responder.resources[index];
         resource.next += packets.unwrap_or(0);
-        let finished = resource.next == resource.packets && !resource.answered;
+        let is_sent = resource.next == resource.packets;
+        let finished = is_sent && !resource.answered;
         resource.answered |= finished;
         let request = &resource.request;
-        if request.kind != Kind::ReadRequest || (packets.is_some() && !finished) {
-            return;
+        match &responder.read_target {
+            Some(target) if request.kind == Kind::ReadRequest && packets.is_none() => {
+                let (pte, offset) = (target.pte, resource.next * resource.mtu.bytes());
+                let error = (self.page_fault(target, &scratch.spans, offset, false))
+                    .unwrap_or_else(|| self.refuse_dma_fault(target));
+                return self.fail_answer(responder, pte, index, error);
+            }
+            Some(target) if request.kind == Kind::ReadRequest && finished => {
+                if request.length > 0 {
+                    self.post_region_event(target, request);
+                }
+                self.count_served(target, request.length.into());
+            }
+            _ => {}
         }
-        let accepted = self.accept(request, request.dest_qp, port).ok();
-        let Some(target) = accepted.and_then(|accepted| self.target(accepted, request).ok()) else {
-            return;
-        };
-        if packets.is_none() {
-            let offset = resource.next * resource.mtu.bytes();
-            let error = (self.page_fault(&target, &scratch.spans, offset, false))
-                .unwrap_or_else(|| self.refuse_dma_fault(&target));
-            return self.fail_answer(responder, target.pte, index, error);
+        if is_sent {
+            responder.find_unanswered(index);
         }
-        if request.length > 0 {
-            self.post_region_event(&target, request);
-        }
-        self.count_served(&target, request.length.into());
     }
 }
 
 impl Responder {
+    /// Returns the unsent responses of the resource with the index and traffic class in `answer`, or
+    /// else its ACK, its NAK or its answer to a request that no PTE has taken.
+    #[inline(always)]
+    fn next_burst(&self, answer: Option<(usize, TrafficClass)>) -> Option<Burst> {
+        let Some((index, class)) = answer else {
+            let header = match self.acknowledgement {
+                Some(acknowledgement) => self.acknowledgement_header(acknowledgement),
+                None => **self.rejection.as_ref()?,
+            };
+            return Some(Burst {
+                header,
+                data: 0..0,
+                class: TrafficClass::default(),
+            });
+        };
+        let resource = &self.resources[index];
+        let request = &resource.request;
+        let mut header = self.response(request.kind.response()?, resource.next_psn());
+        header.first = resource.next == resource.first;
+        (header.operand, header.extension.mtu) = (resource.result, resource.mtu);
+        let data = match request.kind {
+            Kind::ReadRequest => resource.next * resource.mtu.bytes()..request.length,
+            _ => 0..0,
+        };
+        Some(Burst {
+            header,
+            data,
+            class,
+        })
+    }
+
     /// Returns the header of an ACK or a NAK.
     #[inline]
     fn acknowledgement_header(&self, acknowledgement: Acknowledgement) -> Header {

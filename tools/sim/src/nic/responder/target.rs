@@ -38,6 +38,7 @@ impl From<CompletionError> for RequestError {
 
 /// The PTE that has accepted a request, with the domain, receive list and EQ that the request uses.
 /// It is looked up again for each burst, since any of them may have gone.
+#[derive(Clone, Copy)]
 pub(super) struct Target {
     pub(super) pte: u16,
     pub(super) serial: u64,
@@ -66,7 +67,7 @@ pub(super) struct Target {
 impl Nic {
     /// Returns the target of a request that a PTE has accepted. An XRC request that names no SRQ of
     /// its domain is refused.
-    #[inline]
+    #[inline(always)]
     pub(super) fn target(
         &mut self,
         accepted: Accepted,
@@ -115,7 +116,7 @@ impl Nic {
     }
 
     /// Counts a message that a target has served.
-    #[inline]
+    #[inline(always)]
     pub(super) fn count_served(&mut self, target: &Target, bytes: u64) {
         self.count_received(target.account, bytes);
         self.count_in_set(target.pte, Counter::RxMessages, 1);

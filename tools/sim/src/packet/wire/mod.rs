@@ -64,16 +64,16 @@ fn service_header_bytes(header: &Header) -> u64 {
 }
 
 /// Returns the bytes of the headers and invariant CRCs of a burst of `count` packets.
-#[inline]
+#[inline(always)]
 pub(super) fn header_bytes(header: &Header, count: u32) -> u64 {
     let each = (LRH + header.grh.map_or(0, |_| GRH) + BTH + ICRC) as u64;
     if header.service == Service::Portals {
         return u64::from(count) * (each + portals::HEADER_BYTES);
     }
-    let at = |first, last| Operation::new(header, first, last).header_bytes();
+    let at = |first, last| Operation::new(header, first, last);
     let ends = match count {
-        1 => at(header.first, header.last),
-        _ => at(header.first, false) + at(false, header.last),
+        1 => at(header.first, header.last).header_bytes(),
+        _ => at(header.first, false).header_bytes() + at(false, header.last).header_bytes(),
     };
     u64::from(count) * (each + service_header_bytes(header)) + ends
 }

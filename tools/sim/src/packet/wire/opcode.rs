@@ -121,7 +121,7 @@ impl Operation {
     }
 
     /// Returns the size of the extended headers that the operation has in every service.
-    #[inline]
+    #[inline(always)]
     pub(super) fn header_bytes(self) -> u64 {
         let own = match self.kind {
             Kind::Flush => 4,
