@@ -9,7 +9,7 @@ from vm.cluster import Cluster
 from vm.node import Node
 from vm.options import Options
 
-from . import fabrics, guests, hosts, mpi, native, perftest, process
+from . import fabrics, guests, hosts, model, mpi, native, perftest, process
 from .perftest import CXI, DEVICES, Device
 from .results import OURS, Results
 
@@ -153,6 +153,7 @@ GROUPS = {
     "matching": Group(mpi.matching, Options(cpus=2, slingshot=True)),
     "provider": Group(mpi.provider, Options(nodes=2, slingshot=True)),
     "hosts": Group(hosts.measure, Options(nodes=0, nics=0)),
+    "model": Group(model.measure, Options(nodes=0, nics=0)),
     "hops": Group(fabrics.hops, Options(cpus=2, nics=3, topology=fabrics.THREE_LEVELS)),
 }
 SWEEP = beside_peers(sizes)

@@ -25,3 +25,6 @@ def measure(_: Cluster, results: Results) -> None:
         name = f"Model alone: WRITE 1 MiB, {link} (MiB/s)"
         results.add(name, figures[f"{key}_mib_per_s"])
         results.add(name, figures["memcpy_mib_per_s"], "memcpy")
+    name = "Model alone: two streams on two threads (MiB/s)"
+    results.add(name, figures["two_threads_mib_per_s"])
+    results.add(name, figures["two_streams_mib_per_s"], "one thread")

@@ -13,8 +13,9 @@ mod bed;
 use std::hint::black_box;
 use std::time::Instant;
 
-use bed::{Bed, Mr, Qp};
+use bed::{Bed, Flow, Mr, Qp};
 use cxi_sim::link::LinkSettings;
+use cxi_sim::memory::CopyThread;
 use cxi_sim::proto::admin::Transport;
 use cxi_sim::proto::command::DmaCommand;
 use cxi_sim::proto::{code::Status, layout::Layout, ring::Slot};
@@ -33,7 +34,7 @@ const BATCH: usize = 64;
 type Measure = fn(&mut Bench, usize) -> f64;
 
 /// Every figure: a name that ends with its unit, and the requests of one turn.
-const FIGURES: [(&str, usize, Measure); 8] = [
+const FIGURES: [(&str, usize, Measure); 10] = [
     ("idle_poll_ns", SMALL, Bench::idle_poll),
     ("read_ns", SMALL, Bench::read),
     ("send_ns", SMALL, Bench::send),
@@ -48,6 +49,12 @@ const FIGURES: [(&str, usize, Measure); 8] = [
     ("delayed_mib_per_s", LARGE, |it, count| {
         it.large_writes(count, |link| (link.loss, link.delay) = (1e-12, 10_000))
     }),
+    ("two_streams_mib_per_s", LARGE, |it, count| {
+        it.two_streams(count, false)
+    }),
+    ("two_threads_mib_per_s", LARGE, |it, count| {
+        it.two_streams(count, true)
+    }),
     ("memcpy_mib_per_s", LARGE, |_, count| memcpy(count)),
 ];
 
@@ -59,6 +66,9 @@ struct Bench {
     from: Mr,
     to: Mr,
     start: Instant,
+    /// Another fabric, with a stream between each two of its four NICs.
+    streams: (Bed, [Flow; 2]),
+    copy_thread: CopyThread,
 }
 
 impl Bench {
@@ -71,7 +81,12 @@ impl Bench {
         bed.configure(&qp, &peer, |modify| modify.attributes.timeout = 0);
         let [from, to] = jobs.map(|job| bed.register(job, job.index.into(), MIB as u64));
         bed.fill(&from, &vec![1; MIB]);
+        let mut other = Bed::new(4);
+        let flows = [0, 2].map(|nic| other.flow(nic, nic + 1, Transport::Rc, 0, MIB as u64));
+        (flows.iter()).for_each(|flow| other.fill(&flow.from, &vec![1; MIB]));
         Self {
+            streams: (other, flows),
+            copy_thread: CopyThread::start().unwrap(),
             bed,
             qp,
             peer,
@@ -159,6 +174,28 @@ impl Bench {
         let seconds = self.repeat(&[write], 1, count);
         self.bed.impair(0, |link| *link = LinkSettings::default());
         seconds.recip()
+    }
+
+    /// Returns the WRITEs of 1 MiB that two streams complete in a second, with or without the copy
+    /// thread.
+    fn two_streams(&mut self, count: usize, with_thread: bool) -> f64 {
+        let (bed, flows) = &mut self.streams;
+        self.copy_thread.set_enabled(with_thread);
+        let start = Instant::now();
+        for _ in 0..count {
+            for flow in &*flows {
+                let write = flow.qp.write(&flow.from, &flow.to, MIB as u32);
+                bed.post(&flow.qp, &[write.encode()]);
+            }
+            let mut completed = 0;
+            while completed < flows.len() {
+                bed.now = self.start.elapsed().as_nanos() as u64;
+                bed.fabric.poll(bed.now);
+                completed += completions(bed, &flows[0].qp) + completions(bed, &flows[1].qp);
+            }
+        }
+        self.copy_thread.set_enabled(false);
+        (flows.len() * count) as f64 / start.elapsed().as_secs_f64()
     }
 }
 

@@ -13,6 +13,7 @@ mod cut;
 mod exchange;
 mod forward;
 mod links;
+mod quantum;
 mod queues;
 mod spare;
 mod timers;
@@ -67,10 +68,7 @@ pub struct Fabric {
     hosts: exchange::Hosts,
     reported: BTreeMap<usize, [u64; Counter::COUNT]>,
 
-    /// The LID and QP number of the requester that had the last turn.
-    last_turn: Option<(u16, u32)>,
-    /// Until when queues count as competing, and so get the shorter quantum.
-    contended_until: u64,
+    contention: quantum::Contention,
     /// The responders, with their NICs, that have just been given something to send.
     prompt_responders: Vec<(usize, ResponderId)>,
     /// What the latest burst has cost its receivers, and the NIC that it has stalled.
@@ -108,8 +106,7 @@ impl Fabric {
             peers: Vec::new(),
             hosts: exchange::Hosts::default(),
             reported: BTreeMap::new(),
-            last_turn: None,
-            contended_until: 0,
+            contention: quantum::Contention::default(),
             prompt_responders: Vec::new(),
             receive_cost: 0,
             stalled_target: None,

@@ -8,14 +8,7 @@ use std::mem::take;
 use super::Fabric;
 use crate::nic::{Burst, Initiator, ResponderId, Sender, Step};
 use crate::packet::{Header, Kind};
-use crate::proto::admin::TrafficClass;
 
-/// The bytes that a best-effort queue may move in one turn while other queues compete.
-const QUANTUM: u64 = 32 << 10;
-/// How many times larger the quantum is while no other queue competes.
-const UNCONTENDED_FACTOR: u64 = 4;
-/// How long queues count as competing after the turn has passed from one to another.
-const CONTENTION_WINDOW: u64 = 1_000_000;
 /// The bytes that each request is charged against its queue's quantum, on top of its payload.
 const REQUEST_COST: u64 = 2 << 10;
 
@@ -231,31 +224,13 @@ impl Fabric {
     /// Returns the bytes that the requester of a burst may move in this turn.
     #[inline]
     fn quantum_for(&mut self, burst: &Burst) -> u64 {
-        self.quantum(requester(&burst.header), burst.class)
+        let requester = requester(&burst.header);
+        (self.contention).begin_turn(requester, burst.class, burst.data.end, self.now)
     }
 
     /// Returns the bytes that a TXQ with work may move in this turn.
     fn requester_quantum(&mut self, nic: usize, initiator: &Initiator) -> u64 {
         let requester = (self.subnet.port(nic).info.lid, initiator.endpoint);
-        self.quantum(requester, initiator.profile.class)
-    }
-
-    /// Returns the bytes that the requester with a LID and QP number may move in this turn: more if
-    /// no other has had a turn lately. Records that it has this turn.
-    fn quantum(&mut self, requester: (u16, u32), class: TrafficClass) -> u64 {
-        let last = self.last_turn.replace(requester);
-        if last.is_some_and(|last| last != requester) {
-            self.contended_until = self.now + CONTENTION_WINDOW;
-        }
-        let length = match class {
-            TrafficClass::BestEffort | TrafficClass::LowLatency => QUANTUM,
-            TrafficClass::BulkData => 2 * QUANTUM,
-            TrafficClass::DedicatedAccess => 4 * QUANTUM,
-        };
-        if self.now < self.contended_until {
-            length
-        } else {
-            UNCONTENDED_FACTOR * length
-        }
+        (self.contention).begin_turn(requester, initiator.profile.class, 0, self.now)
     }
 }

@@ -15,6 +15,8 @@ use crate::proto::memory::{
 };
 
 const ADDRESS_MASK: u64 = !0xfff;
+/// The most bytes that the VMM is given in one write.
+const MAX_VMM_WRITE: u64 = 512 << 10;
 const INDEX_MASK: u64 = TABLE_ENTRIES as u64 - 1;
 
 /// Whether the description of a page table is well formed, and large enough for `len` bytes.
@@ -205,7 +207,8 @@ impl<'a> ScatterList<'a> {
         let (body, last) = bytes.split_at(bytes.len().saturating_sub(1));
         for mut rest in [body, last] {
             while !rest.is_empty() {
-                let (addr, len) = self.translate(offset, rest.len() as u64, true)?;
+                let (addr, len) =
+                    self.translate(offset, MAX_VMM_WRITE.min(rest.len() as u64), true)?;
                 let len = self.memory.contiguous_slice(addr, len, true)?.len();
                 self.memory.post_write(addr, &rest[..len]);
                 (offset, rest) = (offset + len as u64, &rest[len..]);

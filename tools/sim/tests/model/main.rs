@@ -24,6 +24,7 @@ mod recovery;
 mod reference;
 mod scheduling;
 mod shared;
+mod speed;
 mod switches;
 mod transfer;
 mod transport;

@@ -235,10 +235,10 @@ fn an_ru_message_that_stops_half_way_gives_its_receive_back() {
         b,
         from,
         to,
-    } = link(Transport::Ru, 1 << 20);
+    } = link(Transport::Ru, 4 << 20);
     let other = bed.pair(a.job, b.job, Transport::Ru).0;
-    bed.append(&b, b.receive(&to, 1 << 20));
-    bed.post(&a, &addressed(a.send(&from, 1 << 20), b.address()));
+    bed.append(&b, b.receive(&to, 4 << 20));
+    bed.post(&a, &addressed(a.send(&from, 4 << 20), b.address()));
     bed.modify(&a, PteState::Reset, Default::default());
     let send = addressed(other.send(&from, 8), b.address());
     assert_eq!(bed.execute(&other, &send).0, Status::RnrRetryExceeded);

@@ -64,11 +64,11 @@ fn a_small_request_waits_for_no_large_one() {
 }
 
 #[test]
-fn turns_alone_are_four_times_those_of_the_traffic_class() {
+fn a_long_message_alone_has_sixteen_times_the_turns_of_the_traffic_class() {
     for (class, turns) in [
-        (TrafficClass::BestEffort, 16),
-        (TrafficClass::BulkData, 8),
-        (TrafficClass::DedicatedAccess, 4),
+        (TrafficClass::BestEffort, 4),
+        (TrafficClass::BulkData, 2),
+        (TrafficClass::DedicatedAccess, 1),
     ] {
         let Link { mut bed, b, to, .. } = link(Transport::Rc, 2 << 20);
         let job = bed.job_with(0, 42, false, class);
@@ -164,8 +164,8 @@ fn draining_finishes_one_request_and_starts_no_other() {
         b,
         from,
         to,
-    } = link(Transport::Rc, 2 << 20);
-    bed.post(&a, &[a.write(&from, &to, 2 << 20).encode(); 2]);
+    } = link(Transport::Rc, 8 << 20);
+    bed.post(&a, &[a.write(&from, &to, 8 << 20).encode(); 2]);
     let attributes = Qp::attributes(&b);
     bed.admin(
         0,

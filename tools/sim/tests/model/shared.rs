@@ -18,7 +18,7 @@ fn a_message_keeps_its_shared_receive_until_its_target_gives_it_up() {
         b,
         from,
         to,
-    } = link(Transport::Rc, 1 << 20);
+    } = link(Transport::Rc, 4 << 20);
     let shared = bed.qp(b.job, Transport::Shared);
     let [first, second] = [(); 2].map(|()| {
         let (sender, target) = (
@@ -28,7 +28,7 @@ fn a_message_keeps_its_shared_receive_until_its_target_gives_it_up() {
         bed.connect(&sender, &target);
         (sender, target)
     });
-    bed.append(&shared, shared.receive(&to, 1 << 20));
+    bed.append(&shared, shared.receive(&to, 4 << 20));
     bed.admin(
         1,
         SharedModify {
@@ -39,7 +39,7 @@ fn a_message_keeps_its_shared_receive_until_its_target_gives_it_up() {
         },
     )
     .unwrap();
-    bed.post(&first.0, &[first.0.send(&from, 1 << 20).encode()]);
+    bed.post(&first.0, &[first.0.send(&from, 4 << 20).encode()]);
     bed.modify(&first.0, PteState::Reset, PteAttributes::default());
     let patient = PteAttributes {
         rnr_retry: 7,

@@ -100,7 +100,7 @@ impl Bed {
     }
 
     /// Writes to a NIC's BAR0.
-    fn write_register(&mut self, nic: usize, register: usize, value: u32) {
+    pub fn write_register(&mut self, nic: usize, register: usize, value: u32) {
         let now = self.now;
         (self.fabric_of(nic)).write_register(nic, register, value, now);
     }
@@ -133,6 +133,12 @@ impl Bed {
 
     /// Submits a raw admin command, without looking at its reply.
     pub fn submit(&mut self, nic: usize, opcode: u8, body: Body) {
+        let tail = self.write_admin(nic, opcode, body);
+        self.write_register(nic, regs::ADMIN_TAIL, tail);
+    }
+
+    /// Writes a raw admin command to the queue, and returns the tail that would submit it.
+    pub fn write_admin(&mut self, nic: usize, opcode: u8, body: Body) -> u32 {
         let guest = &mut self.guests[nic];
         guest.tail += 1;
         guest.set(
@@ -145,8 +151,7 @@ impl Bed {
         );
         guest.set(ADMIN + 8, body);
         guest.set(ADMIN + 128, 0u64);
-        let tail = guest.tail;
-        self.write_register(nic, regs::ADMIN_TAIL, tail);
+        guest.tail
     }
 
     /// Returns the status of the last admin command, if it has been answered under its own tag.
