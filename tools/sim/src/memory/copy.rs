@@ -10,7 +10,6 @@ use vm_memory::{Bytes, VolatileSlice};
 use super::span::Leaf;
 use super::{copy_thread, DmaFault, ScatterList};
 
-const PREFETCH_LINES: usize = 2;
 /// The shortest copy that repays the cost of giving half of it to another thread.
 const MIN_SHARED: u64 = 128 << 10;
 
@@ -84,20 +83,6 @@ fn copy_last_byte_last(from: VolatileSlice, to: VolatileSlice) -> Result<(), Dma
     tail.store(byte, 0, Ordering::Release).map_err(|_| DmaFault)
 }
 
-/// Starts to bring both ends of `slice` into the cache; a copy may begin at either.
-#[inline]
-fn prefetch(slice: &VolatileSlice) {
-    #[cfg(target_arch = "x86_64")]
-    for line in 0..PREFETCH_LINES {
-        use std::arch::x86_64::{_mm_prefetch, _MM_HINT_T0};
-        let start = slice.ptr_guard().as_ptr();
-        for offset in [line * 64, slice.len().wrapping_sub(line * 64 + 1)] {
-            // SAFETY: Every x86-64 CPU has the instruction, and it faults on no address.
-            unsafe { _mm_prefetch::<_MM_HINT_T0>(start.wrapping_add(offset).cast()) };
-        }
-    }
-}
-
 impl ScatterList<'_> {
     /// Copies `len` bytes at `start` to `to_start` of `to`. The last becomes visible last.
     #[inline]
@@ -160,13 +145,9 @@ impl ScatterList<'_> {
             if left == 0 {
                 return copy_last_byte_last(from, to).map_err(destination);
             }
-            let next_from = reader.after(from, step).map_err(source)?;
-            let next_to = writer.after(to, step).map_err(destination)?;
-            // The CPU does not prefetch across pages, so the next ones are asked for in advance.
-            prefetch(&next_from);
-            prefetch(&next_to);
             from.copy_to_volatile_slice(to);
-            (from, to) = (next_from, next_to);
+            from = reader.after(from, step).map_err(source)?;
+            to = writer.after(to, step).map_err(destination)?;
         }
     }
 }
