@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-"""What the model itself costs: one thread polls the fabric and is its driver. There are no guests."""
+"""What the model itself costs, with the tests' driver. There are no guests."""
 
 import json
 import os
@@ -13,11 +13,13 @@ from .results import Results
 
 
 def measure(_: Cluster, results: Results) -> None:
-    host("cargo", "build", "--release", "--locked", "--example", "alone", cwd=CHECKOUT / "tools/sim")
+    host("cargo", "build", "--release", "--locked", "--example", "alone",
+         cwd=CHECKOUT / "tools/sim")
     program = Path(os.environ["CARGO_TARGET_DIR"], "release/examples/alone")
     figures = json.loads(host("timeout", "300", program).stdout)
     results.add("Model alone: idle poll (ns)", figures["idle_poll_ns"])
     results.add("Model alone: READ 8 B (ns)", figures["read_ns"])
+    results.add("Model alone: READ 8 B from another core (ns)", figures["read_across_cores_ns"])
     results.add("Model alone: SEND 8 B (ns)", figures["send_ns"])
     results.add("Model alone: WRITE 8 B (M/s)", figures["writes_per_s"] / 1e6)
     for key, link in [("perfect", "perfect link"), ("lossy", "packet by packet"),

@@ -2,22 +2,26 @@
 
 //! Measures the model without guests: `alone [FIGURE [COUNT]]`. Prints JSON.
 //!
-//! Two NICs share a switch. One thread polls the fabric and is their driver too, so each figure
-//! includes the driver's work, and no cache line moves between cores. With a `COUNT`, for a profiler,
-//! there is one turn of so many requests.
+//! Two NICs share a switch. In all figures but one, the thread that polls the fabric is their
+//! driver too, so that the driver's work is included and no cache line moves between cores. With a
+//! `COUNT`, for a profiler, there is one turn of so many requests.
 
 #[path = "../tests/model/bed/mod.rs"]
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 mod bed;
 
 use std::hint::black_box;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
 use std::time::Instant;
 
 use bed::{Bed, Mr, Qp};
+use cxi_sim::fabric::Fabric;
 use cxi_sim::link::LinkSettings;
 use cxi_sim::proto::admin::Transport;
 use cxi_sim::proto::command::DmaCommand;
 use cxi_sim::proto::{code::Status, layout::Layout, ring::Slot};
+use cxi_sim::subnet::Subnet;
 use serde_json::{Map, Value};
 
 const MIB: usize = 1 << 20;
@@ -33,9 +37,10 @@ const BATCH: usize = 64;
 type Measure = fn(&mut Bench, usize) -> f64;
 
 /// Every figure: a name that ends with its unit, and the requests of one turn.
-const FIGURES: [(&str, usize, Measure); 8] = [
+const FIGURES: [(&str, usize, Measure); 9] = [
     ("idle_poll_ns", SMALL, Bench::idle_poll),
     ("read_ns", SMALL, Bench::read),
+    ("read_across_cores_ns", SMALL, Bench::read_across_cores),
     ("send_ns", SMALL, Bench::send),
     ("writes_per_s", SMALL, Bench::small_writes),
     ("perfect_mib_per_s", LARGE, |it, count| {
@@ -119,6 +124,32 @@ impl Bench {
     fn read(&mut self, count: usize) -> f64 {
         let read = self.qp.read(&self.to, &self.from, 8).encode();
         self.repeat(&[read], 1, count) * 1e9
+    }
+
+    /// Does the same while another thread polls the fabric, so that the rings' cache lines move
+    /// between cores as they do with a guest. The clock stands still, so that no page falls asleep.
+    fn read_across_cores(&mut self, count: usize) -> f64 {
+        let read = self.qp.read(&self.to, &self.from, 8).encode();
+        self.repeat(&[read], 1, 1);
+        let none = Fabric::new(Subnet::single_switch(1, true), Vec::new());
+        let mut fabric = std::mem::replace(&mut self.bed.fabric, none);
+        let (now, done) = (self.bed.now, AtomicBool::new(false));
+        let time = thread::scope(|scope| {
+            scope.spawn(|| {
+                while !done.load(Ordering::Relaxed) {
+                    fabric.poll(now);
+                }
+            });
+            let start = Instant::now();
+            for _ in 0..count {
+                self.bed.post(&self.qp, &[read]);
+                while completions(&self.bed, &self.qp) == 0 {}
+            }
+            done.store(true, Ordering::Relaxed);
+            start.elapsed()
+        });
+        self.bed.fabric = fabric;
+        time.as_secs_f64() / count as f64 * 1e9
     }
 
     /// Returns the nanoseconds from posting a receive and a SEND of 8 bytes to taking both their

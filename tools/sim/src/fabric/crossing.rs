@@ -49,7 +49,7 @@ impl Fabric {
     }
 
     /// Does what [`Fabric::link_from`] does, for a change. A port without a cable has no link.
-    #[inline]
+    #[inline(always)]
     pub(super) fn link_from_mut(&mut self, port: PortId) -> Option<(&mut Link, Direction)> {
         let cable = self.subnet.port(port).cable?;
         let create = || Link::new(self.subnet.is_between_switches(port));
@@ -58,7 +58,7 @@ impl Fabric {
     }
 
     /// Changes the channel on which a port sends, and forgets its link if that is then unused.
-    #[inline]
+    #[inline(always)]
     pub(super) fn change_channel(&mut self, port: PortId, change: impl FnOnce(&mut Channel)) {
         if let Some((link, direction)) = self.link_from_mut(port) {
             change(link.channel_mut(direction));
@@ -67,7 +67,7 @@ impl Fabric {
     }
 
     /// Removes a port's [`Link`] if it is perfect and idle.
-    #[inline]
+    #[inline(always)]
     fn forget_if_unused(&mut self, port: PortId) {
         if let Some(cable) = self.subnet.port(port).cable {
             self.links.remove_if_unused(cable.index);
@@ -225,8 +225,8 @@ impl Fabric {
         Ok(())
     }
 
-    /// Has a link decide on one part of a burst. Unless that is lost, it takes its credits, and this
-    /// returns when it arrives.
+    /// Has a link decide on one part of a burst. Unless that is lost, it takes its credits, and
+    /// this returns when it arrives.
     #[inline]
     fn transmit_part(
         &mut self,

@@ -25,7 +25,7 @@ impl Links {
     }
 
     /// Returns a cable's link, which `create` makes if there is none.
-    #[inline]
+    #[inline(always)]
     pub(super) fn get_or_create(
         &mut self,
         cable: usize,

@@ -78,8 +78,8 @@ pub struct Fabric {
     stalled_target: Option<usize>,
     scratch: Scratch,
     spare: spare::SpareBuffers,
-    /// For each NIC that has sent, a second reference to its memory, which its bursts borrow. Making
-    /// one for each burst would take two atomic operations.
+    /// For each NIC that has sent, a second reference to its memory, which its bursts borrow.
+    /// Making one for each burst would take two atomic operations.
     source_memory: Vec<Option<Arc<Memory>>>,
 }
 

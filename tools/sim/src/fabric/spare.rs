@@ -15,7 +15,8 @@ const MAX_BUFFERS: usize = 16;
 pub(super) struct SpareBuffers(Vec<Vec<u8>>);
 
 impl SpareBuffers {
-    /// Returns a copy of a burst that has its own data. Its buffer is at most twice as large as that.
+    /// Returns a copy of a burst that has its own data. Its buffer is at most twice as large as
+    /// that.
     pub(super) fn copy(&mut self, burst: &Packet) -> Result<Packet<'static>, SourceFault> {
         let len = burst.payload.len() as usize;
         let fits = |buffer: &Vec<u8>| (len..=2 * len).contains(&buffer.capacity());

@@ -7,7 +7,7 @@ use std::mem::take;
 
 use super::Fabric;
 use crate::nic::{Burst, Initiator, ResponderId, Sender, Step};
-use crate::packet::{Header, Kind};
+use crate::packet::{packet_count, Header, Kind, Packet, SourceFault};
 use crate::proto::admin::TrafficClass;
 
 /// The bytes that a best-effort queue may move in one turn while other queues compete.
@@ -32,7 +32,7 @@ enum SendError {
 }
 
 /// Returns the LID and QP number of the requester that a packet is from, or is a response to.
-#[inline]
+#[inline(always)]
 fn requester(header: &Header) -> (u16, u32) {
     if header.kind.is_response() {
         (header.dlid, header.dest_qp)
@@ -150,7 +150,8 @@ impl Fabric {
 
     /// Sends a responder's responses. Only those with data need any of the budget.
     ///
-    /// `at_once` says that its NIC has done nothing since it received the responder's latest request.
+    /// `at_once` says that its NIC has done nothing since it received the responder's latest
+    /// request.
     #[inline(never)]
     fn serve_responder(
         &mut self,
@@ -209,27 +210,46 @@ impl Fabric {
         burst: &Burst,
         budget: &mut Budget,
     ) -> Result<u32, SendError> {
-        let header = &burst.header;
-        let credit = (self.credit_or_park(nic, sender, header)).ok_or(SendError::Parked)?;
-        let left = match *budget {
-            None if header.kind.is_response() && burst.data.is_empty() => 0,
-            None => *budget.insert(self.quantum_for(burst)),
-            Some(left) => left,
-        };
         let scratch = take(&mut self.scratch);
         let memory = self.source_memory[nic].take();
         let memory = memory.unwrap_or_else(|| self.nics[nic].memory.clone());
-        let packet = burst.first_packets(left.min(credit), &memory, &scratch);
-        let (packets, len) = (packet.count(), packet.payload.len());
-        (self.stalled_target, self.receive_cost) = (None, 0);
-        let sent = self.send(nic, &packet);
+        let whole = burst.packet(&memory, &scratch);
+        let sent = match self.credit_or_park(nic, sender, &whole.header) {
+            Some(credit) => {
+                let left = match *budget {
+                    None if burst.header.kind.is_response() && burst.data.is_empty() => 0,
+                    None => *budget.insert(self.quantum_for(burst)),
+                    Some(left) => left,
+                };
+                let (mtu, most) = (burst.header.extension.mtu, left.min(credit));
+                let allowed = (most & !u64::from(mtu.bytes() - 1)).max(mtu.bytes().into());
+                let len = allowed.min(burst.data.len() as u64) as u32;
+                let packets = packet_count(len, mtu);
+                (self.stalled_target, self.receive_cost) = (None, 0);
+                let sent = match len as usize == burst.data.len() {
+                    true => self.send(nic, &whole),
+                    false => self.send_part(nic, &whole, packets),
+                };
+                *budget = budget.map(|left| left.saturating_sub(len.into()));
+                sent.map(|()| packets).map_err(|_| SendError::Source)
+            }
+            None => Err(SendError::Parked),
+        };
         (self.scratch, self.source_memory[nic]) = (scratch, Some(memory));
-        *budget = budget.map(|left| left.saturating_sub(len.into()));
-        sent.map(|()| packets).map_err(|_| SendError::Source)
+        sent
+    }
+
+    /// Sends the first `packets` packets of a burst.
+    #[inline(never)]
+    fn send_part(&mut self, nic: usize, whole: &Packet, packets: u32) -> Result<(), SourceFault> {
+        let mut part = whole.slice(0..packets);
+        // Each burst is acknowledged, so that a long message shows progress before its timeout.
+        part.header.ack_request = whole.header.ack_request;
+        self.send(nic, &part)
     }
 
     /// Returns the bytes that the requester of a burst may move in this turn.
-    #[inline]
+    #[inline(always)]
     fn quantum_for(&mut self, burst: &Burst) -> u64 {
         self.quantum(requester(&burst.header), burst.class)
     }

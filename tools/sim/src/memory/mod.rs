@@ -289,11 +289,11 @@ impl Memory {
         slice.subslice(0, len).map_err(|_| DmaFault)
     }
 
-    /// Reads the aligned word at bus address `addr`, with acquire ordering.
+    /// Reads the aligned word at bus address `addr`, sequentially consistent.
     #[inline(always)]
     pub(crate) fn load<T: AtomicAccess>(&self, addr: u64) -> Result<T, DmaFault> {
         let slice = self.whole_slice(addr, size_of::<T>(), false)?;
-        slice.load(0, Ordering::Acquire).map_err(|_| DmaFault)
+        slice.load(0, Ordering::SeqCst).map_err(|_| DmaFault)
     }
 
     /// Writes the aligned word at bus address `addr`, with release ordering.
@@ -325,13 +325,55 @@ impl Memory {
         addr: u64,
         words: &[u64; N],
     ) -> Result<(), DmaFault> {
+        self.store_words_ordered(addr, words, Ordering::Release)
+    }
+
+    /// Does the same, with this ordering for the last word.
+    #[inline(always)]
+    pub(crate) fn store_words_ordered<const N: usize>(
+        &self,
+        addr: u64,
+        words: &[u64; N],
+        last: Ordering,
+    ) -> Result<(), DmaFault> {
         let slice = self.whole_slice(addr, N * 8, true)?;
         for (index, word) in words.iter().enumerate() {
-            slice
-                .store(*word, index * 8, Ordering::Release)
-                .map_err(|_| DmaFault)?;
+            let order = if index + 1 == N {
+                last
+            } else {
+                Ordering::Release
+            };
+            slice.store(*word, index * 8, order).map_err(|_| DmaFault)?;
         }
         Ok(())
+    }
+
+    /// Starts to bring the byte at bus address `addr` into the host's cache, if it is in a large
+    /// mapping. That accesses nothing.
+    #[inline]
+    pub(crate) fn prefetch(&self, addr: u64) {
+        let mapping = self.large.iter().find(|mapping| mapping.contains(addr));
+        if let Some(Mapping {
+            region: Some(region),
+            offset,
+            start,
+            ..
+        }) = mapping
+        {
+            prefetch_line(region, offset + (addr - start) as usize);
+        }
+    }
+}
+
+/// Starts to bring the byte at `offset` of a region into the host's cache.
+#[inline]
+pub(crate) fn prefetch_line(region: &MmapRegion, offset: usize) {
+    let _address = region.as_ptr().wrapping_add(offset);
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: Every x86-64 CPU has the instruction, and it faults on no address.
+    unsafe {
+        use std::arch::x86_64::{_mm_prefetch, _MM_HINT_T0};
+        _mm_prefetch::<_MM_HINT_T0>(_address.cast());
     }
 }
 

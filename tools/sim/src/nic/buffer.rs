@@ -96,7 +96,7 @@ impl Nic {
     }
 
     /// Checks the bounds and rights of the first `len` bytes of a buffer that is not a list.
-    /// Returns the index of its MD, and those bytes.
+    /// Returns the index and memory of its MD, and the offset of those bytes in that.
     #[inline(always)]
     pub(super) fn resolve_contiguous(
         &self,
@@ -104,27 +104,27 @@ impl Nic {
         buffer: &Buffer,
         len: u64,
         access: Access,
-    ) -> Result<(u32, Span), ReturnCode> {
-        let (index, range, span) = match *buffer {
+    ) -> Result<(u32, &MappedRange, u64), ReturnCode> {
+        let (index, range, offset) = match *buffer {
             Buffer::Device { lac: 0, addr, .. } => {
                 let (index, offset) = split_device_address(addr);
                 let (_, range) = self
                     .local_range(domain, index, None)
                     .ok_or(ReturnCode::InvalidAc)?;
-                (index, range, range.at_offset(offset, len))
+                (index, range, range.holds(offset, len).then_some(offset))
             }
             Buffer::Keyed { lkey, addr, .. } => {
                 let (index, _) = split_lkey(lkey);
                 let (_, range) = self
                     .local_range(domain, index, Some(lkey))
                     .ok_or(ReturnCode::InvalidAc)?;
-                (index, range, range.at_address(addr, len))
+                (index, range, range.offset_of(addr, len))
             }
             _ => return Err(ReturnCode::InvalidAc),
         };
-        let span = span.ok_or(ReturnCode::AddrOutOfRange)?;
+        let offset = offset.ok_or(ReturnCode::AddrOutOfRange)?;
         if range.access.contains(access) {
-            Ok((index, span))
+            Ok((index, range, offset))
         } else {
             Err(ReturnCode::PagePermError)
         }
@@ -146,7 +146,10 @@ impl Nic {
             Buffer::Inline(_) => {}
             Buffer::List(list) => return self.resolve_list(domain, list, len, access, spans),
             _ if len == 0 => {}
-            _ => spans.push(self.resolve_contiguous(domain, buffer, len, access)?.1),
+            _ => {
+                let (_, range, offset) = self.resolve_contiguous(domain, buffer, len, access)?;
+                spans.push(range.part(offset, len));
+            }
         }
         Ok(())
     }
@@ -169,7 +172,8 @@ impl Nic {
                     addr: sge.addr,
                     len: part,
                 };
-                spans.push(self.resolve_contiguous(domain, &entry, part, access)?.1);
+                let (_, range, offset) = self.resolve_contiguous(domain, &entry, part, access)?;
+                spans.push(range.part(offset, part));
                 len -= part;
             }
         }

@@ -94,6 +94,13 @@ impl CommandRing {
         self.read != self.write
     }
 
+    /// Returns the bus addresses that the next fetch reads: the write pointer's and the command's.
+    #[inline]
+    pub(super) fn next_addresses(&self, memory: &Memory) -> [u64; 2] {
+        let slot = self.ring.address(memory, self.read);
+        [self.ring.header(WR_PTR), slot.unwrap_or_default()]
+    }
+
     /// Returns the most commands that can be waiting.
     pub(super) fn capacity(&self) -> u32 {
         self.ring.capacity()

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use vm_memory::{AtomicInteger, MmapRegion, VolatileMemory, VolatileSlice};
 
+use crate::memory::prefetch_line;
 use crate::proto::regs::doorbell::{
     ASLEEP, BELL, BELLS, BELLS_PER_SUMMARY, CROWDED, POLLED, STATE, SUMMARY,
 };
@@ -22,6 +23,8 @@ const WORDS_PER_SUMMARY: usize = BELLS_PER_SUMMARY as usize / 8;
 struct PolledPage {
     group: u16,
     last_rung: u64,
+    /// Which that was.
+    last_bell: u16,
 }
 
 /// A NIC's doorbell pages, one for each resource group, and which of them it is polling.
@@ -133,6 +136,7 @@ impl Doorbells {
             None => self.polled.push(PolledPage {
                 group,
                 last_rung: now,
+                last_bell: 0,
             }),
         }
         self.pages.set(group, CROWDED, self.oversubscribed.into());
@@ -161,12 +165,19 @@ impl Doorbells {
     }
 
     /// Clears every rung doorbell and adds its resource group and number to `rung`. Stops polling
-    /// the pages that have been idle for `POLL_TIME`.
+    /// the pages that have been idle for `POLL_TIME`. Calls `prefetch` as soon as it sees a summary
+    /// set.
     #[inline]
-    pub(super) fn poll(&mut self, now: u64, rung: &mut Vec<(u16, u16)>) {
+    pub(super) fn poll(&mut self, now: u64, rung: &mut Vec<(u16, u16)>, prefetch: impl Fn()) {
         let pages = &self.pages;
         self.polled.retain_mut(|page| {
-            if !(pages.is_rung(page.group) && pages.collect(page.group, rung)) {
+            let is_rung = pages.is_rung(page.group);
+            if is_rung {
+                let bell = usize::from(page.group) * PAGE_SIZE + BELL + usize::from(page.last_bell);
+                prefetch_line(&pages.0, bell);
+                prefetch();
+            }
+            if !(is_rung && pages.collect(page.group, rung)) {
                 if now.saturating_sub(page.last_rung) < POLL_TIME {
                     return true;
                 }
@@ -180,6 +191,7 @@ impl Doorbells {
                 pages.set(page.group, STATE, POLLED);
             }
             page.last_rung = now;
+            page.last_bell = rung.last().map_or(0, |&(_, bell)| bell);
             true
         });
     }

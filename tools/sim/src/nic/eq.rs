@@ -2,8 +2,6 @@
 
 //! Event queues (EQs), the device's completion queues: creating them, and writing events to them.
 
-use std::sync::atomic::{fence, Ordering};
-
 use super::admin::{require, AdminResult};
 use super::moderation::Moderation;
 use super::ring::{Ring, RingError};
@@ -47,7 +45,6 @@ impl Eq {
         self.write = next;
 
         // The owner arms and then polls. So either it finds the event, or this finds the arming.
-        fence(Ordering::SeqCst);
         let words: u64 = memory.load(self.ring.header(ARM_ANY))?;
         let changed = words ^ self.armed;
         let fire = changed as u32 != 0 || (solicited && changed != 0);

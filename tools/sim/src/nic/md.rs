@@ -38,20 +38,40 @@ impl MappedRange {
         })
     }
 
-    /// Returns the `len` bytes that lie `offset` past the first, if they are all inside.
-    #[inline]
-    pub(super) fn at_offset(&self, offset: u64, len: u64) -> Option<Span> {
-        (offset <= self.span.len && len <= self.span.len - offset).then(|| Span {
+    /// Whether the `len` bytes that lie `offset` past the first are all inside.
+    #[inline(always)]
+    pub(super) fn holds(&self, offset: u64, len: u64) -> bool {
+        offset <= self.span.len && len <= self.span.len - offset
+    }
+
+    /// Returns how far `addr` lies past the first byte, if the `len` bytes there are all inside.
+    #[inline(always)]
+    pub(super) fn offset_of(&self, addr: u64, len: u64) -> Option<u64> {
+        (addr.checked_sub(self.base)).filter(|&offset| self.holds(offset, len))
+    }
+
+    /// Returns bytes that it [holds](Self::holds). The path of a request checks first and calls
+    /// this last, since an `Option<Span>` is slow to pass on.
+    #[inline(always)]
+    pub(super) fn part(&self, offset: u64, len: u64) -> Span {
+        debug_assert!(self.holds(offset, len));
+        Span {
             table: self.span.table,
             start: self.span.start + offset,
             len,
-        })
+        }
+    }
+
+    /// Returns the `len` bytes that lie `offset` past the first, if they are all inside.
+    #[inline]
+    pub(super) fn at_offset(&self, offset: u64, len: u64) -> Option<Span> {
+        self.holds(offset, len).then(|| self.part(offset, len))
     }
 
     /// Returns the `len` bytes at `addr`, if they are all inside.
     #[inline]
     pub(super) fn at_address(&self, addr: u64, len: u64) -> Option<Span> {
-        self.at_offset(addr.checked_sub(self.base)?, len)
+        Some(self.part(self.offset_of(addr, len)?, len))
     }
 }
 

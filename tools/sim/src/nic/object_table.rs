@@ -40,14 +40,14 @@ impl<T> ObjectTable<T> {
     }
 
     /// Returns the object with this index, if there is one.
-    #[inline]
+    #[inline(always)]
     pub(super) fn get(&self, index: impl Into<u32>) -> Option<&T> {
         let (block, offset) = locate(index.into());
         self.blocks.get(block)?.as_ref()?[offset].as_deref()
     }
 
     /// As [`Self::get`], to change the object.
-    #[inline]
+    #[inline(always)]
     pub(super) fn get_mut(&mut self, index: impl Into<u32>) -> Option<&mut T> {
         let (block, offset) = locate(index.into());
         self.blocks.get_mut(block)?.as_mut()?[offset].as_deref_mut()
@@ -64,6 +64,7 @@ impl<T> ObjectTable<T> {
     }
 
     /// Changes an object, if there is one.
+    #[inline(always)]
     pub(super) fn update(&mut self, index: impl Into<u32>, change: impl FnOnce(&mut T)) {
         if let Some(object) = self.get_mut(index) {
             change(object);

@@ -137,33 +137,16 @@ pub(crate) struct Burst {
 }
 
 impl Burst {
-    /// Returns as many of the packets as have `bytes` of payload, and at least one, with a reference
-    /// to their data. They ask for an ACK if the whole burst does, so that a long message shows
-    /// progress before its timeout.
+    /// Returns the packets, with a reference to their data.
     #[inline(always)]
-    pub(crate) fn first_packets<'a>(
-        &self,
-        bytes: u64,
-        memory: &'a Memory,
-        scratch: &'a Scratch,
-    ) -> Packet<'a> {
-        let mtu = u64::from(self.header.extension.mtu.bytes());
-        let allowed = (bytes & !(mtu - 1)).max(mtu);
-        let len = allowed.min((self.data.end - self.data.start).into()) as u32;
-        let (spans, data) = (&scratch.spans[..], self.data.start..self.data.start + len);
-        let is_whole = data.end == self.data.end;
-        // The whole burst decides where the data is.
-        let is_inline = self.data.end as usize <= scratch.inline.len();
-        let mut packet = Packet {
+    pub(crate) fn packet<'a>(&self, memory: &'a Memory, scratch: &'a Scratch) -> Packet<'a> {
+        let (spans, data) = (&scratch.spans[..], self.data.clone());
+        Packet {
             header: self.header,
-            payload: match is_inline {
-                true => scratch.inline[data.start as usize..data.end as usize].into(),
-                false => Payload::in_memory(ScatterList { memory, spans }, data),
+            payload: match scratch.inline.get(data.start as usize..data.end as usize) {
+                Some(bytes) => bytes.into(),
+                None => Payload::in_memory(ScatterList { memory, spans }, data),
             },
-        };
-        if !is_whole {
-            packet.header.last = false;
         }
-        packet
     }
 }

@@ -272,9 +272,9 @@ fn decode_message(
         ReturnCode::CmdInvalidArg,
         "a field is out of range or a slot is missing",
     );
-    let command = DmaCommand::decode(&raw.first)
-        .filter(|command| command.ct == 0)
-        .ok_or(invalid)?;
+    let Some(command @ DmaCommand { ct: 0, .. }) = DmaCommand::decode(&raw.first) else {
+        return Err(invalid);
+    };
     let mut rest = raw.rest;
     let mut next_slot = || {
         let (slot, later) = rest.split_at_checked(SLOT_WORDS).ok_or(invalid)?;
@@ -336,16 +336,18 @@ fn decode_message(
         Command::Atomic if command.mode != BufferMode::Device => Buffer::List(Box::default()),
         _ => {
             let inline_fits = command.mode != BufferMode::Inline || command.command == Command::Put;
-            Buffer::decode(
+            let buffer = Buffer::decode(
                 command.mode,
                 command.lac,
                 command.lkey,
                 command.local_addr,
                 len,
                 rest,
-            )
-            .filter(|buffer| inline_fits && buffer.len() == len)
-            .ok_or(invalid)?
+            );
+            match buffer {
+                Some(buffer) if inline_fits && buffer.len() == len => buffer,
+                _ => return Err(invalid),
+            }
         }
     };
     *work = Ok(Work::Message(Message {

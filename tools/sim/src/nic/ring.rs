@@ -2,6 +2,8 @@
 
 //! The memory of a ring.
 
+use std::sync::atomic::Ordering;
+
 use super::admin::{require, AdminResult};
 use crate::memory::{is_valid_table, DmaFault, Memory};
 use crate::proto::admin::{AdminStatus, RingMemory};
@@ -65,7 +67,7 @@ impl Ring {
 
     /// Returns the bus address of a slot.
     #[inline(always)]
-    fn address(&self, memory: &Memory, slot: u32) -> Result<u64, DmaFault> {
+    pub(super) fn address(&self, memory: &Memory, slot: u32) -> Result<u64, DmaFault> {
         memory
             .translate(&self.table, u64::from(slot) * SLOT, SLOT, false)
             .map(|(addr, _)| addr)
@@ -112,9 +114,10 @@ impl Ring {
         memory.load_words(self.address(memory, slot)?)
     }
 
-    /// Writes a slot, its last word last.
+    /// Writes a slot, its last word last and sequentially consistent: no later [`Memory::load`]
+    /// overtakes it.
     #[inline(always)]
     pub(super) fn write(&self, memory: &Memory, slot: u32, words: &Slot) -> Result<(), DmaFault> {
-        memory.store_words(self.address(memory, slot)?, words)
+        memory.store_words_ordered(self.address(memory, slot)?, words, Ordering::SeqCst)
     }
 }

@@ -36,6 +36,8 @@ pub(super) struct Schedule {
     pub(super) retry_notifications: Option<u64>,
     /// The EQs whose notification is held back, by when it must be sent.
     pub(super) moderated: BTreeSet<(u64, u16)>,
+    /// Where the TXQ that has had the latest turn has its write pointer and its next command.
+    pub(super) expected: [u64; 2],
     /// Scratch space for the group and number of each doorbell that a poll finds rung.
     rung: Vec<(u16, u16)>,
 }
@@ -84,7 +86,16 @@ impl Nic {
         if !self.is_executing() {
             return [None; 2];
         }
-        self.doorbells.poll(self.now, &mut self.schedule.rung);
+        // A doorbell is likely to be the latest TXQ's again. Its cache misses then overlap the
+        // bell's.
+        let prefetch = || {
+            self.schedule
+                .expected
+                .iter()
+                .for_each(|&it| self.memory.prefetch(it))
+        };
+        self.doorbells
+            .poll(self.now, &mut self.schedule.rung, prefetch);
         while let Some((group, bell)) = self.schedule.rung.pop() {
             for row in 0..LIMITS.cmdqs.div_ceil(BELLS.into()) as u16 {
                 let cmdq = row * BELLS + bell;

@@ -252,12 +252,13 @@ impl Nic {
         let serial = self.next_serial();
         let pte = self.ptes.get(index).ok_or(PTE_NOT_OWNED)?;
         let profile = pte.profile;
-        let (md_index, span) = self
+        let (md_index, whole, offset) = self
             .resolve_contiguous(pte.domain, buffer, command.length, Access::NONE)
             .map_err(|code| match code {
                 ReturnCode::AddrOutOfRange => OUT_OF_RANGE,
                 _ => MD_NOT_OWNED,
             })?;
+        let span = whole.part(offset, command.length);
         let md = self
             .mds
             .get(md_index)

@@ -124,10 +124,14 @@ impl Nic {
         {
             Ok(None) => false,
             Ok(Some(raw)) if txq.ring.publish(&self.memory).is_ok() => {
-                txq.window.push(mtu, |request| {
-                    request.decode(raw, initiator);
-                    trace!(self, "pte {}: {request}", initiator.pte);
-                });
+                txq.window.push(
+                    mtu,
+                    #[inline(always)]
+                    |request| {
+                        request.decode(raw, initiator);
+                        trace!(self, "pte {}: {request}", initiator.pte);
+                    },
+                );
                 true
             }
             _ => {

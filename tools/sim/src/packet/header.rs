@@ -252,7 +252,7 @@ impl Header {
     /// Whether its destination is a multicast LID.
     #[inline]
     pub fn is_multicast(&self) -> bool {
-        (FIRST_MULTICAST_LID..PERMISSIVE_LID).contains(&self.dlid)
+        self.dlid >= FIRST_MULTICAST_LID && self.dlid != PERMISSIVE_LID
     }
 
     /// Whether it answers a request that no PTE has taken, and so comes from no PTE.

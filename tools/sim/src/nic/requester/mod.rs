@@ -259,8 +259,11 @@ impl Nic {
     /// Ends the turn of a TXQ that must wait, and schedules its next by its timers.
     #[inline]
     pub(crate) fn await_responses(&mut self, initiator: &Initiator) {
-        let now = self.now;
-        if let Some(time) = self.window(initiator).and_then(|it| it.next_timer(now)) {
+        let Some(txq) = self.ptes.get(initiator.pte).and_then(|it| it.txq.as_ref()) else {
+            return;
+        };
+        self.schedule.expected = txq.ring.next_addresses(&self.memory);
+        if let Some(time) = txq.window.next_timer(self.now) {
             self.requeue(initiator.cmdq, Some(time));
         }
     }

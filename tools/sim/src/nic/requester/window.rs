@@ -26,6 +26,17 @@ pub(super) struct Outstanding {
 }
 
 impl Outstanding {
+    /// Allocates a NOOP.
+    #[cold]
+    fn noop() -> Box<Self> {
+        Box::new(Self {
+            request: WorkRequest::noop(),
+            psns: 0..0,
+            mtu: Mtu::default(),
+            result: None,
+        })
+    }
+
     /// Returns what it sends to a peer, unless it is a local or an invalid command.
     #[inline]
     pub(super) fn message(&self) -> Option<&Message> {
@@ -52,7 +63,10 @@ impl Outstanding {
 /// A requester's state: its requests in order, and how far they have been sent and acknowledged.
 #[derive(Default)]
 pub(in crate::nic) struct SendWindow {
-    requests: VecDeque<Outstanding>,
+    requests: VecDeque<Box<Outstanding>>,
+    /// Those that have completed, to be used again. A request is too large to move cheaply.
+    #[expect(clippy::vec_box, reason = "the boxes go back to `requests`")]
+    spare: Vec<Box<Outstanding>>,
     /// The index of the first request that is not wholly sent or executed.
     cursor: usize,
     /// How many requests before `cursor` need a response.
@@ -133,14 +147,8 @@ impl SendWindow {
     /// have been sent.
     #[inline(always)]
     pub(in crate::nic) fn push(&mut self, mtu: Mtu, fill: impl FnOnce(&mut WorkRequest)) {
-        let index = self.requests.len();
-        self.requests.push_back(Outstanding {
-            request: WorkRequest::noop(),
-            psns: self.next..self.next,
-            mtu,
-            result: None,
-        });
-        let new = &mut self.requests[index];
+        let mut new = self.spare.pop().unwrap_or_else(Outstanding::noop);
+        (new.psns, new.mtu, new.result) = (self.next..self.next, mtu, None);
         fill(&mut new.request);
         match &new.request.work {
             Ok(Work::Message(message)) => {
@@ -149,18 +157,19 @@ impl SendWindow {
             Ok(_) => {}
             Err(failure) => new.result = Some(Err(*failure)),
         }
+        self.requests.push_back(new);
     }
 
     /// Returns the oldest request.
     #[inline]
     pub(super) fn oldest(&self) -> Option<&Outstanding> {
-        self.requests.front()
+        self.requests.front().map(Box::as_ref)
     }
 
     /// Returns the request whose turn it is to be sent or executed.
     #[inline]
     pub(super) fn current(&self) -> Option<&Outstanding> {
-        self.requests.get(self.cursor)
+        self.requests.get(self.cursor).map(Box::as_ref)
     }
 
     /// Whether every request before the one to send or execute next has completed.
@@ -184,7 +193,7 @@ impl SendWindow {
 
     /// Records that the current request's next `psns` PSNs have been sent. Says whether the first
     /// of them had been sent before.
-    #[inline]
+    #[inline(always)]
     pub(super) fn record_sent(&mut self, psns: u32) -> bool {
         let again = self.next < self.unsent;
         self.next += u64::from(psns);
@@ -261,8 +270,8 @@ impl SendWindow {
         }
     }
 
-    /// Removes the oldest request if it has ended, or else if `flush` gives it a result. Returns what
-    /// its completion needs, if it has one, and the result.
+    /// Removes the oldest request if it has ended, or else if `flush` gives it a result. Returns
+    /// what its completion needs, if it has one, and the result.
     #[inline(always)]
     pub(super) fn pop(
         &mut self,
@@ -280,7 +289,10 @@ impl SendWindow {
             self.cursor -= 1;
             self.reads -= u8::from(oldest.needs_response());
         }
-        self.requests.pop_front();
+        oldest.request.work = Ok(Work::Noop);
+        if let Some(spare) = self.requests.pop_front() {
+            self.spare.push(spare);
+        }
         if result.is_err() {
             self.acknowledge(end, None);
             self.unsent = self.unsent.max(self.next);

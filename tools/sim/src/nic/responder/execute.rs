@@ -72,12 +72,23 @@ impl Nic {
         packet: &Packet,
         spans: &mut Vec<Span>,
     ) -> Result<(), RequestError> {
-        let mut header = packet.header;
-        let target = &mut self.target(accepted, &packet.header)?;
+        // A header is copied only if a field must change, since it is large.
+        let mut header = &packet.header;
+        let (continued, received);
+        let target = &mut Target::default();
+        self.find_target(accepted, header, target)?;
         let offset = match inbound {
             None if header.first && matches!(header.kind, Kind::Send | Kind::Write) => 0,
             Some(message) if !header.first && message.kind == header.kind => {
-                (header.address, header.length) = (message.address, message.length);
+                let (address, length) = (message.address, message.length);
+                if (header.address, header.length) != (address, length) {
+                    continued = Header {
+                        address,
+                        length,
+                        ..*header
+                    };
+                    header = &continued;
+                }
                 message.received
             }
             _ => return Err(self.refuse_sequence(target)),
@@ -96,7 +107,7 @@ impl Nic {
                     let claim = self.execute_matched(target, matched, packet, offset, spans)?;
                     match claim.map(Arrival::Matched) {
                         None => *inbound = None,
-                        arrival => Inbound::advance(inbound, &header, end, || None, arrival),
+                        arrival => Inbound::advance(inbound, header, end, || None, arrival),
                     }
                     return Ok(());
                 }
@@ -111,7 +122,7 @@ impl Nic {
                 self.refuse_invalid(target, ReturnCode::PtDisabled, "the receive is gone")
             })?),
             None if immediate || (header.kind == Kind::Send && header.first) => {
-                self.match_receive(target, &header)
+                self.match_receive(target, header)
             }
             None => None,
         };
@@ -120,27 +131,33 @@ impl Nic {
         let filled = receive.filter(|_| header.kind == Kind::Send);
         match filled {
             Some(position) => {
-                header.length = end;
-                self.resolve_receive(target, &header, position, spans)?;
+                if header.length != end {
+                    received = Header {
+                        length: end,
+                        ..*header
+                    };
+                    header = &received;
+                }
+                self.resolve_receive(target, header, position, spans)?;
             }
             None if header.kind == Kind::Send && !keyed => return Err(self.rnr_nak(target)),
             // Matching a receive may execute an UNLINK, so the region is looked up after it.
-            None => self.resolve_region(target, &header, end, spans)?,
+            None => self.resolve_region(target, header, end, spans)?,
         }
         if immediate && receive.is_none() {
             return Err(self.rnr_nak(target));
         }
-        self.place(target, &header, filled, packet, spans, offset)?;
+        self.place(target, header, filled, packet, spans, offset)?;
 
         if !header.last {
             let claim = || filled.and_then(|position| self.claim_receive(target, position));
-            Inbound::advance(inbound, &header, end, claim, arrival);
+            Inbound::advance(inbound, header, end, claim, arrival);
             return Ok(());
         }
         *inbound = None;
         match receive {
-            Some(position) => self.finish_receive(target, &header, position)?,
-            None if end > 0 => self.post_region_event(target, &header),
+            Some(position) => self.finish_receive(target, header, position)?,
+            None if end > 0 => self.post_region_event(target, header),
             None => {}
         }
         self.count_served(target, end.into());
@@ -168,7 +185,7 @@ impl Nic {
         }
         spans.clear();
         if header.length > 0 {
-            spans.push(self.find_region(target, header)?);
+            self.find_region(target, header, spans)?;
         }
         Ok(())
     }
@@ -214,7 +231,8 @@ impl Nic {
             length,
             ..packet.header
         };
-        let target = &self.target(accepted, header)?;
+        let target = &mut Target::default();
+        self.find_target(accepted, header, target)?;
         let Some(position) = self.match_receive(target, header) else {
             return Err(self.rnr_nak(target));
         };
@@ -237,8 +255,9 @@ impl Nic {
         &mut self,
         target: &Target,
         header: &Header,
+        spans: &mut Vec<Span>,
     ) -> Result<u64, RequestError> {
-        let spans = &[self.find_region(target, header)?];
+        self.find_region(target, header, spans)?;
         let memory = &*self.memory;
         let (word, operand) = (ScatterList { memory, spans }, header.operand);
         let old = match header.kind {

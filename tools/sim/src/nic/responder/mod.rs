@@ -63,13 +63,14 @@ pub(super) struct Responder {
     failure: Option<Acknowledgement>,
 
     /// The latest READs and atomics, oldest first: to answer them, and their duplicates.
-    resources: VecDeque<Resource>,
+    resources: VecDeque<Box<Resource>>,
     /// The index of the first of them that has responses to send, or else their number.
     answering: usize,
-    /// If its latest packet was a READ with data, the memory that its checks found.
-    checked_read: Option<Span>,
-    /// The target of the READ that it has checked last.
-    read_target: Option<Target>,
+    /// Its latest packet was a READ with data, whose checks have left its memory in the NIC's
+    /// `spans`.
+    checked_read: bool,
+    /// The target of the READ, atomic or FLUSH that it has checked last.
+    target: Target,
     /// The ACK or NAK to send after those answers. A later one replaces it, which coalesces ACKs.
     acknowledgement: Option<Acknowledgement>,
     /// The answer to the latest request that no PTE has taken, to send last.
@@ -180,7 +181,7 @@ impl Nic {
         };
 
         let mut responder = self.take_responder(id).unwrap_or_default();
-        responder.checked_read = None;
+        responder.checked_read = false;
         let result = if header.service == Service::Uc {
             self.receive_unreliable(&mut responder, accepted, rules, packet, spans)
         } else {
@@ -323,7 +324,7 @@ impl Nic {
     ) -> Result<(), SourceFault> {
         let (header, count) = (&packet.header, packet.count());
         let executed = if header.kind.response().is_some() {
-            self.execute_with_resource(responder, accepted, rules, header)
+            self.execute_with_resource(responder, accepted, rules, header, spans)
         } else {
             self.execute_data(&mut responder.inbound, accepted, rules.mtu, packet, spans)
                 .map(|()| count)

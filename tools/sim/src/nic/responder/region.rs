@@ -40,25 +40,21 @@ impl Nic {
         md.range.as_ref().filter(|_| reachable)
     }
 
-    /// Does the same after executing the target commands that are waiting.
-    #[cold]
-    fn match_new_region(&mut self, target: &Target, nid: u16) -> Option<&MappedRange> {
-        self.process_tgq(target.pte, TGQ_LOOKAHEAD);
-        self.match_region(target, nid)
-    }
-
-    /// Checks the remote key, rights and range of an RDMA operation, and returns the memory that it
-    /// accesses. A failed check refuses the request, which ends a reliable connection.
+    /// Checks the remote key, rights and range of an RDMA operation, and sets `spans` to the memory
+    /// that it accesses. A failed check refuses the request, which ends a reliable connection.
     #[inline(always)]
     pub(super) fn find_region(
         &mut self,
         target: &Target,
         header: &Header,
-    ) -> Result<Span, RequestError> {
-        let range = match self.match_region(target, header.slid) {
-            Some(range) => Some(*range),
-            None => self.match_new_region(target, header.slid).copied(),
-        };
+        spans: &mut Vec<Span>,
+    ) -> Result<(), RequestError> {
+        spans.clear();
+        let mut range = self.match_region(target, header.slid);
+        if range.is_none() {
+            self.process_tgq(target.pte, TGQ_LOOKAHEAD);
+            range = self.match_region(target, header.slid);
+        }
         let Some(range) = range else {
             return Err(self.refuse_access(
                 target,
@@ -90,19 +86,20 @@ impl Nic {
                 "the region or the PTE lacks the right",
             ));
         }
-        if flush_flags & FLUSH_WHOLE_REGION != 0 {
-            return Ok(range.span);
-        }
-        range
-            .at_address(header.address, header.length.into())
-            .ok_or_else(|| {
-                self.refuse_access(
-                    target,
-                    Counter::RxOutOfRange,
-                    ReturnCode::AddrOutOfRange,
-                    "the range is not inside the region",
-                )
-            })
+        let (address, len) = match flush_flags & FLUSH_WHOLE_REGION {
+            0 => (header.address, header.length.into()),
+            _ => (range.base, range.span.len),
+        };
+        let Some(offset) = range.offset_of(address, len) else {
+            return Err(self.refuse_access(
+                target,
+                Counter::RxOutOfRange,
+                ReturnCode::AddrOutOfRange,
+                "the range is not inside the region",
+            ));
+        };
+        spans.push(range.part(offset, len));
+        Ok(())
     }
 
     /// Refuses an operation that had a DMA fault on its region's pages.

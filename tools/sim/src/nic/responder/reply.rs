@@ -4,6 +4,7 @@
 
 use super::target::RequestError;
 use super::{Responder, ResponderId, Rules};
+use crate::memory::Span;
 use crate::nic::accept::Accepted;
 use crate::nic::{Burst, CompletionError, Nic, Scratch};
 use crate::packet::{packet_count, psn, Extension, Grh, Header, Kind, Mtu, Nak, Syndrome};
@@ -22,6 +23,7 @@ pub(super) struct Acknowledgement {
 
 /// A responder resource: a READ, an atomic or a FLUSH that is kept so that it can be answered, and
 /// answered again.
+#[derive(Default)]
 pub(super) struct Resource {
     request: Header,
     mtu: Mtu,
@@ -85,7 +87,8 @@ impl Responder {
         (self.answering < self.resources.len()).then_some(self.answering)
     }
 
-    /// Finds the oldest resource that has responses to send, after a change of those from `index` on.
+    /// Finds the oldest resource that has responses to send, after a change of those from `index`
+    /// on.
     #[inline]
     fn find_unanswered(&mut self, index: usize) {
         self.answering = self.answering.min(index);
@@ -189,20 +192,22 @@ impl Nic {
         accepted: Accepted,
         rules: Rules,
         header: &Header,
+        spans: &mut Vec<Span>,
     ) -> Result<u32, RequestError> {
-        let target = &self.target(accepted, header)?;
+        self.find_target(accepted, header, &mut responder.target)?;
         if responder.inbound.is_some() {
-            return Err(self.refuse_sequence(target));
+            return Err(self.refuse_sequence(&responder.target));
         }
+        let mut spare = None;
         while responder.resources.len() >= rules.read_depth.into() {
             if !responder.resources[0].answered {
                 let why = "more READs and atomics are unanswered than the PTE has resources for";
-                return Err(self.refuse_invalid(target, ReturnCode::NoSpace, why));
+                return Err(self.refuse_invalid(&responder.target, ReturnCode::NoSpace, why));
             }
-            responder.resources.pop_front();
+            spare = responder.resources.pop_front();
             responder.find_unanswered(responder.answering.saturating_sub(1));
         }
-        let (mut packets, mut result) = (1, 0);
+        let (target, mut packets, mut result) = (&responder.target, 1, 0);
         match header.kind {
             Kind::ReadRequest if header.length > MAX_MESSAGE => {
                 let why = "the READ is too long";
@@ -210,30 +215,24 @@ impl Nic {
             }
             Kind::ReadRequest if header.length == 0 => {}
             Kind::ReadRequest => {
-                responder.checked_read = Some(self.find_region(target, header)?);
-                responder.read_target = Some(*target);
+                self.find_region(target, header, spans)?;
+                responder.checked_read = true;
                 packets = packet_count(header.length, rules.mtu);
             }
             // Every write is visible as soon as it is done.
             Kind::Flush => {
-                self.find_region(target, header)?;
+                self.find_region(target, header, spans)?;
                 self.count_served(target, 0);
             }
-            _ => result = self.execute_atomic(target, header)?,
+            _ => result = self.execute_atomic(target, header, spans)?,
         }
-        responder.resources.push_back(Resource {
-            request: *header,
-            mtu: rules.mtu,
-            packets,
-            first: 0,
-            next: 0,
-            answered: false,
-            result,
-        });
-        if let Some(resource) = responder.resources.back_mut() {
-            // The request is accepted again before an answer, and must not ask to migrate then.
-            resource.request.mig_req = false;
-        }
+        let mut resource = spare.unwrap_or_default();
+        resource.request = *header;
+        // The request is accepted again before an answer, and must not ask to migrate then.
+        resource.request.mig_req = false;
+        (resource.mtu, resource.packets, resource.result) = (rules.mtu, packets, result);
+        (resource.first, resource.next, resource.answered) = (0, 0, false);
+        responder.resources.push_back(resource);
         Ok(packets)
     }
 
@@ -287,16 +286,14 @@ impl Nic {
         }
         scratch.spans.clear();
         scratch.inline.clear();
-        let checked = responder.checked_read.take().filter(|_| at_once);
+        let checked = std::mem::take(&mut responder.checked_read) && at_once;
         let answer = (responder.unanswered()).and_then(|index| {
-            let is_latest = index + 1 == responder.resources.len();
-            let pte = match (checked, &responder.read_target) {
+            let pte = if checked && index + 1 == responder.resources.len() {
                 // Nothing can have changed the result of the checks that the READ has just passed.
-                (Some(span), Some(target)) if is_latest => {
-                    scratch.spans.push(span);
-                    target.pte
-                }
-                _ => self.check_again(&mut responder, index, port, scratch)?,
+                std::mem::swap(&mut scratch.spans, &mut self.spans);
+                responder.target.pte
+            } else {
+                self.check_again(&mut responder, index, port, scratch)?
             };
             Some((index, self.ptes.get(pte)?.profile.class))
         });
@@ -320,7 +317,7 @@ impl Nic {
         let old = &mut responder.route;
         (old.sl, old.slid, old.dlid) = (route.sl, route.slid, route.dlid);
         (old.grh, old.pkey, old.mig_req) = (route.grh, route.pkey, route.mig_req);
-        for Resource { request, .. } in &mut responder.resources {
+        for request in responder.resources.iter_mut().map(|it| &mut it.request) {
             (request.slid, request.dlid) = (route.dlid, route.slid);
             (request.grh, request.pkey) = (None, route.pkey | FULL_MEMBER);
         }
@@ -345,16 +342,13 @@ impl Nic {
         if request.kind != Kind::ReadRequest {
             return Some(accepted.pte);
         }
-        let target = self.target(accepted, request);
-        responder.read_target = target.ok();
-        if request.length > 0 {
-            match target.and_then(|target| self.find_region(&target, request)) {
-                Ok(span) => scratch.spans.push(span),
-                Err(error) => {
-                    self.fail_answer(responder, accepted.pte, index, error);
-                    return None;
-                }
-            }
+        let mut checked = self.find_target(accepted, request, &mut responder.target);
+        if checked.is_ok() && request.length > 0 {
+            checked = self.find_region(&responder.target, request, &mut scratch.spans);
+        }
+        if let Err(error) = checked {
+            self.fail_answer(responder, accepted.pte, index, error);
+            return None;
         }
         Some(accepted.pte)
     }
@@ -430,21 +424,18 @@ impl Nic {
         let is_sent = resource.next == resource.packets;
         let finished = is_sent && !resource.answered;
         resource.answered |= finished;
-        let request = &resource.request;
-        match &responder.read_target {
-            Some(target) if request.kind == Kind::ReadRequest && packets.is_none() => {
-                let (pte, offset) = (target.pte, resource.next * resource.mtu.bytes());
-                let error = (self.page_fault(target, &scratch.spans, offset, false))
-                    .unwrap_or_else(|| self.refuse_dma_fault(target));
-                return self.fail_answer(responder, pte, index, error);
+        let (request, target) = (&resource.request, &responder.target);
+        if request.kind == Kind::ReadRequest && packets.is_none() {
+            let (pte, offset) = (target.pte, resource.next * resource.mtu.bytes());
+            let error = (self.page_fault(target, &scratch.spans, offset, false))
+                .unwrap_or_else(|| self.refuse_dma_fault(target));
+            return self.fail_answer(responder, pte, index, error);
+        }
+        if request.kind == Kind::ReadRequest && finished {
+            if request.length > 0 {
+                self.post_region_event(target, request);
             }
-            Some(target) if request.kind == Kind::ReadRequest && finished => {
-                if request.length > 0 {
-                    self.post_region_event(target, request);
-                }
-                self.count_served(target, request.length.into());
-            }
-            _ => {}
+            self.count_served(target, request.length.into());
         }
         if is_sent {
             responder.find_unanswered(index);
@@ -453,8 +444,8 @@ impl Nic {
 }
 
 impl Responder {
-    /// Returns the unsent responses of the resource with the index and traffic class in `answer`, or
-    /// else its ACK, its NAK or its answer to a request that no PTE has taken.
+    /// Returns the unsent responses of the resource with the index and traffic class in `answer`,
+    /// or else its ACK, its NAK or its answer to a request that no PTE has taken.
     #[inline(always)]
     fn next_burst(&self, answer: Option<(usize, TrafficClass)>) -> Option<Burst> {
         let Some((index, class)) = answer else {

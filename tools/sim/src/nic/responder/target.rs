@@ -38,7 +38,7 @@ impl From<CompletionError> for RequestError {
 
 /// The PTE that has accepted a request, with the domain, receive list and EQ that the request uses.
 /// It is looked up again for each burst, since any of them may have gone.
-#[derive(Clone, Copy)]
+#[derive(Default)]
 pub(super) struct Target {
     pub(super) pte: u16,
     pub(super) serial: u64,
@@ -65,18 +65,19 @@ pub(super) struct Target {
 }
 
 impl Nic {
-    /// Returns the target of a request that a PTE has accepted. An XRC request that names no SRQ of
-    /// its domain is refused.
+    /// Sets `target` to that of a request that a PTE has accepted. An XRC request that names no SRQ
+    /// of its domain is refused.
     #[inline(always)]
-    pub(super) fn target(
+    pub(super) fn find_target(
         &mut self,
         accepted: Accepted,
         header: &Header,
-    ) -> Result<Target, RequestError> {
+        target: &mut Target,
+    ) -> Result<(), RequestError> {
         let index = accepted.pte;
         let pte = self.ptes.get(index).ok_or(CompletionError::FLUSHED)?;
         let vni = pte.profile.vni.get();
-        let mut target = Target {
+        *target = Target {
             pte: index,
             serial: pte.serial,
             account: pte.profile.account,
@@ -104,7 +105,7 @@ impl Nic {
                 .filter(|pte| pte.xrc_domain == target.domain && pte.state != PteState::Error);
             let Some(shared) = shared else {
                 return Err(self.refuse_invalid(
-                    &target,
+                    target,
                     ReturnCode::PtlteNotFound,
                     "the XRC domain has no such shared PTE",
                 ));
@@ -112,7 +113,7 @@ impl Nic {
             (target.domain, target.eq) = (shared.domain, shared.eq);
             target.list_pte = header.srq as u16;
         }
-        Ok(target)
+        Ok(())
     }
 
     /// Counts a message that a target has served.
