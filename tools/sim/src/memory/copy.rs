@@ -10,6 +10,11 @@ use vm_memory::{Bytes, VolatileSlice};
 use super::span::Leaf;
 use super::{copy_thread, DmaFault, ScatterList};
 
+/// How many runs are looked up before any is copied. A look-up between two copies would wait for the
+/// first one's stores.
+const BATCH: usize = 32;
+/// A copy of up to this length has too few runs to repay their batching.
+const SHORT: u64 = 4096;
 /// The shortest copy that repays the cost of giving half of it to another thread.
 const MIN_SHARED: u64 = 128 << 10;
 
@@ -18,6 +23,16 @@ const MIN_SHARED: u64 = 128 << 10;
 pub(crate) enum CopyFault {
     Source,
     Destination,
+}
+
+/// Blames a fault on the source.
+fn source(_: DmaFault) -> CopyFault {
+    CopyFault::Source
+}
+
+/// Blames a fault on the destination.
+fn destination(_: DmaFault) -> CopyFault {
+    CopyFault::Destination
 }
 
 /// Yields the host memory behind a range of a list, in contiguous runs. It walks the page table
@@ -99,6 +114,9 @@ impl ScatterList<'_> {
         if to.needs_vmm() {
             return self.copy_through_vmm(start, to, to_start, len);
         }
+        if len <= SHORT {
+            return self.copy_short(start, to, to_start, len);
+        }
         let part = |bytes: Range<u64>| {
             let len = bytes.end - bytes.start;
             self.copy_runs(start + bytes.start, to, to_start + bytes.start, len)
@@ -121,11 +139,34 @@ impl ScatterList<'_> {
         len: u64,
     ) -> Result<(), CopyFault> {
         let mut bytes = vec![0; len as usize];
-        (self.read(start, &mut bytes)).map_err(|_| CopyFault::Source)?;
-        (to.write_through_vmm(to_start, &bytes)).map_err(|_| CopyFault::Destination)
+        (self.read(start, &mut bytes)).map_err(source)?;
+        (to.write_through_vmm(to_start, &bytes)).map_err(destination)
+    }
+
+    /// Does [`Self::copy_to`] with a walk of both page tables for each run, for a `len` above 0.
+    #[inline]
+    fn copy_short(
+        &self,
+        start: u64,
+        to: &ScatterList,
+        to_start: u64,
+        len: u64,
+    ) -> Result<(), CopyFault> {
+        let mut done = 0;
+        loop {
+            let from = (self.contiguous_slice(start + done, len - done, false)).map_err(source)?;
+            let to = (to.contiguous_slice(to_start + done, from.len() as u64, true))
+                .map_err(destination)?;
+            done += to.len() as u64;
+            if done == len {
+                return copy_last_byte_last(from, to).map_err(destination);
+            }
+            from.copy_to_volatile_slice(to);
+        }
     }
 
     /// Does [`Self::copy_to`] on this thread, for a `len` above 0.
+    #[inline(never)]
     fn copy_runs(
         &self,
         start: u64,
@@ -133,21 +174,30 @@ impl ScatterList<'_> {
         to_start: u64,
         len: u64,
     ) -> Result<(), CopyFault> {
-        let (source, destination) = (|_| CopyFault::Source, |_| CopyFault::Destination);
         let mut reader = Runs::new(*self, start..start + len, false).map_err(source)?;
         let mut from = reader.next().map_err(source)?;
         let mut writer = Runs::new(*to, to_start..to_start + len, true).map_err(destination)?;
         let mut to = writer.next().map_err(destination)?;
-        let mut left = len;
+        let (mut left, mut batch) = (len, [(from, to); BATCH]);
         loop {
-            let step = from.len().min(to.len());
-            left -= step as u64;
-            if left == 0 {
+            let mut count = 0;
+            while count < BATCH {
+                let step = from.len().min(to.len());
+                if left == step as u64 {
+                    break;
+                }
+                left -= step as u64;
+                batch[count] = (from, to);
+                count += 1;
+                from = reader.after(from, step).map_err(source)?;
+                to = writer.after(to, step).map_err(destination)?;
+            }
+            for (from, to) in &batch[..count] {
+                from.copy_to_volatile_slice(*to);
+            }
+            if count < BATCH {
                 return copy_last_byte_last(from, to).map_err(destination);
             }
-            from.copy_to_volatile_slice(to);
-            from = reader.after(from, step).map_err(source)?;
-            to = writer.after(to, step).map_err(destination)?;
         }
     }
 }

@@ -162,8 +162,8 @@ pub(crate) struct ScatterList<'a> {
 impl<'a> ScatterList<'a> {
     /// Returns the host memory at `offset`: as many of `len` bytes as are contiguous, and at least
     /// 1.
-    #[inline]
-    fn contiguous_slice(
+    #[inline(always)]
+    pub(super) fn contiguous_slice(
         &self,
         offset: u64,
         len: u64,
@@ -175,7 +175,7 @@ impl<'a> ScatterList<'a> {
 
     /// Returns the bus address of the byte at `offset`, and how many of `len` bytes are contiguous
     /// from there.
-    #[inline]
+    #[inline(always)]
     fn translate(&self, offset: u64, len: u64, write: bool) -> Result<(u64, u64), DmaFault> {
         self.leaf(offset, len)?.next_run(write)
     }
