@@ -2,6 +2,8 @@
 
 //! The owner's side of command rings, event rings and the notification queue.
 
+use std::sync::atomic::{fence, Ordering};
+
 use cxi_sim::proto::admin::RingMemory;
 use cxi_sim::proto::code::{ReturnCode, Status};
 use cxi_sim::proto::event::Event;
@@ -38,6 +40,7 @@ impl Bed {
             guest.set(ring + u64::from(write) * 64, *slot);
             write = ring::next(write, cmdq::FIRST_SLOT, self.slots);
         }
+        fence(Ordering::Release);
         guest.set(ring + cmdq::WR_PTR as u64, write);
     }
 
@@ -46,6 +49,7 @@ impl Bed {
         let (guest, bell) = (&self.guests[job.nic], usize::from(doorbell::bell(cmdq)));
         for offset in [doorbell::BELL + bell, doorbell::SUMMARY + bell / 32] {
             let offset = usize::from(job.index) * regs::PAGE_SIZE + offset;
+            fence(Ordering::Release);
             guest.bar.get_ref(offset).unwrap().store(1u8);
         }
         if guest.doorbell_state(job.index) == doorbell::ASLEEP {
@@ -91,7 +95,12 @@ impl Bed {
         let guest = &self.guests[qp.job.nic];
         let read: u32 = guest.get(qp.eq + eq::RD_PTR as u64);
         let addr = qp.eq + u64::from(read) * 64;
-        let slot = Some(guest.get::<Slot>(addr)).filter(|slot| Event::is_valid(slot[7]))?;
+        if !Event::is_valid(guest.get(addr + 56)) {
+            return None;
+        }
+        // The last word is written last, perhaps by another thread.
+        fence(Ordering::Acquire);
+        let slot: Slot = guest.get(addr);
         guest.set(addr + 63, 0u8);
         guest.set(
             qp.eq + eq::RD_PTR as u64,
