@@ -128,6 +128,7 @@ impl Bench {
 
     /// Does the same while another thread polls the fabric, so that the rings' cache lines move
     /// between cores as they do with a guest. The clock stands still, so that no page falls asleep.
+    /// Both threads spin, so this needs two idle cores.
     fn read_across_cores(&mut self, count: usize) -> f64 {
         let read = self.qp.read(&self.to, &self.from, 8).encode();
         self.repeat(&[read], 1, 1);
