@@ -173,6 +173,7 @@ impl Fabric {
         };
         // This starts the clock that measures the stall.
         self.nics[target].stall_time();
+        self.contention.note_stall(self.now);
         self.parked.paced.push((target, nic, sender));
         self.nics[nic].park(sender);
         true

@@ -9,11 +9,13 @@ use crate::proto::admin::TrafficClass;
 const QUANTUM: u64 = 32 << 10;
 /// How many times larger the quantum is while none does, for a short and for a long message.
 const SHORT_FACTOR: u64 = 4;
-const LONG_FACTOR: u64 = 16;
+const LONG_FACTOR: u64 = 32;
 /// A message of at least this many bytes is long.
 const LONG: u32 = 256 << 10;
 /// How long queues count as competing after the turn has passed from one to another.
 const CONTENTION_WINDOW: u64 = 1_000_000;
+/// How long no message counts as long after one has made a NIC wait for its VMM.
+const STALL_WINDOW: u64 = 1_000_000_000;
 
 /// Watches whose turns follow each other, to tell whether queues compete.
 #[derive(Default)]
@@ -23,9 +25,17 @@ pub(super) struct Contention {
     last: Option<((u16, u32), bool)>,
     /// Until when queues count as competing.
     until: u64,
+    /// Until when no message counts as long.
+    short_until: u64,
 }
 
 impl Contention {
+    /// Records that a burst has stalled its target. A VMM writes slowly, and a stall holds up every
+    /// queue of that NIC, so turns stay short for a while.
+    pub(super) fn note_stall(&mut self, now: u64) {
+        self.short_until = now + STALL_WINDOW;
+    }
+
     /// Records that the requester with a LID and QP number has the turn, and returns its quantum.
     /// `length` is that of the message with which the turn begins.
     #[inline]
@@ -36,7 +46,7 @@ impl Contention {
         length: u32,
         now: u64,
     ) -> u64 {
-        let is_long = length >= LONG;
+        let is_long = length >= LONG && now >= self.short_until;
         let last = self.last.replace((requester, is_long));
         if last.is_some_and(|(last, was_long)| last != requester && !(was_long && is_long)) {
             self.until = now + CONTENTION_WINDOW;

@@ -9,7 +9,7 @@ use crate::proto::memory::SMALL_PAGE_SHIFT;
 use crate::proto::paging::FaultInfo;
 
 /// How far from its start a copy can have got: more than any burst.
-const REACH: u64 = 4 << 20;
+const REACH: u64 = 8 << 20;
 
 impl Span {
     /// Returns the pages of an on-demand span from its byte `offset` to its end.

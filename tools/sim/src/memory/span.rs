@@ -56,6 +56,13 @@ fn entry_address(entry: u64, write: bool) -> Result<u64, DmaFault> {
     }
 }
 
+/// Reads an entry of a leaf table, and does [`entry_address`].
+#[inline(always)]
+fn page_address(entries: &VolatileSlice, index: usize, write: bool) -> Result<u64, DmaFault> {
+    let word = entries.get_atomic_ref::<AtomicU64>(index * 8);
+    entry_address(word.map_err(|_| DmaFault)?.load(Ordering::Relaxed), write)
+}
+
 /// Some bytes of a page table that lie under one of its leaf tables, or in contiguous memory.
 pub(super) struct Leaf<'a> {
     /// The entries from the page of the next byte on, or `None` for contiguous memory.
@@ -86,16 +93,16 @@ impl Leaf<'_> {
         let Some(entries) = &self.entries else {
             return Ok((self.offset, take(&mut self.len)));
         };
-        let entry = |index: usize| {
-            let word = entries.get_atomic_ref::<AtomicU64>(index * 8);
-            entry_address(word.map_err(|_| DmaFault)?.load(Ordering::Relaxed), write)
-        };
         let offset = take(&mut self.offset);
-        let addr = entry(self.index)?.checked_add(offset).ok_or(DmaFault)?;
+        let addr = page_address(entries, self.index, write)?
+            .checked_add(offset)
+            .ok_or(DmaFault)?;
         let mut run = self.page_size - offset;
         self.index += 1;
         // One long copy is faster than many of a page each.
-        while run < self.len && entry(self.index) == Ok(addr.wrapping_add(run)) {
+        while run < self.len
+            && page_address(entries, self.index, write) == Ok(addr.wrapping_add(run))
+        {
             run += self.page_size;
             self.index += 1;
         }
@@ -140,7 +147,7 @@ impl Memory {
 
     /// Walks a page table. Returns the bus address of its byte `start`, and how many of the `len`
     /// bytes from there are contiguous.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn translate(
         &self,
         table: &Table,

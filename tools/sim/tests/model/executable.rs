@@ -262,3 +262,27 @@ fn memory_that_is_not_shared_is_reported_when_it_is_needed() {
     );
     assert_eq!(*vmm.unshared.lock().unwrap(), [to.address(0)]);
 }
+
+#[test]
+fn only_the_first_turn_into_executable_memory_is_long() {
+    let Link {
+        mut bed,
+        a,
+        b,
+        from,
+        ..
+    } = link(Transport::Rc, 2 << 20);
+    let root = bed.guests[1].alloc(2 << 20);
+    let code = bed.register_with(b.job, 0x333, 2 << 20, |create| {
+        let table = &mut create.table;
+        (table.root, table.levels, table.offset, table.executable) = (root, 0, 0, true);
+    });
+    let vmm = Recorder::attach(&mut bed, 1);
+    bed.post(&a, &[a.write(&from, &code, 2 << 20).encode()]);
+    for expected in [1 << 20, 128 << 10] {
+        bed.run(MILLISECOND);
+        let lengths: Vec<_> = (vmm.finish(&mut bed, 1).iter()).map(|it| it.1).collect();
+        assert_eq!(lengths.iter().sum::<usize>(), expected);
+        assert!(lengths.iter().all(|&len| len <= 512 << 10));
+    }
+}

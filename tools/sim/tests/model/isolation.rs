@@ -209,17 +209,17 @@ fn deregistration_stops_a_transfer_under_way() {
         from,
         to,
         ..
-    } = link(Transport::Rc, 2 << 20);
-    bed.fill(&from, &vec![1; 2 << 20]);
-    bed.post(&a, &[a.write(&from, &to, 2 << 20).encode()]);
+    } = link(Transport::Rc, 4 << 20);
+    bed.fill(&from, &vec![1; 4 << 20]);
+    bed.post(&a, &[a.write(&from, &to, 4 << 20).encode()]);
     bed.admin(1, MdDestroy { md: to.index() }).unwrap();
-    let written = bed.contents(&to, 2 << 20);
-    assert_eq!((written[0], written[(2 << 20) - 1]), (1, 0));
+    let written = bed.contents(&to, 4 << 20);
+    assert_eq!((written[0], written[(4 << 20) - 1]), (1, 0));
     assert_eq!(
         bed.execute(&a, &[]),
         (Status::RemoteAccess, ReturnCode::EntryNotFound)
     );
-    assert!(bed.contents(&to, 2 << 20) == written);
+    assert!(bed.contents(&to, 4 << 20) == written);
 }
 
 #[test]

@@ -168,13 +168,13 @@ fn a_read_ends_when_its_region_goes() {
         from,
         to,
         ..
-    } = link(Transport::Rc, 2 << 20);
-    bed.post(&a, &[a.read(&to, &from, 2 << 20).encode()]);
+    } = link(Transport::Rc, 4 << 20);
+    bed.post(&a, &[a.read(&to, &from, 4 << 20).encode()]);
     bed.admin(1, MdDestroy { md: to.index() }).unwrap();
-    bed.guests[1].set(to.address((2 << 20) - 1), 7u8);
+    bed.guests[1].set(to.address((4 << 20) - 1), 7u8);
     bed.run(0);
     assert_eq!(bed.statuses(&a), [Status::RemoteAccess]);
-    assert_eq!(bed.guests[0].get::<u8>(from.address((2 << 20) - 1)), 0);
+    assert_eq!(bed.guests[0].get::<u8>(from.address((4 << 20) - 1)), 0);
 }
 
 #[test]

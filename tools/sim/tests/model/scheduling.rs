@@ -64,20 +64,20 @@ fn a_small_request_waits_for_no_large_one() {
 }
 
 #[test]
-fn a_long_message_alone_has_sixteen_times_the_turns_of_the_traffic_class() {
+fn a_long_message_alone_has_32_times_the_turns_of_the_traffic_class() {
     for (class, turns) in [
         (TrafficClass::BestEffort, 4),
         (TrafficClass::BulkData, 2),
         (TrafficClass::DedicatedAccess, 1),
     ] {
-        let Link { mut bed, b, to, .. } = link(Transport::Rc, 2 << 20);
+        let Link { mut bed, b, to, .. } = link(Transport::Rc, 4 << 20);
         let job = bed.job_with(0, 42, false, class);
         let ((a, _), from) = (
             bed.pair(job, b.job, Transport::Rc),
-            bed.register(job, 5, 2 << 20),
+            bed.register(job, 5, 4 << 20),
         );
         bed.execute(&a, &[a.write(&from, &to, 8).encode()]);
-        bed.post(&a, &[a.write(&from, &to, 2 << 20).encode()]);
+        bed.post(&a, &[a.write(&from, &to, 4 << 20).encode()]);
         let taken = (1..).find(|_| bed.fabric.poll(bed.now) && !bed.events(&a).is_empty());
         assert_eq!(taken, Some(turns));
     }

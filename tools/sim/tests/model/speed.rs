@@ -74,19 +74,19 @@ fn a_polled_admin_command_comes_after_earlier_doorbells() {
 #[test]
 fn long_messages_keep_long_turns_until_a_short_one_competes() {
     let mut bed = Bed::new(4);
-    let flows = [0, 2].map(|nic| bed.flow(nic, nic + 1, Transport::Rc, 0, 2 * MIB));
+    let flows = [0, 2].map(|nic| bed.flow(nic, nic + 1, Transport::Rc, 0, 4 * MIB));
     let turns = |bed: &mut Bed, other: u64| {
         bed.advance(10 * MILLISECOND);
-        for (flow, len) in flows.iter().zip([2 * MIB, other]) {
+        for (flow, len) in flows.iter().zip([4 * MIB, other]) {
             let write = flow.qp.write(&flow.from, &flow.to, len as u32);
             bed.post(&flow.qp, &[write.encode()]);
         }
         (1..).find(|_| bed.fabric.poll(bed.now) && !bed.events(&flows[0].qp).is_empty())
     };
     // The first posts wake the doorbell pages, which polls the fabric too.
-    turns(&mut bed, 2 * MIB);
-    assert_eq!(turns(&mut bed, 2 * MIB), Some(4));
-    assert_eq!(turns(&mut bed, 8), Some(1 + 48));
+    turns(&mut bed, 4 * MIB);
+    assert_eq!(turns(&mut bed, 4 * MIB), Some(4));
+    assert_eq!(turns(&mut bed, 8), Some(1 + 96));
 }
 
 #[test]
