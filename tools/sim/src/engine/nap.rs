@@ -22,6 +22,8 @@ pub(super) struct Nap {
     /// The time and the thread's CPU time at the last sample, and the sleeps since.
     sampled: (u64, u64),
     sleeps: u32,
+    /// Whether the thread shares its core.
+    shares: bool,
 }
 
 impl Nap {
@@ -30,17 +32,23 @@ impl Nap {
             length: (SHORTEST + LONGEST) / 2,
             sampled: (0, 0),
             sleeps: 0,
+            shares: false,
         }
     }
 
     /// Counts a sleep, and returns the least that it should last, in nanoseconds.
     pub(super) fn begin(&mut self) -> u64 {
         self.sleeps += 1;
-        self.length
+        if self.shares {
+            self.length
+        } else {
+            SHORTEST
+        }
     }
 
-    /// Takes a sample of the thread's CPU time. The length changes only while it `shares` its core.
+    /// Takes a sample of the thread's CPU time. The length applies only while it `shares` its core.
     pub(super) fn sample(&mut self, now: u64, cpu_time: u64, shares: bool) {
+        self.shares = shares;
         let (then, used) = std::mem::replace(&mut self.sampled, (now, cpu_time));
         if std::mem::take(&mut self.sleeps) >= MANY && shares {
             self.length = match 100 * (cpu_time - used) > SHARE * (now - then) {
@@ -73,6 +81,6 @@ mod tests {
         assert_eq!(settled(2_000, true), SHORTEST);
         assert!(settled(12_600, true).abs_diff(28_000) <= STEP);
         assert_eq!(settled(40_000, true), LONGEST);
-        assert_eq!(settled(40_000, false), Nap::new().begin());
+        assert_eq!(settled(40_000, false), SHORTEST);
     }
 }

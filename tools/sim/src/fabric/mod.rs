@@ -198,7 +198,7 @@ impl Fabric {
     /// Writes 32 bits of a NIC's BAR0. Polls before the write, so that earlier doorbells are served
     /// first, and after it, so that the work it causes begins at once.
     pub fn write_register(&mut self, nic: usize, offset: usize, value: u32, now: u64) {
-        // Doorbells that were rung before an admin command was submitted are served before it.
+        // Doorbells that were rung before an admin command was submitted are seen before it.
         self.poll(now);
         if offset == regs::RESET && value == 1 && !self.reads_all_ones(nic) {
             self.reset(nic);

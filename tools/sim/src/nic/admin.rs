@@ -84,10 +84,7 @@ impl Nic {
         if tail.wrapping_sub(self.admin.head) > self.admin.entries {
             return self.fail("the admin queue's tail is out of range");
         }
-        // Polling may have found the command first.
-        if std::mem::replace(&mut self.admin.tail, tail) == tail {
-            return;
-        }
+        self.admin.tail = tail;
         if let Some(delay) = self.faults.admin_delay.take() {
             self.admin.delayed_until = self.now.saturating_add(delay);
         }
@@ -96,7 +93,10 @@ impl Nic {
     /// Handles a write to `ADMIN_POLL`, after which commands need no register write for a while.
     pub(super) fn submit_and_poll_admin(&mut self, tail: u32) {
         self.admin.polled_until = Some(self.now + ADMIN_POLL_TIME);
-        self.submit_admin(tail);
+        // A posted write can arrive after polling has found its command, and later ones.
+        if tail.wrapping_sub(self.admin.tail) as i32 > 0 {
+            self.submit_admin(tail);
+        }
     }
 
     /// Submits the command in the next entry if the driver has written it, which its tag shows.
@@ -114,7 +114,7 @@ impl Nic {
 
     /// Executes the admin commands that are due, and says whether there were any, or a new one.
     ///
-    /// One that polling finds waits for the next call, so that earlier doorbells are served first.
+    /// One that polling finds waits for the next call, so that earlier doorbells are seen first.
     #[inline]
     pub(crate) fn run_admin(&mut self, subnet: &mut Subnet) -> bool {
         let before = (self.admin.head, self.admin.tail);

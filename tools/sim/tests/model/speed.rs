@@ -7,7 +7,7 @@ use cxi_sim::memory::CopyThread;
 use cxi_sim::proto::admin::*;
 use cxi_sim::proto::code::{ReturnCode, Status};
 use cxi_sim::proto::layout::Layout;
-use cxi_sim::proto::regs::{ADMIN_POLL, ADMIN_POLL_TIME, ADMIN_TAIL};
+use cxi_sim::proto::regs::{ADMIN_POLL, ADMIN_POLL_TIME};
 
 use crate::bed::*;
 use crate::Random;
@@ -38,8 +38,10 @@ fn the_admin_queue_is_polled_only_on_request_and_for_a_while() {
         bed.run(0);
         assert_eq!(bed.reply(0), Some(AdminStatus::Ok));
         // Run again, the command would give `Exists`.
-        bed.write_register(0, ADMIN_TAIL, tail);
-        assert_eq!(bed.reply(0), Some(AdminStatus::Ok));
+        for late in [tail - 1, tail] {
+            bed.write_register(0, ADMIN_POLL, late);
+            assert_eq!(bed.reply(0), Some(AdminStatus::Ok));
+        }
     }
 
     bed.now += ADMIN_POLL_TIME + 1;
