@@ -57,7 +57,7 @@ def machine() -> str:
 
 
 class Run(NamedTuple):
-    """The repeats of a group: `least`, and then up to `most` while one of its ratios is unsteady."""
+    """The repeats of a group: `least`, and up to `most` while one of its ratios is unsteady."""
 
     name: str
     group: Group
