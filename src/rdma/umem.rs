@@ -201,7 +201,7 @@ impl Blocks<'_> {
 /// Returns the bus addresses of a scatterlist's entry.
 fn bus_range(entry: &SGEntry) -> Range<u64> {
     let start = entry.dma_address();
-    start..start.saturating_add(entry.dma_len().into())
+    start..start.saturating_add(entry.dma_len())
 }
 
 impl Iterator for Blocks<'_> {

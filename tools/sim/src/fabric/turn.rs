@@ -167,7 +167,7 @@ impl Fabric {
                 _ => None,
             };
             if let Some(slot) = connection {
-                let left = budget.unwrap_or_else(|| self.quantum_for(burst));
+                let left = budget.unwrap_or_else(|| self.quantum_for(burst, self.links.is_empty()));
                 *budget = Some(self.nics[nic].charge_connection(slot, 0, left));
             }
             if *budget == Some(0) && !is_free {
@@ -211,7 +211,7 @@ impl Fabric {
             Some(credit) => {
                 let left = match *budget {
                     None if burst.header.kind.is_response() && burst.data.is_empty() => 0,
-                    None => *budget.insert(self.quantum_for(burst)),
+                    None => *budget.insert(self.quantum_for(burst, credit == u64::MAX)),
                     Some(left) => left,
                 };
                 let (mtu, most) = (burst.header.extension.mtu, left.min(credit));
@@ -243,9 +243,11 @@ impl Fabric {
 
     /// Returns the bytes that the requester of a burst may move in this turn.
     #[inline(always)]
-    fn quantum_for(&mut self, burst: &Burst) -> u64 {
+    fn quantum_for(&mut self, burst: &Burst, needs_no_credits: bool) -> u64 {
+        // A long turn would use up a link's credits, and so count as waiting though the link is fast.
+        let length = if needs_no_credits { burst.data.end } else { 0 };
         let requester = requester(&burst.header);
-        (self.contention).begin_turn(requester, burst.class, burst.data.end, self.now)
+        (self.contention).begin_turn(requester, burst.class, length, self.now)
     }
 
     /// Returns the bytes that a TXQ with work may move in this turn.

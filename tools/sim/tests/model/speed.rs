@@ -133,3 +133,17 @@ fn the_copy_thread_moves_the_same_bytes_and_reports_the_same_faults() {
         }
     }
 }
+
+#[test]
+fn a_long_message_does_not_wait_for_a_link_that_only_loses() {
+    let mut bed = Bed::new(2);
+    let flow = bed.flow(0, 1, Transport::Rc, 0, 4 * MIB);
+    bed.impair(1, |link| link.loss = 1e-12);
+    let write = flow.qp.write(&flow.from, &flow.to, 4 * MIB as u32);
+    bed.post(&flow.qp, &[write.encode()]);
+    while bed.statuses(&flow.qp).is_empty() {
+        bed.now += 10_000;
+        bed.fabric.poll(bed.now);
+    }
+    assert_eq!(bed.fabric.subnet().port(0).counters.xmit_wait, 0);
+}
