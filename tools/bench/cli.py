@@ -34,8 +34,8 @@ def parse() -> argparse.Namespace:
     parser.add_argument("groups", nargs="*", metavar="GROUP",
                         help=f"of {', '.join(GROUPS)}; all by default")
     parser.add_argument("--repeat", type=int, default=5, metavar="N", help="times to measure (5)")
-    parser.add_argument("--most", type=int, default=25, metavar="N",
-                        help="go on up to N times while a ratio's spread is 15%% or more (25); "
+    parser.add_argument("--most", type=int, default=15, metavar="N",
+                        help="go on up to N times while a ratio's spread is 15%% or more (15); "
                              "not with --released")
     parser.add_argument("--json", type=Path, default=Path("build/bench.json"), metavar="FILE",
                         help="where to write every sample (%(default)s)")
