@@ -21,7 +21,7 @@ from vm.cluster import Cluster
 from vm.options import Options
 
 from . import plot, targets
-from .groups import GROUPS, SWEEP, Group
+from .groups import GROUPS, INCLUDED, SWEEP, Group
 from .report import summary, tables
 from .results import RELEASED, Results
 
@@ -33,10 +33,10 @@ def parse() -> argparse.Namespace:
         "the checkout is lost."))
     parser.add_argument("groups", nargs="*", metavar="GROUP",
                         help=f"of {', '.join(GROUPS)}; all by default")
-    parser.add_argument("--repeat", type=int, default=5, metavar="N", help="times to measure (5)")
-    parser.add_argument("--most", type=int, default=15, metavar="N",
-                        help="go on up to N times while a ratio's spread is 15%% or more (15); "
-                             "not with --released")
+    parser.add_argument("--repeat", type=int, metavar="N", help="times to measure (3)")
+    parser.add_argument("--most", type=int, metavar="N",
+                        help="go on up to N times while a ratio's spread is 15%% or more "
+                             "(15, unless --repeat is given); not with --released")
     parser.add_argument("--json", type=Path, default=Path("build/bench.json"), metavar="FILE",
                         help="where to write every sample (%(default)s)")
     parser.add_argument("--plot", type=Path, metavar="FILE",
@@ -46,6 +46,11 @@ def parse() -> argparse.Namespace:
     arguments = parser.parse_args()
     if unknown := set(arguments.groups) - set(GROUPS):
         parser.error(f"there is no group {', '.join(sorted(unknown))}")
+    arguments.groups += [part for name in arguments.groups for part in INCLUDED.get(name, [])]
+    if arguments.most is None:
+        arguments.most = 15 if arguments.repeat is None else arguments.repeat
+    if arguments.repeat is None:
+        arguments.repeat = 3
     if arguments.repeat < 1:
         parser.error("--repeat must be at least 1")
     return arguments

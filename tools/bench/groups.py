@@ -156,4 +156,6 @@ GROUPS = {
     "model": Group(model.measure, Options(nodes=0, nics=0)),
     "hops": Group(fabrics.hops, Options(cpus=2, nics=3, topology=fabrics.THREE_LEVELS)),
 }
+# The groups that naming another one also runs.
+INCLUDED = {"load": ["registration"], "two-guests": ["tcp", "nvme"]}
 SWEEP = beside_peers(sizes)
