@@ -25,9 +25,13 @@ def own(node: Node, measurement: str, device: Device = CXI) -> dict[str, float]:
     return figures(node.run(["cxi-bench", measurement, device.name, perftest.ADDRESS], 300).stdout)
 
 
+def wanted(results: Results) -> list[Device]:
+    return [device for device in DEVICES if results.wants(device.subject)]
+
+
 def latency(cluster: Cluster, results: Results) -> None:
     node = cluster[0]
-    for device in DEVICES:
+    for device in wanted(results):
         for program in ["ib_read_lat", "ib_send_lat", "ib_write_lat"]:
             results.add(f"{program} 8 B (µs)", perftest.latency(node, node, device, program),
                         device.subject)
@@ -39,13 +43,13 @@ def latency(cluster: Cluster, results: Results) -> None:
 def bandwidth(cluster: Cluster, results: Results) -> None:
     node = cluster[0]
     memcpy = figures(host("cxi-bench", "memcpy").stdout)
-    for device in DEVICES:
+    for device in wanted(results):
         results.add("ib_write_bw 8 B (M/s)",
                     perftest.message_rate(node, node, device, "ib_write_bw", 8), device.subject)
     for program, size, name in [("ib_write_bw", 64 * KIB, "64 KiB"),
                                 ("ib_read_bw", 64 * KIB, "64 KiB"), ("ib_write_bw", MIB, "1 MiB")]:
         measure = f"{program} {name} (MiB/s)"
-        for device in DEVICES:
+        for device in wanted(results):
             results.add(measure, perftest.bandwidth(node, node, device, program, size),
                         device.subject)
         results.add(measure, memcpy[f"kib_{size // KIB}"], "memcpy")
@@ -62,14 +66,14 @@ def load(cluster: Cluster, results: Results) -> None:
 
 
 def registration(cluster: Cluster, results: Results) -> None:
-    for device in DEVICES[:2]:
+    for device in wanted(results)[:2]:
         found = own(cluster[0], "register", device)
         results.add("Registering 256 MiB (ms)", found["mib_256"], device.subject)
         results.add("Registering 1 GiB (ms)", found["mib_1024"], device.subject)
 
 
 def control(cluster: Cluster, results: Results) -> None:
-    for device in DEVICES[:2]:
+    for device in wanted(results)[:2]:
         found = own(cluster[0], "control", device)
         results.add("Creating and connecting a QP (µs)", found["qp"], device.subject)
         results.add("Registering 4 KiB (µs)", found["mr"], device.subject)
@@ -104,8 +108,9 @@ def idle(cluster: Cluster, results: Results) -> None:
 def allreduce(cluster: Cluster, results: Results) -> None:
     tcp = "--mca pml ob1 --mca btl tcp,self --mca btl_tcp_if_include eth0"
     for subject, flags in [(OURS, ""), ("TCP", tcp)]:
-        mean = cluster[0].run(f"mpirun -n 4 {flags} cxi-bench-allreduce", 300).stdout
-        results.add("MPI all-reduce 8 B, four nodes (µs)", float(mean), subject)
+        if results.wants(subject):
+            mean = cluster[0].run(f"mpirun -n 4 {flags} cxi-bench-allreduce", 300).stdout
+            results.add("MPI all-reduce 8 B, four nodes (µs)", float(mean), subject)
 
 
 def sizes(cluster: Cluster, results: Results) -> None:
@@ -126,6 +131,10 @@ class Group:
     setup: str = ":"
     # A second cluster, which is idle except while it is measured.
     beside: Options | None = None
+
+    def clusters(self) -> list[tuple[Options, str]]:
+        """Returns the options of each cluster, and the command that sets up its nodes."""
+        return [(options, self.setup) for options in [self.options, self.beside] if options]
 
 
 def beside_peers(measure: Callable[[Cluster, Results], None]) -> Group:

@@ -59,6 +59,8 @@ def tcp(cluster: Cluster, results: Results) -> None:
 def nvme(cluster: Cluster, results: Results) -> None:
     server, client = cluster.nodes
     for subject, transport in [(OURS, "rdma"), ("TCP", "tcp")]:
+        if not results.wants(subject):
+            continue
         with storage.nvme_disk(server, client, transport=transport) as disk:
             for measure, job, field, scale in [("4 KiB reads (/s)", "--bs=4k", "iops", 1),
                                                ("1 MiB reads (MiB/s)", "--bs=1m", "bw", KIB)]:

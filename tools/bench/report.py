@@ -11,10 +11,11 @@ from .targets import evaluate
 def summary(results: Results) -> dict[str, Any]:
     """Returns the results as they are written in JSON, without targets that were not measured."""
     targets = []
-    for target, figure, spread in evaluate(results):
+    for found in evaluate(results):
+        target = found.target
         bound = {"at_least": target.at_least} if target.at_least else {"at_most": target.at_most}
-        targets.append({"name": target.name, "figure": figure, "spread": spread, **bound,
-                        "met": target.at_least <= figure <= target.at_most})
+        targets.append({"name": target.name, "figure": found.figure, "spread": found.spread,
+                        "repeats": found.repeats, **bound, "met": target.is_met(found.figure)})
     measures = {
         measure: {subject: {"median": statistics.median(samples), "samples": samples}
                   for subject, samples in subjects.items()}
@@ -48,9 +49,9 @@ def tables(report: dict[str, Any]) -> str:
                   if name not in [OURS, *PEERS]]
         measures.append([measure, *(cell(subjects.get(name)) for name in [OURS, *PEERS]),
                          ", ".join(others)])
-    targets = [["Target", "Figure", "Spread", "Wanted", "Met"]]
+    targets = [["Target", "Figure", "Spread", "Repeats", "Wanted", "Met"]]
     for target in report["targets"]:
         wanted = f"≥ {target['at_least']}" if "at_least" in target else f"≤ {target['at_most']}"
-        targets.append([target["name"], number(target["figure"]), f"{target['spread']:.0%}", wanted,
-                        "yes" if target["met"] else "no"])
+        targets.append([target["name"], number(target["figure"]), f"{target['spread']:.0%}",
+                        str(target["repeats"]), wanted, "yes" if target["met"] else "no"])
     return "\n".join(table(rows) for rows in [measures, targets] if rows[1:])

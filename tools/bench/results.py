@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-"""The samples of a run, and ratios of their medians."""
+"""The samples of a run, and ratios between them."""
 
-import random
 import statistics
+from collections import defaultdict
 from collections.abc import Callable
 
 OURS = "cxiverbs"
@@ -19,10 +19,9 @@ class Results:
     def add(self, measure: str, value: float, subject: str = OURS) -> None:
         self.samples.setdefault(measure, {}).setdefault(subject, []).append(value)
 
-    def add_subject(self, subject: str, other: "Results") -> None:
-        """Adds what `other` has for this device, under another name."""
-        for measure in self.samples.keys() & other.samples.keys():
-            self.samples[measure][subject] = other.samples[measure][OURS]
+    def wants(self, subject: str) -> bool:
+        """Returns whether a subject is worth the time that it takes to measure."""
+        return True
 
     def median(self, measure: str, subject: str = OURS) -> float:
         return statistics.median(self.samples[measure][subject])
@@ -36,14 +35,25 @@ class Results:
     def to_measure(self, measure: str, other: str) -> float:
         return self.median(measure) / self.median(other)
 
-    def resampled(self, chance: random.Random) -> "Results":
-        """Returns as many repeats, drawn from these with replacement. What one repeat measured
-        stays together."""
-        drawn = Results()
-        picks: dict[int, list[int]] = {}
+    def repeats(self) -> list["Results"]:
+        """Returns what each repeat measured. Groups can differ in their number of repeats."""
+        repeats: dict[int, Results] = defaultdict(Results)
         for measure, subjects in self.samples.items():
             for subject, samples in subjects.items():
-                count = len(samples)
-                for pick in picks.setdefault(count, chance.choices(range(count), k=count)):
-                    drawn.add(measure, samples[pick], subject)
-        return drawn
+                for index, sample in enumerate(samples):
+                    repeats[index].add(measure, sample, subject)
+        return list(repeats.values())
+
+
+class ReleasedResults(Results):
+    """Adds what the released commit gives to other results. It is not compared with the peers."""
+
+    def __init__(self, results: Results) -> None:
+        self.samples = results.samples
+
+    def wants(self, subject: str) -> bool:
+        return subject == OURS
+
+    def add(self, measure: str, value: float, subject: str = OURS) -> None:
+        if self.wants(subject):
+            super().add(measure, value, RELEASED)

@@ -1,10 +1,12 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 """The targets that measurements are held to."""
 
+import contextlib
 import dataclasses
 import random
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 from .results import RELEASED, Results
 
@@ -19,6 +21,9 @@ class Target:
     figure: Callable[[Results], float]
     at_most: float = float("inf")
     at_least: float = 0
+
+    def is_met(self, figure: float) -> bool:
+        return self.at_least <= figure <= self.at_most
 
 
 def latency(measure: str, at_most: float) -> Target:
@@ -140,26 +145,52 @@ TARGETS = [
 ]
 
 
-def evaluate(results: Results) -> list[tuple[Target, float, float]]:
-    """Returns each target that was measured, with its figure and that figure's spread.
+class Estimate(NamedTuple):
+    """A target's figure, and the ends of that figure's 90% confidence interval."""
 
-    The spread is half the width of the figure's 90% confidence interval, by the bootstrap, over
-    the figure.
+    target: Target
+    figure: float
+    low: float
+    high: float
+    repeats: int
+
+    @property
+    def spread(self) -> float:
+        return (self.high - self.low) / 2 / self.figure if self.figure else 0
+
+
+def estimates(targets: Iterable[Target], results: Results) -> Iterator[Estimate]:
+    """Yields an estimate for each target that was measured.
+
+    Its figure is the median of the repeats' own figures, so that both sides of a ratio are from
+    the same seconds. The interval is by the bootstrap.
     """
-    chance = random.Random(0)
-    resamples = [results.resampled(chance) for _ in range(RESAMPLES)]
-    found = []
-    for target in [*TARGETS, *map(against_release, results.samples)]:
-        try:
-            figure = target.figure(results)
-        except KeyError:
-            continue
-        low, *_, high = statistics.quantiles(map(target.figure, resamples), n=20)
-        found.append((target, figure, (high - low) / 2 / figure if figure else 0))
-    return found
+    repeats = results.repeats()
+    for target in targets:
+        figures = []
+        for repeat in repeats:
+            with contextlib.suppress(KeyError):
+                figures.append(target.figure(repeat))
+        if figures:
+            chance = random.Random(0)
+            medians = [statistics.median(chance.choices(figures, k=len(figures)))
+                       for _ in range(RESAMPLES)]
+            low, *_, high = statistics.quantiles(medians, n=20)
+            yield Estimate(target, statistics.median(figures), low, high, len(figures))
+
+
+def evaluate(results: Results) -> list[Estimate]:
+    return list(estimates([*TARGETS, *map(against_release, results.samples)], results))
 
 
 def unsteady(results: Results) -> set[str]:
     """Returns the names of the ratios that need more repeats."""
-    return {target.name for target, _, spread in evaluate(results)
-            if " / " in target.name and spread >= STEADY}
+    return {found.target.name for found in estimates(TARGETS, results)
+            if " / " in found.target.name and found.spread >= STEADY}
+
+
+def undecided(results: Results) -> set[str]:
+    """Returns the names of the comparisons with the release whose interval holds their limit."""
+    return {target.name for target, _, low, high, _
+            in estimates(map(against_release, results.samples), results)
+            if target.is_met(low) != target.is_met(high)}
