@@ -29,7 +29,7 @@ const OVERSUBSCRIBED_SPIN: u64 = 2_000;
 /// The longest sleep between polls.
 const MAX_SLEEP: u64 = 200_000;
 /// The same while only another host can bring work. A transport cannot wake the thread.
-const MAX_IDLE_SLEEP: u64 = 4_000_000;
+const MAX_IDLE_SLEEP: u64 = 8_000_000;
 /// The longest that a vCPU is parked. It may have other things to do than wait for an event.
 const MAX_PARK: Duration = Duration::from_micros(500);
 

@@ -199,6 +199,7 @@ impl Fabric {
     /// first, and after it, so that the work it causes begins at once.
     pub fn write_register(&mut self, nic: usize, offset: usize, value: u32, now: u64) {
         // Doorbells that were rung before an admin command was submitted are seen before it.
+        self.nics[nic].forget_watches();
         self.poll(now);
         if offset == regs::RESET && value == 1 && !self.reads_all_ones(nic) {
             self.reset(nic);
@@ -273,7 +274,10 @@ impl Fabric {
                 self.subnet_deadline = Some(0);
                 worked = true;
             }
-            if !adapter.has_no_turns() {
+            if let Some(cmdq) = adapter.next_watched() {
+                self.take_turn(nic, Sender::Requester(cmdq));
+                worked = true;
+            } else if !adapter.has_no_turns() {
                 worked |= self.serve_command_queues(nic);
             }
         }

@@ -51,6 +51,11 @@ fn split<'a>(text: &'a str, example: &str) -> Result<(f64, &'a str), String> {
     }
 }
 
+/// Returns the whole number nearest to a product. `f64::round` would be the only use of libm.
+fn scale(number: f64, factor: u64) -> u64 {
+    (number * factor as f64 + 0.5) as u64
+}
+
 /// Parses a delay, and returns it in nanoseconds.
 pub fn parse_delay(text: &str) -> Result<u64, String> {
     let (number, unit) = split(text, "1.5ms")?;
@@ -63,7 +68,7 @@ pub fn parse_delay(text: &str) -> Result<u64, String> {
         None if unit.is_empty() => return Err("it needs a unit: s, ms, us or ns".into()),
         None => return Err(format!("`{unit}` is not one of s, ms, us and ns")),
     };
-    match (number * factor as f64).round() as u64 {
+    match scale(number, factor) {
         0 if number > 0.0 => Err("the shortest delay is 1ns".into()),
         delay @ ..=MAX_DELAY => Ok(delay),
         _ => Err(format!("the longest delay is {}", show_delay(MAX_DELAY))),
@@ -98,7 +103,7 @@ pub fn parse_rate(text: &str) -> Result<Option<NonZeroU64>, String> {
     };
     let unknown = || format!("`{unit}` is not a unit of rate, such as kbit, mbit or Gbit");
     let factor = PREFIXES.iter().find_map(in_bits).ok_or_else(unknown)??;
-    match (number * factor as f64).round() as u64 {
+    match scale(number, factor) {
         rate @ MIN_RATE..=MAX_RATE => Ok(NonZeroU64::new(rate)),
         _ => Err(format!(
             "a rate is from {} to {}, or `unlimited`",

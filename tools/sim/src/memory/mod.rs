@@ -371,13 +371,25 @@ impl Memory {
 
 /// Starts to bring the byte at `offset` of a region into the host's cache.
 #[inline]
-pub(crate) fn prefetch_line(region: &MmapRegion, offset: usize) {
+fn prefetch_line(region: &MmapRegion, offset: usize) {
     let _address = region.as_ptr().wrapping_add(offset);
     #[cfg(target_arch = "x86_64")]
     // SAFETY: Every x86-64 CPU has the instruction, and it faults on no address.
     unsafe {
         use std::arch::x86_64::{_mm_prefetch, _MM_HINT_T0};
         _mm_prefetch::<_MM_HINT_T0>(_address.cast());
+    }
+}
+
+/// Does the same, and takes the line from the other cores' caches.
+#[inline]
+pub(crate) fn prefetch_line_to_write(region: &MmapRegion, offset: usize) {
+    let _address = region.as_ptr().wrapping_add(offset);
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: The instruction changes no memory or register, and faults on no address. An x86-64
+    // CPU that lacks it takes it for a NOP.
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) _address, options(nostack, preserves_flags));
     }
 }
 

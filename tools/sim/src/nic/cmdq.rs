@@ -7,6 +7,7 @@ use super::requester::SendWindow;
 use super::ring::{Ring, RingError};
 use super::schedule::QueueState;
 use super::txq::Txq;
+use super::watch::NextCommand;
 use super::Nic;
 use crate::memory::{DmaFault, Memory};
 use crate::proto::admin::{
@@ -94,11 +95,14 @@ impl CommandRing {
         self.read != self.write
     }
 
-    /// Returns the bus addresses that the next fetch reads: the write pointer's and the command's.
+    /// Returns what the next fetch reads.
     #[inline]
-    pub(super) fn next_addresses(&self, memory: &Memory) -> [u64; 2] {
-        let slot = self.ring.address(memory, self.read);
-        [self.ring.header(WR_PTR), slot.unwrap_or_default()]
+    pub(super) fn next_command(&self, memory: &Memory) -> NextCommand {
+        NextCommand {
+            pointer: self.ring.header(WR_PTR),
+            slot: self.ring.address(memory, self.read).unwrap_or_default(),
+            seen: self.write,
+        }
     }
 
     /// Returns the most commands that can be waiting.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use vm_memory::{AtomicInteger, MmapRegion, VolatileMemory, VolatileSlice};
 
-use crate::memory::prefetch_line;
+use crate::memory::prefetch_line_to_write;
 use crate::proto::regs::doorbell::{
     ASLEEP, BELL, BELLS, BELLS_PER_SUMMARY, CROWDED, POLLED, STATE, SUMMARY,
 };
@@ -174,7 +174,7 @@ impl Doorbells {
             let is_rung = pages.is_rung(page.group);
             if is_rung {
                 let bell = usize::from(page.group) * PAGE_SIZE + BELL + usize::from(page.last_bell);
-                prefetch_line(&pages.0, bell);
+                prefetch_line_to_write(&pages.0, bell);
                 prefetch();
             }
             if !(is_rung && pages.collect(page.group, rung)) {

@@ -41,6 +41,7 @@ mod tags;
 mod tgq;
 mod trace;
 mod txq;
+mod watch;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

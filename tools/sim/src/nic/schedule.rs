@@ -4,6 +4,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
+use super::watch::Watches;
 use super::{Nic, ResponderId, LIMITS};
 use crate::proto::admin::TrafficClass;
 use crate::proto::regs::doorbell::BELLS;
@@ -36,8 +37,10 @@ pub(super) struct Schedule {
     pub(super) retry_notifications: Option<u64>,
     /// The EQs whose notification is held back, by when it must be sent.
     pub(super) moderated: BTreeSet<(u64, u16)>,
-    /// Where the TXQ that has had the latest turn has its write pointer and its next command.
-    pub(super) expected: [u64; 2],
+    /// The TXQs whose write pointers are polled.
+    pub(super) watches: Watches,
+    /// The latest poll gave a watched TXQ its turn, without a look at the doorbells.
+    skipped_doorbells: bool,
     /// Scratch space for the group and number of each doorbell that a poll finds rung.
     rung: Vec<(u16, u16)>,
 }
@@ -71,6 +74,28 @@ pub(super) enum QueueState {
 }
 
 impl Nic {
+    /// Returns a watched TXQ that has a new command, and can have its turn before the doorbells are
+    /// read because no queue is waiting. They are read at least on every other poll.
+    #[inline(always)]
+    pub(crate) fn next_watched(&mut self) -> Option<u16> {
+        let schedule = &mut self.schedule;
+        if std::mem::take(&mut schedule.skipped_doorbells) || schedule.has_ready_queues() {
+            return None;
+        }
+        let cmdq = schedule.watches.moved(&self.memory, self.now)?;
+        // An admin command that polling has found waits one poll, for earlier doorbells.
+        let may_skip = self.cmdqs.get(cmdq)?.state == QueueState::Idle
+            && self.is_executing()
+            && !self.admin.is_polled();
+        self.schedule.skipped_doorbells = may_skip;
+        may_skip.then_some(cmdq)
+    }
+
+    /// Stops watching TXQs, so that the next poll reads the doorbells.
+    pub(crate) fn forget_watches(&mut self) {
+        self.schedule.watches = Watches::default();
+    }
+
     /// Whether [`Nic::next_turns`] is sure to have nothing to do.
     #[inline(always)]
     pub(crate) fn has_no_turns(&self) -> bool {
@@ -88,18 +113,15 @@ impl Nic {
         }
         // A doorbell is likely to be the latest TXQ's again. Its cache misses then overlap the
         // bell's.
-        let prefetch = || {
-            self.schedule
-                .expected
-                .iter()
-                .for_each(|&it| self.memory.prefetch(it))
-        };
+        let prefetch = || self.schedule.watches.prefetch(&self.memory);
         self.doorbells
             .poll(self.now, &mut self.schedule.rung, prefetch);
         while let Some((group, bell)) = self.schedule.rung.pop() {
             for row in 0..LIMITS.cmdqs.div_ceil(BELLS.into()) as u16 {
                 let cmdq = row * BELLS + bell;
-                if (self.cmdqs.get(cmdq)).is_some_and(|context| context.group == group) {
+                if (self.cmdqs.get(cmdq)).is_some_and(|context| context.group == group)
+                    && !(self.schedule.watches).is_unchanged(cmdq, &self.memory, self.now)
+                {
                     self.wake(cmdq);
                 }
             }
@@ -240,6 +262,7 @@ impl Nic {
     /// Removes a destroyed queue from the schedule.
     pub(super) fn unschedule(&mut self, cmdq: u16, state: QueueState) {
         let schedule = &mut self.schedule;
+        schedule.watches.stop(cmdq);
         match state {
             QueueState::Idle | QueueState::Parked => {}
             QueueState::Delayed(time) => drop(schedule.timers.remove(&(time, cmdq))),

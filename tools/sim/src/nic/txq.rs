@@ -70,6 +70,7 @@ impl Nic {
             return None;
         }
         let initiator = self.initiator(index)?;
+        self.schedule.watches.stop(cmdq);
         self.set_running(Some(cmdq));
         self.begin_requests(&initiator);
         Some(initiator)

@@ -29,6 +29,7 @@ mod switches;
 mod transfer;
 mod transport;
 mod vectors;
+mod watch;
 mod windows;
 mod wire;
 

@@ -259,10 +259,15 @@ impl Nic {
     /// Ends the turn of a TXQ that must wait, and schedules its next by its timers.
     #[inline]
     pub(crate) fn await_responses(&mut self, initiator: &Initiator) {
-        let Some(txq) = self.ptes.get(initiator.pte).and_then(|it| it.txq.as_ref()) else {
+        let pte = self.ptes.get(initiator.pte);
+        let Some((pte, txq)) = pte.and_then(|pte| Some((pte, pte.txq.as_ref()?))) else {
             return;
         };
-        self.schedule.expected = txq.ring.next_addresses(&self.memory);
+        // In another state it may have left commands in its ring.
+        if txq.window.is_empty() && pte.state == PteState::ReadyToSend {
+            let next = txq.ring.next_command(&self.memory);
+            self.schedule.watches.start(initiator.cmdq, next, self.now);
+        }
         if let Some(time) = txq.window.next_timer(self.now) {
             self.requeue(initiator.cmdq, Some(time));
         }
