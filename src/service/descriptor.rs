@@ -192,7 +192,7 @@ impl Descriptor {
     }
 
     /// Returns the limit on `resource` that the service starts with. `u32::MAX` is no limit.
-    pub(super) fn limit(&self, resource: Resource) -> u32 {
+    pub(crate) fn limit(&self, resource: Resource) -> u32 {
         match self.0.limits.get(resource as usize) {
             _ if self.0.flags & resource.none_flag() != 0 => 0,
             None | Some(0) => u32::MAX,

@@ -108,12 +108,16 @@ impl Handler<Device> for Query {
         let services = call.context.client().services();
         let (service, holders) =
             services.query(call.read(ID)?, caller::is_net_admin_unaudited())?;
-        let mut raw = *service.descriptor().raw();
+        let descriptor = service.descriptor();
+        let mut raw = *descriptor.raw();
         if !service.is_enabled() {
             raw.flags |= abi::CXIVERBS_SERVICE_DISABLED;
         }
         for resource in Resource::ALL {
-            resource.store_limit(&mut raw, service.limit(resource));
+            // No limit can be written as 0 or as `u32::MAX`, and reads as it was written.
+            if service.limit(resource) != descriptor.limit(resource) {
+                resource.store_limit(&mut raw, service.limit(resource));
+            }
         }
         let usage = service.usage();
         let status = cxiverbs_service_status {

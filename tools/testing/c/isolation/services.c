@@ -112,6 +112,17 @@ TEST(a_newer_request_is_taken_only_if_its_tail_is_zero)
 	CHECK_EQ(status.holders, 1);
 }
 
+TEST(a_limit_reads_as_it_was_written)
+{
+	struct cxiverbs_service terms = job_terms(FIRST_JOB), stored;
+	struct cxiverbs_service_status status;
+
+	terms.limits[CXIVERBS_RESOURCE_PTES] = UINT32_MAX;
+	terms.limits[CXIVERBS_RESOURCE_EQS] = UINT32_MAX - 1;
+	CHECK_OK(service_query(admin_fd(), hold_service(terms), SPAN(stored), SPAN(status)));
+	CHECK(!memcmp(&stored, &terms, sizeof(terms)));
+}
+
 /* Creates objects until the limit refuses one, and then shows that freeing one makes room. */
 #define FILL(count, create, destroy) ({						\
 	typeof(create) last_ = NULL;						\
