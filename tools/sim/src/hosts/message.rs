@@ -10,7 +10,7 @@ use crate::packet::{Header, Packet, SourceFault};
 use crate::subnet::{Lane, PortId, PortNews, Report};
 
 /// The version of these messages. Hosts must have the same.
-pub(crate) const VERSION: u32 = 1;
+pub(crate) const VERSION: u32 = 2;
 
 /// What one host tells another.
 #[derive(Serialize, Deserialize)]

@@ -135,6 +135,8 @@ pub struct Extension {
     pub unconnected: bool,
     /// The requester's number for its current run of PSNs. Responses return it.
     pub connection: u32,
+    /// The code of the requester's ACK timeout, which says how late a retry may come.
+    pub ack_timeout: u8,
     /// The requester's driver has not agreed PSNs or an MTU with the responder's.
     pub implicit: bool,
     /// It begins the requester's oldest unacknowledged message. A responder that has been given no

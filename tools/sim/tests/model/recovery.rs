@@ -247,6 +247,31 @@ fn an_ru_message_that_stops_half_way_gives_its_receive_back() {
 }
 
 #[test]
+fn an_ru_responder_remembers_a_message_for_as_long_as_it_may_be_retried() {
+    let Link {
+        mut bed,
+        a,
+        b,
+        from,
+        to,
+    } = link(Transport::Ru, 8);
+    let other = bed.pair(a.job, b.job, Transport::Ru).0;
+    // 275 s.
+    bed.configure(&a, &b, |modify| modify.attributes.timeout = 26);
+    bed.push(1, b.tgq, &[b.receive(&to, 8).encode(); 2]);
+    bed.lose(PacketKind::Ack, 1);
+    bed.post(&a, &addressed(a.send(&from, 8), b.address()));
+    bed.run(0);
+    bed.advance(270_000 * MILLISECOND);
+    let write = addressed(other.write(&from, &to, 8), b.address());
+    assert_eq!(bed.execute(&other, &write), DONE);
+    bed.run(10_000 * MILLISECOND);
+    assert_eq!(bed.statuses(&a), [Status::Success]);
+    assert_eq!(bed.counter(1, Counter::RxDuplicates), 1);
+    assert_eq!(bed.events(&b).len(), 1);
+}
+
+#[test]
 fn a_responder_goes_on_after_a_retry_whose_data_has_gone() {
     let Link {
         mut bed,

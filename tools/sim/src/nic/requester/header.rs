@@ -103,6 +103,7 @@ impl Nic {
                 mtu: request.mtu,
                 unconnected: initiator.transport == Transport::Ru,
                 connection: window.connection,
+                ack_timeout: initiator.attributes.timeout,
                 implicit: initiator.attributes.is_implicit(),
                 oldest: window.is_at_oldest() && offset == 0,
                 unconditional: atomic.op == AtomicOp::Swap,

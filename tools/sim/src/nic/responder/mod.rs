@@ -83,6 +83,8 @@ pub(super) struct Responder {
     scheduled: bool,
     /// When a packet last came for it.
     last_active: u64,
+    /// That packet's [`crate::packet::Extension::ack_timeout`].
+    ack_timeout: u8,
 }
 
 /// The MTU, READ depth and PSN handling with which a responder treats one request.
@@ -187,7 +189,7 @@ impl Nic {
         } else {
             self.receive_reliable(&mut responder, accepted, rules, packet, spans)
         };
-        responder.last_active = self.now;
+        (responder.last_active, responder.ack_timeout) = (self.now, header.extension.ack_timeout);
         // A packet that was not sent after all, or that was ignored as another connection's, must
         // not change where the responses go.
         let ours = !rules.adopts_psn || responder.connection == Some(header.extension.connection);

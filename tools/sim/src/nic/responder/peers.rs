@@ -3,7 +3,7 @@
 //! The responders for requesters that no PTE is connected to: those of the RU transport.
 //!
 //! Such a requester sends one message at a time, so one responder for each is enough. Nothing tells
-//! the NIC that a requester has gone.
+//! the NIC that a requester has gone, so it is forgotten once no retry can come.
 
 use std::collections::BTreeMap;
 
@@ -14,6 +14,10 @@ use crate::SECOND;
 const MAX_PEERS: usize = 1 << 16;
 /// How long a message that has stopped half way keeps its receive.
 const MESSAGE_LIFETIME: u64 = 10 * SECOND;
+/// The most ACK timeouts after which a requester gives up.
+const MAX_ATTEMPTS: u64 = 8;
+/// How long a retry may be under way: longer than a link's longest delay.
+const PACKET_LIFETIME: u64 = 90 * SECOND;
 
 /// A requester's LID and QP number.
 type Peer = (u16, u32);
@@ -26,20 +30,28 @@ pub(in crate::nic) struct Peers {
     next_sweep: u64,
 }
 
+impl Responder {
+    /// Whether it has responses to send, or its requester's last message may still be repeated.
+    fn is_needed(&self, now: u64) -> bool {
+        let retries = MAX_ATTEMPTS * (4096 << self.ack_timeout.min(31));
+        self.scheduled || now < self.last_active + retries + PACKET_LIFETIME
+    }
+}
+
 impl Peers {
-    /// Removes and returns a requester's responder, after freeing the receives of messages that
-    /// have stopped.
+    /// Removes and returns a requester's responder, and sweeps the others.
     pub(super) fn take(&mut self, peer: Peer, now: u64) -> Option<Box<Responder>> {
         let responder = self.responders.remove(&peer);
         self.sweep(now);
         responder
     }
 
-    /// Frees the receives of partial messages that have had no packet for `MESSAGE_LIFETIME`. It
-    /// looks at most once a second.
+    /// Frees the receives of partial messages that have had no packet for `MESSAGE_LIFETIME`, and
+    /// the responders that are no longer needed. It looks at most once a second.
     pub(super) fn sweep(&mut self, now: u64) {
         if now >= self.next_sweep {
             self.next_sweep = now + SECOND;
+            self.responders.retain(|_, it| it.is_needed(now));
             let stopped = |it: &&mut Box<Responder>| it.last_active + MESSAGE_LIFETIME <= now;
             (self.responders.values_mut().filter(stopped)).for_each(|it| it.abandon_message());
         }
@@ -59,6 +71,18 @@ impl Peers {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn requesters_that_come_and_go_take_no_more_memory_with_time() {
+        let mut peers = Peers::default();
+        for qp in 0..1000 {
+            let now = u64::from(qp) * SECOND;
+            let mut responder = peers.take((1, qp), now).unwrap_or_default();
+            (responder.last_active, responder.ack_timeout) = (now, 14);
+            peers.put((1, qp), responder);
+            assert_eq!(peers.responders.len(), 91.min(qp as usize + 1));
+        }
+    }
 
     #[test]
     fn the_least_recent_requesters_are_forgotten() {
