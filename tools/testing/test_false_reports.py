@@ -16,11 +16,12 @@ MANAGEMENT = ["smpquery -t 100 -D nodeinfo 0,1", "perfquery -t 100 1"]
 
 
 @pytest.mark.parametrize("query", MANAGEMENT, ids=["qp0", "qp1"])
-def test_a_datagram_cannot_be_a_long_write(debug_pair, query):
+@pytest.mark.parametrize("fault", ["long-write", "null-event"])
+def test_an_impossible_event_stops_the_device(debug_pair, fault, query):
     node = debug_pair[1]
     node.run(query)
     with logs(node, RECOVERED), logs(node, f"{FAILED}.*corrupt"):
-        inject(node, "long-write")
+        inject(node, fault)
         node.run(query, check=False)
     node.run(f"cxivm-port active; {query}")
 

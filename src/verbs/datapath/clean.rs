@@ -11,11 +11,14 @@ use kernel::{num::casts::u32_as_usize, prelude::*};
 use crate::hw::EventRing;
 use crate::proto::event::Event;
 
+/// In place of a distance, marks an event that the driver has erased.
+const ERASED: u32 = u32::MAX;
+
 /// Links each unread event of a ring to the previous one of the same QP, so that one QP's events
 /// can be erased without scanning the ring again.
 pub(super) struct EventChains {
-    /// For each event, how many positions back the same QP's previous event is, or 0 for none.
-    /// Indexed by position, modulo the ring's capacity.
+    /// For each event, how many positions back the same QP's previous event is, 0 for none, or
+    /// [`ERASED`]. Indexed by position, modulo the ring's capacity.
     distances: KVVec<u32>,
     /// The position of the first event that has not been linked.
     linked: u64,
@@ -36,6 +39,13 @@ impl EventChains {
         index
             .and_then(|index| self.distances.get_mut(index))
             .ok_or(ERANGE)
+    }
+
+    /// Returns whether the driver has erased the next event of `ring`. The ring cannot say, since
+    /// the device too can write a null event.
+    pub(super) fn is_next_erased(&mut self, ring: &EventRing) -> Result<bool> {
+        let position = ring.unread().start;
+        Ok(position < self.linked && *self.distance(position)? == ERASED)
     }
 
     /// Links each event that has arrived since the last call to the previous one of its QP.
@@ -73,14 +83,11 @@ impl EventChains {
             let event = ring.get(position)?.and_then(|slot| Event::decode(&slot));
             erased(&event.ok_or(EPROTO)?);
             ring.erase(position)?;
-            let distance = u64::from(*self.distance(position)?);
+            let distance = u64::from(core::mem::replace(self.distance(position)?, ERASED));
             next = position.checked_sub(distance).filter(|_| distance != 0);
         }
-        // Consume the null events at the head of the ring, so that their slots are free without a
-        // poll.
-        while ring.unread().start < self.linked
-            && ring.peek()?.and_then(|slot| Event::decode(&slot)) == Some(Event::Null)
-        {
+        // Consume those at the head of the ring, so that their slots are free without a poll.
+        while self.is_next_erased(ring)? {
             ring.advance()?;
         }
         Ok(())

@@ -74,13 +74,22 @@ struct State {
 }
 
 impl State {
+    /// Consumes the next event, if there is one. Returns whether it was valid.
+    fn consume(&mut self, out: &mut Completions<'_>) -> Result<Option<bool>> {
+        let Some(slot) = self.ring.peek()? else {
+            return Ok(None);
+        };
+        let erased = self.chains.is_next_erased(&self.ring)?;
+        self.ring.advance()?;
+        Ok(Some(
+            erased || Event::decode(&slot).is_some_and(|event| self.complete(&event, out)),
+        ))
+    }
+
     /// Retires the request that `event` names, and adds its work completion to `out`. Returns false
     /// if the event is invalid.
     fn complete(&self, event: &Event, out: &mut Completions<'_>) -> bool {
-        let Some(number) = endpoint(event) else {
-            return true;
-        };
-        let attached = self.qps.get(&number);
+        let attached = endpoint(event).and_then(|number| self.qps.get(&number));
         let Some((attached, completed)) = attached.zip(attached.and_then(|qp| qp.complete(event)))
         else {
             return false;
@@ -199,11 +208,10 @@ impl Poll for KernelCq {
             if out.is_full() {
                 return Ok(());
             }
-            let Some(slot) = state.ring.peek()? else {
+            let Some(valid) = state.consume(out)? else {
                 break;
             };
-            state.ring.advance()?;
-            if !Event::decode(&slot).is_some_and(|event| state.complete(&event, out)) {
+            if !valid {
                 // The invalid event may have replaced a real one, for which a consumer would wait
                 // forever. Stopping the device flushes that request.
                 self.nic.report_corruption();

@@ -41,6 +41,8 @@ pub enum Fault {
     BadEvents,
     /// Report the kernel's next receive as a WRITE with immediate of 1 MiB
     LongWrite,
+    /// Report the kernel's next send with a null event, which says nothing
+    NullEvent,
     /// Damage some of what the driver is told, at random, until cleared
     Fuzz {
         /// What to damage
@@ -92,6 +94,7 @@ pub(super) struct Faults {
     regions_busy: bool,
     all_ones: bool,
     long_write: bool,
+    null_event: bool,
     event_fuzzer: Option<Fuzzer>,
     reply_fuzzer: Option<Fuzzer>,
 }
@@ -174,6 +177,7 @@ impl Nic {
             Fault::BadNotifications => self.send_bad_notifications(),
             Fault::BadEvents => self.post_bad_events(),
             Fault::LongWrite => self.faults.long_write = true,
+            Fault::NullEvent => self.faults.null_event = true,
             Fault::Fuzz {
                 reports,
                 one_in,
@@ -206,14 +210,15 @@ impl Nic {
         event: &Slot,
         solicited: bool,
     ) -> bool {
-        let faulty = self.faults.long_write || self.faults.event_fuzzer.is_some();
+        let faults = &self.faults;
+        let faulty = faults.long_write || faults.null_event || faults.event_fuzzer.is_some();
         if faulty && self.ptes.get(pte).is_some_and(|pte| pte.profile.privileged) {
             return self.post_corrupted_event(pte, eq, *event, solicited);
         }
         self.post_event(eq, event, solicited)
     }
 
-    /// Posts an event after the `LongWrite` and `Fuzz` faults have had a chance to change it.
+    /// Posts an event after `LongWrite`, `NullEvent` and `Fuzz` have had a chance to change it.
     /// `Fuzz` may post it twice instead, and adds a random notification.
     #[cold]
     fn post_corrupted_event(&mut self, pte: u16, eq: u16, mut slot: Slot, solicited: bool) -> bool {
@@ -228,6 +233,10 @@ impl Nic {
                 };
                 slot = Event::Target(write).encode();
             }
+        }
+        let is_send = matches!(Event::decode(&slot), Some(Event::Initiator(_)));
+        if is_send && std::mem::take(&mut self.faults.null_event) {
+            slot = Event::Null.encode();
         }
         if let Some(fuzzer) = if_triggered(&mut self.faults.event_fuzzer) {
             let (kind, repeats) = (fuzzer.random_notification(), fuzzer.should_repeat());

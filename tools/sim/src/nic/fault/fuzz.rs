@@ -84,7 +84,8 @@ impl Fuzzer {
         words[bit as usize / 64] ^= 1 << (bit % 64);
     }
 
-    /// Returns an event with up to three of its fields or bits changed.
+    /// Returns an event with up to three of its fields or bits changed. It stays valid, since a
+    /// driver cannot tell a slot that is not from a request that is still under way.
     pub fn corrupt_event(&mut self, mut slot: Slot) -> Slot {
         for _ in 0..=self.random_below(3) {
             match Event::decode(&slot).filter(|_| self.random_below(4) != 0) {
@@ -95,6 +96,8 @@ impl Fuzzer {
                 _ => self.flip_bit(&mut slot),
             }
         }
+        let [.., last] = &mut slot;
+        *last |= u64::from(!Event::is_valid(*last)) << 56;
         slot
     }
 
@@ -210,7 +213,9 @@ mod tests {
             .encode();
             let (mut fuzzer, mut admitted) = (Fuzzer::new(rounds.into(), 1), 0);
             for _ in 0..rounds {
-                match Event::decode(&fuzzer.corrupt_event(slot)) {
+                let corrupted = fuzzer.corrupt_event(slot);
+                assert!(Event::is_valid(corrupted[7]));
+                match Event::decode(&corrupted) {
                     Some(Event::Target(event)) if posted.admits(&event) => {
                         admitted += 1;
                         let usable = (header..=SIZE).contains(&posted.length(&event))
