@@ -29,6 +29,9 @@ $(foreach name,DESTDIR KDIR OUT PREFIX,$(if $(filter ~/%,$($(name))), \
 EXEC = umask 022; tools/cxivm exec --no-build $(foreach dir,$(1),--share '$(dir)')
 IN_ROOT = $(call EXEC,$(1)) --
 WITH_TEST_TOOLS = $(call EXEC,$(1)) --packages "$$(sed 's/\#.*//' tools/testing/data/packages.txt)" --
+# A whole tier runs in two workers.
+TESTS = $(WITH_TEST_TOOLS) tools/testing/run '$(T)' \
+	$(if $(T),,--dist=loadgroup '--tx=2*popen//python=tools/testing/worker')
 KBUILD = $(MAKE) -C '$(KDIR)' M='$(CURDIR)'
 export DESTDIR KDIR PREFIX
 
@@ -55,13 +58,13 @@ run:
 		'                                sleep 2; cxi_write_bw node1 --duration 2'
 
 test:
-	@$(WITH_TEST_TOOLS) tools/testing/run '$(T)' --tier=stock $(PYTEST)
+	@$(TESTS) --tier=stock $(PYTEST)
 
 test-debug:
-	@$(WITH_TEST_TOOLS) tools/testing/run '$(T)' --tier=debug $(PYTEST)
+	@$(TESTS) --tier=debug $(PYTEST)
 
 check:
-	@$(WITH_TEST_TOOLS) tools/testing/run '$(T)' --tier=host $(PYTEST)
+	@$(TESTS) --tier=host $(PYTEST)
 
 soak:
 	@$(WITH_TEST_TOOLS) tools/testing/run '$(T)' --soak $(PYTEST)

@@ -9,4 +9,4 @@ signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 pytest_plugins = ["support.fixtures", "support.hosts", "support.selection", "support.sim",
-                  "support.slingshot"]
+                  "support.slingshot", "support.workers"]

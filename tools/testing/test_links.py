@@ -79,6 +79,7 @@ def test_nvme_under_loss(fabric, impair):
         impair("--loss 0")
 
 
+@pytest.mark.alone
 def test_total_loss_fails_after_the_timeouts(fabric, impair):
     command = "ib_write_bw -F --run_infinitely -D 1 --qp-timeout 16"
     wait_for_listener(fabric[0], fabric[0].start(command), PERFTEST_PORT)
@@ -95,6 +96,7 @@ def test_total_loss_fails_after_the_timeouts(fabric, impair):
 
 
 @pytest.mark.parametrize("program, trips", [("ib_send_lat", 1), ("ib_read_lat", 2)])
+@pytest.mark.alone
 def test_perftest_sees_the_delay(fabric, impair, program, trips):
     impair("--delay 10ms")
     typical = perftest(fabric[0], fabric[1], f"{program} -s 8 -n 60")[4]
@@ -102,6 +104,7 @@ def test_perftest_sees_the_delay(fabric, impair, program, trips):
 
 
 @pytest.mark.parametrize("program, rate", [("ib_write_bw", 200), ("ib_read_bw", 2000)])
+@pytest.mark.alone
 def test_perftest_sees_the_rate(fabric, impair, program, rate):
     waited = growth(fabric, "xmit_wait")
     impair(f"--rate {rate}mbit")
@@ -110,6 +113,7 @@ def test_perftest_sees_the_rate(fabric, impair, program, rate):
     assert program == "ib_read_bw" or waited()[1] > 1e6
 
 
+@pytest.mark.alone
 def test_a_flood_on_a_slow_link_costs_no_memory_and_slows_nothing_else(fabric, impair):
     def resident():
         text = Path(f"/proc/{fabric.sim.pid}/status").read_text()
