@@ -30,7 +30,8 @@ def rust_tests():
                                    marks=[pytest.mark.soak] * (name in ignored))
 
 
-@pytest.mark.parametrize("program, crate, name", list(rust_tests()))
+# Cargo reports its programs in any order, and every worker must collect the same.
+@pytest.mark.parametrize("program, crate, name", sorted(rust_tests(), key=lambda test: test.id))
 def test_rust(program, crate, name):
     assert " 1 passed;" in host(program, "--include-ignored", "--exact", name, cwd=crate).stdout
 
