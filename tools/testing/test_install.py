@@ -60,6 +60,9 @@ def test_packages_work_in_a_root_without_the_checkout(node, cluster):
     node.run(f"""
         cp -a /lib/modules/ /lib/stock; rm -r /lib/modules /lib/stock/*/updates
         mv /lib/stock /lib/modules
+        # The package runs depmod, which would take a minute to read all of Debian's modules.
+        cd /lib/modules/*; mv kernel all; mkdir -p kernel/drivers kernel/fs
+        cp -r all/drivers/infiniband kernel/drivers; cp -r all/fs/configfs kernel/fs; rm all
         for hidden in /usr/local {CHECKOUT} {build.output("modules-stock")}; do
             mount -t tmpfs empty $hidden
         done

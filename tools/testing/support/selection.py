@@ -45,9 +45,9 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
     for item in items if soak else []:
         item.add_marker(pytest.mark.timeout(0))
 
-    def rank(item: pytest.Item) -> tuple[bool, bool, str]:
-        options = options_of(item)
-        return bool(options), bool(options and options.kernel == "debug"), repr(options)
+    def rank(item: pytest.Item) -> tuple[bool, bool, str, bool]:
+        options, alone = options_of(item), bool(item.get_closest_marker("alone"))
+        return bool(options), bool(options and options.kernel == "debug"), repr(options), alone
 
     items.sort(key=rank)
 

@@ -2,13 +2,16 @@
 """Which tests may run side by side, when pytest-xdist runs a tier in two workers.
 
 Guests that exchange traffic poll, so two such clusters would only slow each other. One worker
-therefore has all the clusters that tests share. The other has the rest, which is mostly compilers
-and guests that boot, suite by suite.
+therefore starts with all the shared clusters whose tests are mostly traffic. The other starts on the
+rest: compilers, guests that boot, and clusters that mostly wait for their subnet manager or compute
+in the debug kernel.
 """
 
 import collections
 import fcntl
+import functools
 from collections.abc import Generator
+from typing import TextIO
 
 import pytest
 
@@ -30,24 +33,45 @@ def pytest_configure(config: pytest.Config) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
-    """Names the groups of tests that go to one worker."""
-    if is_worker(config):
-        users = collections.Counter(map(options_of, items))
-        for item in items:
-            options = options_of(item)
-            group = "clusters" if options and users[options] > 1 else item.path.stem
-            item.add_marker(pytest.mark.xdist_group(group.removeprefix("test_")))
+    """Names the groups of tests that go to one worker. The largest is the first to start."""
+    if not is_worker(config):
+        return
+    users = collections.Counter(map(options_of, items))
+    for item in items:
+        options = options_of(item)
+        if not options or users[options] == 1:
+            group = item.path.stem.removeprefix("test_")
+        elif options.sm or options.kernel == "debug":
+            group = f"cluster{list(users).index(options)}"
+        else:
+            group = "polling"
+        item.add_marker(pytest.mark.xdist_group(group))
+
+
+def is_alone(item: pytest.Item | None) -> bool:
+    return bool(item and item.get_closest_marker("alone"))
+
+
+@functools.cache
+def lock(name: str) -> TextIO:
+    return open(build.output(f"{name}.lock"), "w")
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
-def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object]:
-    """Has the other worker pause between two of its tests, for a test that is marked `alone`."""
+def pytest_runtest_protocol(item: pytest.Item,
+                            nextitem: pytest.Item | None) -> Generator[None, object, object]:
+    """Has the other worker pause between two of its tests, for those that are marked `alone`."""
     if not is_worker(item.config):
         return (yield)
-    with open(build.output("running-test.lock"), "w") as running:
-        # Whoever waits holds this second lock, so that the other cannot start test after test.
-        with open(build.output("next-test.lock"), "w") as turn:
-            fcntl.flock(turn, fcntl.LOCK_EX)
-            alone = item.get_closest_marker("alone")
-            fcntl.flock(running, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
+    running, turn = lock("running-test"), lock("next-test")
+    # Whoever waits holds `turn`, so that the other cannot start test after test.
+    fcntl.flock(turn, fcntl.LOCK_EX)
+    fcntl.flock(running, fcntl.LOCK_EX if is_alone(item) else fcntl.LOCK_SH)
+    if not is_alone(item):
+        fcntl.flock(turn, fcntl.LOCK_UN)
+    try:
         return (yield)
+    finally:
+        if not (is_alone(item) and is_alone(nextitem)):
+            fcntl.flock(running, fcntl.LOCK_UN)
+            fcntl.flock(turn, fcntl.LOCK_UN)
