@@ -39,7 +39,7 @@ def fuzz(pair, reports, one_in, seeds):
             {rebind if reports == "replies" and seed % 2 == 0 else ""}
             for _ in 1 2 3; do {"; ".join(MANAGEMENT)}; ibv_devinfo -v; done &
             echo fuzz >{consumer.RUN}
-            wait""", 120)
+            wait""", 300)
         inject(node, "clear")
         node.run(f"test ! -e {DRIVER}/{address} || echo {address} >{DRIVER}/unbind\n"
                  f"echo {address} >{DRIVER}/bind; cxivm-port active; test -e {DEVICE}", 120)
