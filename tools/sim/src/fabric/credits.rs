@@ -6,7 +6,7 @@
 //! them. So one slow link holds up nobody who does not cross it. Further on, packets wait in the
 //! switches' [queues](super::queues). A NIC that is stalled gives no credits.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, HashSet, VecDeque};
 
 use super::{Fabric, TimedEvent};
 use crate::nic::{Nic, Sender};
@@ -237,7 +237,7 @@ impl Fabric {
         if waited == 0 {
             return;
         }
-        let mut ports: BTreeSet<_> = self.queues.ports().collect();
+        let mut ports: HashSet<_> = self.queues.ports().collect();
         for (lane, waiters) in &self.parked.lanes {
             ports.insert(lane.port);
             ports.extend(waiters.iter().map(|waiter| waiter.nic));

@@ -28,7 +28,7 @@ impl<T> ObjectTable<T> {
     /// Creates an empty table for indices below `limit`.
     pub(super) fn new(limit: u32) -> Self {
         Self {
-            blocks: (0..=locate(limit).0).map(|_| None).collect(),
+            blocks: Vec::new(),
             limit,
             count: 0,
         }
@@ -81,6 +81,9 @@ impl<T> ObjectTable<T> {
             return Err(AdminStatus::Exists);
         }
         let (block, offset) = locate(index);
+        if block >= self.blocks.len() {
+            self.blocks.resize_with(block + 1, || None);
+        }
         let block = self.blocks[block].get_or_insert_with(|| Box::new([const { None }; BLOCK]));
         block[offset] = Some(Box::new(object));
         self.count += 1;

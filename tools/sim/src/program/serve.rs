@@ -102,6 +102,7 @@ pub fn run(
     control: Option<PathBuf>,
     connect: Option<Connect>,
 ) -> io::Result<()> {
+    share_one_heap();
     let subnet = subnet(options)?;
     let (names, per_guest) = (&options.hosts.hosts, options.hosts.nics_per_guest.into());
     let placement = (!names.is_empty()).then(|| Placement::new(&subnet, per_guest, names.clone()));
@@ -165,6 +166,16 @@ pub fn run(
             }
         })?;
     Err(io::Error::other(engine.run(transport)))
+}
+
+/// Has glibc give all threads one heap. They take turns in the model, so a heap for each would save
+/// no waiting, and would keep what one has freed from the others.
+fn share_one_heap() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: `mallopt` takes no pointer, and no other thread is allocating yet.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+    }
 }
 
 /// Returns what to print once the model is ready: how to attach a guest to each of the NICs with

@@ -2,7 +2,7 @@
 
 //! A snapshot as a Graphviz graph.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::fmt::{self, Display, Formatter};
 
 use super::{NodeKind, Snapshot, Topology};
@@ -83,8 +83,8 @@ impl Display for Graph<'_> {
 impl Graph<'_> {
     /// Writes the nodes, and puts those of each level in one rank.
     fn write_nodes(&self, f: &mut Formatter) -> fmt::Result {
-        let nics: BTreeMap<_, _> = self.snapshot.nics.iter().zip(0usize..).collect();
-        let powered_off: BTreeSet<_> = self.snapshot.powered_off.iter().collect();
+        let nics: HashMap<_, _> = self.snapshot.nics.iter().zip(0usize..).collect();
+        let powered_off: HashSet<_> = self.snapshot.powered_off.iter().collect();
         let mut ranks = BTreeMap::<_, Vec<_>>::new();
         for (index, node) in self.snapshot.topology.nodes.iter().enumerate() {
             let (look, note) = match (node.kind, nics.get(&index)) {

@@ -2,7 +2,7 @@
 
 //! A snapshot as JSON.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{HashMap, HashSet};
 
 use serde_json::{json, Value};
 
@@ -19,8 +19,8 @@ impl Snapshot {
 
     /// Returns an object for each node.
     fn json_nodes(&self) -> Vec<Value> {
-        let nics: BTreeMap<_, _> = self.nics.iter().zip(0usize..).collect();
-        let powered_off: BTreeSet<_> = self.powered_off.iter().collect();
+        let nics: HashMap<_, _> = self.nics.iter().zip(0usize..).collect();
+        let powered_off: HashSet<_> = self.powered_off.iter().collect();
         let nodes = self.topology.nodes.iter().enumerate();
         nodes
             .map(|(index, node)| {
