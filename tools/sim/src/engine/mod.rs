@@ -18,6 +18,7 @@ use std::time::{Duration, Instant};
 use crate::fabric::Fabric;
 use crate::hosts::Transport;
 use crate::memory::CopyThread;
+use crate::nic::POLL_TIME;
 use crate::proto::regs;
 use load::LoadMonitor;
 use nap::Nap;
@@ -160,7 +161,8 @@ impl Engine {
         let mut state = self.lock();
         loop {
             let now = self.now();
-            if monitor.is_due(now) {
+            // The load matters only to a thread that may spin, and a sample costs more than a poll.
+            if monitor.is_due(now) && (now - last_work < POLL_TIME || state.fabric.is_polling()) {
                 if let Some(oversubscribed) = monitor.sample(now, state.parked.len()) {
                     state.fabric.set_oversubscribed(oversubscribed);
                 }

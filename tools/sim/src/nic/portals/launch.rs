@@ -27,8 +27,11 @@ use crate::proto::ring::{Slot, SLOT_SIZE, SLOT_WORDS};
 
 /// The nanoseconds between scans while some queue is busy.
 const BUSY_SCAN_TIME: u64 = 100_000;
-/// The nanoseconds between scans while none is.
+/// The least and the most nanoseconds between scans while none is.
 const IDLE_SCAN_TIME: u64 = 4_000_000;
+const MAX_IDLE_SCAN_TIME: u64 = 10_000_000;
+/// Between those, the time grows to this part of the time since a queue was last busy.
+const REST_PER_SCAN: u64 = 50;
 /// The least nanoseconds between scans for each queue, which bounds their share of the time.
 const SCAN_TIME_PER_QUEUE: u64 = 4_000;
 /// The most busy queues that one poll looks at.
@@ -152,6 +155,8 @@ pub(super) struct Polling {
     busy: Vec<(u16, u64)>,
     /// The position in `busy` of the next to look at.
     next: usize,
+    /// The time of the last scan at which some queue was busy.
+    last_busy: u64,
     /// The time of the next scan.
     next_scan: u64,
     /// Whether the next poll has something else to do.
@@ -177,14 +182,15 @@ impl Polling {
             Some(busy) => busy.1 = now,
             None => self.busy.push((cmdq, now)),
         }
-        self.next_scan = self.next_scan.min(now + self.scan_time());
+        self.next_scan = self.next_scan.min(now + self.scan_time(now));
     }
 
     /// Returns the time between scans.
-    fn scan_time(&self) -> u64 {
+    fn scan_time(&self, now: u64) -> u64 {
         let least = SCAN_TIME_PER_QUEUE * self.queues.len() as u64;
+        let rest = now.saturating_sub(self.last_busy);
         least.max(match self.busy.is_empty() {
-            true => IDLE_SCAN_TIME,
+            true => (rest / REST_PER_SCAN).clamp(IDLE_SCAN_TIME, MAX_IDLE_SCAN_TIME),
             false => BUSY_SCAN_TIME,
         })
     }
@@ -220,8 +226,11 @@ impl Nic {
                 }
             }
             let polling = &mut self.portals.polling;
+            if polling.has_busy_queues() {
+                polling.last_busy = now;
+            }
             (polling.busy).retain(|&(_, last)| now.saturating_sub(last) < POLL_TIME);
-            polling.next_scan = now + polling.scan_time();
+            polling.next_scan = now + polling.scan_time(now);
         }
         for _ in 0..self.portals.polling.busy.len().min(QUEUES_PER_POLL) {
             let polling = &mut self.portals.polling;

@@ -281,7 +281,7 @@ impl Bed {
     pub fn launch(&mut self, nic: usize, queue: &mut Queue, slots: &[Slot]) {
         self.emit(nic, queue, slots);
         self.guests[nic].set(queue.launch, u64::from(queue.write));
-        self.advance(4 * MILLISECOND);
+        self.advance(10 * MILLISECOND);
     }
 
     /// Has a process submit transmit commands.

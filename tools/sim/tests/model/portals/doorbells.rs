@@ -21,10 +21,13 @@ fn push(bed: &Bed, from: &mut Process, to: &Process, user_ptr: u64) {
 #[test]
 fn an_idle_queue_is_scanned_seldom_and_still_heard() {
     let (mut bed, mut a, b) = pair();
-    bed.advance(SECOND);
-    assert!(!bed.fabric.is_polling());
-    bed.run(4 * MILLISECOND);
-    assert_eq!(bed.fabric.deadline(), Some(bed.now + 4 * MILLISECOND));
+    for (rest, between_scans) in [(50, 4), (1000, 10), (10_000, 10)] {
+        bed.advance(rest * MILLISECOND);
+        assert!(!bed.fabric.is_polling());
+        bed.run(10 * MILLISECOND);
+        let next_scan = bed.now + between_scans * MILLISECOND;
+        assert_eq!(bed.fabric.deadline(), Some(next_scan));
+    }
     put_each(&mut bed, &mut a, &b, 0..1);
     assert_eq!(bed.outcomes(&mut a), [ACKED]);
     assert!(bed.fabric.is_polling());
@@ -45,6 +48,9 @@ fn a_command_waits_until_it_is_rung() {
 fn windows_and_write_pointers_mix_around_the_ring() {
     let (mut bed, mut a, mut b) = pair();
     let (mut random, mut sent, mut done) = (crate::Random(1), 0, Vec::new());
+    // A busy queue is scanned within each step.
+    put_each(&mut bed, &mut a, &b, 0..1);
+    assert_eq!(bed.outcomes(&mut a), [ACKED]);
     for _ in 0..300 {
         // More than 16 copies replace each other before the model looks.
         for _ in 0..random.below(40) {
