@@ -5,7 +5,7 @@
 //! On perfect links it goes all the way in one call, and its data is copied only at the end. At any
 //! other link it gets a copy of its data, and goes on when its time has come.
 
-use std::collections::BTreeSet;
+use std::collections::HashSet;
 
 use super::crossing::Credits;
 use super::Fabric;
@@ -177,7 +177,7 @@ impl Fabric {
         hops: usize,
         time: u64,
     ) -> Result<(), SourceFault> {
-        let (traffic, mut visited) = (Traffic::of(packet), BTreeSet::new());
+        let (traffic, mut visited) = (Traffic::of(packet), HashSet::new());
         let mut copies = vec![(input, hops)];
         while let Some((input, hops)) = copies.pop() {
             match self.subnet.port(input).owner {

@@ -19,7 +19,7 @@ mod spare;
 mod timers;
 mod turn;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::fmt;
 use std::sync::Arc;
 
@@ -66,7 +66,7 @@ pub struct Fabric {
     /// The hosts, if it has been distributed, and the counters that they last gave for their NICs.
     peers: Vec<exchange::Peer>,
     hosts: exchange::Hosts,
-    reported: BTreeMap<usize, [u64; Counter::COUNT]>,
+    reported: HashMap<usize, [u64; Counter::COUNT]>,
 
     contention: quantum::Contention,
     /// The responders, with their NICs, that have just been given something to send.
@@ -105,7 +105,7 @@ impl Fabric {
             captures_started: 0,
             peers: Vec::new(),
             hosts: exchange::Hosts::default(),
-            reported: BTreeMap::new(),
+            reported: HashMap::new(),
             contention: quantum::Contention::default(),
             prompt_responders: Vec::new(),
             receive_cost: 0,

@@ -5,7 +5,7 @@
 
 use std::fs::File;
 use std::ops::Range;
-use std::sync::{mpsc, Arc, Once};
+use std::sync::{mpsc, Arc, Once, OnceLock};
 use std::{fmt, io, thread};
 
 use crate::engine::Engine;
@@ -49,14 +49,38 @@ impl OnceWarning {
 
 /// The model's [`Vmm`] for QEMU: it queues writes for the thread that sends DMA_WRITE.
 struct Qemu {
-    writes: mpsc::Sender<(u64, Vec<u8>)>,
+    connection: Arc<Connection>,
+    /// Most guests never need that thread, so the first write starts it.
+    writes: OnceLock<mpsc::Sender<(u64, Vec<u8>)>>,
     warning: Arc<OnceWarning>,
+}
+
+impl Qemu {
+    /// Starts the thread that sends DMA_WRITE, so that the fabric never waits for the socket, and
+    /// returns its queue. The thread ends when the NIC is disconnected.
+    fn start_writer(&self) -> mpsc::Sender<(u64, Vec<u8>)> {
+        let (writes, queue) = mpsc::channel::<(u64, Vec<u8>)>();
+        let (nic, connection) = (self.warning.nic, self.connection.clone());
+        let started = thread::Builder::new()
+            .name(format!("nic{nic}-dma"))
+            .spawn(move || {
+                queue.iter().zip(0u64..).try_for_each(|(write, id)| {
+                    connection.send_dma_write(id as u16, write.0, &write.1)
+                })
+            });
+        if let Err(error) = started {
+            crate::report(format_args!("nic{nic}: closing a connection: {error}"));
+            self.connection.shutdown_read();
+        }
+        writes
+    }
 }
 
 impl Vmm for Qemu {
     fn write(&self, address: u64, data: Vec<u8>) {
+        let writes = self.writes.get_or_init(|| self.start_writer());
         // It fails only if the connection is ending.
-        drop(self.writes.send((address, data)));
+        drop(writes.send((address, data)));
     }
 
     fn report_unshared(&self, address: u64) {
@@ -76,35 +100,25 @@ pub struct GuestDma<'a> {
 }
 
 impl<'a> GuestDma<'a> {
-    /// Connects a NIC's DMA to its QEMU, and starts the thread that sends DMA_WRITE, so that the
-    /// fabric never waits for the socket. The thread ends when the NIC is disconnected.
-    pub fn new(engine: &'a Engine, nic: usize, connection: &Arc<Connection>) -> io::Result<Self> {
-        let (writes, queue) = mpsc::channel::<(u64, Vec<u8>)>();
-        let backing = BackingFiles::new(connection.socket());
-        let connection = connection.clone();
-        thread::Builder::new()
-            .name(format!("nic{nic}-dma"))
-            .spawn(move || {
-                queue.iter().zip(0u64..).try_for_each(|(write, id)| {
-                    connection.send_dma_write(id as u16, write.0, &write.1)
-                })
-            })?;
+    /// Connects a NIC's DMA to its QEMU.
+    pub fn new(engine: &'a Engine, nic: usize, connection: &Arc<Connection>) -> Self {
         let warning = Arc::new(OnceWarning {
             nic,
             once: Once::new(),
         });
         let qemu = Qemu {
-            writes,
+            connection: connection.clone(),
+            writes: OnceLock::new(),
             warning: warning.clone(),
         };
         engine.with(|fabric, _| fabric.memory(nic).set_vmm(Box::new(qemu)));
-        Ok(Self {
+        Self {
             engine,
             nic,
-            backing,
+            backing: BackingFiles::new(connection.socket()),
             warning,
             accessed: false,
-        })
+        }
     }
 
     /// Records that the guest has written to the device, so firmware may have placed BARs.

@@ -113,7 +113,7 @@ impl<'a> PciFunction<'a> {
             nic,
             doorbells,
             config: ConfigSpace::default(),
-            dma: GuestDma::new(engine, nic, connection)?,
+            dma: GuestDma::new(engine, nic, connection),
             vectors: Arc::default(),
         };
         let vectors = function.vectors.clone();

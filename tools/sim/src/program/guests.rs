@@ -3,13 +3,15 @@
 //! The guests' connections: accepting them, keeping a NIC to one at a time, and closing them.
 
 use std::io::{self, ErrorKind};
+use std::os::fd::AsRawFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::thread;
+use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use crate::engine::Engine;
 use vm_memory::MmapRegion;
+use vmm_sys_util::epoll::{ControlOperation, Epoll, EpollEvent, EventSet};
 
 use super::vfio_user::Connection;
 use super::{control, function};
@@ -31,39 +33,56 @@ impl GuestConnections {
         })
     }
 
-    /// Starts the thread that accepts a NIC's connections. Each gets a thread of its own.
+    /// Starts the thread that accepts the connections to the NICs' sockets. `doorbells` has each
+    /// NIC's BAR2.
     pub fn listen(
         self: &Arc<Self>,
         engine: &Engine,
-        nic: usize,
-        listener: UnixListener,
-        doorbells: Arc<MmapRegion>,
+        listeners: Vec<(usize, UnixListener)>,
+        doorbells: Vec<Arc<MmapRegion>>,
     ) -> io::Result<()> {
+        let epoll = Epoll::new()?;
+        for ((_, listener), position) in listeners.iter().zip(0..) {
+            let event = EpollEvent::new(EventSet::IN, position);
+            epoll.ctl(ControlOperation::Add, listener.as_raw_fd(), event)?;
+        }
         let (guests, engine) = (self.clone(), engine.clone());
-        let start = move |stream| {
-            let (guests, engine, doorbells) = (guests.clone(), engine.clone(), doorbells.clone());
-            thread::Builder::new()
-                .name(format!("nic{nic}"))
-                .spawn(
-                    move || match guests.serve(&engine, nic, stream, &doorbells) {
-                        Err(error) if !is_disconnection(&error) => {
-                            crate::report(format_args!("nic{nic}: closing a connection: {error}"));
-                        }
-                        _ => {}
-                    },
-                )
-        };
-        let accept = move || {
-            for stream in listener.incoming() {
-                if let Err(error) = stream.and_then(&start) {
+        let accept = move || loop {
+            let mut ready = [EpollEvent::default()];
+            // With valid arguments, only a signal ends the wait without an event.
+            if let Ok(1) = epoll.wait(-1, &mut ready) {
+                let &(nic, ref listener) = &listeners[ready[0].data() as usize];
+                let start = |(stream, _)| guests.start(&engine, nic, stream, &doorbells[nic]);
+                if let Err(error) = listener.accept().and_then(start) {
                     crate::report(format_args!("nic{nic}: {error}"));
                     thread::sleep(Duration::from_secs(1));
                 }
             }
         };
         thread::Builder::new()
-            .name(format!("nic{nic}-accept"))
+            .name("accept".into())
             .spawn(accept)
+            .map(drop::<JoinHandle<()>>)
+    }
+
+    /// Starts the thread that serves a new connection.
+    fn start(
+        self: &Arc<Self>,
+        engine: &Engine,
+        nic: usize,
+        stream: UnixStream,
+        doorbells: &Arc<MmapRegion>,
+    ) -> io::Result<()> {
+        let (guests, engine, doorbells) = (self.clone(), engine.clone(), doorbells.clone());
+        let serve = move || match guests.serve(&engine, nic, stream, &doorbells) {
+            Err(error) if !is_disconnection(&error) => {
+                crate::report(format_args!("nic{nic}: closing a connection: {error}"));
+            }
+            _ => {}
+        };
+        thread::Builder::new()
+            .name(format!("nic{nic}"))
+            .spawn(serve)
             .map(drop)
     }
 

@@ -147,9 +147,7 @@ pub fn run(
         }));
     }
     let engine = Engine::new(fabric);
-    for (nic, listener) in listeners {
-        guests.listen(&engine, nic, listener, doorbells[nic].clone())?;
-    }
+    guests.listen(&engine, listeners, doorbells)?;
     let greeting = instructions(&paths, names.get(here), control.as_deref());
     let (controlled, ending) = (engine.clone(), (Arc::downgrade(&sockets), guests.clone()));
     thread::Builder::new()

@@ -2,7 +2,7 @@
 
 //! A switch's forwarding tables and settings.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
 use super::trap::SwitchTraps;
@@ -36,7 +36,7 @@ pub(super) struct Switch {
     /// The highest entry of `linear` that is in use.
     pub linear_top: u16,
     /// The ports of each multicast LID, counting from the first.
-    pub multicast: BTreeMap<usize, PortMask>,
+    pub multicast: HashMap<usize, PortMask>,
     /// With static LIDs, the ports of every multicast LID.
     pub flood: PortMask,
     /// The SL-to-VL tables, by input port and then output port.
@@ -46,7 +46,7 @@ pub(super) struct Switch {
     pub m_key: MKey,
     /// By port, from 0.
     pub settings: Vec<PortSettings>,
-    pub baselines: BTreeMap<u8, Box<CounterBaselines>>,
+    pub baselines: HashMap<u8, Box<CounterBaselines>>,
     pub traps: SwitchTraps,
 }
 
@@ -63,14 +63,14 @@ impl Switch {
             ports,
             linear: Vec::new(),
             linear_top: 0,
-            multicast: BTreeMap::new(),
+            multicast: HashMap::new(),
             flood: PortMask::default(),
             sl_to_vl: Vec::new(),
             life_time: DEFAULT_LIFE_TIME,
             port_state_change: false,
             m_key: MKey::default(),
             settings: vec![settings; usize::from(ports) + 1],
-            baselines: BTreeMap::new(),
+            baselines: HashMap::new(),
             traps: SwitchTraps::default(),
         }
     }

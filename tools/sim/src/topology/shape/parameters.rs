@@ -2,14 +2,14 @@
 
 //! A shape's parameters: `key=value` pairs and bare numbers, separated by commas.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 
 use super::{normalize, Shape};
 use crate::topology::error::quote;
 use crate::topology::{Speed, Width, MAX_ADAPTERS};
 
 /// A parameter's name, and then its synonyms.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Key(pub &'static [&'static str]);
 
 /// The hosts on each edge switch.
@@ -46,7 +46,7 @@ pub struct Parameters<'a> {
     /// Their shape.
     shape: &'a Shape,
     /// The numbers of each key. None is zero or above [`MAX_NUMBER`].
-    numbers: BTreeMap<Key, Vec<usize>>,
+    numbers: HashMap<Key, Vec<usize>>,
     /// The cables' width.
     pub width: Width,
     /// The cables' speed.
@@ -58,7 +58,7 @@ impl<'a> Parameters<'a> {
     pub fn parse(shape: &'a Shape, text: &str) -> Result<Self, String> {
         let mut this = Self {
             shape,
-            numbers: BTreeMap::new(),
+            numbers: HashMap::new(),
             width: Width::X4,
             speed: Speed::Hdr,
         };

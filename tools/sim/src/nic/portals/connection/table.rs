@@ -2,7 +2,7 @@
 
 //! A NIC's connections, by slot, by their names and by their timers.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::Connection;
 
@@ -23,7 +23,7 @@ pub(in crate::nic::portals) struct Connections {
     /// The slot of each that an LNI may send on, by that LNI, the VNI and the target's LID.
     opened: BTreeMap<(u16, u16, u16), u32>,
     /// How many have been accepted in each VNI.
-    accepted: BTreeMap<u16, usize>,
+    accepted: HashMap<u16, usize>,
     /// How many have been accepted in all.
     accepted_total: usize,
     /// For each, a time that is no later than its deadline.
