@@ -2,9 +2,9 @@
 """Which tests may run side by side, when pytest-xdist runs a tier in two workers.
 
 Guests that exchange traffic poll, so two such clusters would only slow each other. One worker
-therefore starts with all the shared clusters whose tests are mostly traffic. The other starts on the
-rest: compilers, guests that boot, and clusters that mostly wait for their subnet manager or compute
-in the debug kernel.
+therefore starts with all the shared clusters whose tests are mostly traffic. The other starts on
+the rest: compilers, guests that boot, and clusters that mostly wait for their subnet manager or
+compute in the debug kernel.
 """
 
 import collections
