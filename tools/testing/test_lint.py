@@ -56,10 +56,12 @@ def test_clippy_on_the_tools():
          cwd=TOOLS)
 
 
-@pytest.mark.parametrize("flags", [[], [SAMPLE]], ids=["cxiverbs", "sample"])
+@pytest.mark.parametrize("flags", [["cxiverbs.o"], [SAMPLE, "rdma_loopback.o"]],
+                         ids=["cxiverbs", "sample"])
 def test_clippy_on_the_module(flags):
+    """Optimising would take most of the time. Without it, the object cannot become a module."""
     host(*build.module_make(kernels.get("stock"), "module-clippy"), *flags, "CLIPPY=1",
-         "KRUSTFLAGS=-Dwarnings", "KCFLAGS=-Werror")
+         "KRUSTFLAGS=-Dwarnings -Copt-level=0", "KCFLAGS=-Werror")
 
 
 @pytest.mark.parametrize("space", ["kernel", "user"])

@@ -18,6 +18,7 @@ import pytest
 from vm import build
 
 from .fixtures import options_of
+from .selection import kernel_of
 
 
 def is_worker(config: pytest.Config) -> bool:
@@ -39,7 +40,10 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
     users = collections.Counter(map(options_of, items))
     for item in items:
         options = options_of(item)
-        if not options or users[options] == 1:
+        if not kernel_of(item, options) and config.getoption("tier") == "stock":
+            # These have work for a core while the guests' parts are being built.
+            group = "host"
+        elif not options or users[options] == 1:
             group = item.path.stem.removeprefix("test_")
         elif options.sm or options.kernel == "debug":
             group = f"cluster{list(users).index(options)}"
