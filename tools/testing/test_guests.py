@@ -1,10 +1,13 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 """What a guest promises to the commands that run in it, and what the runner does with guests."""
 
+import time
+
 import pytest
 
 from support import modules
 from support.programs import client_server
+from vm import qemu
 from vm.agent import Timeout
 from vm.cache import Failure
 
@@ -16,6 +19,18 @@ def test_nodes_know_themselves_and_each_other(pair):
         assert node.run("echo $NODE $NODES $(hostname)").stdout == f"{node.index} 2 {node.name}\n"
     assert pair[1].run("rsh node0 'hostname; id -u'", user=1001).stdout == "node0\n1001\n"
     assert pair[0].run("echo 7 | rsh node1 'read -r x; exit $x'", check=False).returncode == 7
+
+
+def test_a_guests_clock_runs_at_the_hosts_rate(pair):
+    """A guest is told the rate, since measuring it goes wrong now and then."""
+    def read():
+        return time.monotonic(), float(pair[0].run(["date", "+%s.%N"]).stdout), time.monotonic()
+
+    assert f"tsc: Detected {qemu.tsc_khz() / 1000:.3f} MHz" in pair[0].run(["dmesg"]).stdout
+    first = read()
+    time.sleep(1)
+    second = read()
+    assert second[0] - first[2] < second[1] - first[1] < second[2] - first[0]
 
 
 def test_there_is_no_route_out(pair):

@@ -2,6 +2,7 @@
 """A guest's virtual machine: QEMU's command line and its monitor."""
 
 import json
+import re
 import socket
 from pathlib import Path
 from typing import Any
@@ -35,11 +36,19 @@ def escape(path: Path) -> str:
     return str(path).replace(",", ",,")
 
 
+def tsc_khz() -> int:
+    """Returns the rate of the host's time-stamp counter, which Linux shows doubled as BogoMIPS."""
+    bogomips = re.findall(r"bogomips\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
+    return round(float(bogomips) * 500)
+
+
 def command(options: Options, index: int, directory: Path, console: Path, nics: list[Path],
             switch: Path) -> list[str]:
     """Returns QEMU's command line for node `index`, whose files and sockets are in `directory`."""
     kernel, init = kernels.get(options.kernel), build.output("guest") / "init"
-    arguments = [*KERNEL_ARGUMENTS, options.append, f"init={init}"]
+    # A guest reads the host's counter. If it measured the rate itself on a busy host, its clock
+    # could run several times too fast.
+    arguments = [*KERNEL_ARGUMENTS, f"tsc_early_khz={tsc_khz()}", options.append, f"init={init}"]
     argv = [
         "qemu-system-x86_64", "-nodefaults", "-no-user-config", "-display", "none", "-no-reboot",
         "-name", f"node{index},debug-threads=on",
