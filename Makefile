@@ -29,9 +29,8 @@ $(foreach name,DESTDIR KDIR OUT PREFIX,$(if $(filter ~/%,$($(name))), \
 EXEC = umask 022; tools/cxivm exec --no-build $(foreach dir,$(1),--share '$(dir)')
 IN_ROOT = $(call EXEC,$(1)) --
 WITH_TEST_TOOLS = $(call EXEC,$(1)) --packages "$$(sed 's/\#.*//' tools/testing/data/packages.txt)" --
-# A whole tier runs in two workers.
 TESTS = $(WITH_TEST_TOOLS) tools/testing/run '$(T)' \
-	$(if $(T),,--dist=loadgroup '--tx=2*popen//python=tools/testing/worker')
+	$(if $(WORKERS),--dist=loadgroup '--tx=$(WORKERS)*popen//python=tools/testing/worker')
 KBUILD = $(MAKE) -C '$(KDIR)' M='$(CURDIR)'
 export DESTDIR KDIR PREFIX
 
