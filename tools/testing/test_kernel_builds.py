@@ -33,16 +33,22 @@ def test_an_unfit_tree_is_refused_plainly(tmp_path, version, unset, message):
     assert result.returncode and message in result.stderr
 
 
-def test_external_module():
-    out = build.output("module-external")
-    assert "warning" not in host("make", f"KDIR={kernels.get('stock').tree}", f"MO={out}").stderr
-    assert "pci:v00001AF4d000010FC" in host("modinfo", "-Falias", out / "cxiverbs.ko").stdout
+def test_external_module(tmp_path):
+    """It starts from the crate that the guests' build compiled, whose warnings are for clippy."""
+    build.module("stock")
+    shutil.copytree(build.output("module-stock"), tmp_path, symlinks=True, dirs_exist_ok=True)
+    for linked in tmp_path.glob("cxiverbs.*"):
+        linked.unlink()
+    result = host("make", f"KDIR={kernels.get('stock').tree}", f"MO={tmp_path}",
+                  *build.MODULE_FLAGS)
+    assert "warning" not in result.stderr
+    assert "pci:v00001AF4d000010FC" in host("modinfo", "-Falias", tmp_path / "cxiverbs.ko").stdout
 
 
 def build_in_tree(choice, targets):
     """Builds in layers over the debug kernel's trees, so that only the driver is compiled."""
     source, kernel = own.patched_source(), kernels.get("debug")
-    tree, make = kernel.tree, " ".join(["make -s", *kernel.make_flags])
+    tree, make = kernel.tree, " ".join(["make -s", *kernel.make_flags, own.NO_WARNINGS])
     layers = VARIANT / cache.digest([str(tree), choice])
     mounts = ""
     for lower in [source, tree]:

@@ -27,6 +27,8 @@ SHARED_SOURCES = {"sim": ["src/proto", "tools/manpage"], "ctl": ["uapi", "tools/
 C_DIRECTORIES = {"provider": "tools/provider", "tests": "tools/testing/c", "bench": "tools/bench"}
 NOT_SOURCE = re.compile(r"/(target|fuzz|sim/tests)/")
 KEPT_PRODUCTS = 16
+# With relative names of sources, the module's debugging information suits any checkout.
+MODULE_FLAGS = ["KCFLAGS=-g", f"KRUSTFLAGS=-Cdebuginfo=2 --remap-path-prefix={CHECKOUT}/="]
 
 
 def output(name: str) -> Path:
@@ -96,7 +98,7 @@ def identity(kernel: Kernel) -> str:
     objects = listed.read_text().split() if listed.exists() else []
     products = [kernel.tree / name for name in [
         "vmlinux", "Module.symvers", *(name.removesuffix("o") + "ko" for name in objects)]]
-    return str([kernel, [path.stat().st_mtime_ns for path in products if path.exists()]])
+    return str([kernel.tree, [path.stat().st_mtime_ns for path in products if path.exists()]])
 
 
 def depmod(kernel: Kernel) -> None:
@@ -182,15 +184,12 @@ def module(choice: str) -> None:
 
     def compile_module() -> Path:
         """Builds cxiverbs.ko with debugging information, and returns its path."""
-        # With relative names of sources, the product suits any checkout.
-        step.run("building the module", [
-            *module_make(kernel, name), "KCFLAGS=-g",
-            f"KRUSTFLAGS=-Cdebuginfo=2 --remap-path-prefix={CHECKOUT}/="])
+        step.run("building the module", [*module_make(kernel, name), *MODULE_FLAGS])
         return output(name) / "cxiverbs.ko"
 
     def install_module() -> None:
         """Installs the module stripped, and keeps its symbols for gdb."""
-        built = cached_product(name, sources, identity(kernel), compile_module)
+        built = cached_product("module", sources, identity(kernel), compile_module)
         install(built, module_symbols(kernel))
         stripped = output(name) / "stripped/cxiverbs.ko"
         stripped.parent.mkdir(exist_ok=True)

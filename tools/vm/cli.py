@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from . import (
-    build, cache, gdb, host, kernels, layer, rdma_core, root, sandbox, session, signals, slingshot)
+    build, cache, gdb, host, kernels, layer, rdma_core, root, sandbox, session, signals, slingshot,
+    step)
 from .arguments import BOOTING, parse
 from .cache import Failure
 from .hosts import launch, worker
@@ -95,10 +96,10 @@ def build_for(arguments: Namespace) -> None:
     if arguments.slingshot:
         slingshot.view()
     if arguments.action == "exec":
+        step.together(rdma_core.ensure, source.default, build.qemu)
         os.environ.update(rdma_core.ensure(), KERNEL_SRC=str(source.default()))
         words = " ".join(arguments.command).split()
         parts = ["provider", *(part for part, name in build.CRATES.items() if name in words)]
-        build.qemu()
         build.parts([] if arguments.no_build else parts)
     else:
         build.guest(arguments.kernel)

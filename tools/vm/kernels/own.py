@@ -11,6 +11,8 @@ from .kernel import IMAGE, Kernel
 
 FRAGMENTS = {"fast": ["guest.config"], "debug": ["guest.config", "debug.config"]}
 MAKE_FLAGS = {"fast": (), "debug": ("LLVM=-19",)}
+# Nobody reads the warnings about Linux's own code, and finding them takes a tenth of the time.
+NO_WARNINGS = "KCFLAGS=-w"
 
 
 def patches() -> list[Path]:
@@ -56,9 +58,9 @@ def ensure(flavour: str) -> Kernel:
         lost = [line for line in lines if line.startswith("CONFIG_") and line not in settled]
         if lost:
             raise cache.Failure(f"the {flavour} kernel cannot have " + ", ".join(lost))
-        step.run(title, [*make, "bzImage", "modules"])
+        step.run(title, [*make, NO_WARNINGS, "bzImage", "modules"])
 
     tools = debian.versions("gcc-14", "clang-19", "rustc", "bindgen")
-    inputs = [patched_source().name, tools, *MAKE_FLAGS[flavour], *lines]
+    inputs = [patched_source().name, tools, *MAKE_FLAGS[flavour], NO_WARNINGS, *lines]
     tree = cache.entry(f"kernel-{flavour}", inputs, compile_kernel)
     return Kernel(flavour, tree, tree / IMAGE, MAKE_FLAGS[flavour])

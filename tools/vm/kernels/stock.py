@@ -20,6 +20,8 @@ TOOL_NAMES = {"CC_VERSION_TEXT", "AS_VERSION", "LD_VERSION", "PAHOLE_VERSION"}
 # optimising it, and leave the metadata as it would be. BTF is for the kernel's own modules.
 METADATA_ONLY = ["KRUSTFLAGS=-Cdebuginfo=0 -Cno-prepopulate-passes", "CONFIG_DEBUG_INFO_BTF=",
                  "HOSTRUSTFLAGS=-Copt-level=0"]
+# Optimising the macros' parser takes far longer than it saves. Kbuild has no variable for that.
+PLAIN_SYN = "--eval=rust/host/libsyn.rlib: private cmd_rustc_procmacrolibrary += -Copt-level=0"
 # An emulated CPU is slow to decompress, and so is depmod, which runs for each build of the driver.
 UNPACK = r"""
     for part in base binary modules; do dpkg-deb --extract "$1/$part" .; done
@@ -60,7 +62,7 @@ def prepare(headers: Path) -> Kernel:
                 f"Linux {release} was built with other tools than the root has, so a module would "
                 f"not fit it. These options differ: {', '.join(sorted(changed)[:10])}. Use "
                 "--kernel fast, or pin a newer kernel in tools/vm/data/pins.toml")
-        step.run(title, [*make, *METADATA_ONLY, "modules_prepare"])
+        step.run(title, [*make, *METADATA_ONLY, PLAIN_SYN, "modules_prepare"])
 
     inputs = [version, release, debian.versions("gcc-14", "rustc", "bindgen", "pahole")]
     tree = cache.entry("kernel-stock", inputs, build_rust_metadata)
