@@ -208,9 +208,7 @@ def test_a_port_that_disabled_itself_is_enabled_by_binding(fabric):
     address = pci_address(node)
     node.run("ibportstate -D 0 1 disable")
     assert each(fabric, "state")[3] == "Down"
-    node.run(f"echo {address} >{DRIVER}/unbind; echo {address} >{DRIVER}/bind; cxivm-port active")
-    # Its IPoIB interface is new, and has no address.
-    fabric.reboot(node)
+    node.run(f"echo {address} >{DRIVER}/unbind; echo {address} >{DRIVER}/bind; cxivm-port ipoib")
     assert reaches(fabric[1], "node3-ib")
 
 

@@ -48,7 +48,7 @@ def lossy(pair):
     assert min(again()) > 0
 
 
-@pytest.fixture(params=["clean", "lossy"])
+@pytest.fixture(params=[pytest.param("clean", marks=pytest.mark.soak), "lossy"])
 def link(request):
     if request.param == "lossy":
         request.getfixturevalue("lossy")
@@ -156,6 +156,9 @@ def test_two_jobs_side_by_side(pair):
         jobs = [pair[0].start(f"{launcher} {exchange} {stop}", 1000),
                 pair[0].start(f"{launcher} cxictl run --vni 43 -- {exchange} {stop}")]
         go_on()
+        # Their endpoints stay open, but polling ranks would make each start below take a minute.
+        for node in pair:
+            node.run("pkill -STOP -x exchange")
 
         # The first job's user asks for the second's service, and for its VNI in the user's own.
         own, other = cxictl(pair[0], "service list")[-2:]
@@ -173,6 +176,8 @@ def test_two_jobs_side_by_side(pair):
         stray.kill()
         assert not stray.wait(check=False).stdout
 
+        for node in pair:
+            node.run("pkill -CONT -x exchange")
         go_on()
         stop.touch()
         for job in jobs:

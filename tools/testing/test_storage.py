@@ -51,20 +51,6 @@ def test_scsi_passes_verification(fabric, protocol):
         assert sums[0] == sums[1]
 
 
-def test_rds_carries_messages_both_ways(fabric, cluster):
-    # RDS keeps its connections for good, and its module cannot safely be removed with one open.
-    cluster.discard()
-    rds = f"modprobe rds_rdma; python3 {CHECKOUT}/tools/testing/guest/rds.py"
-    before = bytes_moved(fabric[0])
-    echo = fabric[0].start(f"{rds} node0-ib", interactive=True)
-    echo.wait_for("bound")
-    sent = int(fabric[1].run(f"{rds} node1-ib node0-ib").stdout.split()[-1])
-    assert bytes_moved(fabric[0]) - before > 2 * sent > 2 << 20
-    assert "rds_rdma" in fabric[0].run("rdma resource show cm_id").stdout
-    echo.send(b"")
-    echo.wait()
-
-
 def start_slow_fio(fabric, disk):
     """Starts 16 MiB of writes that take some seconds, and waits until they are under way."""
     before = bytes_moved(fabric[0])
@@ -155,3 +141,18 @@ def test_programs_run_from_nfs(fabric, kernel):
 def test_programs_run_from_nvme(fabric, disk, kernel):
     fabric[1].run(f"busybox mke2fs -b 4096 {disk} 8192")
     run_programs(fabric, f"mount {disk}")
+
+
+def test_rds_carries_messages_both_ways(fabric, cluster):
+    """It comes last, so that no other test needs new guests."""
+    # RDS keeps its connections for good, and its module cannot safely be removed with one open.
+    cluster.discard()
+    rds = f"modprobe rds_rdma; python3 {CHECKOUT}/tools/testing/guest/rds.py"
+    before = bytes_moved(fabric[0])
+    echo = fabric[0].start(f"{rds} node0-ib", interactive=True)
+    echo.wait_for("bound")
+    sent = int(fabric[1].run(f"{rds} node1-ib node0-ib").stdout.split()[-1])
+    assert bytes_moved(fabric[0]) - before > 2 * sent > 2 << 20
+    assert "rds_rdma" in fabric[0].run("rdma resource show cm_id").stdout
+    echo.send(b"")
+    echo.wait()

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from vm import build
+from vm.cache import CHECKOUT
 from vm.child import Child
 from vm.cluster import Cluster
 from vm.named import commands
@@ -142,9 +143,22 @@ def spread(network: Network, hosts: Sequence[str], *options: str) -> Iterator[Sp
     assert [network.processes(each) for each in NAMES] == [{}] * len(NAMES)
 
 
+def install_unoptimised_ranks() -> None:
+    """Installs cxi-sim-mpi from what the Rust tests have compiled. Optimising it takes minutes."""
+    name = build.CRATES["sim-mpi"]
+    host("cargo", "build", "--locked", "--workspace", f"--bin={name}", cwd=CHECKOUT / "tools")
+    # Without the stamp, the next build that asks for this part replaces it.
+    build.output("sim-mpi.stamp").unlink(missing_ok=True)
+    build.install(Path(os.environ["CARGO_TARGET_DIR"], "debug", name), Path("/usr/local/bin", name))
+
+
 @pytest.fixture(scope="module")
-def network() -> Iterator[Network]:
-    build.parts([*build.PARTS, "sim-mpi"])
+def network(pytestconfig: pytest.Config) -> Iterator[Network]:
+    build.parts(build.PARTS)
+    if pytestconfig.getoption("soak"):
+        build.parts(["sim-mpi"])
+    else:
+        install_unoptimised_ranks()
     with Network() as made:
         made.start()
         yield made
