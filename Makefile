@@ -29,6 +29,8 @@ $(foreach name,DESTDIR KDIR OUT PREFIX,$(if $(filter ~/%,$($(name))), \
 EXEC = umask 022; tools/cxivm exec --no-build $(foreach dir,$(1),--share '$(dir)')
 IN_ROOT = $(call EXEC,$(1)) --
 WITH_TEST_TOOLS = $(call EXEC,$(1)) --packages "$$(sed 's/\#.*//' tools/testing/data/packages.txt)" --
+# A whole tier runs in two workers.
+WORKERS ?= $(if $(T),,2)
 TESTS = $(WITH_TEST_TOOLS) tools/testing/run '$(T)' \
 	$(if $(WORKERS),--dist=loadgroup '--tx=$(WORKERS)*popen//python=tools/testing/worker')
 KBUILD = $(MAKE) -C '$(KDIR)' M='$(CURDIR)'

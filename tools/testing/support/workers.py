@@ -43,6 +43,9 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
         if not kernel_of(item, options) and config.getoption("tier") == "stock":
             # These have work for a core while the guests' parts are being built.
             group = "host"
+        elif options and options.kernel == "debug" and not options.iommu:
+            # One of these links a kernel. As a group of its own it would run last, and alone.
+            group = "debug"
         elif not options or users[options] == 1:
             group = item.path.stem.removeprefix("test_")
         elif options.sm or options.kernel == "debug":
