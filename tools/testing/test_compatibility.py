@@ -46,14 +46,16 @@ def installed(node, part):
         node.run(restore, timeout=120)
 
 
-@pytest.mark.parametrize("part", ["programs", "module", "provider"])
-def test_the_released_tests_pass(node, programs, part):
+@pytest.mark.parametrize("part, step", [
+    ("programs", 1), ("module", 5), ("provider", 5),
+    *(pytest.param(part, 1, marks=pytest.mark.soak) for part in ["module", "provider"])])
+def test_the_released_tests_pass(node, programs, part, step):
     """They check their data, and between them use every transport, opcode and direct verb."""
     with installed(node, part):
         for name in release.TEST_PROGRAMS:
             program = programs / f"cxi-test-{name}"
             cases = [case for case in node.run(f"{program} --list").stdout.split()
-                     if case != OUTDATED]
+                     if case != OUTDATED][::step]
             result = node.run([str(program), *cases], timeout=600, user=1000 * (name == "verbs"))
             assert cases and re.findall(r"^ok (\S+)$", result.stdout, re.MULTILINE) == cases
 

@@ -15,6 +15,7 @@ GROUP, GROUP_PORT = "239.1.2.3", 5000
 EXCHANGE_PORT = 18600
 
 
+@pytest.mark.soak
 def test_mpi_and_multicast_survive(fabric):
     """Each uplink and each spine fails in turn, so every route and multicast tree is hit."""
     first, second = fabric

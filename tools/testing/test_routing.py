@@ -16,6 +16,7 @@ TREE = pytest.mark.cluster(sm=True, nics=3, topology="fat-tree:leaves=4,spines=2
 DRAGONFLY = pytest.mark.cluster(sm=True, nics=3, topology="dragonfly:groups=4,switches=2,hosts=2")
 TORUS = pytest.mark.cluster(sm=True, nics=3, topology="torus:3x5")
 RING = pytest.mark.cluster(sm=True, nics=5, topology="ring:5")
+SOAK = pytest.mark.soak
 PAYLOAD = 4 << 20
 
 
@@ -42,10 +43,10 @@ def records(node, query):
 
 
 @pytest.mark.parametrize("name", [
-    pytest.param("fat-tree", marks=TREE), pytest.param("dragonfly", marks=DRAGONFLY),
-    pytest.param("torus", marks=TORUS),
+    pytest.param("fat-tree", marks=TREE), pytest.param("dragonfly", marks=[DRAGONFLY, SOAK]),
+    pytest.param("torus", marks=[TORUS, SOAK]),
     pytest.param("site", marks=pytest.mark.cluster(topology=SITE)),
-    *(pytest.param(file.name, marks=[pytest.mark.cluster(topology=file), pytest.mark.soak])
+    *(pytest.param(file.name, marks=[pytest.mark.cluster(topology=file), SOAK])
       for file in IBSIM_EXAMPLES)])
 def test_ibnetdiscover_finds_the_graph(node, cluster, name):
     loaded, found = graph(cluster), node.run("ibnetdiscover").stdout
@@ -63,8 +64,8 @@ def test_ibnetdiscover_finds_the_graph(node, cluster, name):
 
 @pytest.mark.parametrize("engine", [
     pytest.param("minhop", marks=TREE), pytest.param("updn", marks=TREE),
-    pytest.param("ftree", marks=TREE), pytest.param("dfsssp", marks=TORUS),
-    pytest.param("nue", marks=DRAGONFLY)])
+    pytest.param("ftree", marks=TREE), pytest.param("dfsssp", marks=[TORUS, SOAK]),
+    pytest.param("nue", marks=[DRAGONFLY, SOAK])])
 def test_traffic_takes_the_ports_that_ibtracert_names(node, cluster, engine):
     start_manager(node, f"--qos --routing_engine {engine},no_fallback")
     assert f"{engine} tables configured on all switches" in manager_log(node)
@@ -200,6 +201,7 @@ def test_a_bad_pkey_is_stopped_and_reported(node, cluster, enforce, trap):
 
 
 @RING
+@SOAK
 def test_a_credit_loop_stalls_and_updn_does_not(node, cluster):
     ring = status(cluster)["switches"]
     for switch in ring:

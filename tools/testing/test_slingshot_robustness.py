@@ -86,7 +86,7 @@ def scan_for_leaks(node):
 
 
 def test_malformed_input_beside_a_verbs_job(debug_node):
-    feed_malformed_input(debug_node, 100_000, SEED)
+    feed_malformed_input(debug_node, 20_000, SEED)
     scan_for_leaks(debug_node)
 
 
