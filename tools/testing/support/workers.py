@@ -16,7 +16,9 @@ from typing import TextIO
 import pytest
 
 from vm import build
+from vm.child import Child
 
+from .cxivm import CXIVM
 from .fixtures import options_of
 from .selection import kernel_of
 
@@ -33,6 +35,18 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 @pytest.hookimpl(tryfirst=True)
+def pytest_sessionstart(session: pytest.Session) -> None:
+    """Starts to build the guests' parts, whose last steps use one core, while workers collect.
+
+    If that fails, the first test that needs a part builds it again and reports why.
+    """
+    config = session.config
+    if config.getoption("tx") and not is_worker(config) and config.getoption("tier") == "stock":
+        builder = Child([CXIVM, "build"], build.output("build.log"))
+        config.add_cleanup(functools.partial(builder.stop, grace=5))
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     """Names the groups of tests that go to one worker. The largest is the first to start."""
     if not is_worker(config):
@@ -46,8 +60,10 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
         elif options and options.kernel == "debug" and not options.iommu:
             # One of these links a kernel. As a group of its own it would run last, and alone.
             group = "debug"
-        elif not options or users[options] == 1:
+        elif not options:
             group = item.path.stem.removeprefix("test_")
+        elif users[options] == 1:
+            group = "unshared"
         elif options.sm or options.kernel == "debug":
             group = f"cluster{list(users).index(options)}"
         else:
