@@ -42,7 +42,8 @@ def churn(node, case, rounds):
 
 
 @checked
-@pytest.mark.parametrize("case", ["churn_explicit", "churn_implicit"])
+@pytest.mark.parametrize("case", [pytest.param("churn_explicit", marks=pytest.mark.soak),
+                                  "churn_implicit"])
 def test_traffic_while_the_address_space_changes(debug_node, case):
     churn(debug_node, case, 8)
 

@@ -4,11 +4,11 @@
 import pytest
 
 from support import consumer, modules
+from support.fixtures import on_each_kernel
 from support.programs import client_server
 from vm.cache import CHECKOUT
 
-pytestmark = pytest.mark.parametrize("kernel", [
-    "stock", pytest.param("debug", marks=pytest.mark.cluster(kernel="debug"))])
+pytestmark = on_each_kernel
 COUNT = f"python3 {CHECKOUT}/tools/testing/guest/loopback.py"
 
 

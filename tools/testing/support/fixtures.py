@@ -21,7 +21,7 @@ SHAPES = {
     "fabric": Options(nodes=4, sm=True),
     "cluster": Options(),
 }
-# For a test that needs guests of its own, which on the debug kernel only the soak has time for.
+# For a test that on the debug kernel only the soak has time for.
 on_each_kernel = pytest.mark.parametrize("kernel", [
     "stock", pytest.param("debug", marks=[pytest.mark.soak, pytest.mark.cluster(kernel="debug")])])
 
