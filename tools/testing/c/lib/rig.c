@@ -366,9 +366,11 @@ static bool poll_patiently(struct ibv_cq *cq, struct ibv_wc *wc)
 		if (n)
 			return true;
 
-		/* The clock is slow to read in a guest. */
-		if (polls % 4096)
+		/* Most completions come soon, and the clock is slow to read in a guest. */
+		if (polls < 4096)
 			continue;
+		/* The model or the peer may be waiting for this CPU of the host. */
+		usleep(1000);
 		deadline = deadline ?: seconds() + PATIENCE_SECONDS;
 		if (seconds() > deadline)
 			return false;
