@@ -101,20 +101,25 @@ def locked(path: Path, what: str) -> Iterator[None]:
         yield
 
 
+def once(path: Path, mark: str, what: str, action: Callable[[], None]) -> None:
+    """Has `action` work in the directory `path`, unless the file `mark` there says it is done."""
+    done = path / mark
+    if done.exists():
+        return
+    with locked(path, what):
+        if not done.exists():
+            path.mkdir(exist_ok=True)
+            action()
+            done.touch()
+
+
 def entry(name: str, inputs: list[str], build: Callable[[Path], None]) -> Path:
     """Returns the cache's directory for `name` and `inputs`, and has `build` fill it once.
 
     The mark of completion is written last, so `build` may find what an interrupted call left.
     """
     path = directory() / f"{name}-{digest(inputs)}"
-    done = path / FINISHED
-    if done.exists():
-        return path
-    with locked(path, name):
-        if not done.exists():
-            path.mkdir(exist_ok=True)
-            build(path)
-            done.touch()
+    once(path, FINISHED, name, lambda: build(path))
     return path
 
 

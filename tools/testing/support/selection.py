@@ -1,10 +1,13 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 """Which tests run, in what order and on which kernels, and the line that counts them."""
 
+import os
+
 import pytest
 
 from vm import build
 from vm.cache import Failure
+from vm.kernels import own
 from vm.options import Options
 
 from .fixtures import asked_for, options_of
@@ -50,6 +53,12 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
         return bool(options), bool(options and options.kernel == "debug"), repr(options), alone
 
     items.sort(key=rank)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    """On the debug kernel, only the soak uses storage."""
+    if config.getoption("tier") == "debug" and not config.getoption("soak"):
+        os.environ[own.IPOIB_ONLY] = "1"
 
 
 def pytest_collection_finish(session: pytest.Session) -> None:
