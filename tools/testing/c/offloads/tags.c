@@ -100,7 +100,7 @@ static void synchronize(uint32_t unexpected, unsigned int flags)
 }
 
 /* Sends `length` bytes that are filled with the seed 5: after the header, or for a rendezvous. */
-static void send_tagged(enum ibv_tmh_op opcode, uint64_t tag, uint32_t length)
+static void post_tagged(enum ibv_tmh_op opcode, uint64_t tag, uint32_t length)
 {
 	struct ibv_tmh *tmh = (void *)sender->buf;
 	struct ibv_rvh *rvh = (void *)(tmh + 1);
@@ -111,6 +111,11 @@ static void send_tagged(enum ibv_tmh_op opcode, uint64_t tag, uint32_t length)
 				 htobe32(length) };
 	fill(rendezvous ? sender->buf + PAGE : (void *)rvh, length, 5);
 	post_op(sender, IBV_WR_SEND, 1, 0, sizeof(*tmh) + (rendezvous ? sizeof(*rvh) : length));
+}
+
+static void send_tagged(enum ibv_tmh_op opcode, uint64_t tag, uint32_t length)
+{
+	post_tagged(opcode, tag, length);
 	EXPECT(sender->cq, 1, IBV_WC_SUCCESS);
 }
 
@@ -152,15 +157,24 @@ TEST(tags_wait_until_unexpected_messages_are_handled)
 
 static void rendezvous(bool on_demand)
 {
+	unsigned int completed = 0;
+
 	open_ends(on_demand);
 	add(1, TAG, -1, 5, 500000);
 	add(2, TAG, -1, 600000, 1000);
 	post_receive(sender, 7, SIZE - PAGE, PAGE);
-	send_tagged(IBV_TMH_RNDV, TAG, 400000);
+	post_tagged(IBV_TMH_RNDV, TAG, 400000);
 	expect(1, IBV_WC_SUCCESS, IBV_WC_TM_RECV, IBV_WC_TM_MATCH, TAG);
 	CHECK_EQ(expect(1, IBV_WC_SUCCESS, IBV_WC_TM_RECV, IBV_WC_TM_DATA_VALID, 0), 400000);
 	CHECK_FILLED(receiver->buf + 5, 400000, 5);
-	EXPECT(sender->cq, 7, IBV_WC_SUCCESS);
+	/* If the request's ACK is lost, the FIN arrives before the request completes. */
+	for (int i = 0; i < 2; i++) {
+		struct ibv_wc wc = wait_wc(sender->cq);
+
+		CHECK_EQ(wc.status, IBV_WC_SUCCESS);
+		completed |= 1 << wc.wr_id;
+	}
+	CHECK_EQ(completed, 1 << 1 | 1 << 7);
 	CHECK_EQ(sender->buf[SIZE - PAGE], IBV_TMH_FIN);
 
 	/* A buffer that is too short gets the request, for the program to finish. */
