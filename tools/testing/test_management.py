@@ -209,7 +209,8 @@ def test_a_port_that_disabled_itself_is_enabled_by_binding(fabric):
     node.run("ibportstate -D 0 1 disable")
     assert each(fabric, "state")[3] == "Down"
     node.run(f"echo {address} >{DRIVER}/unbind; echo {address} >{DRIVER}/bind; cxivm-port ipoib")
-    assert reaches(fabric[1], "node3-ib")
+    # IPoIB has a new QP. The others learn that from its ARP request, or when their entry expires.
+    assert reaches(node, "node1-ib") and reaches(fabric[1], "node3-ib")
 
 
 def test_a_guest_leaves_and_joins_again(fabric):
