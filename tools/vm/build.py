@@ -27,6 +27,8 @@ SHARED_SOURCES = {"sim": ["src/proto", "tools/manpage"], "ctl": ["uapi", "tools/
 C_DIRECTORIES = {"provider": "tools/provider", "tests": "tools/testing/c", "bench": "tools/bench"}
 NOT_SOURCE = re.compile(r"/(target|fuzz|sim/tests)/")
 KEPT_PRODUCTS = 16
+# This saves 90 KiB of the model's memory. It is not in the crate, since an older libc lacks it.
+PROGRAM_FLAGS = ["-Clink-arg=-Wl,-z,pack-relative-relocs"]
 # With relative names of sources, the module's debugging information suits any checkout.
 MODULE_FLAGS = ["KCFLAGS=-g", f"KRUSTFLAGS=-Cdebuginfo=2 --remap-path-prefix={CHECKOUT}/="]
 
@@ -223,8 +225,8 @@ def crate(part: str) -> None:
 
     def compile_crate() -> Path:
         """Builds the crate's program for release, and returns its path."""
-        step.run(f"building {name}",
-                 ["cargo", "build", "--release", "--locked"], CHECKOUT / "tools" / part)
+        step.run(f"building {name}", ["cargo", "rustc", "--release", "--locked", f"--bin={name}",
+                                      "--", *PROGRAM_FLAGS], CHECKOUT / "tools" / part)
         return Path(os.environ["CARGO_TARGET_DIR"], "release", name)
 
     def install_program() -> None:

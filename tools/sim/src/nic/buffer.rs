@@ -18,7 +18,7 @@ pub(crate) enum Buffer {
     Device { lac: u8, addr: u64, len: u64 },
     Keyed { lkey: u32, addr: u64, len: u64 },
     List(Box<[Sge]>),
-    Inline(Vec<u8>),
+    Inline(Box<[u8]>),
 }
 
 impl Buffer {
@@ -46,11 +46,10 @@ impl Buffer {
             }
             BufferMode::Inline if len <= MAX_INLINE as u64 => {
                 let words = extension.get(..(len as usize).div_ceil(8))?;
-                let mut bytes = Vec::with_capacity(words.len() * 8);
-                for word in words {
-                    bytes.extend_from_slice(&word.to_le_bytes());
+                let mut bytes: Box<[u8]> = vec![0; len as usize].into();
+                for (chunk, word) in bytes.chunks_mut(8).zip(words) {
+                    chunk.copy_from_slice(&word.to_le_bytes()[..chunk.len()]);
                 }
-                bytes.truncate(len as usize);
                 Self::Inline(bytes)
             }
             BufferMode::List | BufferMode::Inline => return None,
