@@ -116,6 +116,7 @@ def test_four_nodes_run_every_consumer(network, count, lossy, options):
 
 
 @pytest.mark.boots
+@pytest.mark.soak
 def test_output_and_status_come_from_every_host(network):
     result = host(*network.cxivm("run", NAMES), "--no-load", "--", "sh", "-c",
                   "hostname; exit $((NODE / 2 * 7))", cwd=network.shared, check=False)
@@ -131,7 +132,8 @@ def check_end(network, start, errors, message):
 
 @pytest.mark.boots
 @pytest.mark.parametrize("change, undo, message", [
-    ("ip link set eth0 down", "ip link set eth0 up", "cannot reach host beta"),
+    pytest.param("ip link set eth0 down", "ip link set eth0 up", "cannot reach host beta",
+                 marks=pytest.mark.soak),
     (f"mount --bind /etc/passwd {CHECKOUT}/tools/sim/src/lib.rs",
      f"umount {CHECKOUT}/tools/sim/src/lib.rs", "host beta has another version.*tools/sim/src"),
     (f"mount -t tmpfs none {CHECKOUT}", f"umount {CHECKOUT}", "host beta has no checkout at"),
@@ -149,7 +151,8 @@ def test_a_host_that_lacks_something_is_named(network, change, undo, message):
 @pytest.mark.boots
 @pytest.mark.parametrize("event, status, message", [
     ("rank", 1, "cxi-sim on host beta was killed by SIGKILL"),
-    ("interrupt", 130, "SIGINT: ending the cluster on alpha, beta"),
+    pytest.param("interrupt", 130, "SIGINT: ending the cluster on alpha, beta",
+                 marks=pytest.mark.soak),
     pytest.param("cable", 1, "host beta has not answered", marks=pytest.mark.soak)])
 def test_a_run_ends_on_every_host(network, event, status, message):
     argv = [*network.cxivm("run", TWO), "--no-load", "--", "sh", "-c", "echo up; sleep 500"]

@@ -36,7 +36,8 @@ def statistics(node):
     return port
 
 
-@pytest.mark.parametrize("fault", ["--loss 1%", "--corrupt 1%"])
+@pytest.mark.parametrize("fault", [
+    "--loss 1%", pytest.param("--corrupt 1%", marks=pytest.mark.soak)])
 @pytest.mark.parametrize("program", [
     "ibv_rc_pingpong -c -e -s 20000", "ibv_srq_pingpong -c -e -s 20000", "ibv_xsrq_pingpong -e",
     "cxidv_ru_pingpong -s 20000", "cxidv_rma -s 20000"])

@@ -79,7 +79,8 @@ def workers_in_faults(node):
 
 @checked
 @pytest.mark.kernel_log("the device has failed")
-@pytest.mark.parametrize("how", ["sigkill", "unbind", "fatal"])
+@pytest.mark.parametrize("how", [
+    "sigkill", "unbind", pytest.param("fatal", marks=pytest.mark.soak)])
 def test_teardown_during_a_fault(debug_node, how):
     node = debug_node
     before, address = resources(node), pci_address(node)

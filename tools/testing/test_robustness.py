@@ -102,6 +102,7 @@ def test_teardown_at_length(debug_pair):
         node.scan_for_leaks()
 
 
+@pytest.mark.soak
 def test_suspend_and_resume_under_traffic(pair):
     node = pair[1]
     service = node.run("cxictl service create --vni 42 --uid 1001").stdout.strip()

@@ -45,7 +45,7 @@ def records(node, query):
 @pytest.mark.parametrize("name", [
     pytest.param("fat-tree", marks=TREE), pytest.param("dragonfly", marks=[DRAGONFLY, SOAK]),
     pytest.param("torus", marks=[TORUS, SOAK]),
-    pytest.param("site", marks=pytest.mark.cluster(topology=SITE)),
+    pytest.param("site", marks=[pytest.mark.cluster(topology=SITE), SOAK]),
     *(pytest.param(file.name, marks=[pytest.mark.cluster(topology=file), SOAK])
       for file in IBSIM_EXAMPLES)])
 def test_ibnetdiscover_finds_the_graph(node, cluster, name):
@@ -63,7 +63,7 @@ def test_ibnetdiscover_finds_the_graph(node, cluster, name):
 
 
 @pytest.mark.parametrize("engine", [
-    pytest.param("minhop", marks=TREE), pytest.param("updn", marks=TREE),
+    pytest.param("minhop", marks=TREE), pytest.param("updn", marks=[TREE, SOAK]),
     pytest.param("ftree", marks=TREE), pytest.param("dfsssp", marks=[TORUS, SOAK]),
     pytest.param("nue", marks=[DRAGONFLY, SOAK])])
 def test_traffic_takes_the_ports_that_ibtracert_names(node, cluster, engine):
@@ -146,7 +146,7 @@ def test_saquery_agrees_with_the_model(node, cluster):
 @TREE
 @pytest.mark.parametrize("change, back, shown, mark", [
     ("width 1", "width 255", "1X +53.125 Gbps", "narrow"),
-    ("espeed 30 speed 2", "espeed 31 speed 15", "4X +5.0 Gbps", "slow")])
+    pytest.param("espeed 30 speed 2", "espeed 31 speed 15", "4X +5.0 Gbps", "slow", marks=SOAK)])
 def test_a_link_comes_up_narrow_or_slow(node, cluster, change, back, shown, mark):
     port = f"ibportstate {lids(cluster)['leaf2']} 1"
 
@@ -163,6 +163,7 @@ def test_a_link_comes_up_narrow_or_slow(node, cluster, change, back, shown, mark
 
 
 @TREE
+@SOAK
 def test_service_levels_are_counted_and_lane_15_drops(node, cluster):
     start_manager(node, "--qos", qos_swe_sl2vl="0,1,15,3,4,5,6,7,0,1,2,3,4,5,6,7")
     leaf, port = path(cluster)[1][0]
@@ -181,7 +182,7 @@ def test_service_levels_are_counted_and_lane_15_drops(node, cluster):
 
 
 @TREE
-@pytest.mark.parametrize("enforce, trap", [("both", 259), ("off", 257)])
+@pytest.mark.parametrize("enforce, trap", [("both", 259), pytest.param("off", 257, marks=SOAK)])
 def test_a_bad_pkey_is_stopped_and_reported(node, cluster, enforce, trap):
     first, _, last = each(cluster, "port_guid")
     (file := cluster.shared / "partitions").write_text(

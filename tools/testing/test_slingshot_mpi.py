@@ -111,12 +111,14 @@ def test_too_few_list_entries_start_flow_control(pair):
 
 
 @pytest.mark.usefixtures("link")
+@pytest.mark.soak
 def test_in_hybrid_mode_they_start_software_matching(pair):
     result, grown = flood(pair, f"{mpirun('hybrid')} {LIMITED}", "unexpected 10000")
     assert result.stdout == ARRIVED
     assert grown["software_matching"] == 1 and grown["unexpected"] >= 10000
 
 
+@pytest.mark.soak
 def test_too_many_posted_receives_need_hybrid_mode(pair):
     result, _ = flood(pair, f"{mpirun()} {LIMITED}", "posted 10000", check=False)
     assert result.returncode and "=[hybrid|software] is required" in result.stderr
@@ -126,8 +128,10 @@ def test_too_many_posted_receives_need_hybrid_mode(pair):
 
 @pytest.mark.parametrize("launcher, warning", [
     (mpirun(oflow_buf_size=65536), "Flow control overflow no match"),
-    (mpirun("software", req_buf_size=65536), "Flow control request list full"),
-    (mpirun(default_cq_size=256, disable_eq_hugetlb=1), "Flow control EQ full"),
+    pytest.param(mpirun("software", req_buf_size=65536), "Flow control request list full",
+                 marks=pytest.mark.soak),
+    pytest.param(mpirun(default_cq_size=256, disable_eq_hugetlb=1), "Flow control EQ full",
+                 marks=pytest.mark.soak),
 ], ids=["overflow_buffers", "request_buffers", "events"])
 @pytest.mark.usefixtures("lossy")
 def test_flow_control_for_lack_of(pair, launcher, warning):
@@ -141,6 +145,7 @@ def test_flow_control_for_lack_of(pair, launcher, warning):
     assert result.stdout == ARRIVED and warning in result.stderr
 
 
+@pytest.mark.soak
 def test_two_jobs_side_by_side(pair):
     """Their ranks have the same NIDs and PIDs, so only the VNI tells their messages apart."""
     def go_on():

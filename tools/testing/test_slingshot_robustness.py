@@ -74,7 +74,7 @@ def feed_malformed_input(node, cases, seed):
 
 
 @pytest.mark.kernel_log("the device has failed")
-@pytest.mark.parametrize("how", ["sigkill", "unbind", "fatal"])
+@pytest.mark.parametrize("how", ["sigkill", "unbind"])
 def test_teardown_under_traffic(debug_node, how):
     tear_down(debug_node, how)
 

@@ -132,6 +132,7 @@ def run_programs(fabric, mount):
 
 
 @on_each_kernel
+@pytest.mark.soak
 def test_programs_run_from_nfs(fabric, kernel):
     with nfs_export(fabric[0], fabric[1]) as mount:
         run_programs(fabric, mount)

@@ -84,6 +84,7 @@ def test_a_run_ends_when_its_reader_has_had_enough():
 
 
 @boots
+@pytest.mark.soak
 def test_the_timeout_ends_a_run_whose_reader_has_stalled():
     with started(*RUN, "--timeout=25", "--", "yes") as process:
         assert process.stdout.readline() == "y\n"
@@ -166,6 +167,7 @@ def test_a_terminal_has_its_size_and_its_keys(streams):
 
 
 @boots
+@pytest.mark.soak
 def test_a_shell_that_is_terminated_puts_the_terminal_back():
     untouched = termios.tcgetattr(pty.openpty()[1])
     with Terminal(*FROM_A_HOST, "shell", *RUN[-2:]) as terminal:
