@@ -131,6 +131,8 @@ class Group:
     setup: str = ":"
     # A second cluster, which is idle except while it is measured.
     beside: Options | None = None
+    # The released driver has no on-demand paging.
+    needs_paging: bool = False
 
     def clusters(self) -> list[tuple[Options, str]]:
         """Returns the options of each cluster, and the command that sets up its nodes."""
@@ -149,7 +151,7 @@ GROUPS = {
     "registration": beside_peers(registration),
     "control": beside_peers(control),
     "crowd": beside_peers(crowd),
-    "paging": Group(paging, Options(cpus=2)),
+    "paging": Group(paging, Options(cpus=2), needs_paging=True),
     "idle": Group(idle, Options(nics=8)),
     "two-guests": Group(guests.verbs_and_mpi, TWO_GUESTS, beside=Options(cpus=2)),
     "sleeping": Group(guests.sleeping, TWO_GUESTS),

@@ -66,7 +66,8 @@ def as_released(group: Group) -> Group:
 
 def is_released(group: Group) -> bool:
     """The released model has no topologies, no Portals objects and no other hosts."""
-    return bool(group.options.nodes) and not (group.options.topology or group.options.slingshot)
+    options = group.options
+    return bool(options.nodes) and not (options.topology or options.slingshot or group.needs_paging)
 
 
 def with_clusters(wanted: list[tuple[Options, str]], work: Callable[..., None],
