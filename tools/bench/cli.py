@@ -60,6 +60,7 @@ def machine() -> str:
 
 def main() -> int:
     arguments = parse()
+    build.guest()
     build.parts(["module", "siw", "provider", "sim", "bench"])
     results, sweep = Results(), Results()
     repeats = Repeats(arguments.repeat, arguments.most, arguments.minutes)
