@@ -138,8 +138,8 @@ def test_programs_run_from_nfs(fabric, kernel):
         run_programs(fabric, mount)
 
 
-@on_each_kernel
-def test_programs_run_from_nvme(fabric, disk, kernel):
+# Only the stock kernel has a file system for disks.
+def test_programs_run_from_nvme(fabric, disk):
     fabric[1].run(f"busybox mke2fs -b 4096 {disk} 8192")
     run_programs(fabric, f"mount {disk}")
 
