@@ -166,17 +166,20 @@ impl Fabric {
 
     /// Suspends a sender if its latest burst has left a NIC waiting for its VMM to write memory.
     /// Says whether it did.
-    #[inline]
+    #[inline(always)]
     pub(super) fn pace(&mut self, nic: usize, sender: Sender) -> bool {
-        let Some(target) = self.stalled_target.take() else {
-            return false;
-        };
+        let target = self.stalled_target.take();
+        (target.inspect(|&target| self.wait_for_stall(target, nic, sender))).is_some()
+    }
+
+    /// Suspends a sender until the stall of the NIC `target` has ended.
+    #[cold]
+    fn wait_for_stall(&mut self, target: usize, nic: usize, sender: Sender) {
         // This starts the clock that measures the stall.
         self.nics[target].stall_time();
         self.contention.note_stall(self.now);
         self.parked.paced.push((target, nic, sender));
         self.nics[nic].park(sender);
-        true
     }
 
     /// Returns when a sender that waits for credits or a stalled NIC can next go on, if known.

@@ -77,7 +77,7 @@ impl Fabric {
             ..Peer::default()
         };
         self.peers = placement.names.iter().map(peer).collect();
-        self.subnet.distribute(&placement.nodes, here);
+        self.subnet_mut().distribute(&placement.nodes, here);
         for port in self.subnet.cable_ends().collect::<Vec<_>>() {
             if self.subnet.is_remote(port) != self.far_host(port).is_some() {
                 self.change_link(port, |link| link.cut());
@@ -265,7 +265,7 @@ impl Fabric {
                 bursts,
             } => self.regain_credits(host, lane, bytes, bursts)?,
             Message::Port(news) => self.subnet_mut().learn(host, news)?,
-            Message::Managed => self.subnet.learn_of_manager(),
+            Message::Managed => self.subnet_mut().learn_of_manager(),
             Message::Drops(port, drops) if self.are_possible_drops(port, &drops) => {
                 self.change_link(port, |link| link.replace_drops(drops));
             }
@@ -274,7 +274,7 @@ impl Fabric {
             }
             Message::Query { number, report } if from_first => self.answer(number, report),
             Message::Capturing(data) if from_first => self.hosts.capturing = data,
-            Message::Report(report) if to_first => self.subnet.store_report(host, report)?,
+            Message::Report(report) if to_first => self.subnet_mut().store_report(host, report)?,
             Message::Counters(nic, values) if to_first && self.subnet.is_on(nic, host) => {
                 self.reported.insert(nic, values.try_into().ok()?);
             }

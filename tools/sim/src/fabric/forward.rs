@@ -45,11 +45,21 @@ impl Fabric {
 
     /// Captures a NIC's burst and sends it towards its destination, unless its port discards it. Its
     /// path must have credits.
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn send(&mut self, from: usize, packet: &Packet) -> Result<(), SourceFault> {
         let (header, traffic) = (&packet.header, Traffic::of(packet));
         debug_assert!(packet.is_well_formed(), "{header:?}");
         self.capture(packet);
+        match self.follow_route(from, header, traffic) {
+            Some(to) => self.arrive(to, packet),
+            None => self.send_by_hops(from, packet),
+        }
+    }
+
+    /// Sends a NIC's burst towards its destination, with a decision at each port.
+    #[inline(never)]
+    fn send_by_hops(&mut self, from: usize, packet: &Packet) -> Result<(), SourceFault> {
+        let (header, traffic) = (&packet.header, Traffic::of(packet));
         if self.is_loopback(from, header) {
             let port = self.subnet.port_mut(from);
             if port.info.state == PortState::Active || header.is_smp() {

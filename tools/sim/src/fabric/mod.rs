@@ -15,6 +15,7 @@ mod forward;
 mod links;
 mod quantum;
 mod queues;
+mod routes;
 mod spare;
 mod timers;
 mod turn;
@@ -28,7 +29,7 @@ use vm_memory::MmapRegion;
 use crate::capture::Capture;
 use crate::link::Link;
 use crate::memory::Memory;
-use crate::nic::{Fault, Nic, ResponderId, Scratch, Sender, Trace};
+use crate::nic::{Burst, Fault, Nic, ResponderId, Sender, Trace};
 use crate::packet::Packet;
 use crate::proto::counter::Counter;
 use crate::proto::regs;
@@ -50,6 +51,7 @@ pub struct CaptureId(u64);
 pub struct Fabric {
     nics: Vec<Nic>,
     subnet: Subnet,
+    routes: routes::RouteCache,
     /// The links that are impaired or have packets on them. The others are all perfect.
     links: links::Links,
     perfect_link: Link,
@@ -74,11 +76,10 @@ pub struct Fabric {
     /// What the latest burst has cost its receivers, and the NIC that it has stalled.
     receive_cost: u64,
     stalled_target: Option<usize>,
-    scratch: Scratch,
     spare: spare::SpareBuffers,
-    /// For each NIC that has sent, a second reference to its memory, which its bursts borrow.
-    /// Making one for each burst would take two atomic operations.
-    source_memory: Vec<Option<Arc<Memory>>>,
+    /// For each NIC that has sent, the place where it describes its bursts. It is kept, since its
+    /// reference to the NIC's memory takes two atomic operations.
+    bursts: Vec<Option<Box<Burst>>>,
 }
 
 impl Fabric {
@@ -91,9 +92,10 @@ impl Fabric {
             .collect();
         Self {
             held: nics.iter().map(|_| VecDeque::new()).collect(),
-            source_memory: vec![None; nics.len()],
+            bursts: nics.iter().map(|_| None).collect(),
             nics,
             subnet,
+            routes: routes::RouteCache::default(),
             links: links::Links::default(),
             perfect_link: Link::default(),
             queues: queues::Queues::default(),
@@ -110,7 +112,6 @@ impl Fabric {
             prompt_responders: Vec::new(),
             receive_cost: 0,
             stalled_target: None,
-            scratch: Scratch::default(),
             spare: spare::SpareBuffers::default(),
         }
     }
@@ -153,7 +154,7 @@ impl Fabric {
     /// Detaches a NIC's guest: drops its DMA mappings and injected faults, and resets the NIC.
     pub fn disconnect(&mut self, nic: usize) {
         self.nics[nic].interrupt = None;
-        self.source_memory[nic] = None;
+        self.bursts[nic] = None;
         self.nics[nic].forget_mappings();
         self.nics[nic].inject(Fault::Clear);
         self.reset(nic);
@@ -178,7 +179,7 @@ impl Fabric {
 
     /// Returns a NIC's DMA mappings.
     pub fn memory(&mut self, nic: usize) -> &mut Memory {
-        self.source_memory[nic] = None;
+        self.bursts[nic] = None;
         Arc::get_mut(&mut self.nics[nic].memory)
             .expect("no packet outlasts a poll with a reference")
     }
@@ -224,6 +225,7 @@ impl Fabric {
     /// Returns the subnet, to change it. The next poll then runs the subnet's timers.
     pub fn subnet_mut(&mut self) -> &mut Subnet {
         self.subnet_deadline = Some(0);
+        self.routes.invalidate();
         &mut self.subnet
     }
 
@@ -272,6 +274,7 @@ impl Fabric {
             let adapter = &mut self.nics[nic];
             if adapter.run_admin(&mut self.subnet) {
                 self.subnet_deadline = Some(0);
+                self.routes.invalidate();
                 worked = true;
             }
             if let Some(cmdq) = adapter.next_watched() {
@@ -282,7 +285,7 @@ impl Fabric {
             }
         }
         if self.subnet_deadline.is_some_and(|due| due <= now) {
-            self.subnet_deadline = self.subnet.tick(now);
+            self.subnet_deadline = self.subnet_mut().tick(now);
         }
         if self.subnet.has_events() {
             self.serve_subnet();

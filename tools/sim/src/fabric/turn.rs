@@ -24,6 +24,16 @@ enum SendError {
     Source,
 }
 
+/// What a transmit queue does after one step of its turn.
+enum Next {
+    /// It takes another.
+    Step,
+    /// It waits for a request, a response or a time.
+    Wait,
+    /// The fabric has suspended it.
+    Parked,
+}
+
 /// Returns the LID and QP number of the requester that a packet is from, or is a response to.
 #[inline(always)]
 fn requester(header: &Header) -> (u16, u32) {
@@ -70,49 +80,61 @@ impl Fabric {
             budget = Some(length.min(most));
         }
         while budget != Some(0) && !self.nics[nic].is_stalled() {
-            let port = self.subnet.port(nic);
-            let parked = match &self.nics[nic].next_step(initiator, port, &mut self.scratch) {
-                Step::Send(burst) => self.send_request(nic, initiator, burst, &mut budget),
-                Step::Executed => {
-                    let left = budget.unwrap_or_else(|| self.requester_quantum(nic, initiator));
-                    budget = Some(left.saturating_sub(REQUEST_COST));
-                    false
-                }
-                Step::Wait => {
+            match self.step_requester(nic, initiator, &mut budget) {
+                Next::Step => {}
+                Next::Wait => {
                     self.serve_prompt_responders(&mut budget);
-                    if self.nics[nic].take_answered() {
-                        continue;
+                    if !self.nics[nic].take_answered() {
+                        return self.nics[nic].await_responses(initiator);
                     }
-                    return self.nics[nic].await_responses(initiator);
                 }
-            };
-            if parked {
-                return self.serve_prompt_responders(&mut budget);
+                Next::Parked => return self.serve_prompt_responders(&mut budget),
             }
         }
         self.serve_prompt_responders(&mut budget);
         self.nics[nic].requeue_sender(sender);
     }
 
-    /// Sends a TXQ's burst, or its first packets, and charges `budget`. Says whether the queue must
-    /// now wait for credits or for a stalled NIC.
+    /// Takes the place where a NIC describes its bursts, which must be put back in `bursts`.
     #[inline(always)]
-    fn send_request(
-        &mut self,
-        nic: usize,
-        initiator: &Initiator,
-        burst: &Burst,
-        budget: &mut Budget,
-    ) -> bool {
+    fn take_burst(&mut self, nic: usize) -> Box<Burst> {
+        (self.bursts[nic].take()).unwrap_or_else(|| Burst::new(&self.nics[nic].memory))
+    }
+
+    /// Executes a TXQ's next request, or sends its burst or the first packets of that, and charges
+    /// `budget`.
+    // Within the turn's loop, the compiler would prepare for every kind of request before the first.
+    #[inline(never)]
+    fn step_requester(&mut self, nic: usize, initiator: &Initiator, budget: &mut Budget) -> Next {
         let sender = Sender::Requester(initiator.cmdq);
         let is_first = self.prompt_responders.is_empty();
-        let has_more = match self.send_burst(nic, sender, burst, budget) {
-            Ok(packets) => self.nics[nic].record_request_sent(initiator, packets),
-            Err(SendError::Source) => {
-                self.nics[nic].fail_request_data(initiator, &self.scratch, burst.data.start);
-                true
+        let mut burst = self.take_burst(nic);
+        let has_more = {
+            let (mut packet, port) = (Packet::default(), self.subnet.port(nic));
+            match self.nics[nic].next_step(initiator, port, &mut packet.header, &mut burst) {
+                Step::Send => {
+                    packet.payload = burst.payload();
+                    match self.send_burst(nic, sender, &packet, &burst, budget) {
+                        Ok(packets) => Ok(self.nics[nic].record_request_sent(initiator, packets)),
+                        Err(SendError::Source) => {
+                            self.nics[nic].fail_request_data(initiator, &burst);
+                            Ok(true)
+                        }
+                        Err(SendError::Parked) => Err(Next::Parked),
+                    }
+                }
+                Step::Executed => {
+                    let left = budget.unwrap_or_else(|| self.requester_quantum(nic, initiator));
+                    *budget = Some(left.saturating_sub(REQUEST_COST));
+                    Err(Next::Step)
+                }
+                Step::Wait => Err(Next::Wait),
             }
-            Err(SendError::Parked) => return true,
+        };
+        self.bursts[nic] = Some(burst);
+        let has_more = match has_more {
+            Ok(has_more) => has_more,
+            Err(next) => return next,
         };
         let (left, cost) = (budget.unwrap_or(0), take(&mut self.receive_cost));
         if cost > left {
@@ -120,7 +142,7 @@ impl Fabric {
         }
         *budget = Some(left.saturating_sub(REQUEST_COST + cost));
         if self.pace(nic, sender) {
-            return true;
+            return Next::Parked;
         }
         // Responses wait for further requests, to be coalesced, only if there are known to be any.
         if !has_more {
@@ -130,7 +152,7 @@ impl Fabric {
             self.serve_prompt_responders(budget);
             self.nics[nic].take_answered();
         }
-        false
+        Next::Step
     }
 
     /// Serves the responders that packets have just given something to send.
@@ -145,7 +167,7 @@ impl Fabric {
     ///
     /// `at_once` says that its NIC has done nothing since it received the responder's latest
     /// request.
-    #[inline(never)]
+    #[inline]
     fn serve_responder(
         &mut self,
         nic: usize,
@@ -153,83 +175,91 @@ impl Fabric {
         budget: &mut Budget,
         mut at_once: bool,
     ) {
-        let sender = Sender::Responder(id);
-        while self.nics[nic].is_executing() {
-            let port = self.subnet.port(nic);
-            let scratch = &mut self.scratch;
-            let Some(burst) = &self.nics[nic].next_response(id, port, scratch, take(&mut at_once))
-            else {
-                return;
-            };
-            let is_free = burst.header.kind.is_response() && burst.data.is_empty();
-            let connection = match id {
-                ResponderId::Portals(slot) if burst.header.kind == Kind::Send => Some(slot),
-                _ => None,
-            };
-            if let Some(slot) = connection {
-                let left = budget.unwrap_or_else(|| self.quantum_for(burst, self.links.is_empty()));
-                *budget = Some(self.nics[nic].charge_connection(slot, 0, left));
-            }
-            if *budget == Some(0) && !is_free {
-                break;
-            }
-            let packets = match self.send_burst(nic, sender, burst, budget) {
-                Ok(packets) => Some(packets),
-                Err(SendError::Source) => None,
-                Err(SendError::Parked) => return,
-            };
-            // One that is about to be suspended stays scheduled, even with nothing more to send.
-            let stays = self.stalled_target.is_some();
-            let scheduled = self.nics[nic].record_response_sent(id, packets, &self.scratch, stays);
-            let cost = take(&mut self.receive_cost);
-            *budget = budget.map(|left| match connection {
-                Some(slot) => self.nics[nic].charge_connection(slot, REQUEST_COST + cost, left),
-                None => left.saturating_sub(cost),
-            });
-            if self.pace(nic, sender) || !scheduled {
-                return;
-            }
+        let mut burst = self.take_burst(nic);
+        while self.step_responder(nic, id, &mut burst, budget, take(&mut at_once)) {}
+        self.bursts[nic] = Some(burst);
+    }
+
+    /// Sends a responder's next burst, or its first packets. Says whether its turn goes on.
+    #[inline(never)]
+    fn step_responder(
+        &mut self,
+        nic: usize,
+        id: ResponderId,
+        burst: &mut Burst,
+        budget: &mut Budget,
+        at_once: bool,
+    ) -> bool {
+        let (sender, adapter) = (Sender::Responder(id), &mut self.nics[nic]);
+        if !adapter.is_executing() {
+            adapter.requeue_sender(sender);
+            return false;
         }
-        self.nics[nic].requeue_sender(sender);
+        let (mut packet, port) = (Packet::default(), self.subnet.port(nic));
+        if !adapter.next_response(id, port, (&mut packet.header, burst), at_once) {
+            return false;
+        }
+        packet.payload = burst.payload();
+        let header = &packet.header;
+        let is_free = header.kind.is_response() && burst.data.is_empty();
+        let connection = match id {
+            ResponderId::Portals(slot) if header.kind == Kind::Send => Some(slot),
+            _ => None,
+        };
+        if let Some(slot) = connection {
+            let left =
+                budget.unwrap_or_else(|| self.quantum_for(header, burst, self.links.is_empty()));
+            *budget = Some(self.nics[nic].charge_connection(slot, 0, left));
+        }
+        if *budget == Some(0) && !is_free {
+            self.nics[nic].requeue_sender(sender);
+            return false;
+        }
+        let packets = match self.send_burst(nic, sender, &packet, burst, budget) {
+            Ok(packets) => Some(packets),
+            Err(SendError::Source) => None,
+            Err(SendError::Parked) => return false,
+        };
+        // One that is about to be suspended stays scheduled, even with nothing more to send.
+        let stays = self.stalled_target.is_some();
+        let scheduled = self.nics[nic].record_response_sent(id, packets, burst, stays);
+        let cost = take(&mut self.receive_cost);
+        *budget = budget.map(|left| match connection {
+            Some(slot) => self.nics[nic].charge_connection(slot, REQUEST_COST + cost, left),
+            None => left.saturating_sub(cost),
+        });
+        !self.pace(nic, sender) && scheduled
     }
 
     /// Sends as many packets of a burst as the budget and the credits of its path allow, and at
     /// least one if there are any credits. Returns how many.
-    #[inline(always)]
+    #[inline(never)]
     fn send_burst(
         &mut self,
         nic: usize,
         sender: Sender,
+        whole: &Packet,
         burst: &Burst,
         budget: &mut Budget,
     ) -> Result<u32, SendError> {
-        let scratch = take(&mut self.scratch);
-        let memory = self.source_memory[nic].take();
-        let memory = memory.unwrap_or_else(|| self.nics[nic].memory.clone());
-        let whole = burst.packet(&memory, &scratch);
-        let sent = match self.credit_or_park(nic, sender, &whole.header) {
-            Some(credit) => {
-                let left = match *budget {
-                    None if burst.header.kind.is_response() && burst.data.is_empty() => 0,
-                    None => *budget.insert(self.quantum_for(burst, credit == u64::MAX)),
-                    Some(left) => left,
-                };
-                let (mtu, most) = (burst.header.extension.mtu, left.min(credit));
-                let allowed = (most & !u64::from(mtu.bytes() - 1)).max(mtu.bytes().into());
-                let len = allowed.min(burst.data.len() as u64) as u32;
-                let packets = packet_count(len, mtu);
-                (self.stalled_target, self.receive_cost) = (None, 0);
-                let sent = match len as usize == burst.data.len() {
-                    true => self.send(nic, &whole),
-                    false => self.send_part(nic, &whole, packets),
-                };
-                *budget = budget.map(|left| left.saturating_sub(len.into()));
-                sent.map(|()| packets).map_err(|_| SendError::Source)
-            }
-            None => Err(SendError::Parked),
+        let (header, whole_len) = (&whole.header, whole.payload.len());
+        let credit = (self.credit_or_park(nic, sender, header)).ok_or(SendError::Parked)?;
+        let left = match *budget {
+            None if header.kind.is_response() && whole_len == 0 => 0,
+            None => *budget.insert(self.quantum_for(header, burst, credit == u64::MAX)),
+            Some(left) => left,
         };
-        (self.scratch, self.source_memory[nic]) = (scratch, Some(memory));
-        sent
+        (self.stalled_target, self.receive_cost) = (None, 0);
+        let (mtu, most) = (header.extension.mtu, left.min(credit));
+        let (len, sent) = if whole_len <= mtu.bytes() || u64::from(whole_len) <= most {
+            (whole_len, self.send(nic, whole))
+        } else {
+            let len = (most as u32 & !(mtu.bytes() - 1)).max(mtu.bytes());
+            (len, self.send_part(nic, whole, packet_count(len, mtu)))
+        };
+        *budget = budget.map(|left| left.saturating_sub(len.into()));
+        sent.map_err(|SourceFault| SendError::Source)?;
+        Ok(packet_count(len, mtu))
     }
 
     /// Sends the first `packets` packets of a burst.
@@ -243,10 +273,10 @@ impl Fabric {
 
     /// Returns the bytes that the requester of a burst may move in this turn.
     #[inline(always)]
-    fn quantum_for(&mut self, burst: &Burst, needs_no_credits: bool) -> u64 {
+    fn quantum_for(&mut self, header: &Header, burst: &Burst, needs_no_credits: bool) -> u64 {
         // A long turn would use up a link's credits, and so count as waiting though the link is fast.
         let length = if needs_no_credits { burst.data.end } else { 0 };
-        let requester = requester(&burst.header);
+        let requester = requester(header);
         (self.contention).begin_turn(requester, burst.class, length, self.now)
     }
 

@@ -7,14 +7,12 @@ use std::sync::atomic::{fence, Ordering};
 
 use vm_memory::{Bytes, VolatileSlice};
 
-use super::span::Leaf;
+use super::span::{Leaf, SHORT};
 use super::{copy_thread, DmaFault, ScatterList};
 
 /// How many runs are looked up before any is copied. A look-up between two copies would wait for the
 /// first one's stores.
 const BATCH: usize = 32;
-/// A copy of up to this length has too few runs to repay their batching.
-const SHORT: u64 = 4096;
 /// The shortest copy that repays the cost of giving half of it to another thread.
 const MIN_SHARED: u64 = 128 << 10;
 

@@ -9,6 +9,7 @@ mod span;
 
 use std::collections::BTreeMap;
 use std::io;
+use std::ptr;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::Arc;
 
@@ -23,8 +24,6 @@ use crate::proto::regs::{DEVICE_MEMORY_SIZE, DOORBELLS_SIZE};
 
 /// Mappings of at least this size are RAM itself, of which a guest has few.
 const LARGE: u64 = 64 << 20;
-/// The most large mappings that are searched linearly. An IOMMU can map the same RAM many times.
-const MAX_LARGE: usize = 8;
 /// The most mappings that a guest can have.
 const MAX_MAPPINGS: usize = if cfg!(test) { 64 } else { 1 << 21 };
 
@@ -80,13 +79,22 @@ impl Mapping {
     }
 }
 
+/// A shortcut to a large mapping that is shared and writable. An unused one has no bytes.
+#[derive(Clone, Copy, Default)]
+struct Ram {
+    start: u64,
+    len: u64,
+    /// The host's address of the first byte, with its provenance exposed.
+    host: usize,
+}
+
 /// A guest's memory as one NIC can reach it: the NIC's DMA mappings, of which no two overlap.
 #[derive(Default)]
 pub struct Memory {
-    /// Up to [`MAX_LARGE`] mappings of at least [`LARGE`] bytes.
-    large: Vec<Mapping>,
-    /// The others. Behind an IOMMU there is one for every page in use.
-    small: BTreeMap<u64, Mapping>,
+    /// By their first bus address. Behind an IOMMU there is one for every page in use.
+    mappings: BTreeMap<u64, Mapping>,
+    /// Two of them, which need no search: a guest has RAM below 4 GiB, and above.
+    ram: [Ram; 2],
     /// The NIC's own device memory.
     own: Option<Mapping>,
     /// Whether the NIC is a bus master.
@@ -182,8 +190,8 @@ impl Memory {
 
     /// Removes every mapping.
     pub fn clear(&mut self) {
-        self.large.clear();
-        self.small.clear();
+        self.ram = Default::default();
+        self.mappings.clear();
     }
 
     /// Reads the aligned 64-bit word at bus address `addr`, if the NIC can reach it.
@@ -193,30 +201,60 @@ impl Memory {
 
     /// Whether the guest has as many mappings as it may.
     fn is_full(&self) -> bool {
-        self.large.len() + self.small.len() >= MAX_MAPPINGS
+        self.mappings.len() >= MAX_MAPPINGS
     }
 
     /// Adds a mapping that overlaps no other.
     fn insert(&mut self, mapping: Mapping) {
-        if mapping.len >= LARGE && self.large.len() < MAX_LARGE {
-            self.large.push(mapping);
-        } else {
-            self.small.insert(mapping.start, mapping);
+        let (start, len) = (mapping.start, mapping.len);
+        let region = (mapping.region.as_ref()).filter(|_| mapping.writable && len >= LARGE);
+        if let Some((region, ram)) = region.zip(self.ram.iter_mut().find(|ram| ram.len == 0)) {
+            let host = region.as_ptr().expose_provenance() + mapping.offset;
+            *ram = Ram { start, len, host };
         }
+        self.mappings.insert(start, mapping);
     }
 
     /// Removes and returns one mapping that overlaps the range, if any does.
     fn take_overlapping(&mut self, start: u64, end: u64) -> Option<Mapping> {
-        let overlaps = |mapping: &Mapping| start.max(mapping.start) < end.min(mapping.end());
-        if let Some(index) = self.large.iter().position(overlaps) {
-            return Some(self.large.swap_remove(index));
+        let last = self.mappings.range(..end).next_back();
+        let (&key, _) = last.filter(|(_, it)| start.max(it.start) < end.min(it.end()))?;
+        for ram in self.ram.iter_mut().filter(|ram| ram.start == key) {
+            *ram = Ram::default();
         }
-        let (&key, _) = self
-            .small
-            .range(..end)
-            .next_back()
-            .filter(|(_, last)| overlaps(last))?;
-        self.small.remove(&key)
+        self.mappings.remove(&key)
+    }
+
+    /// Returns the host's address of bus address `addr` and the bytes from there to the end of its
+    /// mapping, if that is one of `ram`.
+    #[inline(always)]
+    fn find_ram(&self, addr: u64) -> Option<(*mut u8, u64)> {
+        self.ram.iter().find_map(|ram| {
+            let skipped = Some(addr.wrapping_sub(ram.start)).filter(|&it| it < ram.len)?;
+            let host = ptr::with_exposed_provenance_mut(ram.host + skipped as usize);
+            Some((host, ram.len - skipped))
+        })
+    }
+
+    /// Does the same for any mapping that allows the access. With none, there are no bytes.
+    #[cold]
+    fn find_mapping(&self, addr: u64, write: bool) -> (*mut u8, u64) {
+        let mapping = match addr {
+            DEVICE_MEMORY_ADDRESS.. => self.own.as_ref(),
+            _ => self.mappings.range(..=addr).next_back().map(|(_, it)| it),
+        };
+        let allows =
+            |it: &&Mapping| self.bus_master && it.contains(addr) && (it.writable || !write);
+        let found = mapping.filter(allows).and_then(|mapping| {
+            let skipped = addr - mapping.start;
+            if let (None, Some(vmm)) = (&mapping.region, &self.vmm) {
+                vmm.report_unshared(addr);
+            }
+            let first = mapping.region.as_ref()?.as_ptr();
+            let host = first.wrapping_add(mapping.offset + skipped as usize);
+            Some((host, mapping.len - skipped))
+        });
+        found.unwrap_or((ptr::null_mut(), 0))
     }
 
     /// Returns the host memory behind bus address `addr`: as many of `len` bytes as one mapping
@@ -228,41 +266,16 @@ impl Memory {
         len: u64,
         write: bool,
     ) -> Result<VolatileSlice, DmaFault> {
-        let mapping = match self.large.iter().find(|mapping| mapping.contains(addr)) {
-            Some(mapping) => mapping,
-            None => self.other_mapping(addr).ok_or(DmaFault)?,
+        let (host, most) = match self.find_ram(addr) {
+            Some(found) if self.bus_master => found,
+            _ => Some(self.find_mapping(addr, write))
+                .filter(|&(_, most)| most != 0)
+                .ok_or(DmaFault)?,
         };
-        if !self.bus_master || (write && !mapping.writable) {
-            return Err(DmaFault);
-        }
-        let region = mapping.region.as_ref().ok_or_else(|| self.unshared(addr))?;
-        let skipped = addr - mapping.start;
-        let len = len.min(mapping.len - skipped) as usize;
-        let start = region
-            .as_ptr()
-            .wrapping_add(mapping.offset + skipped as usize);
-        // SAFETY: The mapping holds `addr`, and so these bytes, and it lies inside its region. That
-        // stays mapped while `self` is borrowed, and is only accessed as volatile memory.
-        Ok(unsafe { VolatileSlice::new(start, len) })
-    }
-
-    /// Returns the mapping that holds bus address `addr`, if that is not a large one.
-    #[inline(never)]
-    fn other_mapping(&self, addr: u64) -> Option<&Mapping> {
-        let mapping = match addr {
-            DEVICE_MEMORY_ADDRESS.. => self.own.as_ref()?,
-            _ => self.small.range(..=addr).next_back()?.1,
-        };
-        mapping.contains(addr).then_some(mapping)
-    }
-
-    /// Reports an access to memory that the VMM does not share, and returns the resulting fault.
-    #[cold]
-    fn unshared(&self, addr: u64) -> DmaFault {
-        if let Some(vmm) = &self.vmm {
-            vmm.report_unshared(addr);
-        }
-        DmaFault
+        // SAFETY: The `most` bytes at `host` belong to a mapping of `self`, since a `Ram` is cleared
+        // when its mapping is removed. A mapping lies inside its region. That stays mapped while
+        // `self` is borrowed, and is only accessed as volatile memory.
+        Ok(unsafe { VolatileSlice::new(host, len.min(most) as usize) })
     }
 
     /// Asks the VMM to write bytes that one writable mapping holds, and counts the write as
@@ -352,27 +365,19 @@ impl Memory {
         Ok(())
     }
 
-    /// Starts to bring the byte at bus address `addr` into the host's cache, if it is in a large
-    /// mapping. That accesses nothing.
+    /// Starts to bring the byte at bus address `addr` into the host's cache, if it is in `ram`. That
+    /// accesses nothing.
     #[inline]
     pub(crate) fn prefetch(&self, addr: u64) {
-        let mapping = self.large.iter().find(|mapping| mapping.contains(addr));
-        if let Some(Mapping {
-            region: Some(region),
-            offset,
-            start,
-            ..
-        }) = mapping
-        {
-            prefetch_line(region, offset + (addr - start) as usize);
+        if let Some((host, _)) = self.find_ram(addr) {
+            prefetch_line(host);
         }
     }
 }
 
-/// Starts to bring the byte at `offset` of a region into the host's cache.
+/// Starts to bring a byte into the host's cache.
 #[inline]
-fn prefetch_line(region: &MmapRegion, offset: usize) {
-    let _address = region.as_ptr().wrapping_add(offset);
+fn prefetch_line(_address: *const u8) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: Every x86-64 CPU has the instruction, and it faults on no address.
     unsafe {
@@ -381,7 +386,7 @@ fn prefetch_line(region: &MmapRegion, offset: usize) {
     }
 }
 
-/// Does the same, and takes the line from the other cores' caches.
+/// Does the same for the byte at `offset` of a region, and takes the line from the other cores' caches.
 #[inline]
 pub(crate) fn prefetch_line_to_write(region: &MmapRegion, offset: usize) {
     let _address = region.as_ptr().wrapping_add(offset);
@@ -411,14 +416,33 @@ mod tests {
     }
 
     #[test]
-    fn few_large_mappings_are_searched_one_by_one() {
+    fn ram_can_be_mapped_many_times() {
         let mut memory = aliases(32);
-        assert_eq!(memory.large.len(), MAX_LARGE);
         memory.store(8, 7u64).unwrap();
         assert!((0..32).all(|alias| memory.peek(alias * LARGE + 8) == Some(7)));
         memory.unmap(LARGE, 30 * LARGE);
         let left = (0..32).filter(|alias| memory.peek(alias * LARGE).is_some());
         assert_eq!(left.collect::<Vec<_>>(), [0, 31]);
+    }
+
+    #[test]
+    fn a_shortcut_follows_its_mapping() {
+        let mut memory = aliases(2);
+        memory.bus_master = false;
+        assert_eq!(memory.peek(0), None);
+        memory.bus_master = true;
+        memory.unmap(LARGE - 8, 16);
+        let reached = [-16, -8, 0, 8].map(|at| memory.peek(LARGE.wrapping_add_signed(at)));
+        assert_eq!(reached, [Some(0), None, None, Some(0)]);
+
+        let other = Arc::new(MmapRegion::new(LARGE as usize + 8).unwrap());
+        memory.map(0, LARGE, other.clone(), 8, true).unwrap();
+        memory.store(0, 7u64).unwrap();
+        memory.map(0, LARGE, other, 0, false).unwrap();
+        assert_eq!(memory.store(8, 1u64), Err(DmaFault));
+        assert_eq!(memory.peek(8), Some(7));
+        memory.clear();
+        assert_eq!([0, LARGE + 8].map(|addr| memory.peek(addr)), [None; 2]);
     }
 
     #[test]
@@ -428,6 +452,6 @@ mod tests {
             memory.unmap(hole << 13, 4096);
             assert_eq!(memory.peek(hole << 13), None);
         }
-        assert_eq!(memory.large.len() + memory.small.len(), MAX_MAPPINGS);
+        assert_eq!(memory.mappings.len(), MAX_MAPPINGS);
     }
 }

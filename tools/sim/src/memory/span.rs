@@ -17,6 +17,8 @@ use crate::proto::memory::{
 const ADDRESS_MASK: u64 = !0xfff;
 /// The most bytes that the VMM is given in one write.
 const MAX_VMM_WRITE: u64 = 512 << 10;
+/// Up to so many bytes are in too few pages to repay merging or batching those.
+pub(super) const SHORT: u64 = 4096;
 const INDEX_MASK: u64 = TABLE_ENTRIES as u64 - 1;
 
 /// Whether the description of a page table is well formed, and large enough for `len` bytes.
@@ -113,6 +115,38 @@ impl Leaf<'_> {
 }
 
 impl Memory {
+    /// Returns the bus address of the leaf table that has a page's entry.
+    #[inline(always)]
+    fn leaf_table(&self, table: &Table, page: u64) -> Result<u64, DmaFault> {
+        let (mut address, mut level) = (table.root, u32::from(table.levels));
+        while level > 1 {
+            level -= 1;
+            let index = (page >> (level * TABLE_SHIFT)) & INDEX_MASK;
+            address = entry_address(self.load(address + index * 8)?, false)?;
+        }
+        Ok(address)
+    }
+
+    /// Does [`Memory::translate`], but stops at the end of a page. That is quicker for a few bytes.
+    #[inline(always)]
+    pub(crate) fn translate_page(
+        &self,
+        table: &Table,
+        start: u64,
+        len: u64,
+        write: bool,
+    ) -> Result<(u64, u64), DmaFault> {
+        let byte = start + u64::from(table.offset);
+        if table.levels == 0 {
+            return Ok((table.root + byte, len));
+        }
+        let (page, page_size) = (byte >> table.page_shift, 1 << table.page_shift);
+        let entry = self.load(self.leaf_table(table, page)? + (page & INDEX_MASK) * 8)?;
+        let offset = byte & (page_size - 1);
+        let addr = entry_address(entry, write)?.checked_add(offset);
+        Ok((addr.ok_or(DmaFault)?, len.min(page_size - offset)))
+    }
+
     /// Walks a page table down to the leaf table of its byte `start`. Returns as many of the `len`
     /// bytes from there as lie under it.
     #[inline(always)]
@@ -128,11 +162,7 @@ impl Memory {
             });
         }
         let page = byte >> table.page_shift;
-        let mut leaf = table.root;
-        for level in (1..u32::from(table.levels)).rev() {
-            let index = (page >> (level * TABLE_SHIFT)) & INDEX_MASK;
-            leaf = entry_address(self.load(leaf + index * 8)?, false)?;
-        }
+        let leaf = self.leaf_table(table, page)?;
         let first = page & INDEX_MASK;
         let (pages, page_size) = (INDEX_MASK + 1 - first, 1 << table.page_shift);
         let offset = byte & (page_size - 1);
@@ -176,7 +206,11 @@ impl<'a> ScatterList<'a> {
         len: u64,
         write: bool,
     ) -> Result<VolatileSlice<'a>, DmaFault> {
-        let (addr, len) = self.translate(offset, len, write)?;
+        let (table, start, len) = self.locate(offset, len)?;
+        let (addr, len) = match len {
+            ..=SHORT => self.memory.translate_page(table, start, len, write)?,
+            _ => self.memory.translate(table, start, len, write)?,
+        };
         self.memory.contiguous_slice(addr, len, write)
     }
 
@@ -189,11 +223,18 @@ impl<'a> ScatterList<'a> {
 
     /// Returns as many of the `len` bytes at `offset` as lie in one span and under one leaf table.
     #[inline(always)]
-    pub(super) fn leaf(&self, mut offset: u64, len: u64) -> Result<Leaf<'a>, DmaFault> {
+    pub(super) fn leaf(&self, offset: u64, len: u64) -> Result<Leaf<'a>, DmaFault> {
+        let (table, start, len) = self.locate(offset, len)?;
+        self.memory.leaf(table, start, len)
+    }
+
+    /// Returns the page table of the byte at `offset`, its number in that, and how many of the `len`
+    /// bytes from there lie in its span.
+    #[inline(always)]
+    fn locate(&self, mut offset: u64, len: u64) -> Result<(&'a Table, u64, u64), DmaFault> {
         for span in self.spans {
             if offset < span.len {
-                let len = len.min(span.len - offset);
-                return self.memory.leaf(&span.table, span.start + offset, len);
+                return Ok((&span.table, span.start + offset, len.min(span.len - offset)));
             }
             offset -= span.len;
         }

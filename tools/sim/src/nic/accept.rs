@@ -2,7 +2,10 @@
 
 //! Where packets enter a NIC: finding the PTE that accepts each, if any does.
 
+use std::cell::Cell;
+
 use super::path::dlid_path_bits;
+use super::pte::Pte;
 use super::responder::ResponderId;
 use super::{trace, Nic};
 use crate::packet::{Header, Packet, Service, SourceFault};
@@ -16,6 +19,11 @@ use crate::subnet::{pkeys_match, Port};
 const MULTICAST_QP: u32 = 0xff_ffff;
 /// The bytes that a sender is charged for each copy of a multicast datagram, on top of its payload.
 const MULTICAST_COPY_COST: u64 = 2 << 10;
+
+/// The PTEs that packets have lately been for, by the low bits of their endpoints. Each is only a
+/// guess, which saves a search.
+#[derive(Default)]
+pub(super) struct RecentPtes([Cell<u16>; 16]);
 
 /// A PTE that has accepted a packet, and the P_Key index and path bits that the packet matched.
 #[derive(Clone, Copy)]
@@ -174,6 +182,19 @@ impl Nic {
         None
     }
 
+    /// Returns the PTE at an endpoint, with its index.
+    #[inline(always)]
+    fn pte_at(&self, endpoint: u32) -> Option<(u16, &Pte)> {
+        let recent = &self.recent_ptes.0;
+        let guess = &recent[endpoint as usize % recent.len()];
+        let is_it = |pte: &&Pte| pte.endpoint == endpoint && pte.transport != Transport::Shared;
+        let pte = self.ptes.get(guess.get()).filter(is_it).or_else(|| {
+            guess.set(*self.endpoints.get(&endpoint)?);
+            self.ptes.get(guess.get())
+        })?;
+        Some((guess.get(), pte))
+    }
+
     /// Looks up the PTE at `endpoint`, and checks a packet's GID, VNI, transport, P_Key, source and
     /// Q_Key against it. A packet that asks an armed PTE to migrate must fit its alternate path.
     #[inline(always)]
@@ -189,9 +210,7 @@ impl Nic {
             "the port does not have its GID",
         )?;
         let (index, pte) = self
-            .endpoints
-            .get(&endpoint)
-            .and_then(|&index| Some((index, self.ptes.get(index)?)))
+            .pte_at(endpoint)
             .filter(|_| self.is_running())
             .ok_or(Rejection(
                 Counter::RxNoEndpoint,

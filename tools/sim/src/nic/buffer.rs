@@ -21,6 +21,15 @@ pub(crate) enum Buffer {
     Inline(Box<[u8]>),
 }
 
+impl Default for Buffer {
+    /// Returns one without bytes.
+    #[inline]
+    fn default() -> Self {
+        let (lkey, addr, len) = (0, 0, 0);
+        Self::Keyed { lkey, addr, len }
+    }
+}
+
 impl Buffer {
     /// Decodes the buffer fields of a command, or returns `None` if its `extension` is too short.
     #[inline(always)]

@@ -8,7 +8,7 @@
 //! driver says so, when its retries run out, or on a packet with the bit set.
 
 use super::admin::{require, AdminResult};
-use super::path::route_header;
+use super::path::set_route;
 use super::pte::Pte;
 use super::{trace, Nic};
 use crate::packet::Header;
@@ -78,7 +78,8 @@ impl Pte {
     #[cold]
     pub(super) fn alternate_path_of(&self, header: &Header, port: &Port) -> Option<&AlternatePath> {
         let alternate = self.migration.alternate.as_deref()?;
-        let back = route_header(port, &alternate.av, alternate.pkey_index.into());
+        let mut back = Header::default();
+        set_route(&mut back, port, &alternate.av, alternate.pkey_index.into());
         let fits = (header.slid, header.dlid) == (back.dlid, back.slid)
             && header.grh.map(|it| (it.sgid, it.dgid)) == back.grh.map(|it| (it.dgid, it.sgid))
             && has_pkey(header, port, alternate.pkey_index)

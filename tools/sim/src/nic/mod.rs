@@ -52,7 +52,7 @@ pub(crate) use buffer::Buffer;
 pub use doorbell::POLL_TIME;
 pub use fault::{Fault, FuzzTarget};
 pub(crate) use list::ReceiveClaim;
-pub(crate) use path::{Burst, Scratch};
+pub(crate) use path::Burst;
 pub(crate) use request::CompletionError;
 pub(crate) use requester::Step;
 pub(crate) use responder::ResponderId;
@@ -116,6 +116,7 @@ pub(crate) struct Nic {
     cmdqs: ObjectTable<cmdq::CmdqContext>,
     /// The PTE at each endpoint.
     endpoints: BTreeMap<u32, u16>,
+    recent_ptes: accept::RecentPtes,
     /// The PTEs in each multicast group.
     multicast: BTreeMap<[u8; 16], BTreeSet<u16>>,
     /// The latest serial number given to a PTE or a region entry. Unlike indices, none is reused.
@@ -163,6 +164,7 @@ impl Nic {
             ptes: ObjectTable::new(LIMITS.ptes),
             cmdqs: ObjectTable::new(LIMITS.cmdqs),
             endpoints: BTreeMap::new(),
+            recent_ptes: accept::RecentPtes::default(),
             multicast: BTreeMap::new(),
             serial: 0,
             accounts: account::Accounts::default(),

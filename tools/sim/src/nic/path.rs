@@ -3,10 +3,11 @@
 //! What a PTE's transport and attributes mean for its packets, and what it hands to the fabric.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::pte::Pte;
 use crate::memory::{Memory, ScatterList, Span};
-use crate::packet::{Grh, Header, Mtu, Packet, Payload, Service};
+use crate::packet::{Grh, Header, Mtu, Payload, Service};
 use crate::proto::admin::{MigrationState, PteAttributes, TrafficClass, Transport, MAX_READ_DEPTH};
 use crate::proto::command::AddressVector;
 use crate::proto::mad::FIRST_MULTICAST_LID;
@@ -76,14 +77,13 @@ impl PteAttributes {
 }
 
 impl Pte {
-    /// Returns a header with only the SL, LIDs, GRH, P_Key and MigReq bit that a connected PTE's
-    /// packets have now.
+    /// Gives a header the SL, LIDs, GRH, P_Key and MigReq bit that a connected PTE's packets have
+    /// now.
     #[inline(always)]
-    pub(super) fn route(&self, port: &Port) -> Header {
-        Header {
-            mig_req: self.migration.state == MigrationState::Migrated,
-            ..route_header(port, &self.attributes.av, self.attributes.pkey_index.into())
-        }
+    pub(super) fn set_route(&self, header: &mut Header, port: &Port) {
+        let PteAttributes { av, pkey_index, .. } = &self.attributes;
+        set_route(header, port, av, (*pkey_index).into());
+        header.mig_req = self.migration.state == MigrationState::Migrated;
     }
 }
 
@@ -102,51 +102,66 @@ pub(super) fn dlid_path_bits(port: &Port, header: &Header) -> u8 {
     }
 }
 
-/// Returns a header with only the SL, LIDs, GRH and P_Key of a packet from `port` to `av`.
+/// Gives a header the SL, LIDs, GRH and P_Key of a packet from `port` to `av`.
 #[inline(always)]
-pub(super) fn route_header(port: &Port, av: &AddressVector, pkey_index: u16) -> Header {
-    Header {
-        sl: av.sl,
-        dlid: av.dlid,
-        slid: port.info.lid | (u16::from(av.src_path_bits) & path_bits_mask(port)),
-        grh: av.grh.then(|| Grh {
+pub(super) fn set_route(header: &mut Header, port: &Port, av: &AddressVector, pkey_index: u16) {
+    (header.sl, header.dlid) = (av.sl, av.dlid);
+    header.slid = port.info.lid | (u16::from(av.src_path_bits) & path_bits_mask(port));
+    header.pkey = port.pkeys.get(usize::from(pkey_index)).map_or(0, |it| *it);
+    header.grh = None;
+    if av.grh {
+        header.grh = Some(Grh {
             traffic_class: av.traffic_class,
             flow_label: av.flow_label,
             hop_limit: av.hop_limit,
             sgid: port.gid(av.sgid_index),
             dgid: av.dgid,
-        }),
-        pkey: port.pkeys.get(usize::from(pkey_index)).map_or(0, |it| *it),
-        ..Header::default()
+        });
     }
 }
 
-/// Where the data of a [`Burst`] is: in `inline`, or else in `spans` of the sender's memory.
-#[derive(Default)]
-pub(crate) struct Scratch {
+/// The data of the packets that a requester or responder would send next. The fabric may send fewer.
+///
+/// Their header is apart from it. Senders write that in place, since it is too large to move cheaply.
+pub(crate) struct Burst {
+    /// A second reference to the sender's memory, which packets borrow while they reach its NIC too.
+    memory: Arc<Memory>,
+    /// Where the data is: in `inline`, or else in `spans` of that memory.
     pub(super) spans: Vec<Span>,
     pub(super) inline: Vec<u8>,
-}
-
-/// The packets that a requester or responder would send next. The fabric may send fewer.
-pub(crate) struct Burst {
-    pub(crate) header: Header,
-    /// Their payloads, as a range of the [`Scratch`].
+    /// Their payloads, as a range of that.
     pub(crate) data: Range<u32>,
     pub(crate) class: TrafficClass,
 }
 
 impl Burst {
-    /// Returns the packets, with a reference to their data.
+    /// Allocates one without data, for a NIC with this memory.
+    #[cold]
+    pub(crate) fn new(memory: &Arc<Memory>) -> Box<Self> {
+        Box::new(Self {
+            memory: memory.clone(),
+            spans: Vec::new(),
+            inline: Vec::new(),
+            data: 0..0,
+            class: TrafficClass::default(),
+        })
+    }
+
+    /// Takes its data away.
     #[inline(always)]
-    pub(crate) fn packet<'a>(&self, memory: &'a Memory, scratch: &'a Scratch) -> Packet<'a> {
-        let (spans, data) = (&scratch.spans[..], self.data.clone());
-        Packet {
-            header: self.header,
-            payload: match scratch.inline.get(data.start as usize..data.end as usize) {
-                Some(bytes) => bytes.into(),
-                None => Payload::in_memory(ScatterList { memory, spans }, data),
-            },
+    pub(super) fn clear(&mut self) {
+        self.spans.clear();
+        self.inline.clear();
+        self.data = 0..0;
+    }
+
+    /// Returns a reference to the payloads.
+    #[inline(always)]
+    pub(crate) fn payload(&self) -> Payload {
+        let (memory, spans, data) = (&*self.memory, &self.spans[..], self.data.clone());
+        match self.inline.get(data.start as usize..data.end as usize) {
+            Some(bytes) => bytes.into(),
+            None => Payload::in_memory(ScatterList { memory, spans }, data),
         }
     }
 }

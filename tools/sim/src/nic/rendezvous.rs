@@ -7,7 +7,7 @@ use super::tags::TagClaim;
 use super::{Buffer, CompletionError, Nic};
 use crate::packet::Kind;
 use crate::proto::code::{BufferMode, Command, Status};
-use crate::proto::command::{AddressSlot, AtomicSlot, CommandHeader, DmaCommand};
+use crate::proto::command::{CommandHeader, DmaCommand};
 use crate::proto::key::VNI_BITS;
 use crate::proto::notify::NotificationKind;
 use crate::proto::tag::{TmhOpcode, RVH_SIZE, TMH_SIZE};
@@ -81,17 +81,14 @@ impl Nic {
         let message = Message {
             kind,
             command,
-            atomic: AtomicSlot::default(),
-            address: AddressSlot {
-                endpoint: pte.attributes.peer,
-                ..AddressSlot::default()
-            },
             buffer,
+            ..Message::default()
         };
         if let Some(txq) = &mut pte.txq {
             txq.generated.push_back(WorkRequest {
                 header: CommandHeader::default(),
-                work: Ok(Work::Message(message)),
+                work: Ok(Work::Message),
+                message,
                 generated: Some(Box::new(generated)),
             });
             let cmdq = txq.ring.index;

@@ -76,15 +76,15 @@ fn check(condition: bool, code: ReturnCode, why: &'static str) -> Result<(), Com
 }
 
 /// A request that goes to a peer, such as a SEND or a READ.
+#[derive(Default)]
 pub(super) struct Message {
     /// What its packets do.
     pub(super) kind: Kind,
     pub(super) command: DmaCommand,
     /// An atomic's second slot.
-    pub(super) atomic: AtomicSlot,
-    /// The destination: from the command if the transport is unconnected, and otherwise from the
-    /// PTE.
-    pub(super) address: AddressSlot,
+    pub(super) atomic: Option<AtomicSlot>,
+    /// The destination, unless the PTE's attributes give all of it.
+    pub(super) address: Option<AddressSlot>,
     pub(super) buffer: Buffer,
 }
 
@@ -114,25 +114,17 @@ pub(super) enum Work {
     /// Nothing further begins until all before it have completed.
     Fence,
     Key(KeyCommand),
-    Message(Message),
+    /// The request has a [`Message`].
+    Message,
 }
 
 /// A decoded transmit command, kept from when it is fetched until it completes.
 pub(super) struct WorkRequest {
     pub(super) header: CommandHeader,
     pub(super) work: Result<Work, CompletionError>,
+    /// It counts only for [`Work::Message`], and is apart so that it can be decoded in place.
+    pub(super) message: Message,
     /// Its part in a rendezvous, if the device has made it itself.
-    pub(super) generated: Option<Box<Generated>>,
-}
-
-/// What is left of a request that has ended: what its completion needs.
-pub(super) struct Summary {
-    pub(super) header: CommandHeader,
-    /// The length in bytes of a request to a peer, and 0 for any other command.
-    pub(super) length: u32,
-    /// The bytes that it moves, if it is a message.
-    pub(super) payload: Option<u64>,
-    /// Its part in a rendezvous.
     pub(super) generated: Option<Box<Generated>>,
 }
 
@@ -143,6 +135,7 @@ impl WorkRequest {
         Self {
             header: CommandHeader::default(),
             work: Ok(Work::Noop),
+            message: Message::default(),
             generated: None,
         }
     }
@@ -152,38 +145,32 @@ impl WorkRequest {
     #[inline(always)]
     pub(super) fn decode(&mut self, raw: &RawCommand, initiator: &Initiator) {
         self.header = CommandHeader::decode(&raw.first).unwrap_or_default();
-        if let Err(failure) = decode_work(&self.header, raw, initiator, &mut self.work) {
+        if let Err(failure) = decode_work(raw, initiator, self) {
             self.work = Err(failure);
         }
     }
 
-    /// Takes what its completion needs, unless it is a NOOP or a fence, which have none.
+    /// Makes it a NOOP again, and frees what it holds.
     #[inline(always)]
-    pub(super) fn take_summary(&mut self) -> Option<Summary> {
-        let message = match &self.work {
-            Ok(Work::Noop | Work::Fence) => return None,
-            Ok(Work::Message(message)) => Some(message),
-            Ok(Work::Key(_)) | Err(_) => None,
-        };
-        Some(Summary {
-            header: self.header,
-            length: message.map_or(0, |message| message.command.request_len),
-            payload: message.map(Message::payload),
-            generated: self.generated.take(),
-        })
+    pub(super) fn clear(&mut self) {
+        self.work = Ok(Work::Noop);
+        self.message.buffer = Buffer::default();
+        self.generated = None;
     }
-}
 
-impl fmt::Display for WorkRequest {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+    /// Returns what it sends to a peer, unless it is a local or an invalid command.
+    #[inline(always)]
+    pub(super) fn message(&self) -> Option<&Message> {
+        matches!(self.work, Ok(Work::Message)).then_some(&self.message)
+    }
+
+    /// Returns its line for the trace.
+    #[cold]
+    pub(super) fn describe(&self, initiator: &Initiator) -> String {
+        let Message { kind, command, .. } = &self.message;
+        let address = (self.message.address).unwrap_or_else(|| connected_address(initiator));
         match &self.work {
-            Ok(Work::Message(Message {
-                kind,
-                command,
-                address,
-                ..
-            })) => write!(
-                f,
+            Ok(Work::Message) => format!(
                 "{kind:?} of {} bytes to lid {} endpoint {}, match bits {:#x}, address {:#x}",
                 command.request_len,
                 address.av.dlid,
@@ -191,28 +178,27 @@ impl fmt::Display for WorkRequest {
                 command.match_bits,
                 command.remote_offset,
             ),
-            Ok(Work::Key(key)) => write!(
-                f,
+            Ok(Work::Key(key)) => format!(
                 "{:?}, match bits {:#x}, {} bytes at {:#x}",
                 key.command, key.match_bits, key.length, key.base
             ),
             Ok(Work::Noop | Work::Fence) | Err(_) => {
-                write!(f, "command {:#04x}", self.header.command)
+                format!("command {:#04x}", self.header.command)
             }
         }
     }
 }
 
 /// Decodes a transmit command, and checks that the queue's transport and privilege allow it.
-/// Sets `work` if they do.
+/// Sets the work of `request`, which has its header, if they do.
 #[inline(always)]
 fn decode_work(
-    header: &CommandHeader,
     raw: &RawCommand,
     initiator: &Initiator,
-    work: &mut Result<Work, CompletionError>,
+    request: &mut WorkRequest,
 ) -> Result<(), CompletionError> {
     use Transport::*;
+    let (header, work) = (&request.header, &mut request.work);
     let command = Command::from_raw(header.command).ok_or(CompletionError::malformed(
         ReturnCode::IllegalOp,
         "the command is unknown",
@@ -257,16 +243,18 @@ fn decode_work(
         *work = Ok(Work::Key(key));
         return Ok(());
     }
-    decode_message(raw, initiator, work)
+    decode_message(raw, initiator, &mut request.message)?;
+    *work = Ok(Work::Message);
+    Ok(())
 }
 
-/// Decodes a PUT, GET, FLUSH or atomic with its extension slots, and checks its fields. Sets `work`
-/// if they are valid.
+/// Decodes a PUT, GET, FLUSH or atomic with its extension slots into `message`, and checks its
+/// fields.
 #[inline(always)]
 fn decode_message(
     raw: &RawCommand,
     initiator: &Initiator,
-    work: &mut Result<Work, CompletionError>,
+    message: &mut Message,
 ) -> Result<(), CompletionError> {
     let invalid = CompletionError::malformed(
         ReturnCode::CmdInvalidArg,
@@ -275,6 +263,7 @@ fn decode_message(
     let Some(command @ DmaCommand { ct: 0, .. }) = DmaCommand::decode(&raw.first) else {
         return Err(invalid);
     };
+    (message.command, message.atomic, message.address) = (command, None, None);
     let mut rest = raw.rest;
     let mut next_slot = || {
         let (slot, later) = rest.split_at_checked(SLOT_WORDS).ok_or(invalid)?;
@@ -282,27 +271,25 @@ fn decode_message(
         Ok::<_, CompletionError>(slot)
     };
 
-    let mut atomic = AtomicSlot::default();
     let kind = match command.command {
         Command::Put if command.rdma => Kind::Write,
         Command::Put => Kind::Send,
         Command::Get => Kind::ReadRequest,
         Command::Flush => Kind::Flush,
         _ => {
-            atomic = decode_atomic(&command, next_slot()?)?;
-            match atomic.op {
+            let atomic = decode_atomic(&message.command, next_slot()?)?;
+            match message.atomic.insert(atomic).op {
                 AtomicOp::Sum => Kind::FetchAdd,
                 AtomicOp::Swap if command.command == Command::Atomic => Kind::AtomicWrite,
                 AtomicOp::Swap | AtomicOp::CompareSwap => Kind::CompareSwap,
             }
         }
     };
-    let given = if command.addressed {
-        Some(AddressSlot::decode(next_slot()?).ok_or(invalid)?)
-    } else {
-        None
-    };
-    let address = destination(given, initiator)?;
+    message.kind = kind;
+    let given = command.addressed.then(next_slot).transpose()?;
+    if !matches!(initiator.transport, Transport::Rc | Transport::Uc) {
+        message.address = Some(destination(given, initiator)?);
+    }
 
     let datagram = initiator.transport.is_datagram();
     check(
@@ -331,7 +318,7 @@ fn decode_message(
         });
     }
 
-    let buffer = match command.command {
+    message.buffer = match command.command {
         Command::Flush => Buffer::List(Box::default()),
         Command::Atomic if command.mode != BufferMode::Device => Buffer::List(Box::default()),
         _ => {
@@ -350,13 +337,6 @@ fn decode_message(
             }
         }
     };
-    *work = Ok(Work::Message(Message {
-        kind,
-        atomic,
-        command,
-        address,
-        buffer,
-    }));
     Ok(())
 }
 
@@ -380,22 +360,27 @@ fn decode_atomic(command: &DmaCommand, slot: &[u64]) -> Result<AtomicSlot, Compl
         ))
 }
 
-/// Returns a message's destination, from the command's address slot and the PTE's attributes.
-#[inline(always)]
+/// Returns the destination that a connected PTE's attributes give.
+fn connected_address(initiator: &Initiator) -> AddressSlot {
+    let fixed = &initiator.attributes;
+    AddressSlot {
+        av: fixed.av,
+        endpoint: fixed.peer,
+        pkey_index: fixed.pkey_index.into(),
+        ..Default::default()
+    }
+}
+
+/// Returns the destination of a message that needs an address slot, from that and the PTE's
+/// attributes.
+#[inline(never)]
 fn destination(
-    given: Option<AddressSlot>,
+    given: Option<&[u64]>,
     initiator: &Initiator,
 ) -> Result<AddressSlot, CompletionError> {
     let fixed = &initiator.attributes;
     let pkey_index = fixed.pkey_index.into();
-    let connected = AddressSlot {
-        av: fixed.av,
-        endpoint: fixed.peer,
-        pkey_index,
-        ..Default::default()
-    };
-    let address = match (initiator.transport, given) {
-        (Transport::Rc | Transport::Uc, _) => return Ok(connected),
+    let address = match (initiator.transport, given.and_then(AddressSlot::decode)) {
         (_, None) => {
             return Err(CompletionError::malformed(
                 ReturnCode::InvalidDfaFormat,
@@ -405,7 +390,7 @@ fn destination(
         (Transport::XrcInitiator, Some(given)) => {
             return Ok(AddressSlot {
                 shared_list: given.shared_list,
-                ..connected
+                ..connected_address(initiator)
             })
         }
         (Transport::Gsi, Some(given)) => given,

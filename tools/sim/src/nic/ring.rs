@@ -69,7 +69,7 @@ impl Ring {
     #[inline(always)]
     pub(super) fn address(&self, memory: &Memory, slot: u32) -> Result<u64, DmaFault> {
         memory
-            .translate(&self.table, u64::from(slot) * SLOT, SLOT, false)
+            .translate_page(&self.table, u64::from(slot) * SLOT, SLOT, false)
             .map(|(addr, _)| addr)
     }
 

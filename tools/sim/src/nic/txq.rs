@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 
 use super::cmdq::CommandRing;
 use super::group::CommProfile;
-use super::request::{Summary, WorkRequest};
+use super::request::{Work, WorkRequest};
 use super::requester::SendWindow;
 use super::{trace, CompletionError, Nic};
 use crate::proto::admin::{CmdqKind, PteAttributes, PteState, Transport};
@@ -130,7 +130,12 @@ impl Nic {
                     #[inline(always)]
                     |request| {
                         request.decode(raw, initiator);
-                        trace!(self, "pte {}: {request}", initiator.pte);
+                        trace!(
+                            self,
+                            "pte {}: {}",
+                            initiator.pte,
+                            request.describe(initiator)
+                        );
                     },
                 );
                 true
@@ -148,16 +153,20 @@ impl Nic {
     }
 
     /// Counts a request, and posts its completion event if it is signaled or has failed. After an
-    /// error it moves the PTE to `Error` or `SendError`, as its transport demands.
+    /// error it moves the PTE to `Error` or `SendError`, as its transport demands. A NOOP or a
+    /// fence has no completion.
     #[inline(always)]
     pub(super) fn complete(
         &mut self,
         initiator: &Initiator,
-        request: &Summary,
+        request: &WorkRequest,
         result: Result<(), CompletionError>,
     ) {
-        let header = &request.header;
-        if let (Ok(()), Some(payload)) = (result, request.payload) {
+        if matches!(request.work, Ok(Work::Noop | Work::Fence)) {
+            return;
+        }
+        let (header, message) = (&request.header, request.message());
+        if let (Ok(()), Some(payload)) = (result, message.map(|it| it.payload())) {
             self.count_sent(initiator.profile.account, payload);
             self.count_in_set(initiator.pte, Counter::TxMessages, 1);
             self.count_in_set(initiator.pte, Counter::TxBytes, payload);
@@ -181,7 +190,7 @@ impl Nic {
         );
         let event = InitiatorEvent {
             user_ptr: header.user_ptr,
-            mlength: request.length,
+            mlength: message.map_or(0, |message| message.command.request_len),
             event_type: if returns_data {
                 EventType::Reply
             } else {

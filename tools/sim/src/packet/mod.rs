@@ -65,7 +65,7 @@ impl Default for Mtu {
 
 /// A burst of packets. Its header has the first one's PSN, and says whether the burst begins and
 /// whether it ends its message.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Packet<'a> {
     /// The fields of its headers.
     pub header: Header,

@@ -24,6 +24,13 @@ enum Data<'a> {
     Memory(ScatterList<'a>, Range<u32>),
 }
 
+impl Default for Payload<'_> {
+    #[inline]
+    fn default() -> Self {
+        Self(Data::Bytes(Cow::Borrowed(&[])))
+    }
+}
+
 impl<'a> From<&'a [u8]> for Payload<'a> {
     fn from(bytes: &'a [u8]) -> Self {
         Self(Data::Bytes(bytes.into()))

@@ -4,11 +4,11 @@
 
 use super::window::{Outstanding, SendWindow};
 use crate::memory::{DmaFault, ScatterList, Span};
-use crate::nic::path::route_header;
+use crate::nic::path::set_route;
 use crate::nic::pte::Pte;
 use crate::nic::request::Message;
-use crate::nic::{Buffer, Burst, CompletionError, Initiator, Nic, Scratch};
-use crate::packet::{psn, Extension, Header, Kind};
+use crate::nic::{Buffer, Burst, CompletionError, Initiator, Nic};
+use crate::packet::{psn, Header, Kind};
 use crate::proto::admin::Transport;
 use crate::proto::code::{BufferMode, Command, ReturnCode, Status};
 use crate::proto::command::AtomicOp;
@@ -23,100 +23,84 @@ impl From<DmaFault> for CompletionError {
 }
 
 impl Nic {
-    /// Checks a message's buffer, and returns the packets that it has yet to send.
+    /// Checks a message's buffer, and gives the packets that it has yet to send to `header`, which
+    /// is blank, and `burst`.
     #[inline(always)]
     pub(super) fn build_request(
         &self,
         initiator: &Initiator,
         port: &Port,
-        (pte, window): (&Pte, &SendWindow),
-        (request, message): (&Outstanding, &Message),
-        scratch: &mut Scratch,
-    ) -> Result<Burst, CompletionError> {
-        let Message {
-            command,
-            address,
-            atomic,
-            ..
-        } = message;
-        let (kind, len) = (message.kind, command.request_len);
-        let offset = request.offset(window.next_psn());
-        let mut operand = atomic.operand;
-        let mut data = 0..0;
-        scratch.inline.clear();
-        match kind {
-            Kind::Send | Kind::Write => {
-                self.resolve_local(initiator, &message.buffer, len, false, &mut scratch.spans)?;
-                if let Buffer::Inline(bytes) = &message.buffer {
-                    scratch.inline.extend_from_slice(bytes);
-                }
-                data = offset..len;
+        (pte, window, request): (&Pte, &SendWindow, &Outstanding),
+        header: &mut Header,
+        burst: &mut Burst,
+    ) -> Result<(), CompletionError> {
+        let message = &request.request.message;
+        let (kind, command, transport) = (message.kind, &message.command, initiator.transport);
+        let (offset, len) = (request.offset(window.next_psn()), command.request_len);
+        burst.clear();
+        burst.class = initiator.profile.class;
+        if let Some(atomic) = &message.atomic {
+            (header.operand, header.compare) = (atomic.operand, atomic.compare);
+            header.extension.unconditional = atomic.op == AtomicOp::Swap;
+            header.extension.discard_result = command.command == Command::Atomic;
+            if command.mode == BufferMode::Device {
+                header.operand = self.read_operand(initiator, &message.buffer, &mut burst.spans)?;
             }
-            Kind::CompareSwap | Kind::FetchAdd | Kind::AtomicWrite
-                if command.mode == BufferMode::Device =>
-            {
-                operand = self.read_operand(initiator, &message.buffer, &mut scratch.spans)?;
-                self.resolve_result(initiator, message, &mut scratch.spans)?;
+        }
+        if matches!(kind, Kind::Send | Kind::Write) {
+            self.resolve_local(initiator, &message.buffer, len, false, &mut burst.spans)?;
+            if let Buffer::Inline(bytes) = &message.buffer {
+                burst.inline.extend_from_slice(bytes);
             }
-            _ => self.resolve_result(initiator, message, &mut scratch.spans)?,
+            burst.data = offset..len;
+        } else {
+            self.resolve_result(initiator, message, &mut burst.spans)?;
         }
 
-        let route = match pte.transport.is_connected() {
-            // The PTE may have migrated since the request was fetched.
-            true => pte.route(port),
-            false => Header {
-                mig_req: pte.transport == Transport::Ru,
-                ..route_header(port, &address.av, address.pkey_index)
-            },
-        };
-        let no_source = route.grh.is_some_and(|grh| grh.sgid[8..] == [0; 8]);
-        if no_source && initiator.transport.is_datagram() {
-            return Err(CompletionError {
-                status: Status::LocalOperation,
-                code: ReturnCode::CmdInvalidArg,
-                why: "the source's entry in the GID table is empty",
-            });
+        header.dest_qp = initiator.attributes.peer;
+        if let Some(address) = &message.address {
+            (header.dest_qp, header.qkey) = (address.endpoint, address.qkey);
+            header.srq = address.shared_list;
         }
+        match &message.address {
+            Some(address) if !transport.is_connected() => {
+                set_route(header, port, &address.av, address.pkey_index);
+                header.mig_req = transport == Transport::Ru;
+                let no_source = header.grh.is_some_and(|grh| grh.sgid[8..] == [0; 8]);
+                if no_source && transport.is_datagram() {
+                    return Err(CompletionError {
+                        status: Status::LocalOperation,
+                        code: ReturnCode::CmdInvalidArg,
+                        why: "the source's entry in the GID table is empty",
+                    });
+                }
+            }
+            // The PTE may have migrated since the request was fetched.
+            _ => pte.set_route(header, port),
+        }
+
         // A READ that is tried again asks only for what is missing.
         let skipped = if kind == Kind::ReadRequest { offset } else { 0 };
-        let header = Header {
-            service: initiator.transport.service(),
-            kind,
-            first: offset == skipped,
-            last: true,
-            solicited: command.solicited,
-            ack_request: initiator.transport.is_reliable(),
-            dest_qp: address.endpoint,
-            psn: window.next_psn() as u32 & psn::MAX,
-            source_qp: initiator.endpoint,
-            qkey: address.qkey,
-            srq: address.shared_list,
-            address: command.remote_offset.wrapping_add(skipped.into()),
-            length: len - skipped,
-            operand,
-            compare: atomic.compare,
-            extension: Extension {
-                vni: Some(initiator.profile.vni.get()),
-                match_bits: command.match_bits,
-                header_kind: command.header_kind,
-                header_data: command.header_data,
-                mtu: request.mtu,
-                unconnected: initiator.transport == Transport::Ru,
-                connection: window.connection,
-                ack_timeout: initiator.attributes.timeout,
-                implicit: initiator.attributes.is_implicit(),
-                oldest: window.is_at_oldest() && offset == 0,
-                unconditional: atomic.op == AtomicOp::Swap,
-                discard_result: command.command == Command::Atomic,
-                return_code: ReturnCode::Ok,
-            },
-            ..route
-        };
-        Ok(Burst {
-            header,
-            data,
-            class: initiator.profile.class,
-        })
+        (header.service, header.kind) = (transport.service(), kind);
+        (header.first, header.last) = (offset == skipped, true);
+        header.solicited = command.solicited;
+        header.ack_request = transport.is_reliable();
+        header.psn = window.next_psn() as u32 & psn::MAX;
+        header.source_qp = initiator.endpoint;
+        header.address = command.remote_offset.wrapping_add(skipped.into());
+        header.length = len - skipped;
+
+        let extension = &mut header.extension;
+        extension.vni = Some(initiator.profile.vni.get());
+        extension.match_bits = command.match_bits;
+        (extension.header_kind, extension.header_data) = (command.header_kind, command.header_data);
+        extension.mtu = request.mtu;
+        extension.unconnected = transport == Transport::Ru;
+        extension.connection = window.connection;
+        extension.ack_timeout = initiator.attributes.timeout;
+        extension.implicit = initiator.attributes.is_implicit();
+        extension.oldest = window.is_at_oldest() && offset == 0;
+        Ok(())
     }
 
     /// Checks the bounds and rights of the first `len` bytes of a request's local buffer, and sets
@@ -164,9 +148,10 @@ impl Nic {
         let (command, buffer) = (&message.command, &message.buffer);
         match command.command {
             Command::FetchingAtomic if command.mode == BufferMode::Device => {
+                let atomic = message.atomic.unwrap_or_default();
                 let result = Buffer::Device {
-                    lac: message.atomic.write_lac,
-                    addr: message.atomic.local_write_addr,
+                    lac: atomic.write_lac,
+                    addr: atomic.local_write_addr,
                     len: 8,
                 };
                 self.resolve_local(initiator, &result, 8, true, spans)

@@ -16,9 +16,9 @@ use super::paging::Side;
 use super::pte::Pte;
 use super::request::Work;
 use super::txq::Txq;
-use super::{Burst, CompletionError, Initiator, Nic, Scratch};
+use super::{Burst, CompletionError, Initiator, Nic};
 use crate::memory::ScatterList;
-use crate::packet::Kind;
+use crate::packet::{Header, Kind};
 use crate::proto::admin::{PteState, Transport};
 use crate::proto::code::{Command, ReturnCode};
 use crate::proto::counter::Counter;
@@ -27,8 +27,8 @@ use crate::subnet::Port;
 
 /// What a transmit queue can do next.
 pub(crate) enum Step {
-    /// Send these packets.
-    Send(Burst),
+    /// Send the packets that it has given.
+    Send,
     /// It has dealt with a request that needed no packet.
     Executed,
     /// It must wait for a request, a response or a time.
@@ -70,14 +70,15 @@ impl Nic {
         }
     }
 
-    /// Advances a TXQ by one request: returns its packets, with their data in `scratch`, or
+    /// Advances a TXQ by one request: gives its packets to `header`, which is blank, and `burst`, or
     /// executes it locally, or says to wait.
     #[inline(always)]
     pub(crate) fn next_step(
         &mut self,
         initiator: &Initiator,
         port: &Port,
-        scratch: &mut Scratch,
+        header: &mut Header,
+        burst: &mut Burst,
     ) -> Step {
         if !self.fill_window(initiator) {
             return Step::Wait;
@@ -94,11 +95,11 @@ impl Nic {
             self.retire(initiator);
             return Step::Executed;
         }
-        let result = match (&current.request.work, current.result) {
+        let result = match (&current.request.work, &current.result) {
             // It was executed before the queue went back.
             (_, Some(Ok(()))) | (Ok(Work::Noop), _) => Ok(()),
             (_, Some(Err(_))) | (Err(_), _) if !window.is_at_oldest() => return Step::Wait,
-            (_, Some(Err(failure))) | (&Err(failure), _) => Err(failure),
+            (_, &Some(Err(failure))) | (&Err(failure), _) => Err(failure),
             (Ok(Work::Fence), _) if window.is_at_oldest() => Ok(()),
             (Ok(Work::Fence), _) => return Step::Wait,
             (&Ok(Work::Key(command)), _) => {
@@ -109,8 +110,8 @@ impl Nic {
                 }
                 self.run_key_command(initiator, &command)
             }
-            (Ok(Work::Message(message)), _) => {
-                let attributes = &initiator.attributes;
+            (Ok(Work::Message), _) => {
+                let (message, attributes) = (&current.request.message, &initiator.attributes);
                 let fenced = message.command.fence || attributes.is_implicit();
                 let too_deep =
                     current.needs_response() && window.reads() >= attributes.read_depth();
@@ -123,16 +124,10 @@ impl Nic {
                 {
                     return Step::Wait;
                 }
-                match self.build_request(
-                    initiator,
-                    port,
-                    (pte, window),
-                    (current, message),
-                    scratch,
-                ) {
-                    Ok(burst) => return Step::Send(burst),
+                match self.build_request(initiator, port, (pte, window, current), header, burst) {
+                    Ok(()) => return Step::Send,
                     Err(failure) if failure.code == ReturnCode::NoTranslation => {
-                        self.fail_request_data(initiator, scratch, 0);
+                        self.fail_request_data(initiator, burst);
                         return Step::Executed;
                     }
                     Err(failure) => Err(failure),
@@ -208,17 +203,12 @@ impl Nic {
         has_more
     }
 
-    /// Deals with the current request, whose data from `offset` of `scratch` on could not be read:
+    /// Deals with the current request, whose data in `burst` could not be read:
     /// it waits for an absent page, or else fails.
     #[cold]
-    pub(crate) fn fail_request_data(
-        &mut self,
-        initiator: &Initiator,
-        scratch: &Scratch,
-        offset: u32,
-    ) {
-        let (memory, spans) = (&*self.memory, &scratch.spans);
-        let absent = ScatterList { memory, spans }.absent_pages(offset, false);
+    pub(crate) fn fail_request_data(&mut self, initiator: &Initiator, burst: &Burst) {
+        let (memory, spans) = (&*self.memory, &burst.spans);
+        let absent = ScatterList { memory, spans }.absent_pages(burst.data.start, false);
         if !self.wait_for_pages(initiator.pte, Side::Requester, absent) {
             let failure = CompletionError::protection(ReturnCode::NoTranslation);
             self.end_request(initiator, Err(failure));
@@ -237,15 +227,17 @@ impl Nic {
     /// state. Notifies the driver if it is waiting for the queue to drain.
     #[inline]
     fn retire(&mut self, initiator: &Initiator) {
+        let mut completed = None;
         while let Some(pte) = self.ptes.get_mut(initiator.pte) {
             let flush = pte.is_flushing().then_some(CompletionError::FLUSHED);
             let Some(window) = pte.txq.as_mut().map(|txq| &mut txq.window) else {
                 return;
             };
-            if let Some((summary, result)) = window.pop(flush) {
-                if let Some(summary) = &summary {
-                    self.complete(initiator, summary, result);
-                }
+            if let Some(completed) = completed.take() {
+                window.recycle(completed);
+            }
+            if let Some((oldest, result)) = window.pop(flush) {
+                self.complete(initiator, &completed.insert(oldest).request, result);
                 continue;
             }
             let drained = pte.state == PteState::Drained && window.is_empty();

@@ -7,7 +7,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use crate::nic::request::{Message, Summary, Work, WorkRequest};
+use crate::nic::request::{Message, Work, WorkRequest};
 use crate::nic::CompletionError;
 use crate::packet::{packet_count, psn, Mtu};
 use crate::proto::code::ReturnCode;
@@ -40,10 +40,7 @@ impl Outstanding {
     /// Returns what it sends to a peer, unless it is a local or an invalid command.
     #[inline]
     pub(super) fn message(&self) -> Option<&Message> {
-        match &self.request.work {
-            Ok(Work::Message(message)) => Some(message),
-            _ => None,
-        }
+        self.request.message()
     }
 
     /// Whether it is a READ, or another request that an ACK does not complete.
@@ -151,8 +148,8 @@ impl SendWindow {
         (new.psns, new.mtu, new.result) = (self.next..self.next, mtu, None);
         fill(&mut new.request);
         match &new.request.work {
-            Ok(Work::Message(message)) => {
-                new.psns.end += u64::from(packet_count(message.data_len(), mtu))
+            Ok(Work::Message) => {
+                new.psns.end += u64::from(packet_count(new.request.message.data_len(), mtu))
             }
             Ok(_) => {}
             Err(failure) => new.result = Some(Err(*failure)),
@@ -271,33 +268,36 @@ impl SendWindow {
     }
 
     /// Removes the oldest request if it has ended, or else if `flush` gives it a result. Returns
-    /// what its completion needs, if it has one, and the result.
+    /// it, for [`Self::recycle`], and the result.
     #[inline(always)]
     pub(super) fn pop(
         &mut self,
         flush: Option<CompletionError>,
-    ) -> Option<(Option<Summary>, Result<(), CompletionError>)> {
-        let oldest = self.requests.front_mut()?;
+    ) -> Option<(Box<Outstanding>, Result<(), CompletionError>)> {
+        let oldest = self.requests.front()?;
         let result = match (flush, &oldest.result) {
             (Some(failure), _) => Err(failure),
             (None, Some(result)) => *result,
             _ if !oldest.psns.is_empty() && oldest.psns.end <= self.unacknowledged => Ok(()),
             _ => return None,
         };
-        let (summary, end) = (oldest.request.take_summary(), oldest.psns.end);
+        let oldest = self.requests.pop_front()?;
         if self.cursor > 0 {
             self.cursor -= 1;
             self.reads -= u8::from(oldest.needs_response());
         }
-        oldest.request.work = Ok(Work::Noop);
-        if let Some(spare) = self.requests.pop_front() {
-            self.spare.push(spare);
-        }
         if result.is_err() {
-            self.acknowledge(end, None);
+            self.acknowledge(oldest.psns.end, None);
             self.unsent = self.unsent.max(self.next);
             self.resume_at = None;
         }
-        Some((summary, result))
+        Some((oldest, result))
+    }
+
+    /// Keeps the memory of a request that has completed, for another.
+    #[inline(always)]
+    pub(super) fn recycle(&mut self, mut completed: Box<Outstanding>) {
+        completed.request.clear();
+        self.spare.push(completed);
     }
 }

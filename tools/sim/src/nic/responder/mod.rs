@@ -195,7 +195,7 @@ impl Nic {
         let ours = !rules.adopts_psn || responder.connection == Some(header.extension.connection);
         let responds = result.is_ok() && ours && responder.has_response();
         if responds {
-            responder.route = self.response_route(accepted, header, port);
+            self.set_response_route(&mut responder.route, accepted, header, port);
         }
         let needs_turn = responds && !std::mem::replace(&mut responder.scheduled, true);
         self.put_responder(id, responder);

@@ -6,9 +6,9 @@ use super::target::RequestError;
 use super::{Responder, ResponderId, Rules};
 use crate::memory::Span;
 use crate::nic::accept::Accepted;
-use crate::nic::{Burst, CompletionError, Nic, Scratch};
-use crate::packet::{packet_count, psn, Extension, Grh, Header, Kind, Mtu, Nak, Syndrome};
-use crate::proto::admin::{PteState, TrafficClass, Transport};
+use crate::nic::{Burst, CompletionError, Nic};
+use crate::packet::{packet_count, psn, Grh, Header, Kind, Mtu, Nak, Syndrome};
+use crate::proto::admin::{PteState, Transport};
 use crate::proto::code::{ReturnCode, Status};
 use crate::proto::command::MAX_MESSAGE;
 use crate::subnet::{Port, FULL_MEMBER};
@@ -63,21 +63,14 @@ fn reverse_route(request: &Header) -> Header {
     }
 }
 
-/// Adds to `route` the service, QP numbers, VNI and connection number of a response to `request`.
-#[inline]
-fn address_to(route: Header, request: &Header) -> Header {
-    Header {
-        service: request.service,
-        dest_qp: request.source_qp,
-        source_qp: request.dest_qp,
-        extension: Extension {
-            vni: request.extension.vni,
-            unconnected: request.extension.unconnected,
-            connection: request.extension.connection,
-            ..Extension::default()
-        },
-        ..route
-    }
+/// Gives a header the service, QP numbers, VNI and connection number of a response to `request`.
+#[inline(always)]
+fn address_to(header: &mut Header, request: &Header) {
+    header.service = request.service;
+    (header.dest_qp, header.source_qp) = (request.source_qp, request.dest_qp);
+    header.extension.vni = request.extension.vni;
+    header.extension.unconnected = request.extension.unconnected;
+    header.extension.connection = request.extension.connection;
 }
 
 impl Responder {
@@ -135,24 +128,24 @@ impl Responder {
 }
 
 impl Nic {
-    /// Returns the address fields of the responses to a request: a connected PTE's own path, or for
-    /// RU the request's, reversed.
-    #[inline]
-    pub(super) fn response_route(
+    /// Gives `route` the address fields of the responses to a request: a connected PTE's own path,
+    /// or for RU the request's, reversed.
+    #[inline(always)]
+    pub(super) fn set_response_route(
         &self,
+        route: &mut Header,
         accepted: Accepted,
         request: &Header,
         port: &Port,
-    ) -> Header {
-        let (pte, pkey_index) = (self.ptes.get(accepted.pte), accepted.pkey_index);
-        let route = match pte.filter(|pte| pte.transport != Transport::Ru) {
-            Some(pte) => pte.route(port),
-            None => Header {
-                pkey: port.pkeys[usize::from(pkey_index)],
-                ..reverse_route(request)
-            },
-        };
-        address_to(route, request)
+    ) {
+        match (self.ptes.get(accepted.pte)).filter(|pte| pte.transport != Transport::Ru) {
+            Some(pte) => pte.set_route(route, port),
+            None => {
+                *route = reverse_route(request);
+                route.pkey = port.pkeys[usize::from(accepted.pkey_index)];
+            }
+        }
+        address_to(route, request);
     }
 
     /// Queues the answer to a reliable request that no PTE has taken. For one to another VNI, which
@@ -173,8 +166,9 @@ impl Nic {
             syndrome: Syndrome::Nak(Nak::InvalidRequest),
             // Two limited members of a partition would not hear each other.
             pkey: request.pkey | FULL_MEMBER,
-            ..address_to(reverse_route(request), request)
+            ..reverse_route(request)
         };
+        address_to(&mut answer, request);
         answer.extension.return_code = code;
         let id = ResponderId::Unconnected(request.slid, request.source_qp);
         let mut responder = self.take_responder(id).unwrap_or_default();
@@ -265,8 +259,8 @@ impl Nic {
         }
     }
 
-    /// Returns the packets that a responder would send next, with their data in `scratch`. With
-    /// none, it is no longer scheduled.
+    /// Gives `header` and `burst` the packets that a responder would send next, and says whether
+    /// there are any. With none, it is no longer scheduled.
     ///
     /// `at_once` says that the NIC has done nothing since the responder's latest packet came.
     #[inline(always)]
@@ -274,33 +268,35 @@ impl Nic {
         &mut self,
         id: ResponderId,
         port: &Port,
-        scratch: &mut Scratch,
+        (header, burst): (&mut Header, &mut Burst),
         at_once: bool,
-    ) -> Option<Burst> {
+    ) -> bool {
+        burst.clear();
         if let ResponderId::Portals(slot) = id {
-            return self.next_portals_burst(slot, port, scratch);
+            return self.next_portals_burst(slot, port, header, burst);
         }
-        let mut responder = self.take_responder(id)?;
+        let Some(mut responder) = self.take_responder(id) else {
+            return false;
+        };
         if responder.path_changed {
             self.follow_path(&mut responder, id, port);
         }
-        scratch.spans.clear();
-        scratch.inline.clear();
         let checked = std::mem::take(&mut responder.checked_read) && at_once;
         let answer = (responder.unanswered()).and_then(|index| {
             let pte = if checked && index + 1 == responder.resources.len() {
                 // Nothing can have changed the result of the checks that the READ has just passed.
-                std::mem::swap(&mut scratch.spans, &mut self.spans);
+                std::mem::swap(&mut burst.spans, &mut self.spans);
                 responder.target.pte
             } else {
-                self.check_again(&mut responder, index, port, scratch)?
+                self.check_again(&mut responder, index, port, burst)?
             };
-            Some((index, self.ptes.get(pte)?.profile.class))
+            burst.class = self.ptes.get(pte)?.profile.class;
+            Some(index)
         });
-        let burst = responder.next_burst(answer);
-        responder.scheduled = burst.is_some();
+        let sends = responder.next_burst(answer, header, burst);
+        responder.scheduled = sends;
         self.put_responder(id, responder);
-        burst
+        sends
     }
 
     /// Moves a responder to its PTE's present path. The requests that it keeps are made to look as
@@ -311,12 +307,11 @@ impl Nic {
         let ResponderId::Connected(index) = id else {
             return;
         };
-        let Some(route) = self.ptes.get(index).map(|pte| pte.route(port)) else {
+        let Some(pte) = self.ptes.get(index) else {
             return;
         };
-        let old = &mut responder.route;
-        (old.sl, old.slid, old.dlid) = (route.sl, route.slid, route.dlid);
-        (old.grh, old.pkey, old.mig_req) = (route.grh, route.pkey, route.mig_req);
+        let route = &mut responder.route;
+        pte.set_route(route, port);
         for request in responder.resources.iter_mut().map(|it| &mut it.request) {
             (request.slid, request.dlid) = (route.dlid, route.slid);
             (request.grh, request.pkey) = (None, route.pkey | FULL_MEMBER);
@@ -324,14 +319,14 @@ impl Nic {
     }
 
     /// Checks the request of the resource at `index` again, and returns the PTE that accepts it. A
-    /// READ's memory goes to `scratch`. Answers end if it would now be dropped or refused.
+    /// READ's memory goes to `burst`. Answers end if it would now be dropped or refused.
     #[inline(never)]
     fn check_again(
         &mut self,
         responder: &mut Responder,
         index: usize,
         port: &Port,
-        scratch: &mut Scratch,
+        burst: &mut Burst,
     ) -> Option<u16> {
         let request = &responder.resources[index].request;
         let Ok(accepted) = self.accept(request, request.dest_qp, port) else {
@@ -344,7 +339,7 @@ impl Nic {
         }
         let mut checked = self.find_target(accepted, request, &mut responder.target);
         if checked.is_ok() && request.length > 0 {
-            checked = self.find_region(&responder.target, request, &mut scratch.spans);
+            checked = self.find_region(&responder.target, request, &mut burst.spans);
         }
         if let Err(error) = checked {
             self.fail_answer(responder, accepted.pte, index, error);
@@ -381,14 +376,14 @@ impl Nic {
     }
 
     /// Records that the first `packets` packets of a responder's burst have left the port, or with
-    /// `None`, that its data in `scratch` could not be read. The responder is still scheduled if it
+    /// `None`, that its data in `burst` could not be read. The responder is still scheduled if it
     /// may have more to send or if it `stays`, and this says whether it is.
     #[inline]
     pub(crate) fn record_response_sent(
         &mut self,
         id: ResponderId,
         packets: Option<u32>,
-        scratch: &Scratch,
+        burst: &Burst,
         stays: bool,
     ) -> bool {
         if let ResponderId::Portals(slot) = id {
@@ -401,7 +396,7 @@ impl Nic {
         match responder.unanswered() {
             None if responder.acknowledgement.take().is_some() => {}
             None => responder.rejection = None,
-            Some(index) => self.record_answer_sent(&mut responder, index, packets, scratch),
+            Some(index) => self.record_answer_sent(&mut responder, index, packets, burst),
         }
         let scheduled = stays || responder.has_response() || responder.rejection.is_some();
         responder.scheduled = scheduled;
@@ -417,7 +412,7 @@ impl Nic {
         responder: &mut Responder,
         index: usize,
         packets: Option<u32>,
-        scratch: &Scratch,
+        burst: &Burst,
     ) {
         let resource = &mut responder.resources[index];
         resource.next += packets.unwrap_or(0);
@@ -427,7 +422,7 @@ impl Nic {
         let (request, target) = (&resource.request, &responder.target);
         if request.kind == Kind::ReadRequest && packets.is_none() {
             let (pte, offset) = (target.pte, resource.next * resource.mtu.bytes());
-            let error = (self.page_fault(target, &scratch.spans, offset, false))
+            let error = (self.page_fault(target, &burst.spans, offset, false))
                 .unwrap_or_else(|| self.refuse_dma_fault(target));
             return self.fail_answer(responder, pte, index, error);
         }
@@ -444,56 +439,35 @@ impl Nic {
 }
 
 impl Responder {
-    /// Returns the unsent responses of the resource with the index and traffic class in `answer`,
-    /// or else its ACK, its NAK or its answer to a request that no PTE has taken.
+    /// Gives `header` and `burst` the unsent responses of the resource with the index in `answer`,
+    /// or else its ACK, its NAK or its answer to a request that no PTE has taken. Says whether it
+    /// has any of those.
     #[inline(always)]
-    fn next_burst(&self, answer: Option<(usize, TrafficClass)>) -> Option<Burst> {
-        let Some((index, class)) = answer else {
-            let header = match self.acknowledgement {
-                Some(acknowledgement) => self.acknowledgement_header(acknowledgement),
-                None => **self.rejection.as_ref()?,
-            };
-            return Some(Burst {
-                header,
-                data: 0..0,
-                class: TrafficClass::default(),
-            });
-        };
-        let resource = &self.resources[index];
-        let request = &resource.request;
-        let mut header = self.response(request.kind.response()?, resource.next_psn());
-        header.first = resource.next == resource.first;
-        (header.operand, header.extension.mtu) = (resource.result, resource.mtu);
-        let data = match request.kind {
-            Kind::ReadRequest => resource.next * resource.mtu.bytes()..request.length,
-            _ => 0..0,
-        };
-        Some(Burst {
-            header,
-            data,
-            class,
-        })
-    }
-
-    /// Returns the header of an ACK or a NAK.
-    #[inline]
-    fn acknowledgement_header(&self, acknowledgement: Acknowledgement) -> Header {
-        let mut header = self.response(Kind::Acknowledge, acknowledgement.psn);
-        header.syndrome = acknowledgement.syndrome;
-        header.extension.return_code = acknowledgement.code;
-        header
-    }
-
-    /// Returns the header of a response of one packet.
-    #[inline]
-    fn response(&self, kind: Kind, psn: u32) -> Header {
-        Header {
-            kind,
-            psn,
-            first: true,
-            last: true,
-            msn: self.msn,
-            ..self.route
+    fn next_burst(&self, answer: Option<usize>, header: &mut Header, burst: &mut Burst) -> bool {
+        *header = self.route;
+        (header.first, header.last, header.msn) = (true, true, self.msn);
+        match (answer, self.acknowledgement, &self.rejection) {
+            (Some(index), ..) => {
+                let resource = &self.resources[index];
+                let request = &resource.request;
+                let Some(kind) = request.kind.response() else {
+                    return false;
+                };
+                (header.kind, header.psn) = (kind, resource.next_psn());
+                header.first = resource.next == resource.first;
+                (header.operand, header.extension.mtu) = (resource.result, resource.mtu);
+                if request.kind == Kind::ReadRequest {
+                    burst.data = resource.next * resource.mtu.bytes()..request.length;
+                }
+            }
+            (None, Some(acknowledgement), _) => {
+                (header.kind, header.psn) = (Kind::Acknowledge, acknowledgement.psn);
+                header.syndrome = acknowledgement.syndrome;
+                header.extension.return_code = acknowledgement.code;
+            }
+            (None, None, Some(rejection)) => *header = **rejection,
+            (None, None, None) => return false,
         }
+        true
     }
 }

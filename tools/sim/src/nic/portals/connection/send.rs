@@ -5,7 +5,7 @@
 use super::Connection;
 use crate::nic::portals::initiator::Data;
 use crate::nic::portals::stream::{Message, Outgoing};
-use crate::nic::{Burst, Nic, Scratch};
+use crate::nic::{Burst, Nic};
 use crate::packet::{psn, Extension, Header, Kind, Mtu, Service};
 use crate::proto::code::ReturnCode;
 use crate::proto::counter::Counter;
@@ -61,29 +61,30 @@ impl Connection {
 }
 
 impl Nic {
-    /// Returns the next burst of the connection in a slot, or ends its turn.
-    #[inline]
+    /// Gives `header` and `burst` the next packets of the connection in a slot, or ends its turn and
+    /// returns `false`.
+    #[inline(never)]
     pub(in crate::nic) fn next_portals_burst(
         &mut self,
         slot: u32,
         port: &Port,
-        scratch: &mut Scratch,
-    ) -> Option<Burst> {
-        let mut connection = self.portals.connections.take(slot)?;
-        scratch.spans.clear();
-        scratch.inline.clear();
-        connection.sending = 0;
-        let burst = match connection.outbound.next() {
-            Some(next) => Some(self.message_burst(&mut connection, next, port, scratch)),
-            None => connection.inbound.owes_acknowledgement.then(|| Burst {
-                header: connection.header(port, &Message::default()),
-                data: 0..0,
-                class: connection.class,
-            }),
+        header: &mut Header,
+        burst: &mut Burst,
+    ) -> bool {
+        let Some(mut connection) = self.portals.connections.take(slot) else {
+            return false;
         };
-        connection.scheduled = burst.is_some();
+        (connection.sending, burst.class) = (0, connection.class);
+        let next = connection.outbound.next();
+        let sends = next.is_some() || connection.inbound.owes_acknowledgement;
+        match next {
+            Some(next) => *header = self.message_burst(&mut connection, next, port, burst),
+            None if sends => *header = connection.header(port, &Message::default()),
+            None => {}
+        }
+        connection.scheduled = sends;
         self.portals.connections.put(slot, connection);
-        burst
+        sends
     }
 
     /// Takes `cost` and a connection's deficit out of the bytes that are `left` of its turn, and
@@ -98,18 +99,19 @@ impl Nic {
         left.saturating_sub(owed)
     }
 
-    /// Returns the burst of the message at `index`, from the packet at `position` to its end.
+    /// Gives `burst` the message at `index`, from the packet at `position` to its end, and returns
+    /// the header.
     #[inline]
     fn message_burst(
         &self,
         connection: &mut Connection,
         (position, index): (u64, usize),
         port: &Port,
-        scratch: &mut Scratch,
-    ) -> Burst {
+        burst: &mut Burst,
+    ) -> Header {
         let outgoing = &connection.outbound.messages[index];
         if !outgoing.message.portals.aborted {
-            if let Err(code) = self.find_data(connection.lni, outgoing, scratch) {
+            if let Err(code) = self.find_data(connection.lni, outgoing, burst) {
                 connection.abort(index, code);
             }
         }
@@ -120,38 +122,31 @@ impl Nic {
         let sent = (position - packets.start) as u32;
         (header.psn, header.first) = (position as u32 & psn::MAX, sent == 0);
         connection.sending = (packets.end - position) as u32;
-        let mut data = sent * Mtu::MAX.bytes()..message.portals.payload;
+        burst.data = sent * Mtu::MAX.bytes()..message.portals.payload;
         if message.portals.aborted {
-            (header.length, data) = (connection.sending, 0..0);
+            (header.length, burst.data) = (connection.sending, 0..0);
         }
-        let class = connection.class;
-        Burst {
-            header,
-            data,
-            class,
-        }
+        header
     }
 
-    /// Puts a message's payload, or where that is, in `scratch`. A request's is in memory of `lni`.
+    /// Puts a message's payload, or where that is, in `burst`. A request's is in memory of `lni`.
     #[inline]
     fn find_data(
         &self,
         lni: u16,
         outgoing: &Outgoing,
-        scratch: &mut Scratch,
+        burst: &mut Burst,
     ) -> Result<(), ReturnCode> {
         match outgoing.data {
             Data::None => {}
-            Data::Inline(ref bytes) => scratch.inline.extend_from_slice(bytes),
+            Data::Inline(ref bytes) => burst.inline.extend_from_slice(bytes),
             Data::Memory(addr, len) => {
                 let owner = match &outgoing.delivery {
                     Some(it) if !self.is_valid_transfer(&it.transfer) => Err(ReturnCode::Canceled),
                     Some(delivery) => Ok(delivery.lni),
                     None => Ok(lni),
                 };
-                scratch
-                    .spans
-                    .push(self.translate(owner?, addr, len, false)?);
+                burst.spans.push(self.translate(owner?, addr, len, false)?);
             }
         }
         Ok(())
