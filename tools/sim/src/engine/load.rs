@@ -12,6 +12,8 @@ use std::thread;
 
 /// The time between two samples of the host's load, in nanoseconds.
 const SAMPLE_INTERVAL: u64 = 1_000_000;
+/// The same while no recent sample has found too many threads. Each holds up requests for some µs.
+const CALM_INTERVAL: u64 = 4_000_000;
 
 /// Smooths a noisy series of true or false samples into a flag that seldom changes. It takes `SET`
 /// true ones of the last 16 to become active, and `HOLD` to stay so.
@@ -76,9 +78,16 @@ impl LoadMonitor {
     ///
     /// Returns whether the other threads outnumber the cores by themselves, if that has changed.
     pub(super) fn sample(&mut self, now: u64, parked: usize) -> Option<bool> {
-        self.next_sample = now + SAMPLE_INTERVAL;
         let threads = self.runnable_threads();
-        self.record(threads.map_or(self.cores + 1, |count| count + parked))
+        let change = self.record(threads.map_or(self.cores + 1, |count| count + parked));
+        let is_calm = self.model_oversubscribed.samples == 0;
+        self.next_sample = now
+            + if is_calm {
+                CALM_INTERVAL
+            } else {
+                SAMPLE_INTERVAL
+            };
+        change
     }
 
     /// Does [`Self::sample`] with the number of `threads` that want to run.

@@ -9,6 +9,7 @@
 mod load;
 mod nap;
 mod sched;
+mod timer_pair;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
@@ -22,6 +23,7 @@ use crate::nic::POLL_TIME;
 use crate::proto::regs;
 use load::LoadMonitor;
 use nap::Nap;
+use timer_pair::TimerPair;
 
 /// How long the thread spins after the last work when it has a core to itself, in nanoseconds.
 const SPIN: u64 = 300_000;
@@ -155,6 +157,8 @@ impl Engine {
         sched::reduce_wakeup_latency();
         let mut monitor = LoadMonitor::new();
         let mut nap = Nap::new();
+        // Without them, its sleeps only cost more.
+        let mut timers = TimerPair::new().ok();
         // Without it, this thread does all the copying.
         let copy_thread = CopyThread::start().ok();
         let mut last_work = 0;
@@ -206,8 +210,18 @@ impl Engine {
                 .fabric
                 .deadline()
                 .map(|due| due.saturating_sub(now).max(shortest));
+            let time = sleep.into_iter().chain(due).min();
+            // Nobody needs to wake a thread that polls doorbells, but for another host's sake.
+            let period = nap.period().filter(|_| polling && transport.is_none());
+            if let (Some(period), Some(time), Some(timers)) = (period, time, &mut timers) {
+                drop(state);
+                // A sleep that fails is only a short one.
+                let _ = timers.sleep(self.now(), period.max(time), time);
+                state = self.lock();
+                continue;
+            }
             let wake = &self.0.wake;
-            state = match sleep.into_iter().chain(due).min().map(Duration::from_nanos) {
+            state = match time.map(Duration::from_nanos) {
                 Some(time) => {
                     wake.wait_timeout(state, time)
                         .unwrap_or_else(PoisonError::into_inner)

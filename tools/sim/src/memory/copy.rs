@@ -176,7 +176,7 @@ impl ScatterList<'_> {
         let mut from = reader.next().map_err(source)?;
         let mut writer = Runs::new(*to, to_start..to_start + len, true).map_err(destination)?;
         let mut to = writer.next().map_err(destination)?;
-        let (mut left, mut batch) = (len, [(from, to); BATCH]);
+        let (mut left, mut batch) = (len, [None; BATCH]);
         loop {
             let mut count = 0;
             while count < BATCH {
@@ -185,12 +185,12 @@ impl ScatterList<'_> {
                     break;
                 }
                 left -= step as u64;
-                batch[count] = (from, to);
+                batch[count] = Some((from, to));
                 count += 1;
                 from = reader.after(from, step).map_err(source)?;
                 to = writer.after(to, step).map_err(destination)?;
             }
-            for (from, to) in &batch[..count] {
+            for (from, to) in batch[..count].iter().flatten() {
                 from.copy_to_volatile_slice(*to);
             }
             if count < BATCH {

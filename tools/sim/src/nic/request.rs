@@ -318,6 +318,12 @@ fn decode_message(
         });
     }
 
+    if command.mode == BufferMode::Keyed && matches!(command.command, Command::Put | Command::Get) {
+        // The commonest buffer is written in place. Moving it there would stall the CPU.
+        let (lkey, addr) = (command.lkey, command.local_addr);
+        message.buffer = Buffer::Keyed { lkey, addr, len };
+        return Ok(());
+    }
     message.buffer = match command.command {
         Command::Flush => Buffer::List(Box::default()),
         Command::Atomic if command.mode != BufferMode::Device => Buffer::List(Box::default()),
