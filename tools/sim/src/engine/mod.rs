@@ -170,7 +170,7 @@ impl Engine {
                 if let Some(oversubscribed) = monitor.sample(now, state.parked.len()) {
                     state.fabric.set_oversubscribed(oversubscribed);
                 }
-                nap.sample(now, sched::cpu_time(), monitor.model_oversubscribed());
+                nap.sample(sched::cpu_time(), monitor.model_oversubscribed());
                 if let Some(copy_thread) = &copy_thread {
                     copy_thread.set_enabled(monitor.has_spare_core());
                 }

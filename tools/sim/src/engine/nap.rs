@@ -7,23 +7,24 @@
 //! half of a shared core is made to wait for the other's whole time slice. So the period grows until
 //! the thread uses less than that.
 
-/// The bounds of the period, and the step by which it changes, in nanoseconds.
+/// The bounds of the period, in nanoseconds.
 const SHORTEST: u64 = 16_000;
 const LONGEST: u64 = 64_000;
-const STEP: u64 = 500;
+/// Each sample takes the period this fraction of the way to the one that it asks for.
+const SMOOTHING: u64 = 8;
 /// The percentage of a core that the thread aims at. The scheduler would hold it to 50 by itself.
 const SHARE: u64 = 42;
 /// How many sleeps between two samples show that the thread is mostly sleeping and waking.
-const MANY: u32 = 8;
+const MANY: u64 = 8;
 /// A shorter sleep ends before the core has been given up.
 const SHORTEST_SLEEP: u64 = 12_000;
 
 /// Adapts the period of the thread's wake-ups to the share of a core that it uses.
 pub(super) struct Nap {
     period: u64,
-    /// The time and the thread's CPU time at the last sample, and the sleeps since.
-    sampled: (u64, u64),
-    sleeps: u32,
+    /// The thread's CPU time at the last sample, and the sleeps since.
+    cpu_time: u64,
+    sleeps: u64,
     /// Whether the thread shares its core.
     shares: bool,
 }
@@ -32,7 +33,7 @@ impl Nap {
     pub(super) fn new() -> Self {
         Self {
             period: (SHORTEST + LONGEST) / 2,
-            sampled: (0, 0),
+            cpu_time: 0,
             sleeps: 0,
             shares: false,
         }
@@ -50,14 +51,14 @@ impl Nap {
     }
 
     /// Takes a sample of the thread's CPU time, and of whether it `shares` its core.
-    pub(super) fn sample(&mut self, now: u64, cpu_time: u64, shares: bool) {
+    pub(super) fn sample(&mut self, cpu_time: u64, shares: bool) {
         self.shares = shares;
-        let (then, used) = std::mem::replace(&mut self.sampled, (now, cpu_time));
-        if std::mem::take(&mut self.sleeps) >= MANY && shares {
-            self.period = match 100 * (cpu_time - used) > SHARE * (now - then) {
-                true => (self.period + STEP).min(LONGEST),
-                false => (self.period - STEP).max(SHORTEST),
-            };
+        let used = cpu_time - std::mem::replace(&mut self.cpu_time, cpu_time);
+        let sleeps = std::mem::take(&mut self.sleeps);
+        // The time that has passed would mislead: a thread that is made to wait seems to use less.
+        if sleeps >= MANY && shares {
+            let wanted = (100 * used / (SHARE * sleeps)).clamp(SHORTEST, LONGEST);
+            self.period = ((SMOOTHING - 1) * self.period + wanted) / SMOOTHING;
         }
     }
 }
@@ -66,24 +67,25 @@ impl Nap {
 mod tests {
     use super::*;
 
-    /// Returns the period and the sleep that it settles at when each sleep costs `cost` of CPU time.
+    /// Returns the period and the sleep, in µs, that it settles at when each sleep costs `cost` ns.
     fn settled(cost: u64, shares: bool) -> (Option<u64>, u64) {
-        let (mut nap, mut now, mut cpu_time) = (Nap::new(), 0, 0);
+        let (mut nap, mut cpu_time) = (Nap::new(), 0);
         for _ in 0..100 {
             for _ in 0..20 {
-                now += nap.period().unwrap_or(nap.begin()).max(cost);
+                nap.begin();
                 cpu_time += cost;
             }
-            nap.sample(now, cpu_time, shares);
+            nap.sample(cpu_time, shares);
         }
-        (nap.period(), nap.begin())
+        let microseconds = |time: u64| (time + 500) / 1000;
+        (nap.period().map(microseconds), microseconds(nap.begin()))
     }
 
     #[test]
     fn the_period_follows_the_cost_of_sleeping() {
-        assert_eq!(settled(2_000, true), (Some(SHORTEST), SHORTEST_SLEEP));
-        assert!(settled(12_600, true).0.unwrap().abs_diff(30_000) <= STEP);
-        assert_eq!(settled(40_000, true), (Some(LONGEST), LONGEST / 2));
-        assert_eq!(settled(40_000, false), (None, SHORTEST_SLEEP));
+        assert_eq!(settled(2_000, true), (Some(16), 12));
+        assert_eq!(settled(12_600, true), (Some(30), 15));
+        assert_eq!(settled(40_000, true), (Some(64), 32));
+        assert_eq!(settled(40_000, false), (None, 12));
     }
 }
