@@ -107,9 +107,9 @@ def idle(cluster: Cluster, results: Results) -> None:
 
 def allreduce(cluster: Cluster, results: Results) -> None:
     tcp = "--mca pml ob1 --mca btl tcp,self --mca btl_tcp_if_include eth0"
-    for subject, flags in [(OURS, ""), ("TCP", tcp)]:
+    for subject, flags, rounds in [(OURS, "", 2000), ("TCP", tcp, 200)]:
         if results.wants(subject):
-            mean = cluster[0].run(f"mpirun -n 4 {flags} cxi-bench-allreduce", 300).stdout
+            mean = cluster[0].run(f"mpirun -n 4 {flags} cxi-bench-allreduce {rounds}", 300).stdout
             results.add("MPI all-reduce 8 B, four nodes (µs)", float(mean), subject)
 
 

@@ -63,6 +63,11 @@ impl LoadMonitor {
         self.model_oversubscribed.active
     }
 
+    /// Whether the other threads outnumber the cores by themselves.
+    pub(super) fn guests_oversubscribed(&self) -> bool {
+        self.guests_oversubscribed.active
+    }
+
     /// Whether the copy thread can run without taking a core from another.
     pub(super) fn has_spare_core(&self) -> bool {
         self.spare_core.active

@@ -211,8 +211,10 @@ impl Engine {
                 .deadline()
                 .map(|due| due.saturating_sub(now).max(shortest));
             let time = sleep.into_iter().chain(due).min();
-            // Nobody needs to wake a thread that polls doorbells, but for another host's sake.
-            let period = nap.period().filter(|_| polling && transport.is_none());
+            // Nobody needs to wake a thread that polls doorbells, but for another host's sake. Among
+            // vCPUs that yield, it would miss half its periods.
+            let is_regular = polling && transport.is_none() && !monitor.guests_oversubscribed();
+            let period = nap.period().filter(|_| is_regular);
             if let (Some(period), Some(time), Some(timers)) = (period, time, &mut timers) {
                 drop(state);
                 // A sleep that fails is only a short one.

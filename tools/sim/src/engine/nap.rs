@@ -13,7 +13,7 @@ const LONGEST: u64 = 64_000;
 /// Each sample takes the period this fraction of the way to the one that it asks for.
 const SMOOTHING: u64 = 8;
 /// The percentage of a core that the thread aims at. The scheduler would hold it to 50 by itself.
-const SHARE: u64 = 42;
+const SHARE: u64 = 44;
 /// How many sleeps between two samples show that the thread is mostly sleeping and waking.
 const MANY: u64 = 8;
 /// A shorter sleep ends before the core has been given up.
@@ -84,7 +84,7 @@ mod tests {
     #[test]
     fn the_period_follows_the_cost_of_sleeping() {
         assert_eq!(settled(2_000, true), (Some(16), 12));
-        assert_eq!(settled(12_600, true), (Some(30), 15));
+        assert_eq!(settled(13_200, true), (Some(30), 15));
         assert_eq!(settled(40_000, true), (Some(64), 32));
         assert_eq!(settled(40_000, false), (None, 12));
     }
