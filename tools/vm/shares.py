@@ -17,7 +17,9 @@ def serve(shares: tuple[Path, ...], directory: Path) -> Child:
     """Starts virtiofsd for one guest at `directory`/shares.sock, with share N as subdirectory N."""
     top, socket = directory / "shares", directory / "shares.sock"
     top.mkdir(exist_ok=True)
-    socket.unlink(missing_ok=True)
+    # The server of a guest that was killed may still be dying, with a lock on its pid file.
+    for stale in [socket, directory / "shares.sock.pid"]:
+        stale.unlink(missing_ok=True)
     argv: list[str | Path] = ["bwrap", "--die-with-parent", "--cap-add", "ALL",
                               "--dev-bind", "/", "/", "--tmpfs", top]
     for number, path in enumerate(shares):

@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import TypeVar
 
+from . import cache
 from .cache import Failure, say
 
 PROGRESS_SECONDS = 20
@@ -22,13 +23,23 @@ JOBS = f"-j{len(os.sched_getaffinity(0))}"
 # Put before a command, this has the kernel kill it when the thread that started it ends.
 DIE_WITH_PARENT = ["setpriv", "--pdeathsig", "KILL"]
 POLL_SECONDS = 0.2
+STOP_SECONDS = 3
 T = TypeVar("T")
 # Set while `together` waits for its other jobs to stop, after one has failed or a signal has come.
 cancelled = threading.Event()
 
 
 class Cancelled(Exception):
-    """A step was stopped because another that ran in parallel failed."""
+    """A step was stopped because another that ran in parallel failed, or a signal has come."""
+
+
+def stop(process: subprocess.Popen[bytes]) -> None:
+    """Ends a command and its group. One that began while we were exiting ignores SIGTERM."""
+    os.killpg(process.pid, signal.SIGTERM)
+    try:
+        process.wait(STOP_SECONDS)
+    except subprocess.TimeoutExpired:
+        os.killpg(process.pid, signal.SIGKILL)
 
 
 def run(title: str, argv: Sequence[str | Path], cwd: Path | None = None) -> None:
@@ -45,7 +56,7 @@ def run(title: str, argv: Sequence[str | Path], cwd: Path | None = None) -> None
             try:
                 shown = start
                 while process.poll() is None:
-                    if cancelled.is_set():
+                    if cancelled.is_set() or cache.terminating:
                         raise Cancelled
                     with contextlib.suppress(subprocess.TimeoutExpired):
                         process.wait(POLL_SECONDS)
@@ -56,7 +67,7 @@ def run(title: str, argv: Sequence[str | Path], cwd: Path | None = None) -> None
                         say(f"{title} [{minutes}:{seconds:02}] {last[:60]}")
             finally:
                 if process.poll() is None:
-                    os.killpg(process.pid, signal.SIGTERM)
+                    stop(process)
         if process.returncode:
             print(*output().splitlines()[-SHOWN_LINES:], sep="\n", file=sys.stderr)
             raise Failure(f"{title} failed")
