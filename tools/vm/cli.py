@@ -12,6 +12,7 @@ from typing import NoReturn
 
 from . import (
     build, cache, gdb, host, kernels, layer, rdma_core, root, sandbox, session, signals, slingshot,
+    step,
     step)
 from .arguments import BOOTING, parse
 from .cache import Failure
@@ -211,4 +212,6 @@ def main() -> int:
         return dispatch(arguments, umask)
     except (Failure, OSError) as error:
         cache.say(str(error))
+        return 1
+    except step.Cancelled:
         return 1
