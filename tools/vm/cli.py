@@ -12,7 +12,6 @@ from typing import NoReturn
 
 from . import (
     build, cache, gdb, host, kernels, layer, rdma_core, root, sandbox, session, signals, slingshot,
-    step,
     step)
 from .arguments import BOOTING, parse
 from .cache import Failure
