@@ -9,7 +9,8 @@
 mod load;
 mod nap;
 mod sched;
-mod timer_pair;
+mod spin;
+mod timers;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
@@ -23,11 +24,12 @@ use crate::nic::POLL_TIME;
 use crate::proto::regs;
 use load::LoadMonitor;
 use nap::Nap;
-use timer_pair::TimerPair;
+use spin::Spin;
+use timers::SleepTimers;
 
 /// How long the thread spins after the last work when it has a core to itself, in nanoseconds.
 const SPIN: u64 = 300_000;
-/// How long it spins when it shares its core.
+/// How long it spins when the vCPUs outnumber the cores.
 const OVERSUBSCRIBED_SPIN: u64 = 2_000;
 /// The longest sleep between polls.
 const MAX_SLEEP: u64 = 200_000;
@@ -158,10 +160,11 @@ impl Engine {
         let mut monitor = LoadMonitor::new();
         let mut nap = Nap::new();
         // Without them, its sleeps only cost more.
-        let mut timers = TimerPair::new().ok();
+        let mut timers = SleepTimers::new().ok();
         // Without it, this thread does all the copying.
         let copy_thread = CopyThread::start().ok();
-        let mut last_work = 0;
+        let mut spin = Spin::default();
+        let (mut last_work, mut woke) = (0, 0);
         let mut state = self.lock();
         loop {
             let now = self.now();
@@ -193,15 +196,18 @@ impl Engine {
                 None => None,
             };
             let (idle, polling) = (now - last_work, longest.is_some());
-            let spin = if monitor.model_oversubscribed() {
-                OVERSUBSCRIBED_SPIN
+            let spins = if monitor.guests_oversubscribed() {
+                idle < OVERSUBSCRIBED_SPIN
+            } else if monitor.model_oversubscribed() {
+                spin.goes_on(now, worked)
             } else {
-                SPIN
+                idle < SPIN
             };
             let lock_wanted = self.0.lock_waiters.load(Ordering::Relaxed) > 0;
-            if !lock_wanted && (worked || (idle < spin && polling)) {
+            if !lock_wanted && (worked || (spins && polling)) {
                 continue;
             }
+            spin.stop();
 
             // Sleep for an eighth of the idle time, which keeps the added latency in proportion.
             let shortest = nap.begin();
@@ -217,8 +223,10 @@ impl Engine {
             let period = nap.period().filter(|_| is_regular);
             if let (Some(period), Some(time), Some(timers)) = (period, time, &mut timers) {
                 drop(state);
+                let now = self.now();
                 // A sleep that fails is only a short one.
-                let _ = timers.sleep(self.now(), period.max(time), time);
+                let _ = timers.sleep(now, period.max(time), time, now - woke);
+                woke = self.now();
                 state = self.lock();
                 continue;
             }
@@ -231,6 +239,7 @@ impl Engine {
                 }
                 None => wake.wait(state).unwrap_or_else(PoisonError::into_inner),
             };
+            woke = self.now();
         }
     }
 }

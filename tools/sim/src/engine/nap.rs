@@ -9,7 +9,9 @@
 
 /// The bounds of the period, in nanoseconds.
 const SHORTEST: u64 = 16_000;
-const LONGEST: u64 = 64_000;
+const LONGEST: u64 = 100_000;
+/// The period before any sample.
+const FIRST: u64 = 40_000;
 /// Each sample takes the period this fraction of the way to the one that it asks for.
 const SMOOTHING: u64 = 8;
 /// The percentage of a core that the thread aims at. The scheduler would hold it to 50 by itself.
@@ -18,6 +20,8 @@ const SHARE: u64 = 44;
 const MANY: u64 = 8;
 /// A shorter sleep ends before the core has been given up.
 const SHORTEST_SLEEP: u64 = 12_000;
+/// No longer sleep is asked of a thread that keeps to no period.
+const LONGEST_SLEEP: u64 = 32_000;
 
 /// Adapts the period of the thread's wake-ups to the share of a core that it uses.
 pub(super) struct Nap {
@@ -32,7 +36,7 @@ pub(super) struct Nap {
 impl Nap {
     pub(super) fn new() -> Self {
         Self {
-            period: (SHORTEST + LONGEST) / 2,
+            period: FIRST,
             cpu_time: 0,
             sleeps: 0,
             shares: false,
@@ -47,7 +51,7 @@ impl Nap {
     /// Counts a sleep, and returns the least that it should last if it keeps to no period.
     pub(super) fn begin(&mut self) -> u64 {
         self.sleeps += 1;
-        SHORTEST_SLEEP.max(self.period().unwrap_or(0) / 2)
+        (self.period().unwrap_or(0) / 2).clamp(SHORTEST_SLEEP, LONGEST_SLEEP)
     }
 
     /// Takes a sample of the thread's CPU time, and of whether it `shares` its core.
@@ -85,7 +89,7 @@ mod tests {
     fn the_period_follows_the_cost_of_sleeping() {
         assert_eq!(settled(2_000, true), (Some(16), 12));
         assert_eq!(settled(13_200, true), (Some(30), 15));
-        assert_eq!(settled(40_000, true), (Some(64), 32));
+        assert_eq!(settled(60_000, true), (Some(100), 32));
         assert_eq!(settled(40_000, false), (None, 12));
     }
 }
