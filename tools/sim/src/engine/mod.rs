@@ -101,6 +101,11 @@ impl Engine {
         self.with_state(|state, now| operation(&mut state.fabric, now))
     }
 
+    /// Locks the fabric, and calls `operation` with it. As that changes nothing, it wakes nobody.
+    pub fn read<R>(&self, operation: impl FnOnce(&Fabric) -> R) -> R {
+        operation(&self.lock_and_set_time().0.fabric)
+    }
+
     /// Writes 32 bits of a NIC's BAR0. A write to `YIELD` blocks the caller until that resource
     /// group has an unread event, or for `MAX_PARK`.
     pub fn write_register(&self, nic: usize, offset: usize, value: u32) {
@@ -126,12 +131,8 @@ impl Engine {
     /// Calls `operation` under the lock, with the clock set. Then wakes the vCPUs that have an
     /// event, and the polling thread if it has new work.
     fn with_state<R>(&self, operation: impl FnOnce(&mut State, u64) -> R) -> R {
-        self.0.lock_waiters.fetch_add(1, Ordering::Relaxed);
-        let mut state = self.lock();
-        self.0.lock_waiters.fetch_sub(1, Ordering::Relaxed);
+        let (mut state, now) = self.lock_and_set_time();
         let was_polling = state.fabric.is_polling();
-        let now = self.now();
-        state.fabric.set_time(now);
         let result = operation(&mut state, now);
         state.unpark_ready_vcpus(now);
         // A thread that is polling comes back by itself.
@@ -142,6 +143,16 @@ impl Engine {
             self.0.wake.notify_one();
         }
         result
+    }
+
+    /// Gets the lock from the polling thread, and sets the fabric's clock. Also returns the time.
+    fn lock_and_set_time(&self) -> (MutexGuard<State>, u64) {
+        self.0.lock_waiters.fetch_add(1, Ordering::Relaxed);
+        let mut state = self.lock();
+        self.0.lock_waiters.fetch_sub(1, Ordering::Relaxed);
+        let now = self.now();
+        state.fabric.set_time(now);
+        (state, now)
     }
 
     fn lock(&self) -> MutexGuard<State> {

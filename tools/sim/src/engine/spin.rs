@@ -9,14 +9,29 @@
 /// The bounds of a spin, in nanoseconds.
 const SHORTEST: u64 = 2_000;
 const LONGEST: u64 = 24_000;
-/// How many of the spins between two sleeps can wait for an answer.
-const SPINS: usize = 2;
+/// The spins between two sleeps that can wait for an answer. Seldom does a second one come.
+const POLICIES: [Policy; 2] = [
+    Policy {
+        otherwise: SHORTEST,
+        probe: 64,
+    },
+    Policy {
+        otherwise: 0,
+        probe: 256,
+    },
+];
 /// The highest score. So many spins in a row without an answer end the waiting.
 const MAX_SCORE: u8 = 8;
-/// One in so many spins is the longest regardless, to notice answers that take longer than before.
-const PROBE: u32 = 64;
 /// Each answer takes the usual delay this fraction of the way to its own.
 const SMOOTHING: u64 = 4;
+
+/// How to spin while no answers come.
+struct Policy {
+    /// The nanoseconds of most spins.
+    otherwise: u64,
+    /// One spin in so many is the longest, to notice when answers begin.
+    probe: u32,
+}
 
 /// What came of the first spin after each sleep, or of the second.
 #[derive(Clone, Copy, Default)]
@@ -30,10 +45,10 @@ struct History {
 
 impl History {
     /// Returns the length of the next spin.
-    fn time(&self) -> u64 {
+    fn time(&self, policy: &Policy) -> u64 {
         match self.score {
-            _ if self.spins % PROBE == 0 => LONGEST,
-            0 => SHORTEST,
+            0 if self.spins % policy.probe == 0 => LONGEST,
+            0 => policy.otherwise,
             _ => (2 * self.delay).clamp(SHORTEST, LONGEST),
         }
     }
@@ -65,7 +80,7 @@ enum Phase {
 /// Chooses the length of each spin.
 #[derive(Default)]
 pub(super) struct Spin {
-    histories: [History; SPINS],
+    histories: [History; POLICIES.len()],
     /// The spins that have found work since the last sleep.
     answered: usize,
     phase: Phase,
@@ -79,7 +94,8 @@ impl Spin {
             (Phase::Woken, false) => return false,
             (Phase::Working, false) => self.phase = Phase::Spinning(now),
             (Phase::Spinning(start), false) => {
-                return now - start < history.map_or(SHORTEST, |history| history.time());
+                let time = history.map(|history| history.time(&POLICIES[self.answered]));
+                return now - start < time.unwrap_or(SHORTEST);
             }
             (Phase::Spinning(start), true) => {
                 if let Some(history) = history {
@@ -130,19 +146,20 @@ mod tests {
     /// Returns the means of [`wake`] over many wakes, after some in which to learn.
     fn settled(spin: &mut Spin, delays: &[u64]) -> (f64, u64) {
         let mut wakes = std::iter::repeat_with(|| wake(spin, delays));
-        let (found, in_vain): (Vec<_>, Vec<_>) = wakes.by_ref().skip(200).take(640).unzip();
-        let found = found.iter().sum::<usize>() as f64 / 640.0;
-        (found, in_vain.iter().sum::<u64>() / 640)
+        let (found, in_vain): (Vec<_>, Vec<_>) = wakes.by_ref().skip(300).take(512).unzip();
+        let found = found.iter().sum::<usize>() as f64 / 512.0;
+        (found, in_vain.iter().sum::<u64>() / 512)
     }
 
     #[test]
     fn it_waits_for_answers_only_while_they_come() {
         let mut spin = Spin::default();
-        let probes = (LONGEST - SHORTEST) / u64::from(PROBE);
-        let little = SHORTEST + probes;
+        // Without answers a spin is short, or after an answer one poll, but for the probes.
+        let little = SHORTEST + (LONGEST - SHORTEST) / 64;
+        let hardly_any = POLL + (LONGEST - POLL) / 256;
         assert_eq!(settled(&mut spin, &[]), (0.0, little));
-        assert_eq!(settled(&mut spin, &[4_000]), (1.0, little));
-        assert_eq!(settled(&mut spin, &[15_000]), (1.0, little));
+        assert_eq!(settled(&mut spin, &[4_000]), (1.0, hardly_any));
+        assert_eq!(settled(&mut spin, &[15_000]), (1.0, hardly_any));
         assert_eq!(settled(&mut spin, &[15_000, 9_000]), (2.0, SHORTEST));
         assert_eq!(settled(&mut spin, &[30_000]), (0.0, little));
     }

@@ -184,7 +184,7 @@ impl<'a> PciFunction<'a> {
     /// Executes REGION_READ. `data` starts as all ones, and stays so if the access is invalid.
     fn region_read(&self, region: u32, offset: usize, data: &mut [u8]) {
         let nic = self.nic;
-        self.engine.with(|fabric, _| match region {
+        self.engine.read(|fabric| match region {
             _ if fabric.reads_all_ones(nic) => {}
             CONFIG => self.config.read(offset, data),
             BAR0 if is_register_access(offset, data.len()) => {
