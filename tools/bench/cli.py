@@ -61,7 +61,7 @@ def machine() -> str:
 def main() -> int:
     arguments = parse()
     build.guest()
-    build.parts(["module", "siw", "provider", "sim", "bench"])
+    build.parts(build.PARTS)
     results, sweep = Results(), Results()
     repeats = Repeats(arguments.repeat, arguments.most, arguments.minutes)
     runs = [Run(name, group, results, repeats) for name, group in GROUPS.items()
